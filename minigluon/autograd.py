@@ -1,0 +1,126 @@
+"""Recording computations, and taking their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from minigluon.core import tape
+from minigluon.core.array import ndarray
+from minigluon.core.errors import GradientError, ShapeError
+from minigluon.core.state import modes, state
+
+__all__ = [
+    "backward",
+    "grad",
+    "is_recording",
+    "is_training",
+    "mark_variables",
+    "pause",
+    "predict_mode",
+    "record",
+    "set_recording",
+    "set_training",
+    "train_mode",
+]
+
+Arrays = ndarray | Sequence[ndarray]
+
+
+def record(train_mode: bool = True) -> AbstractContextManager[None]:
+    """A scope in which operations are recorded for `backward`, by default in training mode."""
+    return modes(recording=True, paused=False, training=train_mode)
+
+
+def pause(train_mode: bool = False) -> AbstractContextManager[None]:
+    """A scope in which nothing is recorded, by default in predict mode."""
+    return modes(recording=False, paused=True, training=train_mode)
+
+
+def train_mode() -> AbstractContextManager[None]:
+    """A scope in which Dropout drops and BatchNorm uses the batch's statistics."""
+    return modes(training=True)
+
+
+def predict_mode() -> AbstractContextManager[None]:
+    """A scope in which Dropout does nothing and BatchNorm uses its running statistics."""
+    return modes(training=False)
+
+
+def is_recording() -> bool:
+    """Whether this thread is recording."""
+    return state.recording
+
+
+def is_training() -> bool:
+    """Whether this thread is in training mode."""
+    return state.training
+
+
+def set_recording(is_recording: bool) -> bool:
+    """Start or stop recording, and return the previous setting."""
+    previous, state.recording, state.paused = state.recording, bool(is_recording), not is_recording
+    return previous
+
+
+def set_training(train_mode: bool) -> bool:
+    """Choose training or predict mode, and return the previous setting."""
+    previous, state.training = state.training, bool(train_mode)
+    return previous
+
+
+def mark_variables(variables: Arrays, gradients: Arrays, grad_reqs: Any = "write") -> None:
+    """As `attach_grad`, with the gradients going into arrays of the caller's."""
+    variables, gradients = _listed(variables), _listed(gradients)
+    requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else grad_reqs
+    for variable, gradient, request in zip(variables, gradients, requests, strict=True):
+        if gradient.type != variable.type:
+            raise ShapeError(f"the gradient is {gradient.type}; expected {variable.type}")
+        variable.attach_grad(request)
+        variable._grad = None if request == "null" else gradient
+
+
+def backward(
+    heads: Arrays, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True
+) -> None:
+    """Leave in each variable's `grad` the gradient of the sum of `heads × head_grads`.
+
+    `train_mode` has no effect: each operator is differentiated in the mode that it ran in.
+    """
+    tape.backward(*_paired(heads, head_grads), retain_graph)
+
+
+def grad(
+    heads: Arrays,
+    variables: Arrays,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> Any:
+    """As `backward`, but returns the gradients of `variables` and leaves their `grad` alone.
+
+    With `create_graph` the results are recorded, so that they can be differentiated again.
+    `train_mode` has no effect, as in `backward`.
+    """
+    keep = create_graph if retain_graph is None else retain_graph
+    with modes(recording=create_graph):
+        found = tape.gradients(*_paired(heads, head_grads), _listed(variables), keep)
+        results = [gradient.copy() for gradient in found if gradient is not None]
+    if len(results) < len(found):
+        position = [gradient is None for gradient in found].index(True)
+        raise GradientError(f"the heads were not recorded from variable number {position}")
+    return results[0] if isinstance(variables, ndarray) else results
+
+
+def _listed(arrays: Any) -> list[Any]:
+    return [arrays] if isinstance(arrays, ndarray) else list(arrays)
+
+
+def _paired(heads: Arrays, head_grads: Any) -> tuple[list[ndarray], list[ndarray | None]]:
+    heads = _listed(heads)
+    grads = [None] * len(heads) if head_grads is None else _listed(head_grads)
+    if len(grads) != len(heads):
+        raise GradientError(f"got {len(grads)} head gradients for {len(heads)} heads")
+    return heads, grads

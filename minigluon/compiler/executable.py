@@ -1,0 +1,79 @@
+"""Running a graph on arrays, compiling it on first use."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from minigluon.compiler.passes import optimize
+from minigluon.compiler.prepared import Prepared, prepare
+from minigluon.compiler.program import Program
+from minigluon.core.array import ndarray
+from minigluon.core.state import modes, state
+from minigluon.core.types import Data, Shape
+from minigluon.graph.interpreter import interpret
+from minigluon.graph.ir import Graph
+from minigluon.kernels.target import Target, current_target
+from minigluon.kernels.view import View
+
+
+@dataclass
+class _Weights:
+    """The prepared weights of one moment, and each program's addresses for them."""
+
+    versions: list[Any]
+    prepared: list[Prepared]
+    bound: dict[Program, Any] = field(default_factory=dict)
+
+
+class Executable:
+    """A typed graph. What depends only on its `fixed` inputs is kept until one is written to."""
+
+    def __init__(
+        self, graph: Graph, fixed: Sequence[bool] = (), target: Target | None = None
+    ) -> None:
+        self.graph = graph
+        self._target = target or current_target()
+        self._fixed = list(fixed) or [False] * len(graph.inputs)
+        self._variable = [not is_fixed for is_fixed in self._fixed]
+        self._types = [value.type for value in itertools.compress(graph.inputs, self._variable)]
+        self._weights: _Weights | None = None
+        self._programs: dict[tuple[Shape, ...], Program] = {}
+
+    @functools.cached_property
+    def optimized(self) -> tuple[Graph, Graph]:
+        """See `optimize`."""
+        return optimize(self.graph, self._fixed, self._target)
+
+    def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
+        """The outputs, each in new memory."""
+        if state.reference:
+            with modes(recording=False, training=False):
+                return [array._data.copy() for array in interpret(self.graph, arrays)]
+        inputs = [array._data for array in itertools.compress(arrays, self._variable)]
+        if [(data.shape, data.dtype) for data in inputs] != self._types:  # kernels would not notice
+            raise AssertionError(f"a graph for {self._types} was given other types")
+        weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
+        program = self.program(tuple([data.strides for data in inputs]))
+        if program not in weights.bound:
+            weights.bound[program] = program.bind([each.data for each in weights.prepared])
+        return program.run(inputs, weights.bound[program])
+
+    def _current_weights(self, arrays: list[ndarray]) -> _Weights:
+        versions = [(array._storage, array._storage.version) for array in arrays]
+        weights = self._weights
+        if weights is None or weights.versions != versions:
+            weights = self._weights = _Weights(versions, prepare(self.optimized[0], arrays))
+        return weights
+
+    def program(self, strides: tuple[Shape, ...]) -> Program:
+        """The program for variable inputs with these strides."""
+        if strides not in self._programs:
+            preparation, main = self.optimized
+            views = [*map(View.strided, self._types, strides)]
+            views += [View.allocate(value.type) for value in preparation.outputs]
+            self._programs[strides] = Program(main, views, self._target)
+        return self._programs[strides]

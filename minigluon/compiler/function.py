@@ -1,0 +1,182 @@
+"""A graph that behaves like one operator: it writes where `forward` wrote, and joins the tape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import Any
+
+from minigluon.compiler.executable import Executable
+from minigluon.compiler.primitives import laid_out
+from minigluon.core import random, tape
+from minigluon.core.array import Storage, ndarray, wrap
+from minigluon.core.device import current_device
+from minigluon.core.errors import GradientError, TraceError
+from minigluon.core.state import modes, state
+from minigluon.core.types import Data
+from minigluon.graph.autodiff import Backward, dependents, differentiate, sources
+from minigluon.graph.interpreter import interpret
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.ops.random import random_key
+
+Mask = tuple[bool, ...]
+
+
+class GraphFunction:
+    """Calls a graph whose last outputs are new values for the inputs numbered in `written`.
+
+    `weights` marks the inputs that seldom change between calls, unless they are being trained.
+    """
+
+    def __init__(self, graph: Graph, weights: Sequence[bool], written: Sequence[int]) -> None:
+        # With its keys as inputs the graph is pure, and draws exactly what eager code would.
+        keys = [node.output for node in graph.nodes if node.op is random_key]
+        nodes = [node for node in graph.nodes if node.op is not random_key]
+        self.graph = Graph([*graph.inputs, *keys], nodes, graph.outputs)
+        self._keys = len(keys)
+        self._written = written
+        self._results = len(graph.outputs) - len(written)
+        self._weights = [*weights, *[False] * len(keys)]
+        self._fixed = [weight and i not in written for i, weight in enumerate(self._weights)]
+        reached = sources(self.graph, graph.outputs)
+        self._differentiable = [value in reached for value in self.graph.inputs]
+        self.inference = Executable(self.graph, self._fixed)
+        self._recorded: dict[Mask, Recorded] = {}
+
+    def __call__(self, arrays: list[ndarray]) -> list[ndarray]:
+        if self._keys:
+            arrays = [*arrays, *(wrap(random.next_key()) for _ in range(self._keys))]
+        if self._written:
+            self._check_writes(arrays)
+        recorded = self.recorded(arrays) if state.recording else None
+        found = (recorded.forward if recorded else self.inference)(arrays)
+        device = arrays[0].device if arrays else current_device()
+        outputs = [wrap(data, Storage(device)) for data in found[: len(self.graph.outputs)]]
+        if recorded:
+            recorded.record(arrays, outputs, found)
+        for index, value in zip(self._written, outputs[self._results :], strict=True):
+            arrays[index]._assign(value)
+        return outputs[: self._results]
+
+    def compile(self, arrays: list[ndarray]) -> None:
+        """Get ready for inference on arrays like these, without drawing or writing anything."""
+        keys = [wrap(value.type.dummy().copy()) for value in self.graph.inputs[len(arrays) :]]
+        self.inference([*arrays, *keys])
+
+    def recorded(self, arrays: Sequence[ndarray]) -> Recorded | None:
+        """The form for the gradients that these arrays want; None if they want none."""
+        pairs = zip(self._differentiable, arrays, strict=False)  # keys may be left out
+        wanted = tuple([reached and array._is_on_tape() for reached, array in pairs])
+        wanted += (False,) * (len(self._differentiable) - len(wanted))
+        if not any(wanted):
+            return None
+        if wanted not in self._recorded:
+            self._recorded[wanted] = Recorded(self, wanted)
+        return self._recorded[wanted]
+
+    def _check_writes(self, arrays: Sequence[ndarray]) -> None:
+        storages = [array._storage for array in arrays]
+        for index in self._written:
+            if state.recording and arrays[index]._is_on_tape():
+                raise GradientError(
+                    "forward writes to an array that is being recorded; write to a copy instead"
+                )
+            if storages.count(storages[index]) > 1:
+                raise TraceError(
+                    "forward writes to memory that it also reaches through another array, which "
+                    "a graph cannot follow; pass a copy"
+                )
+
+
+class Recorded:
+    """The forward graph extended by what backward needs, and the backward graphs."""
+
+    def __init__(self, function: GraphFunction, wanted: Mask) -> None:
+        self._graph = graph = function.graph
+        self._wanted = wanted
+        self._variables = list(compress(graph.inputs, wanted))
+        self._weights = set(compress(graph.inputs, function._weights))
+        self._overwritten = {graph.inputs[index] for index in function._written}
+        on_tape = dependents(graph, self._variables)
+        self._is_head = [value in on_tape for value in graph.outputs]
+        self._heads = list(compress(graph.outputs, self._is_head))
+        try:
+            self._saved = self.whole_backward().saved
+        except GradientError:  # backward will raise it, unless it asks for less
+            self._saved = [*graph.inputs, *graph.producers()]
+        known = {*graph.inputs, *graph.outputs}
+        extended = graph.pruned([*graph.outputs, *(v for v in self._saved if v not in known)])
+        fixed = [fixed and not want for fixed, want in zip(function._fixed, wanted, strict=True)]
+        self.forward = Executable(extended, fixed)
+        self._backwards: dict[tuple[Mask, Mask], tuple[Backward, Executable]] = {}
+
+    def whole_backward(self) -> Backward:
+        return differentiate(self._graph, self._variables, self._heads)
+
+    def record(
+        self, inputs: Sequence[ndarray], outputs: Sequence[ndarray], found: list[Data]
+    ) -> None:
+        given = dict(zip(self._graph.inputs, inputs, strict=True))
+        visible = dict(zip(self._graph.outputs, outputs, strict=True)) | given
+        values = dict(zip(self.forward.graph.outputs, found, strict=True))
+        reads = []
+        for value in self._saved:
+            if value in self._overwritten:
+                values[value] = given[value]._data.copy()
+            elif value in visible:
+                values[value] = visible[value]._data
+                reads.append(visible[value])
+        tape.record(
+            "a hybridized block",
+            functools.partial(self._pull, {value: values[value] for value in self._saved}, given),
+            list(compress(inputs, self._wanted)),
+            list(compress(outputs, self._is_head)),
+            reads,
+        )
+
+    def backward(self, wanted: Mask, arrived: Mask) -> tuple[Backward, Executable]:
+        """For the wanted variables, from the heads whose gradients have arrived."""
+        if (wanted, arrived) not in self._backwards:
+            variables, heads = compress(self._variables, wanted), compress(self._heads, arrived)
+            backward = differentiate(self._graph, list(variables), list(heads))
+            graph = backward.graph
+            for index, variable in enumerate(backward.reached):
+                if variable in self._weights:  # a kernel transposes faster than NumPy's copy would
+                    dense = Value(variable.type)
+                    graph.nodes.append(
+                        Node(laid_out, (graph.outputs[index],), laid_out.attrs, (dense,))
+                    )
+                    graph.outputs[index] = dense
+            self._backwards[wanted, arrived] = backward, Executable(graph)
+        return self._backwards[wanted, arrived]
+
+    def _pull(
+        self,
+        saved: Mapping[Value, Data],
+        inputs: Mapping[Value, ndarray],
+        wanted: Sequence[bool],
+        heads: Sequence[ndarray | None],
+        *_: Any,
+    ) -> list[ndarray | None]:
+        arrived = tuple([head is not None for head in heads])
+        given = [head for head in heads if head is not None]
+        if state.recording:
+            return self._pull_on_tape(inputs, list(compress(self._heads, arrived)), given)
+        backward, executable = self.backward(tuple(wanted), arrived)
+        found = executable([*given, *(wrap(saved[value]) for value in backward.saved)])
+        gradients = dict(zip(backward.reached, map(wrap, found), strict=True))
+        return [gradients.get(variable) for variable in self._variables]
+
+    def _pull_on_tape(
+        self, inputs: Mapping[Value, ndarray], heads: list[Value], head_grads: list[ndarray]
+    ) -> list[ndarray | None]:
+        """For a higher order, the gradient must be on the tape: run the graph again, eagerly."""
+        graph = self._graph.pruned(heads)
+        if not self._overwritten.isdisjoint(graph.uses()):
+            raise GradientError("forward overwrote an input that a higher-order gradient needs")
+        # Copies keep the walk back from going on into the history of the inputs.
+        copies = {variable: inputs[variable].copy() for variable in self._variables}
+        with modes(training=False):
+            results = interpret(graph, [copies.get(value, inputs[value]) for value in graph.inputs])
+        return tape.gradients(results, head_grads, list(copies.values()), retain_graph=True)

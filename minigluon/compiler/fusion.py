@@ -1,0 +1,85 @@
+"""Grouping nodes into kernels, so that values between them stay in registers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from minigluon.compiler.primitives import fused, product
+from minigluon.core.types import BOOL, Shape
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.kernels import stages
+from minigluon.ops import reduction
+
+COMBINERS = {reduction.sum_: "add", reduction.max_: "maximum", reduction.min_: "minimum"}
+_MOST_NODES = 48  # bounds a kernel's compile time and the addresses that it keeps
+
+
+@dataclass(eq=False)
+class _Group:
+    """Nodes that run where the last of them stood. `shape` is None if that one has no kernel."""
+
+    position: int
+    shape: Shape | None
+    nodes: list[Node] = field(default_factory=list)  # the last first
+    has_anchor: bool = False  # a product or a reduction, whose loops the others run in
+
+
+def _loop_shape(node: Node) -> Shape | None:
+    """The shape that a kernel for this node walks, or None if there is no such kernel."""
+    operands, result = [value.type for value in node.inputs], node.output.type
+    if not all(kind.size for kind in (*operands, result)):
+        return None
+    if node.op in COMBINERS:
+        usable = operands[0].dtype == result.dtype != BOOL and result.dtype in stages.DTYPES
+        return operands[0].shape if usable else None
+    dtypes = [kind.dtype for kind in operands]
+    usable = node.op is product or stages.can_emit(node.op.name, dtypes, result.dtype)
+    return result.shape if usable else None
+
+
+def fuse(graph: Graph) -> Graph:
+    """From the last node back, each joins the earliest kernel that uses it, if it fits there.
+
+    A node only ever moves later, and never past a use, so the order stays valid.
+    """
+    users: dict[Value, list[tuple[_Group, Node]]] = defaultdict(list)
+    groups: list[_Group] = []
+    for position, node in reversed(list(enumerate(graph.nodes))):
+        shape, uses = _loop_shape(node), users[node.output]
+        group = min((group for group, _ in uses), key=lambda group: group.position, default=None)
+        if group is None or not _fits(node, shape, group, uses):
+            group = _Group(position, shape)
+            groups.append(group)
+        group.nodes.append(node)
+        group.has_anchor |= node.op is product or node.op in COMBINERS
+        for value in node.inputs:
+            users[value].append((group, node))
+
+    results = set(graph.outputs)
+
+    def as_node(group: _Group) -> Node:
+        nodes = group.nodes[::-1]
+        if group.shape is None:
+            return nodes[0]
+        made = dict.fromkeys(node.output for node in nodes)
+        inputs = dict.fromkeys(
+            value for node in nodes for value in node.inputs if value not in made
+        )
+        outputs = [
+            v for v in made if v in results or any(user is not group for user, _ in users[v])
+        ]
+        body = Graph(list(inputs), nodes, outputs)
+        return Node(fused, tuple(inputs), {"body": body}, tuple(outputs), nodes[0].scope)
+
+    return Graph(graph.inputs, [as_node(group) for group in reversed(groups)], graph.outputs)
+
+
+def _fits(node: Node, shape: Shape | None, group: _Group, uses: list[tuple[_Group, Node]]) -> bool:
+    if shape is None or shape != group.shape or node.op in COMBINERS:
+        return False
+    if node.op is product:
+        return not group.has_anchor
+    # A product reads its operands from memory, many times each.
+    feeds_product = any(user is group and reader.op is product for user, reader in uses)
+    return not feeds_product and len(group.nodes) < _MOST_NODES

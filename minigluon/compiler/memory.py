@@ -1,0 +1,83 @@
+"""Memory for compiled programs: where temporaries lie in the arena, and where blocks come from."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import weakref
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as onp
+
+from minigluon.core.types import UINT8, Data
+from minigluon.kernels.view import Buffer
+
+ALIGNMENT = 64
+_SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
+_MOST_SPARE = 256
+
+
+def plan_arena(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
+    """Offsets at which no two buffers overlap while both are alive, and the arena's size."""
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []  # start, end and last step, in order of address
+    total = 0
+    for buffer, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
+        live = [span for span in live if span[2] >= first]
+        size, offset = -(-buffer.size // ALIGNMENT) * ALIGNMENT, 0
+        for start, end, _ in live:
+            if start - offset >= size:
+                break
+            offset = end
+        bisect.insort(live, (offset, offset + size, last))
+        offsets[buffer], total = offset, max(total, offset + size)
+    return offsets, total
+
+
+class Blocks:
+    """Hands out memory and takes it back when the last array on it is gone.
+
+    The operating system would have to zero and map a fresh block page by page, which takes longer
+    than most kernels that fill it. Spare blocks never add up to more than was once in use.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[Data] = deque(maxlen=_MOST_SPARE)  # a deque needs no lock
+        self._lent: dict[int, tuple[Data, weakref.ref[Data]]] = {}
+        self._most_in_use = 0
+
+    def take(self, size: int) -> tuple[Data, int]:
+        """At least `size` bytes, and their address."""
+        block = self._block(size) if size >= _SMALL else onp.empty(size + ALIGNMENT, UINT8)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
+        skipped = -address % ALIGNMENT
+        if size < _SMALL:
+            return block[skipped:], address + skipped
+        lease = onp.frombuffer(block.data, UINT8, offset=skipped)
+        reference = weakref.ref(lease, self._give_back)
+        self._lent[id(reference)] = block, reference
+        return lease, address + skipped
+
+    def _give_back(self, reference: weakref.ref[Data]) -> None:
+        self._spare.append(self._lent.pop(id(reference))[0])
+
+    def _block(self, size: int) -> Data:
+        step = 1 << (size.bit_length() - 4)  # few distinct sizes, at most an eighth too large
+        size = -(-size // step) * step + ALIGNMENT
+        try:
+            for _ in range(len(self._spare)):
+                block = self._spare.pop()
+                if len(block) == size:
+                    return block
+                self._spare.appendleft(block)
+            in_use = size + sum(len(block) for block, _ in list(self._lent.values()))
+            self._most_in_use = max(self._most_in_use, in_use)
+            while sum(map(len, list(self._spare))) > self._most_in_use:
+                self._spare.popleft()
+        except IndexError:  # another thread took the last one
+            pass
+        return onp.empty(size, UINT8)
+
+
+blocks = Blocks()

@@ -1,0 +1,103 @@
+"""The thread pool: Python threads that spend their lives in the scheduler's native code."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import os
+import sys
+import threading
+from ctypes import c_int64, c_void_p
+from typing import Any
+
+from minigluon.compiler import scheduler
+from minigluon.compiler.cpus import thread_count
+from minigluon.kernels.jit import Function
+
+
+@functools.cache
+def _native() -> tuple[Any, Any, list[Function]]:
+    functions = [
+        Function(str(code), code.name) for code in (scheduler.leader(), scheduler.worker())
+    ]
+    lead = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p, c_void_p, c_int64)
+    serve = ctypes.CFUNCTYPE(None, c_void_p, c_int64)
+    return lead(functions[0].address), serve(functions[1].address), functions
+
+
+def _yield_function() -> Any:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
+
+
+class Pool:
+    """Runs tables of kernel calls with the GIL released."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._lead, self._serve, _ = _native()
+        self._board = (c_int64 * (scheduler.QUEUES + threads * scheduler.LINE))()
+        self._board[scheduler.THREADS] = threads
+        self._board[scheduler.YIELD] = ctypes.cast(_yield_function(), c_void_p).value or 0
+        self._in_use = threading.Lock()
+        self._alarms = [threading.Semaphore(1) for _ in range(threads)]
+        self._workers = [
+            threading.Thread(target=self._live, args=(me,), name=f"minigluon-{me}", daemon=True)
+            for me in range(1, threads)
+        ]
+        for worker in self._workers:
+            worker.start()
+
+    def _live(self, me: int) -> None:
+        while self._alarms[me].acquire() and not self._board[scheduler.STOP]:
+            self._serve(self._board, me)
+
+    def run(self, table: Any, rows: int, buffers: Any, *, shared: bool) -> None:
+        """A caller who finds the pool in use, or whose work is not worth sharing, works alone."""
+        if not (shared and self._in_use.acquire(blocking=False)):
+            self._lead(table, rows, buffers, None, 1)
+            return
+        try:
+            if self._board[scheduler.SLEEPERS]:
+                self._wake()
+            self._lead(table, rows, buffers, self._board, self.threads)
+        finally:
+            self._in_use.release()
+
+    def _wake(self) -> None:
+        self._board[scheduler.SLEEPERS] = 0
+        for me in range(1, self.threads):
+            flag = scheduler.QUEUES + me * scheduler.LINE + scheduler.ASLEEP
+            if self._board[flag]:
+                self._board[flag] = 0
+                self._alarms[me].release()
+
+    def close(self) -> None:
+        """Let the workers end. Later calls run on the caller's thread."""
+        self._board[scheduler.STOP] = 1
+        for alarm in self._alarms:
+            alarm.release()
+        for worker in self._workers:
+            worker.join()
+
+
+_pools: dict[int, Pool] = {}  # by process, since a forked child has none of its parent's threads
+
+
+def pool() -> Pool:
+    """This process's pool, started on first use."""
+    process = os.getpid()
+    if process not in _pools:
+        started = Pool(thread_count())
+        if _pools.setdefault(process, started) is not started:
+            started.close()
+    return _pools[process]
+
+
+@atexit.register
+def _close() -> None:
+    """Workers must leave the native code before it is unloaded."""
+    if os.getpid() in _pools:
+        _pools[os.getpid()].close()

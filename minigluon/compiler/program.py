@@ -1,0 +1,117 @@
+"""A graph ready to run: tables of kernel calls over one planned arena."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as onp
+
+from minigluon.compiler.lowering import NumPyStep, lower
+from minigluon.compiler.memory import blocks, plan_arena
+from minigluon.compiler.pool import pool
+from minigluon.core.dispatch import evaluate
+from minigluon.core.state import modes
+from minigluon.core.types import UINT8, Data
+from minigluon.graph.ir import Graph
+from minigluon.kernels.kernel import Call, compiled
+from minigluon.kernels.target import Target
+from minigluon.kernels.view import Buffer, View
+
+_SMALLEST_PIECE = 8000  # cycles of work that are worth handing to another thread
+
+Locate = Callable[[View], tuple[int, int]]  # a view's buffer number and offset
+
+
+class _Table:
+    """Consecutive kernel calls, which take one native call. It never changes once it is built."""
+
+    def __init__(self, calls: Sequence[Call], locate: Locate) -> None:
+        self._functions = [compiled(call.kernel) for call in calls]
+        self._arguments = [
+            _words([*itertools.chain(*map(locate, call.views)), *call.sizes]) for call in calls
+        ]
+        pieces = [min(call.tasks, call.work // _SMALLEST_PIECE) for call in calls]
+        rows = [
+            (function.address, ctypes.addressof(arguments), call.tasks, most)
+            for function, arguments, call, most in zip(
+                self._functions, self._arguments, calls, pieces, strict=True
+            )
+        ]
+        self._rows = _words([word for row in rows for word in row])
+        self._shared = max(pieces) > 1
+
+    def __call__(self, buffers: Any) -> None:
+        pool().run(self._rows, len(self._functions), buffers, shared=self._shared)
+
+
+def _words(values: Sequence[int]) -> Any:
+    return (ctypes.c_int64 * len(values))(*values)
+
+
+def _run_in_numpy(step: NumPyStep, locate: Locate, buffers: Any) -> None:
+    def array(view: View) -> Data:
+        number, offset = locate(view)
+        memory = (ctypes.c_char * view.buffer.size).from_address(
+            buffers[number] + offset - view.offset
+        )
+        return view.on(onp.frombuffer(memoryview(memory), UINT8))
+
+    with modes(reference=True, recording=False, training=False):
+        result = evaluate(step.op, [array(view) for view in step.inputs], step.attrs)
+    for view, data in zip(step.outputs, step.op.results(result), strict=True):
+        array(view)[...] = data
+
+
+class Program:
+    """Runs a graph of kernels on inputs with the given strides. Threads may run it at once.
+
+    Buffers are numbered: the inputs, the outputs, then the arena. Each run takes its own arena
+    and outputs, and passes their addresses to the kernels.
+    """
+
+    def __init__(self, graph: Graph, inputs: Sequence[View], target: Target) -> None:
+        self.steps, self._outputs = lower(graph, inputs, target)
+        self._input_offsets = [view.offset for view in inputs]
+        numbers = {view.buffer: n for n, view in enumerate((*inputs, *self._outputs))}
+        lifetimes: dict[Buffer, tuple[int, int]] = {}
+        for time, step in enumerate(self.steps):
+            for view in step.views:
+                if view.buffer not in numbers:
+                    lifetimes[view.buffer] = lifetimes.get(view.buffer, (time,))[0], time
+        offsets, self.arena_size = plan_arena(lifetimes)
+        self._sizes = [*(view.buffer.size for view in self._outputs), self.arena_size]
+        self._addresses = ctypes.c_int64 * (len(numbers) + 1)
+
+        def locate(view: View) -> tuple[int, int]:
+            return numbers.get(view.buffer, len(numbers)), offsets.get(view.buffer, 0) + view.offset
+
+        self._segments: list[Callable[[Any], None]] = []
+        for is_native, group in itertools.groupby(self.steps, lambda step: isinstance(step, Call)):
+            steps: list[Any] = list(group)
+            if is_native:
+                self._segments.append(_Table(steps, locate))
+            else:
+                self._segments += [functools.partial(_run_in_numpy, step, locate) for step in steps]
+
+    def bind(self, last: Sequence[Data]) -> Any:
+        """A table of addresses with the last inputs filled in. The caller keeps those alive."""
+        buffers = self._addresses()
+        for number, data in enumerate(last, len(self._input_offsets) - len(last)):
+            buffers[number] = data.ctypes.data - self._input_offsets[number]
+        return buffers
+
+    def run(self, first: Sequence[Data], bound: Any) -> list[Data]:
+        buffers = self._addresses.from_buffer_copy(bound)
+        for number, data in enumerate(first):
+            buffers[number] = data.ctypes.data - self._input_offsets[number]
+        memories = []
+        for number, size in enumerate(self._sizes, len(self._input_offsets)):
+            memory, buffers[number] = blocks.take(size)
+            memories.append(memory)
+        for segment in self._segments:
+            segment(buffers)
+        return list(map(View.on, self._outputs, memories))

@@ -1,0 +1,3 @@
+"""MXNet's `contrib` namespace."""
+
+from minigluon.contrib import quantization

@@ -1,0 +1,579 @@
+"""The array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+import numpy as onp
+
+from minigluon.core import indexing
+from minigluon.core.device import CPU, Device, resolve_device
+from minigluon.core.errors import (
+    DTypeError,
+    GradientError,
+    ShapeError,
+    TraceError,
+    UnsupportedError,
+    check_choice,
+)
+from minigluon.core.registry import OPS
+from minigluon.core.state import state
+from minigluon.core.types import BOOL, FLOAT32, ArrayType, Data, DType, Shape, as_dtype, as_tuple
+
+if TYPE_CHECKING:
+    from minigluon.core.tape import Entry
+
+Method: TypeAlias = "Callable[[ndarray, Any], ndarray]"
+
+
+class Storage:
+    """What an array and its views have in common. `version` counts the writes to their memory."""
+
+    __slots__ = ("captured", "device", "has_views", "version")
+
+    def __init__(self, device: Device = CPU) -> None:
+        self.device = device
+        self.version = 0
+        self.has_views = False
+        self.captured = False  # some graph reads it directly
+
+
+def wrap(data: Data, storage: Storage | None = None) -> ndarray:
+    """An array that takes over `data`, which nobody else may write to."""
+    array = object.__new__(ndarray)
+    array._data = data
+    array._storage = storage or Storage()
+    array._source = array._grad = None
+    return array
+
+
+def from_values(values: Any, dtype: Any = None, device: Device | None = None) -> ndarray:
+    """A new array with a copy of `values`. Python numbers become float32 unless told otherwise."""
+    if isinstance(values, ndarray):
+        result = values.astype(as_dtype(dtype, values.dtype))
+        return result if device is None else result.to_device(device)
+    has_dtype = isinstance(values, onp.ndarray | onp.generic) and dtype is None
+    dtype = as_dtype(values.dtype if has_dtype else dtype)
+    array = wrap(onp.array(values, dtype, order="C"), Storage(resolve_device(device)))
+    # A graph reads `array` on every call, so `forward` gets a copy that it may write to.
+    return array if state.trace is None else array.copy()
+
+
+def as_array(values: Any) -> ndarray:
+    return values if isinstance(values, ndarray) else from_values(values)
+
+
+def call(name: str, /, *inputs: ndarray, **attrs: Any) -> ndarray:
+    """Apply the operator of this name, which has one result."""
+    result: ndarray = OPS[name](*inputs, **attrs)
+    return result
+
+
+def binary(name: str, left: Any, right: Any) -> ndarray:
+    """Apply an operator of two operands, either of which may be a number."""
+    op = OPS[name]
+    if isinstance(left, ndarray) and isinstance(right, ndarray):
+        return op(left, right)  # type: ignore[no-any-return]
+    for array, other, side in ((left, right, 0), (right, left, 1)):
+        number = other.item() if isinstance(other, onp.generic) else other
+        if isinstance(number, (int, float)) and op.scalar_forms:
+            form = op.scalar_forms[side]
+            result: ndarray = form(as_array(array), scalar=number, is_int=isinstance(number, int))
+            return result
+    return call(name, as_array(left), as_array(right))
+
+
+_OPERANDS = (int, float, onp.generic, onp.ndarray, list, tuple)
+
+
+def _operator(name: str, reflected: bool = False) -> Method:
+    def method(self: ndarray, other: Any) -> ndarray:
+        if not isinstance(other, ndarray) and not isinstance(other, _OPERANDS):
+            return cast("ndarray", NotImplemented)
+        return binary(name, other, self) if reflected else binary(name, self, other)
+
+    return method
+
+
+def _arithmetic(name: str) -> tuple[Method, Method, Method]:
+    """The plain, reflected and in-place method of an operator."""
+
+    def in_place(self: ndarray, other: Any) -> ndarray:
+        return deliver(binary(name, self, other), self)
+
+    return _operator(name), _operator(name, reflected=True), in_place
+
+
+def deliver(result: ndarray, out: ndarray | None) -> ndarray:
+    """Honour an `out=` argument."""
+    if out is None:
+        return result
+    if result.type.shape != out.type.shape:
+        raise ShapeError(
+            f"cannot store a result of shape {result.type.shape} in shape {out.type.shape}"
+        )
+    if result.dtype.kind == "f" and out.dtype.kind != "f":
+        raise DTypeError(f"cannot store a {result.dtype} result in an array of {out.dtype}")
+    out._assign(result.astype(out.dtype, copy=False))
+    return out
+
+
+def as_attribute(value: Any) -> Any:
+    """An axis or a shape in the form that attributes have."""
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, onp.integer) or getattr(value, "shape", None) == ():
+        return value.__index__()
+    if isinstance(value, str | float):
+        raise DTypeError(f"expected an integer, got {value!r}")
+    return tuple(map(as_attribute, value))
+
+
+class ndarray:
+    """An n-dimensional array. Make one with `np.array`, `np.zeros` and their relatives.
+
+    Contiguous basic slices (`x[1]`, `x[2:5]`) and `detach()` share memory with their base. All
+    other results, those of `reshape` and `transpose` too, are copies.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_data",
+        "_grad",
+        "_grad_is_fresh",
+        "_grad_req",
+        "_source",
+        "_storage",
+    )
+    _data: Data  # its axes may lie in memory in any order
+    _storage: Storage
+    _source: tuple[Entry, int] | None  # the step of the tape that produced it
+    _grad: ndarray | None
+    _grad_req: str
+    _grad_is_fresh: bool  # backward has run since the last update
+
+    __array_priority__ = 1000.0
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        raise TypeError("make arrays with np.array, np.zeros and their relatives")
+
+    # Type and place
+
+    @property
+    def type(self) -> ArrayType:
+        """Shape and dtype. Unlike `shape`, an exported graph does not follow sizes read here."""
+        return ArrayType(self._data.shape, self._data.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return self._storage.device
+
+    ctx = context = device
+
+    def to_device(self, device: Device) -> ndarray:
+        """This array if it is on `device`, otherwise a copy there."""
+        if resolve_device(device) == self.device:
+            return self
+        moved = self.copy()
+        moved._storage.device = device
+        return moved
+
+    as_in_ctx = as_in_context = to_device
+
+    def wait_to_read(self) -> None:
+        """Does nothing: every operation has finished when it returns."""
+
+    # Values for Python
+
+    def _read(self) -> Data:
+        if state.trace is not None:
+            state.trace.refuse_read()
+        return self._data
+
+    def asnumpy(self) -> Data:
+        """A NumPy copy."""
+        return self._read().copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        if copy is False:
+            raise ValueError("a minigluon array cannot be given to NumPy without a copy")
+        return onp.array(self._read(), dtype, order="C")
+
+    def item(self, *index: int) -> Any:
+        """One element as a Python number."""
+        return self._read().item(*index)
+
+    def tolist(self) -> Any:
+        """The values as nested lists."""
+        return self._read().tolist()
+
+    def __bool__(self) -> bool:
+        data = self._read()
+        return data.size > 0 and bool(data)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise TypeError(f"only an integer scalar can be an index, not {self.type}")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("an array of zero dimensions has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[ndarray]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        shown = [onp.array2string(self._data, separator=", ", prefix="array(")]
+        if self.dtype != FLOAT32 and self.dtype.kind != "b":
+            shown.append(f"dtype={self.dtype}")
+        if self.device != CPU:
+            shown.append(f"device={self.device}")
+        return f"array({', '.join(shown)})"
+
+    def __str__(self) -> str:
+        return str(self._data)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrap, (self.asnumpy(), Storage(self.device))
+
+    # Gradients
+
+    @property
+    def grad(self) -> ndarray | None:
+        """Where `backward` leaves this array's gradient; None before `attach_grad`."""
+        return self._grad
+
+    def attach_grad(self, grad_req: str = "write") -> None:
+        """Make this a variable. Each `backward` will "write" or "add" to `grad`; "null" neither."""
+        check_choice("grad_req", grad_req, "write", "add", "null")
+        if state.trace is not None:
+            raise TraceError("attach_grad() cannot be called inside a hybridized forward")
+        if grad_req != "null" and self.dtype.kind != "f":
+            raise DTypeError(f"only float arrays have gradients, not {self.dtype}")
+        self._source = self._grad = None
+        if grad_req != "null":
+            self._grad = wrap(onp.zeros(self.shape, self.dtype), Storage(self.device))
+        self._grad_req, self._grad_is_fresh = grad_req, False
+
+    def backward(
+        self, out_grad: ndarray | None = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        """Compute the gradients of the variables that this array was recorded from.
+
+        `train_mode` has no effect: each operator is differentiated in the mode that it ran in.
+        """
+        from minigluon.core import tape  # noqa: PLC0415 (the tape is made of arrays)
+
+        tape.backward([self], [out_grad], retain_graph)
+
+    def detach(self) -> ndarray:
+        """The same memory, without history."""
+        if state.trace is not None:
+            return state.trace.view(self, OPS["detach"], lambda base, value: value)
+        self._storage.has_views = True
+        return wrap(self._data, self._storage)
+
+    # Indexing and writing
+
+    def __getitem__(self, key: Any) -> ndarray:
+        subscript, positions = _encode(key)
+        if any(array.dtype == bool for array in positions):
+            return self[_without_masks(self, subscript, positions)]
+        if positions:
+            return call("gather", self, *positions, subscript=subscript)
+        if not indexing.is_contiguous(subscript):
+            return call("slice", self, subscript=subscript)
+        if state.trace is not None:
+            return state.trace.view(
+                self,
+                lambda base: call("slice", base, subscript=subscript),
+                lambda base, value: call("scatter", base, value, subscript=subscript),
+            )
+        self._storage.has_views = True
+        view = wrap(self._data[indexing.decode(subscript)], self._storage)
+        if state.recording and self._is_on_tape():
+            view._source = call("slice", self, subscript=subscript)._source
+        return view
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not isinstance(value, ndarray):
+            is_number = isinstance(value, int | float)
+            value = self._scalar(value) if is_number else from_values(value, self.dtype)
+        subscript, positions = _encode(key)
+        if state.trace is not None or (state.recording and value._is_on_tape()):
+            self._assign(call("scatter", self, value, *positions, subscript=subscript))
+            return
+        self._check_writable()
+        self._data[indexing.decode(subscript, [array._data for array in positions])] = value._data
+        self._storage.version += 1
+
+    def _scalar(self, value: float) -> ndarray:
+        return call("full", shape=(), value=value, dtype=self.dtype.name)
+
+    def _assign(self, value: ndarray) -> None:
+        """Overwrite all of this array with one of the same type, and take over its history."""
+        if state.trace is not None:
+            state.trace.assign(self, value)
+            return
+        self._check_writable()
+        if state.recording and value._is_on_tape():
+            if self._storage.has_views:
+                raise GradientError(
+                    "cannot write a recorded value to memory that several arrays share: the "
+                    "others would lose its gradient; use np.where, np.stack or np.concatenate"
+                )
+            # The tape may hold the old values, so the array moves instead of overwriting them.
+            moved = value.copy()
+            self._data, self._storage, self._source = moved._data, moved._storage, moved._source
+            return
+        self._data[...] = value._data
+        self._storage.version += 1
+
+    def _is_on_tape(self) -> bool:
+        source = self._source
+        return self._grad is not None or (source is not None and source[0].pullback is not None)
+
+    def _check_writable(self) -> None:
+        if state.recording and self._is_on_tape():
+            raise GradientError(
+                "cannot write to an array that is being recorded; write `x = x + y`, not `x += y`"
+            )
+
+    def copyto(self, other: ndarray | Device) -> ndarray:
+        """Copy the values into an array of the same shape, or to a device."""
+        if isinstance(other, Device):
+            return self.copy().to_device(other)
+        return deliver(self.astype(other.dtype, copy=False), other)
+
+    # Operators
+
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("subtract")
+    __mul__, __rmul__, __imul__ = _arithmetic("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("true_divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floor_divide")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod")
+    __pow__, __rpow__, __ipow__ = _arithmetic("power")
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
+    __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
+    __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+
+    def __neg__(self) -> ndarray:
+        return call("negative", self)
+
+    def __pos__(self) -> ndarray:
+        return self.copy()
+
+    def __abs__(self) -> ndarray:
+        return call("absolute", self)
+
+    def __invert__(self) -> ndarray:
+        return call("bitwise_not", self)
+
+    def dot(self, b: ndarray, out: ndarray | None = None) -> ndarray:
+        """The sum product over this array's last axis and the second-to-last of `b`."""
+        return deliver(call("dot", self, as_array(b)), out)
+
+    def clip(self, min: Any = None, max: Any = None, out: ndarray | None = None) -> ndarray:
+        """The values limited to an interval, which is open where a bound is None."""
+        if min is None and max is None:
+            raise ValueError("clip needs a lower or an upper bound")
+        low, high = -math.inf if min is None else min, math.inf if max is None else max
+        if isinstance(low, int | float) and isinstance(high, int | float):
+            return deliver(call("clip", self, a_min=low, a_max=high), out)
+        raised = self if min is None else binary("maximum", self, min)
+        return deliver(raised if max is None else binary("minimum", raised, max), out)
+
+    def copy(self, order: str = "C") -> ndarray:
+        """A copy with its own memory."""
+        require_c_order(order)
+        return call("copy", self)
+
+    def astype(
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> ndarray:
+        """The values as another dtype. `subok` has no effect: there are no subclasses."""
+        require_c_order(order)
+        dtype = as_dtype(dtype)
+        if not copy and dtype == self.dtype:
+            return self
+        if not onp.can_cast(self.dtype, dtype, casting):
+            raise DTypeError(f"cannot cast {self.dtype} to {dtype} under the rule {casting!r}")
+        return call("cast", self, dtype=dtype.name)
+
+    # Shapes
+
+    def reshape(self, *shape: Any, order: str = "C") -> ndarray:
+        """The same values in a new shape, in which one size may be -1."""
+        require_c_order(order)
+        newshape = as_attribute(as_tuple(shape[0]) if len(shape) == 1 else shape)
+        return call("reshape", self, newshape=newshape)
+
+    def flatten(self, order: str = "C") -> ndarray:
+        """The values along one axis."""
+        return self.reshape(-1, order=order)
+
+    def transpose(self, *axes: Any) -> ndarray:
+        """The axes in the given order, or reversed."""
+        given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+        return call("transpose", self, axes=as_attribute(given) or None)
+
+    @property
+    def T(self) -> ndarray:
+        return self.transpose()
+
+    @property
+    def mT(self) -> ndarray:
+        return self.swapaxes(-1, -2)
+
+    def swapaxes(self, axis1: int, axis2: int) -> ndarray:
+        """Two axes exchanged."""
+        return call("swapaxes", self, dim1=axis1, dim2=axis2)
+
+    def squeeze(self, axis: Any = None) -> ndarray:
+        """Without the given axes of size one, or without all of them."""
+        return call("squeeze", self, axis=as_attribute(axis))
+
+    # Reductions
+
+    def _reduce(self, name: str, axis: Any, out: Any, keepdims: Any, **attrs: Any) -> ndarray:
+        result = call(name, self, axis=as_attribute(axis), keepdims=bool(keepdims), **attrs)
+        return result if out is None else deliver(result, out)
+
+    def sum(
+        self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> ndarray:
+        """The sum over the given axes, or all."""
+        return self._reduce("sum", axis, out, keepdims, dtype=dtype_name(dtype))
+
+    def mean(
+        self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> ndarray:
+        """The mean over the given axes, or all."""
+        return self._reduce("mean", axis, out, keepdims, dtype=dtype_name(dtype))
+
+    def var(
+        self,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: int = 0,
+        keepdims: bool = False,
+    ) -> ndarray:
+        """The sum of squared distances from the mean, divided by their number less `ddof`."""
+        return self._reduce("var", axis, out, keepdims, dtype=dtype_name(dtype), ddof=ddof)
+
+    def std(
+        self,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: int = 0,
+        keepdims: bool = False,
+    ) -> ndarray:
+        """The square root of `var`."""
+        return self._reduce("std", axis, out, keepdims, dtype=dtype_name(dtype), ddof=ddof)
+
+    def max(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
+        """The largest value along the given axes, or of all."""
+        return self._reduce("max", axis, out, keepdims)
+
+    def min(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
+        """The smallest value along the given axes, or of all."""
+        return self._reduce("min", axis, out, keepdims)
+
+    def argmax(self, axis: int | None = None, out: Any = None, keepdims: bool = False) -> ndarray:
+        """The position of the first largest value along an axis, or in the flattened array."""
+        return self._reduce("argmax", axis, out, keepdims)
+
+    def argmin(self, axis: int | None = None, out: Any = None, keepdims: bool = False) -> ndarray:
+        """The position of the first smallest value along an axis, or in the flattened array."""
+        return self._reduce("argmin", axis, out, keepdims)
+
+    def all(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
+        """Whether all values along the given axes are non-zero."""
+        return self._reduce("all", axis, out, keepdims)
+
+    def any(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
+        """Whether any value along the given axes is non-zero."""
+        return self._reduce("any", axis, out, keepdims)
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """A dtype in the form that attributes have."""
+    return None if dtype is None else as_dtype(dtype).name
+
+
+def require_c_order(order: str) -> None:
+    if order not in ("C", "K"):
+        raise UnsupportedError(f"order={order!r} is not supported: arrays are row-major")
+
+
+def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
+    """A subscript as an attribute, and the index arrays in it."""
+    items: list[Any] = []
+    positions: list[ndarray] = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, slice):
+            items.append(as_attribute((item.start, item.stop, item.step)))
+        elif item is Ellipsis:
+            items.append(indexing.ELLIPSIS)
+        elif item is None or (isinstance(item, int | onp.integer) and not isinstance(item, bool)):
+            items.append(as_attribute(item))
+        elif isinstance(item, ndarray | onp.ndarray | list | tuple | range):
+            array = item if isinstance(item, ndarray) else from_values(onp.asarray(item))
+            items.append(indexing.ARRAY)
+            positions.append(array)
+        else:
+            raise IndexError(f"{item!r} is not an index; use integers, slices, ..., None or arrays")
+    return tuple(items), positions
+
+
+def _without_masks(array: ndarray, subscript: indexing.Subscript, positions: list[ndarray]) -> Any:
+    """The same subscript with each boolean mask replaced by the positions that it selects."""
+    key = indexing.decode(subscript, [index._read() for index in positions])
+    array.type.dummy()[key]  # raises if a mask has the wrong shape
+    parts = [item.nonzero() if getattr(item, "dtype", None) is BOOL else (item,) for item in key]
+    return tuple(item for part in parts for item in part)

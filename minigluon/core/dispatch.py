@@ -1,0 +1,95 @@
+"""The one path that every operator call takes: into a graph, or computed and put on the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as onp
+
+from minigluon.core import tape
+from minigluon.core.array import Storage, ndarray, wrap
+from minigluon.core.device import resolve_device
+from minigluon.core.errors import DTypeError
+from minigluon.core.state import modes, state
+from minigluon.core.types import ArrayType, Data
+
+if TYPE_CHECKING:
+    from minigluon.core.op import Attrs, Op
+
+# Checking a call costs more than a small operation does, so each kind of call is checked once.
+_checked: dict[tuple[Any, ...], tuple[ArrayType, ...]] = {}
+_MOST_CHECKED = 8192
+
+
+def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
+    """Apply `op` to arrays, giving an array or, if it has `outputs`, a tuple of them."""
+    if op.attrs:
+        attrs = op.attrs | attrs
+    if op.in_training is not None and state.training:
+        check_arrays(op, inputs)
+        with modes(training=False):
+            result = op.in_training(*inputs, **attrs)
+        if result is not None:
+            return result
+    trace = state.trace
+    if trace is not None:
+        check_arrays(op, inputs)
+        return trace.apply(op, inputs, attrs)
+    if op.infer is None:
+        assert op.formula is not None
+        check_arrays(op, inputs)
+        return op.formula(*inputs, **attrs)
+
+    try:
+        arrays = [array._data for array in inputs]
+    except AttributeError:
+        check_arrays(op, inputs)
+        raise
+    device = inputs[0]._storage.device if inputs else resolve_device()
+    result = evaluate(op, arrays, attrs)
+    if op.outputs is None:
+        result = wrap(result.copy("K") if op.view else result, Storage(device))
+    else:
+        result = tuple([wrap(data, Storage(device)) for data in result])
+    if state.recording:
+        tape.record_operator(op, attrs, inputs, op.results(result))
+    return result
+
+
+def evaluate(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
+    """Check and compute `op` on NumPy arrays."""
+    key = (op, *attrs.values())
+    for data in arrays:
+        key += (data.shape, data.dtype)
+    types = _checked.get(key)
+    if types is None:
+        if len(_checked) > _MOST_CHECKED:
+            _checked.clear()
+        given = [ArrayType(data.shape, data.dtype) for data in arrays]
+        types = _checked[key] = op.result_types(given, attrs)
+
+    if op.fast is not None and not state.reference:
+        result = op.fast(op, arrays, attrs)
+        if result is not None:
+            return result
+    result = op.compute(*arrays, **attrs) if op.compute else _compute_formula(op, arrays, attrs)
+    if op.outputs is None:
+        return onp.asarray(result, types[0].dtype)
+    return tuple([onp.asarray(data, kind.dtype) for data, kind in zip(result, types, strict=True)])
+
+
+def _compute_formula(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
+    assert op.formula is not None
+    with modes(recording=False, training=False, trace=None):
+        result = op.formula(*map(wrap, arrays), **attrs)
+    return op.bare([array._data for array in op.results(result)])
+
+
+def check_arrays(op: Op, inputs: Sequence[object]) -> None:
+    for array in inputs:
+        if not isinstance(array, ndarray):
+            kind = f"{type(array).__module__}.{type(array).__name__}".removeprefix("builtins.")
+            raise DTypeError(
+                f"{op.name} expected a minigluon array, got {kind}; convert it with mx.np.array"
+            ) from None

@@ -1,0 +1,62 @@
+"""The exceptions that minigluon raises."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+
+class MXNetError(RuntimeError):
+    """Base of minigluon's errors. One that leaves a block's `forward` names that block."""
+
+    _block: object = None
+    _where = ""
+
+    def leave(self, block: object, path_to: Callable[[object], str | None]) -> None:
+        """Note that the error is passing out of `block`, which may know the way to its source."""
+        self._block = block if self._block is None else self._block
+        inner, path = type(self._block).__name__, path_to(self._block)
+        if path is not None:
+            self._where = (
+                f"in {inner} '{path}' of {type(block).__name__}: " if path else f"in {inner}: "
+            )
+
+    def __str__(self) -> str:
+        return self._where + super().__str__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self),)
+
+
+class ShapeError(MXNetError, ValueError):
+    """An array has a shape that the operation cannot take."""
+
+
+class DTypeError(MXNetError, TypeError):
+    """An array has a dtype that the operation cannot take."""
+
+
+class ArgumentError(MXNetError, ValueError):
+    """An option has a value that makes no sense."""
+
+
+class UnsupportedError(MXNetError, NotImplementedError):
+    """The request is valid in MXNet, but minigluon does not provide it."""
+
+
+class TraceError(MXNetError):
+    """`forward` did something that a graph cannot hold."""
+
+
+class GradientError(MXNetError):
+    """A gradient cannot be computed, or would be wrong."""
+
+
+class FormatError(MXNetError, ValueError):
+    """A file is damaged, of another kind, or does not fit what it is loaded into."""
+
+
+def check_choice(name: str, value: object, *choices: object) -> None:
+    """Raise unless the option `name` has one of the values that it may have."""
+    if value not in choices:
+        raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")

@@ -1,0 +1,28 @@
+"""Writing files so that a crash or a full disk leaves the previous version whole."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, TypeAlias
+
+PathLike: TypeAlias = "str | os.PathLike[str]"
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once the `with` statement has succeeded."""
+    target = os.path.realpath(path)
+    partial = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            yield file
+        os.replace(partial, target)
+    except OSError as error:
+        if error.filename == partial:
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+    finally:
+        with suppress(OSError):
+            os.remove(partial)

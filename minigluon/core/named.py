@@ -1,0 +1,32 @@
+"""Classes that users can ask for by name, as in `Trainer(params, "sgd")`."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, TypeVar
+
+from minigluon.core.errors import check_choice
+
+Base = TypeVar("Base")
+Class = TypeVar("Class", bound=type)
+
+
+class Named(Generic[Base]):
+    """The subclasses of one base class, by their names in lower case."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self.classes: dict[str, type[Base]] = {}
+
+    def register(self, klass: Class, *aliases: str) -> Class:
+        """Make a class known by its name. Serves as a decorator."""
+        self.classes.update(dict.fromkeys((klass.__name__.lower(), *aliases), klass))
+        return klass
+
+    def create(self, name: str | Base, *args: Any, **kwargs: Any) -> Base:
+        """An instance of the class with this name. Given an instance, returns it."""
+        if not isinstance(name, str):
+            if args or kwargs:
+                raise TypeError(f"options go with the name of the {self._kind}, not an instance")
+            return name
+        check_choice(f"the {self._kind}", name.lower(), *sorted(self.classes))
+        return self.classes[name.lower()](*args, **kwargs)

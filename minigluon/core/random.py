@@ -1,0 +1,76 @@
+"""A counter-based random generator.
+
+Each draw takes the next key of a stream. Element `i` of the draw is a hash of the key and `i`, so
+neither the order in which elements are computed nor the number of threads changes a value.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import os
+
+import numpy as onp
+
+from minigluon.core.state import state
+from minigluon.core.types import Data, DType, Shape
+
+# Parameters draw from a stream of their own. They may be initialized in the middle of a forward
+# pass, and must get the same values whether that pass is run or traced.
+MAIN_STREAM, PARAMETER_STREAM = range(2)
+
+_MASK = 2**64 - 1
+_streams: list[itertools.count[int]] = []
+
+
+def seed(value: int) -> None:
+    """Restart all streams."""
+    start = _scramble(operator.index(value) & _MASK)
+    golden_ratio = 0x9E3779B97F4A7C15
+    _streams[:] = [
+        itertools.count(_scramble(start + stream), golden_ratio)
+        for stream in (MAIN_STREAM, PARAMETER_STREAM)
+    ]
+
+
+def next_key() -> Data:
+    """The key of the next draw: two 32-bit words."""
+    word = _scramble(next(_streams[state.stream]) & _MASK)
+    return onp.array(divmod(word, 2**32), onp.uint32)
+
+
+def generator(key: Data) -> onp.random.Generator:
+    """A NumPy generator that depends on `key` alone, for draws that are not element by element."""
+    return onp.random.Generator(onp.random.PCG64(key))
+
+
+def bits(key: Data, count: int) -> Data:
+    """`count` random 32-bit words."""
+    words = onp.arange(count, dtype=onp.uint32)
+    for half in key:
+        words += half
+        for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+            words ^= words >> shift
+            words *= onp.uint32(multiplier)
+        words ^= words >> 16
+    return words
+
+
+def unit_interval(key: Data, shape: Shape, dtype: DType) -> Data:
+    """Uniform values in [0, 1), with as many random bits as `dtype` has digits."""
+    count, digits = math.prod(shape), onp.finfo(dtype).nmant + 1
+    words = bits(key, 2 * count).view(onp.uint64) if digits > 32 else bits(key, count)
+    values: Data = (words >> (8 * words.itemsize - digits)).astype(dtype)
+    values *= dtype.type(2.0**-digits)
+    return values.reshape(shape)
+
+
+def _scramble(word: int) -> int:
+    """SplitMix64's finalizer."""
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        word = (word ^ word >> shift) * multiplier & _MASK
+    return word ^ word >> 31
+
+
+seed(int.from_bytes(os.urandom(8), "little"))

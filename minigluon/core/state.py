@@ -1,0 +1,59 @@
+"""The modes that decide what calling an operator does."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+
+if TYPE_CHECKING:
+    from minigluon.core.array import ndarray
+    from minigluon.core.op import Op
+
+
+class Tracer(Protocol):
+    """What arrays need from a graph under construction."""
+
+    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: dict[str, Any]) -> Any:
+        """Add an operator to the graph and return stand-ins for its results."""
+
+    def assign(self, target: ndarray, value: ndarray) -> None:
+        """From here on, `target` stands for `value`."""
+
+    def view(
+        self,
+        base: ndarray,
+        read: Callable[[ndarray], ndarray],
+        write: Callable[[ndarray, ndarray], ndarray],
+    ) -> ndarray:
+        """`read(base)`, kept up to date; assigning to it makes `base` `write(base, value)`."""
+
+    def refuse_read(self) -> NoReturn:
+        """Explain why Python cannot have an array's values now."""
+
+
+class State(threading.local):
+    """One thread's modes."""
+
+    recording = False
+    training = False
+    paused = False  # recording was switched off on purpose, which a graph has to remember
+    reference = os.environ.get("MINIGLUON_REFERENCE", "0") not in ("", "0")
+    trace: Tracer | None = None
+    stream = 0  # of random numbers
+
+
+state = State()
+
+
+@contextmanager
+def modes(**settings: Any) -> Iterator[None]:
+    """Set fields of `state` for the length of a `with` statement."""
+    before = {name: getattr(state, name) for name in settings}
+    vars(state).update(settings)
+    try:
+        yield
+    finally:
+        vars(state).update(before)

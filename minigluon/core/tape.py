@@ -1,0 +1,199 @@
+"""The tape: what was computed while recording, and the walk back through it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from minigluon.core.array import Storage, ndarray, wrap
+from minigluon.core.errors import GradientError, ShapeError, TraceError
+from minigluon.core.registry import OPS
+from minigluon.core.state import modes, state
+
+if TYPE_CHECKING:
+    from minigluon.core.op import Attrs, Op
+
+# (wanted, head gradients, outputs, inputs) -> gradients of the inputs
+Pullback: TypeAlias = Callable[
+    [Sequence[bool], Sequence[ndarray | None], Sequence[ndarray], Sequence[ndarray]],
+    Sequence[ndarray | None],
+]
+# Where a gradient goes: to a result of an entry, or to the id of a variable.
+Place: TypeAlias = "tuple[Entry, int] | int"
+
+_clock = itertools.count()
+
+
+class Entry:
+    """One recorded step. It holds its results' memory, not the results, which point to it."""
+
+    __slots__ = ("inputs", "name", "outputs", "places", "pullback", "time", "versions")
+
+    def __init__(
+        self,
+        name: str,
+        pullback: Pullback,
+        inputs: Sequence[ndarray],
+        outputs: Sequence[ndarray],
+        reads: Iterable[ndarray],
+    ) -> None:
+        self.name = name
+        self.time = next(_clock)
+        self.pullback: Pullback | None = pullback
+        self.places = [place_of(array) for array in inputs]
+        # An array that is not on the tape may yet be assigned to, which can move it to new memory.
+        self.inputs: Sequence[ndarray] = [
+            array if place else wrap(array._data, array._storage)
+            for array, place in zip(inputs, self.places, strict=True)
+        ]
+        self.outputs = [(array._data, array._storage) for array in outputs]
+        self.versions = [(array._storage, array._storage.version) for array in reads]
+
+    def pull(
+        self, wanted: Sequence[bool], heads: Sequence[ndarray | None]
+    ) -> Sequence[ndarray | None]:
+        assert self.pullback is not None
+        if any(storage.version != version for storage, version in self.versions):
+            raise GradientError(
+                f"an array that {self.name} used or produced was overwritten after it was "
+                "recorded, so its gradient would be wrong; call backward first, or write to a copy"
+            )
+        outputs = [wrap(data, storage) for data, storage in self.outputs]
+        for index, array in enumerate(outputs):
+            array._source = (self, index)
+        return self.pullback(wanted, heads, outputs, self.inputs)
+
+    def release(self) -> None:
+        self.pullback, self.inputs, self.places, self.outputs, self.versions = None, (), [], [], []
+
+
+def place_of(array: ndarray) -> Place | None:
+    """Where the gradient of `array` goes, or None if nobody wants it."""
+    source = array._source
+    if source is not None and source[0].pullback is not None:
+        return source
+    return id(array) if array._grad is not None else None
+
+
+def record(
+    name: str,
+    pullback: Pullback,
+    inputs: Sequence[ndarray],
+    outputs: Sequence[ndarray],
+    reads: Iterable[ndarray],
+) -> None:
+    """Put a step on the tape. `reads` are the arrays that must be unchanged when it is pulled."""
+    entry = Entry(name, pullback, inputs, outputs, reads)
+    for index, array in enumerate(outputs):
+        if array._data.dtype.kind == "f":
+            array._source = (entry, index)
+
+
+def record_operator(
+    op: Op, attrs: Attrs, inputs: Sequence[ndarray], outputs: Sequence[ndarray]
+) -> None:
+    for array in inputs:
+        if place_of(array) is not None:
+            pullback = partial(op.gradients, attrs=attrs)
+            record(op.name, pullback, inputs, outputs, (*inputs, *outputs))
+            return
+
+
+def backward(
+    heads: Sequence[ndarray], head_grads: Sequence[ndarray | None], retain_graph: bool
+) -> None:
+    """Write or add the gradient of every variable that the heads depend on to its `grad`."""
+    entries = _history(heads)
+    arrays = itertools.chain(heads, *(entry.inputs for entry in entries))
+    variables = [*{id(array): array for array in arrays if array._grad is not None}.values()]
+    with modes(recording=False, training=False):
+        found = _propagate(entries, heads, head_grads, variables, retain_graph)
+    for variable, gradient in zip(variables, found, strict=True):
+        buffer = variable._grad
+        assert buffer is not None
+        if variable._grad_req == "write":
+            buffer._data[...] = 0 if gradient is None else gradient._data
+        elif gradient is not None:
+            buffer._data += gradient._data
+        buffer._storage.version += 1
+        variable._grad_is_fresh = True
+
+
+def gradients(
+    heads: Sequence[ndarray],
+    head_grads: Sequence[ndarray | None],
+    arrays: Sequence[ndarray],
+    retain_graph: bool,
+) -> list[ndarray | None]:
+    """The gradients of `arrays`, None where none arrives. If recording, they are on the tape."""
+    with modes(training=False):
+        return _propagate(_history(heads), heads, head_grads, arrays, retain_graph)
+
+
+def _history(heads: Sequence[ndarray]) -> list[Entry]:
+    """The entries that the heads depend on, oldest first."""
+    if state.trace is not None:
+        raise TraceError("gradients cannot be taken inside a hybridized forward")
+    for head in heads:
+        if head._source is None and head._grad is None:
+            raise GradientError(
+                "this array has no recorded history: compute it inside `with autograd.record():` "
+                "from parameters, or from arrays on which attach_grad() was called"
+            )
+    seen: set[Entry] = set()
+    pending: list[Any] = [head._source for head in heads]
+    while pending:
+        place = pending.pop()
+        if isinstance(place, tuple) and place[0] not in seen:
+            if place[0].pullback is None:
+                raise GradientError(
+                    "an earlier backward freed this history; pass it retain_graph=True"
+                )
+            seen.add(place[0])
+            pending += place[0].places
+    return sorted(seen, key=lambda entry: entry.time)
+
+
+def _propagate(
+    entries: Sequence[Entry],
+    heads: Sequence[ndarray],
+    head_grads: Sequence[ndarray | None],
+    targets: Sequence[ndarray],
+    retain_graph: bool,
+) -> list[ndarray | None]:
+    goals = [place_of(array) for array in targets]
+    kept = set(goals)
+    useful = kept - {None}  # the places from which a gradient can reach a target
+    for entry in entries:
+        if not useful.isdisjoint(entry.places):
+            useful.update((entry, index) for index in range(len(entry.outputs)))
+
+    sums: dict[Place | None, ndarray] = {}
+
+    def contribute(place: Place | None, gradient: ndarray | None) -> None:
+        if gradient is not None and place in useful:
+            sums[place] = sums[place] + gradient if place in sums else gradient
+
+    for head, given in zip(heads, head_grads, strict=True):
+        contribute(place_of(head), _head_gradient(head, given))
+    for entry in reversed(entries):
+        results = [(entry, index) for index in range(len(entry.outputs))]
+        arrived = [sums.get(place) if place in kept else sums.pop(place, None) for place in results]
+        wanted = [place in useful for place in entry.places]
+        if any(wanted) and any(gradient is not None for gradient in arrived):
+            for place, gradient in zip(entry.places, entry.pull(wanted, arrived), strict=True):
+                contribute(place, gradient)
+        if not retain_graph:
+            entry.release()
+    return [sums.get(goal) for goal in goals]
+
+
+def _head_gradient(head: ndarray, given: ndarray | None) -> ndarray:
+    if given is None:
+        ones = OPS["full"](shape=head.shape, value=1, dtype=head.dtype.name)
+        return wrap(ones._data, Storage(head.device))
+    if given.shape != head.shape:
+        raise ShapeError(f"the head gradient has shape {given.shape}; expected {head.shape}")
+    return given.astype(head.dtype, copy=False)

@@ -1,0 +1,53 @@
+"""Arrays nested in lists, tuples and dicts, taken apart and put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from minigluon.core.array import ndarray
+
+# ARRAY; (container type, dict keys or None, children); or (type, value) for anything else.
+Structure: TypeAlias = Any
+ARRAY = "array"
+
+
+def flatten(
+    tree: Any, other: Callable[[Any], Any] = lambda leaf: leaf
+) -> tuple[list[ndarray], Structure]:
+    """The arrays in `tree`, and the rest of it. Leaves that are not arrays go through `other`."""
+    arrays: list[ndarray] = []
+    return arrays, _describe(tree, arrays, other)
+
+
+def unflatten(structure: Structure, arrays: Iterable[Any]) -> Any:
+    return _build(structure, iter(arrays))
+
+
+def _describe(tree: Any, arrays: list[ndarray], other: Callable[[Any], Any]) -> Structure:
+    if isinstance(tree, ndarray):
+        arrays.append(tree)
+        return ARRAY
+    if isinstance(tree, list | tuple):
+        return type(tree), None, tuple([_describe(item, arrays, other) for item in tree])
+    if isinstance(tree, dict):
+        children = tuple([_describe(item, arrays, other) for item in tree.values()])
+        return type(tree), tuple(tree), children
+    leaf = other(tree)
+    return type(leaf), leaf
+
+
+def _build(structure: Structure, arrays: Iterator[Any]) -> Any:
+    if structure == ARRAY:
+        for array in arrays:
+            return array
+        raise ValueError("there are too few arrays for this structure")
+    if len(structure) == 2:
+        return structure[1]
+    kind, keys, children = structure
+    items = [_build(child, arrays) for child in children]
+    if keys is not None:
+        mapping = kind()
+        mapping.update(zip(keys, items, strict=True))
+        return mapping
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)

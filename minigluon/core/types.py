@@ -1,0 +1,108 @@
+"""The static type of an array, and how dtypes combine."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as onp
+
+from minigluon.core.errors import DTypeError, ShapeError
+
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = "onp.dtype[Any]"
+Data: TypeAlias = "onp.ndarray[tuple[int, ...], onp.dtype[Any]]"
+Axes: TypeAlias = "int | tuple[int, ...] | None"
+
+BOOL: DType = onp.dtype("bool")
+INT8: DType = onp.dtype("int8")
+UINT8: DType = onp.dtype("uint8")
+INT16: DType = onp.dtype("int16")
+INT32: DType = onp.dtype("int32")
+INT64: DType = onp.dtype("int64")
+FLOAT32: DType = onp.dtype("float32")
+
+
+class ArrayType(NamedTuple):
+    """What is known about an array without its values."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def with_shape(self, shape: Shape) -> ArrayType:
+        return ArrayType(shape, self.dtype)
+
+    def with_dtype(self, dtype: DType) -> ArrayType:
+        return ArrayType(self.shape, dtype)
+
+    def dummy(self) -> Data:
+        """Read-only zeros of this type that take no memory."""
+        return onp.broadcast_to(onp.zeros((), self.dtype), self.shape)
+
+    def __str__(self) -> str:
+        dtype = "bool" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
+        return f"{dtype}[{','.join(map(str, self.shape))}]"
+
+
+def as_dtype(dtype: Any, default: DType = FLOAT32) -> DType:
+    """The NumPy dtype that `dtype` names, or `default` for None."""
+    if dtype is None:
+        return default
+    try:
+        result: DType = onp.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise DTypeError(f"{dtype!r} is not a dtype") from None
+    if result.kind not in "biuf" or result.itemsize > 8:
+        raise DTypeError(f"arrays hold booleans, integers or floats, not {result}")
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def promote(*dtypes: DType) -> DType:
+    """The dtype of arithmetic on these. Unlike in NumPy, an integer never widens a float."""
+    floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+    return onp.result_type(*(floats or dtypes))
+
+
+def floating(dtype: DType) -> DType:
+    """The dtype of a real-valued function of `dtype`."""
+    return dtype if dtype.kind == "f" else FLOAT32
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    try:
+        return onp.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ShapeError(f"shapes {listed} cannot be broadcast together") from None
+
+
+def normalize_axis(axis: int, ndim: int) -> int:
+    """`axis` counted from the front."""
+    if not -ndim <= axis < ndim:
+        raise ShapeError(f"axis {axis} is out of range for an array of {ndim} dimensions")
+    return axis % ndim
+
+
+def normalize_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+    """The axes counted from the front, in the order given; None means all."""
+    if axes is None:
+        return tuple(range(ndim))
+    result = tuple(normalize_axis(axis, ndim) for axis in as_tuple(axes))
+    if len(set(result)) != len(result):
+        raise ShapeError(f"an axis is repeated in {axes}")
+    return result
+
+
+def as_tuple(value: Any, length: int = 1) -> tuple[Any, ...]:
+    """A sequence as a tuple, or a single value repeated `length` times."""
+    if isinstance(value, tuple | list | range):
+        return tuple(value)
+    return tuple(value.tolist()) if getattr(value, "ndim", 0) else (value,) * length

@@ -1,0 +1,115 @@
+"""Datasets: anything with a length whose samples can be fetched by number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.array import from_values, ndarray
+from minigluon.core.errors import ArgumentError
+
+__all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
+
+
+class Dataset:
+    """The base of datasets. A subclass defines `__getitem__` and `__len__`."""
+
+    def __getitem__(self, idx: int) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define __len__")
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def sample(self, sampler: Iterable[int]) -> Dataset:
+        """The samples that a sampler chooses, in its order."""
+        return _Mapped(SimpleDataset(list(sampler)), self.__getitem__, spread=False)
+
+    def filter(self, fn: Callable[[Any], Any]) -> Dataset:
+        """The samples for which `fn` is true."""
+        return self.sample(index for index, sample in enumerate(self) if fn(sample))
+
+    def take(self, count: int | None) -> Dataset:
+        """At most the first `count` samples."""
+        return self.sample(range(len(self))[:count])
+
+    def shard(self, num_shards: int, index: int) -> Dataset:
+        """One of `num_shards` consecutive parts, whose lengths differ by one at most."""
+        if not 0 <= index < num_shards:
+            raise ArgumentError(f"there is no shard {index} among {num_shards}")
+        return self.sample(onp.array_split(onp.arange(len(self)), num_shards)[index].tolist())
+
+    def transform(self, fn: Callable[..., Any], lazy: bool = True) -> Dataset:
+        """`fn(*sample)` for each sample: when it is fetched, or without `lazy` now, once."""
+        mapped = _Mapped(self, fn, spread=True)
+        return mapped if lazy else SimpleDataset(list(mapped))
+
+    def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> Dataset:
+        """As `transform`, for the first field of each sample alone."""
+        return self.transform(_OnFirst(fn), lazy)
+
+
+class SimpleDataset(Dataset):
+    """A list or an array as a dataset."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def __getitem__(self, idx: int) -> Any:
+        return self._data[idx]
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+
+class ArrayDataset(Dataset):
+    """Sample i is the i-th item of each sequence; a tuple if there are several."""
+
+    def __init__(self, *args: Any) -> None:
+        lengths = [len(column) for column in args]
+        if len(set(lengths)) != 1:
+            raise ArgumentError(f"expected sequences of one length; got the lengths {lengths}")
+        self._columns = args
+
+    def __getitem__(self, idx: int) -> Any:
+        return self._bare([column[idx] for column in self._columns])
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def _bare(self, fields: list[Any]) -> Any:
+        return tuple(fields) if len(fields) > 1 else fields[0]
+
+    def _stacked(self, indices: Sequence[int]) -> Any:
+        """What stacking these samples would give, in one step; None if that cannot be done."""
+        plain = type(self).__getitem__ is ArrayDataset.__getitem__
+        arrays = [
+            column._data if isinstance(column, ndarray) else column for column in self._columns
+        ]
+        if not (plain and all(isinstance(x, onp.ndarray) and x.dtype != object for x in arrays)):
+            return None
+        return self._bare([from_values(array[list(indices)]) for array in arrays])
+
+
+class _Mapped(Dataset):
+    def __init__(self, source: Dataset, fn: Callable[..., Any], *, spread: bool) -> None:
+        self._source, self._fn, self._spread = source, fn, spread
+
+    def __getitem__(self, idx: int) -> Any:
+        sample = self._source[idx]
+        return self._fn(*sample) if self._spread and isinstance(sample, tuple) else self._fn(sample)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+
+class _OnFirst:
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self._fn = fn
+
+    def __call__(self, first: Any, *rest: Any) -> Any:
+        return (self._fn(first), *rest) if rest else self._fn(first)

@@ -1,0 +1,3 @@
+"""Image datasets."""
+
+from minigluon.data.vision.mnist import MNIST, SAMPLE_FOLDER, FashionMNIST

@@ -1,0 +1,1 @@
+"""MXNet's files. They are parsed as data: loading never runs code."""

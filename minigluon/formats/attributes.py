@@ -1,0 +1,59 @@
+"""Attributes as the text that symbol files hold."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from minigluon.core.errors import FormatError
+from minigluon.graph.ir import Formula, Value
+from minigluon.graph.sizes import OPERATORS
+
+_WORDS = {"None": None, "True": True, "true": True, "False": False, "false": False}
+_INTEGER = re.compile(r"[-+]?\d+L?")
+_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
+
+
+def to_mxnet(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(to_mxnet, value))}{',' * (len(value) == 1)})"
+    return str(value)
+
+
+def from_mxnet(text: str) -> Any:
+    """None, a boolean, a number or a flat tuple of those, in any of MXNet's spellings; or text."""
+    text = text.strip()
+    if text[:1] + text[-1:] in ("()", "[]"):
+        return tuple(from_mxnet(item) for item in text[1:-1].split(",") if item.strip())
+    if _INTEGER.fullmatch(text):
+        return int(text.removesuffix("L"))
+    return float(text) if _FLOAT.fullmatch(text) else _WORDS.get(text, text)
+
+
+def to_json(value: Any, entry_of: Callable[[Value], Any]) -> str:
+    """Any attribute, nested or with formulas. A value in a formula is written as its entry."""
+
+    def encode(item: Any) -> Any:
+        if isinstance(item, Formula):
+            return {"operator": item.operator, "operands": item.operands, "sample": item.sample}
+        return entry_of(item)
+
+    return json.dumps(value, default=encode)
+
+
+def from_json(text: str, value_at: Callable[[Any], Value]) -> Any:
+    def decode(item: Any) -> Any:
+        if isinstance(item, list):
+            return tuple(map(decode, item))
+        if not isinstance(item, dict):
+            return item
+        first, second = item["operands"]
+        if item["operator"] == "size":
+            return Formula("size", (value_at(first), int(second)), item["sample"])
+        if item["operator"] not in OPERATORS:
+            raise FormatError(f"a size has the unknown operator {item['operator']!r}")
+        return Formula(item["operator"], (decode(first), decode(second)), item["sample"])
+
+    return decode(json.loads(text))

@@ -1,0 +1,73 @@
+"""Reverse-mode differentiation of a graph, with the same rules that the tape uses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from minigluon.core.array import ndarray
+from minigluon.core.device import CPU
+from minigluon.graph.ir import Graph, Value
+from minigluon.graph.tracer import Trace, TracedArray
+from minigluon.ops.elementwise import detach
+
+
+@dataclass
+class Backward:
+    """A backward graph. Its inputs are the head gradients, then `saved`."""
+
+    graph: Graph
+    saved: list[Value]  # the values of the forward graph that it reads
+    reached: list[Value]  # the variables whose gradients are its outputs
+
+
+def dependents(graph: Graph, variables: Sequence[Value]) -> set[Value]:
+    """The variables and all float values that the tape would connect to them."""
+    found = set(variables)
+    for node in graph.nodes:
+        if node.op is not detach and not found.isdisjoint(node.inputs):
+            found.update(value for value in node.outputs if value.type.dtype.kind == "f")
+    return found
+
+
+def sources(graph: Graph, values: Sequence[Value]) -> set[Value]:
+    """The values that the tape would reach from these: the converse of `dependents`."""
+    found = {value for value in values if value.type.dtype.kind == "f"}
+    for node in reversed(graph.nodes):
+        if node.op is not detach and not found.isdisjoint(node.outputs):
+            found.update(value for value in node.inputs if value.type.dtype.kind == "f")
+    return found
+
+
+def differentiate(graph: Graph, variables: Sequence[Value], heads: Sequence[Value]) -> Backward:
+    """From a gradient for each of `heads` to the gradients of `variables`, and no others."""
+    trace, useful = Trace(), dependents(graph, variables)
+    sums: dict[Value, ndarray] = {}
+
+    def contribute(value: Value, gradient: ndarray | None) -> None:
+        if gradient is not None and value in useful:
+            sums[value] = sums[value] + gradient if value in sums else gradient
+
+    def forward(values: Sequence[Value]) -> list[ndarray]:
+        return [TracedArray(trace, value, CPU) for value in values]
+
+    with trace.plain():
+        for head in heads:
+            contribute(head, trace.input(head.type))
+        for node in reversed(graph.nodes):
+            arrived = [sums.pop(value, None) for value in node.outputs]
+            if any(gradient is not None for gradient in arrived):
+                trace.scope = node.scope
+                wanted = [value in useful for value in node.inputs]
+                found = node.op.gradients(
+                    wanted, arrived, forward(node.outputs), forward(node.inputs), node.attrs
+                )
+                for value, gradient in zip(node.inputs, found, strict=True):
+                    contribute(value, gradient)
+    assert not trace.captured, "a gradient rule made a real array"
+    reached = [value for value in variables if value in sums]
+    backward = trace.graph(sums[value] for value in reached)
+    own = {*backward.inputs, *backward.producers()}
+    saved = [value for value in backward.uses() if value not in own]
+    backward.inputs = [*backward.inputs, *saved]
+    return Backward(backward, saved, reached)

@@ -1,0 +1,38 @@
+"""Separating what depends only on weights from what depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from minigluon.graph.ir import Graph, Node, Value
+
+
+def constant_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
+    """The fixed inputs, and all that follows from them alone."""
+    found = set(fixed)
+    for node in graph.nodes:
+        if node.op.pure and found.issuperset(node.reads()):
+            found.update(node.outputs)
+    return found
+
+
+def split_constants(graph: Graph, fixed: Collection[Value]) -> tuple[Graph, Graph]:
+    """A graph from the fixed inputs to constants, and one from the other inputs and those on.
+
+    Views of constants stay in the second graph, where they are free and keep their strides.
+    """
+    constant = constant_values(graph, fixed)
+    needed = dict.fromkeys(graph.roots())
+    main: list[Node] = []
+    for node in reversed(graph.nodes):
+        if node.output not in constant or (node.op.view and node.output in needed):
+            main.append(node)
+            needed.update(dict.fromkeys(node.reads()))
+            needed.pop(node.output, None)
+    frontier = [value for value in reversed(needed) if value in constant]
+    weights = [value for value in graph.inputs if value in constant]
+    data = [value for value in graph.inputs if value not in constant]
+    return (
+        Graph(weights, graph.nodes, frontier).pruned(keep_effects=False),
+        Graph([*data, *frontier], main[::-1], graph.outputs, graph.guards),
+    )

@@ -1,0 +1,142 @@
+"""The graph: operators in the order in which they run, and the values between them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from minigluon.core.op import Attrs, Op
+from minigluon.core.types import ArrayType
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """An input of a graph or a result of a node. In a graph read from a file it has no type."""
+
+    known_type: ArrayType | None = None
+    name: str = ""
+
+    @property
+    def type(self) -> ArrayType:
+        assert self.known_type is not None
+        return self.known_type
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A number in an attribute that follows sizes, so that a graph serves other input shapes.
+
+    `operator` is "size", of a value and an axis, or a key of `sizes.OPERATORS`, of formulas and
+    numbers. `sample` is what it came to when it was traced.
+    """
+
+    operator: str
+    operands: tuple[Any, ...]
+    sample: Any
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A formula that steered Python at `source`, so that the graph holds only for its sample."""
+
+    formula: Formula
+    source: str
+
+
+@dataclass(eq=False)
+class Node:
+    op: Op
+    inputs: tuple[Value, ...]
+    attrs: Attrs
+    outputs: tuple[Value, ...]
+    scope: str = ""  # the path of the block that it came from
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def reads(self) -> Iterator[Value]:
+        """The inputs, and the values whose sizes the attributes follow."""
+        yield from self.inputs
+        for attribute in self.attrs.values():
+            yield from measured(attribute)
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]
+    guards: list[Guard] = field(default_factory=list)
+
+    def roots(self) -> list[Value]:
+        """The values that matter for their own sake."""
+        return [*self.outputs, *(v for guard in self.guards for v in measured(guard.formula))]
+
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    def uses(self) -> Counter[Value]:
+        return Counter([*self.roots(), *(value for node in self.nodes for value in node.reads())])
+
+    def pruned(self, outputs: Sequence[Value] | None = None, *, keep_effects: bool = True) -> Graph:
+        """Without the nodes that nothing needs; with other `outputs` if they are given."""
+        graph = self if outputs is None else replace(self, outputs=list(outputs))
+        live, kept = set(graph.roots()), []
+        for node in reversed(self.nodes):
+            if (keep_effects and not node.op.pure) or not live.isdisjoint(node.outputs):
+                kept.append(node)
+                live.update(node.reads())
+        return replace(graph, nodes=kept[::-1])
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self))
+
+
+def measured(attribute: Any) -> Iterator[Value]:
+    """The values whose sizes an attribute follows."""
+    if isinstance(attribute, Value):
+        yield attribute
+    elif isinstance(attribute, Formula):
+        yield from measured(attribute.operands)
+    elif isinstance(attribute, tuple):
+        for item in attribute:
+            yield from measured(item)
+
+
+def map_leaves(function: Callable[[Any], Any], attribute: Any) -> Any:
+    """An attribute with `function` applied to everything in it that is not a tuple."""
+    if type(attribute) is tuple:
+        return tuple([map_leaves(function, item) for item in attribute])
+    return function(attribute)
+
+
+def sampled(attribute: Any) -> Any:
+    """An attribute with each formula replaced by its sample."""
+    return map_leaves(lambda leaf: leaf.sample if isinstance(leaf, Formula) else leaf, attribute)
+
+
+def _lines(graph: Graph) -> Iterator[str]:
+    results = [value for node in graph.nodes for value in node.outputs]
+    names = {value: value.name or f"in{index}" for index, value in enumerate(graph.inputs)}
+    names |= {value: f"%{index}" for index, value in enumerate(results)}
+
+    def declare(values: Sequence[Value]) -> str:
+        return ", ".join(f"{names[v]}: {v.type}" if v.known_type else names[v] for v in values)
+
+    yield f"graph({declare(graph.inputs)}):"
+    for node in graph.nodes:
+        arguments = [names[value] for value in node.inputs]
+        bodies = []
+        for name, attribute in node.attrs.items():
+            if isinstance(attribute, Graph):
+                bodies.append(attribute)
+            elif attribute != node.op.attrs[name]:
+                arguments.append(f"{name}={sampled(attribute)!r}")
+        line = f"  {declare(node.outputs)} = {node.op.name}({', '.join(arguments)})"
+        yield f"{line}  # {node.scope}" if node.scope else line
+        for body in bodies:
+            yield from (f"    {line}" for line in _lines(body))
+    yield f"  return {', '.join(names[value] for value in graph.outputs)}"

@@ -1,0 +1,88 @@
+"""The rewrite engine. A rule states some algebra; the engine traces the graph anew around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from minigluon.core.array import ndarray
+from minigluon.core.op import Attrs, Op
+from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.tracer import Trace
+
+
+@dataclass
+class Match:
+    """A node of the old graph, as a rule sees it."""
+
+    node: Node
+    arrays: Arrays
+    sole_producers: dict[Value, Node]
+    trace: Trace
+
+    @property
+    def inputs(self) -> list[ndarray]:
+        """The node's inputs in the new graph."""
+        return [self.arrays[value] for value in self.node.inputs]
+
+    @property
+    def attrs(self) -> Attrs:
+        return resolved_attrs(self.node, self.arrays)
+
+    def source(self, position: int, *ops: Op) -> Match | None:
+        """The node behind an input, if it is one of `ops` and nothing else uses its result."""
+        node = self.sole_producers.get(self.node.inputs[position])
+        return replace(self, node=node) if node and node.op in ops else None
+
+    def scope(self) -> AbstractContextManager[None]:
+        """Attribute new nodes to this node's block."""
+        return self.trace.within(self.node.scope)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`replace` builds a matched node's result from other operators, or declines with None."""
+
+    ops: tuple[Op, ...]
+    replace: Callable[[Match], Any]
+
+
+def rule(*ops: Op) -> Callable[[Callable[[Match], Any]], Rule]:
+    """Decorator for a rule that is offered every node of these operators."""
+    return lambda function: Rule(ops, function)
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule], *, portable: bool = False) -> Graph:
+    """A graph with the same inputs and outputs in which no rule applies any more."""
+    by_op: dict[Op, list[Rule]] = {}
+    for each in rules:
+        for op in each.ops:
+            by_op.setdefault(op, []).append(each)
+    changed = True
+    while changed and any(node.op in by_op for node in graph.nodes):
+        graph, changed = _sweep(graph, by_op, portable)
+    return graph
+
+
+def _sweep(graph: Graph, rules: dict[Op, list[Rule]], portable: bool) -> tuple[Graph, bool]:
+    trace, uses, changed = Trace(portable=portable), graph.uses(), False
+    sole_producers = {value: node for value, node in graph.producers().items() if uses[value] == 1}
+
+    def visit(node: Node, arrays: Arrays) -> Any:
+        nonlocal changed
+        trace.scope = node.scope
+        for each in rules.get(node.op, ()):
+            result = each.replace(Match(node, arrays, sole_producers, trace))
+            if result is not None:
+                types = [array.type for array in node.op.results(result)]
+                assert types == [value.type for value in node.outputs], each.replace.__name__
+                changed = True
+                return result
+        return run_node(node, arrays)
+
+    with trace.plain():
+        inputs = [trace.input(value.type, value.name) for value in graph.inputs]
+        return trace.graph(interpret(graph, inputs, visit)), changed

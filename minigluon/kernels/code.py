@@ -1,0 +1,312 @@
+"""A small builder of LLVM IR, in which a kernel reads like the loops that it emits.
+
+Python runs the body of `for i in code.loop(...)` once; the emitted function runs it many times.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as onp
+
+from minigluon.core.types import BOOL, INT64, UINT8, DType
+
+POINTER = onp.dtype("V8")
+Number: TypeAlias = "Reg | int"
+
+
+@dataclass(frozen=True)
+class Type:
+    """A scalar if `lanes` is 0, otherwise a vector of any width: LLVM fits it to the registers."""
+
+    dtype: DType
+    lanes: int = 0
+
+    @property
+    def element(self) -> str:
+        names = {"b": "i1", "f": "float", "V": "ptr"}
+        return names.get(self.dtype.kind, f"i{8 * self.dtype.itemsize}")
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
+
+
+INDEX, ADDRESS = Type(INT64), Type(POINTER)
+
+# fmt: off
+_INSTRUCTIONS = {
+    #      float   signed  unsigned
+    "+":  ("fadd", "add",  "add"),
+    "-":  ("fsub", "sub",  "sub"),
+    "*":  ("fmul", "mul",  "mul"),
+    "/":  ("fdiv", "udiv", "udiv"),  # only sizes and positions are divided
+    ">>": ("",     "ashr", "lshr"),
+    "<<": ("",     "shl",  "shl"),
+    "&":  ("",     "and",  "and"),
+    "|":  ("",     "or",   "or"),
+    "<":  ("fcmp olt", "icmp slt", "icmp ult"),
+    "<=": ("fcmp ole", "icmp sle", "icmp ule"),
+    ">":  ("fcmp ogt", "icmp sgt", "icmp ugt"),
+    ">=": ("fcmp oge", "icmp sge", "icmp uge"),
+    "==": ("fcmp oeq", "icmp eq",  "icmp eq"),
+    "!=": ("fcmp une", "icmp ne",  "icmp ne"),
+}
+# fmt: on
+
+
+def _operator(symbol: str, step: int = 1) -> Any:
+    def method(self: Reg, other: Reg | float) -> Reg:
+        left, right = (self, self.like(other))[::step]
+        instruction = _INSTRUCTIONS[symbol][{"f": 0, "i": 1}.get(self.dtype.kind, 2)]
+        kind = Type(BOOL, self.lanes) if "cmp" in instruction else self.type
+        return self.code.emit(kind, f"{instruction} {left}, {right.name}")
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Reg:
+    """A value in the emitted function. Python's operators emit the instructions."""
+
+    code: Code
+    type: Type
+    name: str
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def lanes(self) -> int:
+        return self.type.lanes
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("this value exists only when the kernel runs; use Code.when or select")
+
+    __add__, __radd__ = _operator("+"), _operator("+", -1)
+    __sub__, __rsub__ = _operator("-"), _operator("-", -1)
+    __mul__, __rmul__ = _operator("*"), _operator("*", -1)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", -1)
+    __floordiv__ = __truediv__
+    __rshift__, __lshift__ = _operator(">>"), _operator("<<")
+    __and__, __or__ = _operator("&"), _operator("|")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
+    equals, differs = _operator("=="), _operator("!=")
+
+    def __neg__(self) -> Reg:
+        return self.code.emit(self.type, f"fneg {self}")
+
+    def __abs__(self) -> Reg:
+        return self.intrinsic("fabs")
+
+    def __divmod__(self, divisor: Number) -> tuple[Reg, Reg]:
+        quotient = self // divisor
+        return quotient, self - quotient * divisor
+
+    def like(self, value: Reg | float) -> Reg:
+        return value if isinstance(value, Reg) else self.code.constant(self.type, value)
+
+    def intrinsic(self, name: str, *others: Reg | float) -> Reg:
+        """An LLVM intrinsic on float vectors of this type."""
+        return self.code.call(
+            f"llvm.{name}.v{self.lanes}f32", self.type, self, *map(self.like, others)
+        )
+
+    def multiply_add(self, factor: Reg | float, addend: Reg | float) -> Reg:
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def select(self, chosen: Reg | float, otherwise: Reg | float) -> Reg:
+        """`chosen` where this condition holds."""
+        like = chosen if isinstance(chosen, Reg) else otherwise
+        like = like if isinstance(like, Reg) else self.code.constant(INDEX, 0)
+        text = f"select {self}, {like.like(chosen)}, {like.like(otherwise)}"
+        return self.code.emit(like.type, text)
+
+    def at_most(self, bound: Reg | float) -> Reg:
+        """The smaller of the two; a NaN here stays."""
+        result: Reg = (self > bound).select(bound, self)
+        return result
+
+    def at_least(self, bound: Reg | float) -> Reg:
+        """The larger of the two; a NaN here stays."""
+        result: Reg = (self < bound).select(bound, self)
+        return result
+
+    def to(self, dtype: DType) -> Reg:
+        """The same number in another dtype. A float must be in the integer's range."""
+        kind, signed = Type(dtype, self.lanes), self.dtype.kind == "i"
+        if kind.element == self.type.element:
+            return Reg(self.code, kind, self.name)
+        if dtype == BOOL:
+            result: Reg = self.differs(0)
+            return result
+        if dtype.kind == "f":
+            instruction = "sitofp" if signed else "uitofp"
+        elif self.dtype.kind == "f":
+            instruction = "fptosi"
+        elif dtype.itemsize < self.dtype.itemsize:
+            instruction = "trunc"
+        else:
+            instruction = "sext" if signed else "zext"
+        return self.code.emit(kind, f"{instruction} {self} to {kind}")
+
+    def bits_as(self, dtype: DType) -> Reg:
+        kind = Type(dtype, self.lanes * self.dtype.itemsize // dtype.itemsize)
+        return self.code.emit(kind, f"bitcast {self} to {kind}")
+
+    def shuffle(self, lanes: Sequence[int]) -> Reg:
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        text = f"shufflevector {self}, {self.type} poison, {mask}"
+        return self.code.emit(Type(self.dtype, len(lanes)), text)
+
+    # For addresses. All distances are in bytes.
+
+    def plus(self, distance: Number) -> Reg:
+        if isinstance(distance, int) and not distance:
+            return self
+        return self.code.emit(ADDRESS, f"getelementptr i8, {self}, {self.code.index(distance)}")
+
+    def load(self, kind: Type) -> Reg:
+        return self.code.emit(kind, f"load {kind}, {self}, align 1")
+
+    def store(self, value: Reg) -> None:
+        self.code.do(f"store {value}, {self}, align 1")
+
+    def word(self, index: int, kind: Type = INDEX) -> Reg:
+        """An entry of a table of 64-bit words."""
+        return self.plus(8 * index).load(kind)
+
+    def gather(self, kind: Type, stride: int) -> Reg:
+        """A vector whose lanes lie `stride` apart."""
+        if kind.dtype == BOOL:  # a byte in memory, a bit in a register
+            return self.gather(Type(UINT8, kind.lanes), stride).to(BOOL)
+        if stride == kind.dtype.itemsize or kind.lanes == 1:
+            return self.load(kind)
+        if stride == 0:
+            return self.load(Type(kind.dtype, 1)).shuffle([0] * kind.lanes)
+        vector = Reg(self.code, kind, "poison")
+        for lane in range(kind.lanes):
+            element = self.plus(lane * stride).load(Type(kind.dtype))
+            vector = self.code.emit(kind, f"insertelement {vector}, {element}, i32 {lane}")
+        return vector
+
+    def scatter(self, vector: Reg, stride: int) -> None:
+        vector = vector.to(UINT8) if vector.dtype == BOOL else vector
+        if stride == vector.dtype.itemsize:
+            self.store(vector)
+        else:
+            for lane in range(vector.lanes):
+                self.plus(lane * stride).store(vector.shuffle([lane]))
+
+
+class Variable:
+    """A value that changes in a loop. LLVM moves it from the stack to a register."""
+
+    def __init__(self, initial: Reg) -> None:
+        self._type = initial.type
+        self._address = initial.code.stack(initial.type)
+        self.set(initial)
+
+    def get(self) -> Reg:
+        return self._address.load(self._type)
+
+    def set(self, value: Reg) -> None:
+        self._address.store(value)
+
+
+class Code:
+    """One function under construction."""
+
+    def __init__(self, name: str, *parameters: Type) -> None:
+        self.name = name
+        self.parameters = [Reg(self, kind, f"%p{index}") for index, kind in enumerate(parameters)]
+        self._numbers = itertools.count()
+        self._declarations: dict[str, str] = {}
+        self._frame: list[str] = []
+        self._body: list[str] = []
+
+    def __str__(self) -> str:
+        parameters = ", ".join(map(str, self.parameters))
+        # Without this attribute LLVM splits 512-bit vectors in two on CPUs that prefer 256.
+        head = f'define void @{self.name}({parameters}) nounwind "min-legal-vector-width"="512" {{'
+        lines = [*self._declarations.values(), head, *self._frame, *self._body, "ret void", "}\n"]
+        return "\n".join(lines)
+
+    def do(self, instruction: str) -> None:
+        self._body.append(instruction)
+
+    def emit(self, kind: Type, instruction: str) -> Reg:
+        result = Reg(self, kind, f"%v{next(self._numbers)}")
+        self.do(f"{result.name} = {instruction}")
+        return result
+
+    def constant(self, kind: Type, value: float) -> Reg:
+        text = str(int(value)) if kind.dtype.kind != "f" else _float_literal(value)
+        return Reg(self, kind, f"splat ({kind.element} {text})" if kind.lanes else text)
+
+    def index(self, value: Number) -> Reg:
+        return value if isinstance(value, Reg) else self.constant(INDEX, value)
+
+    def stack(self, kind: Type, count: int = 1) -> Reg:
+        address = Reg(self, ADDRESS, f"%v{next(self._numbers)}")
+        self._frame.append(f"{address.name} = alloca {kind}, i32 {count}, align 64")
+        return address
+
+    def declare(self, name: str, result: Type | str, *arguments: Reg) -> str:
+        types = ", ".join(str(argument.type) for argument in arguments)
+        self._declarations[name] = f"declare {result} @{name}({types})"
+        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+
+    def call(self, name: str, result: Type, *arguments: Reg) -> Reg:
+        return self.emit(result, self.declare(name, result, *arguments))
+
+    def call_address(self, function: Reg, *arguments: Reg) -> None:
+        self.do(f"call void {function.name}({', '.join(map(str, arguments))})")
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    @contextmanager
+    def when(self, condition: Reg) -> Iterator[None]:
+        body, after = self._label(), self._label()
+        self.do(f"br {condition}, label %{body}, label %{after}\n{body}:")
+        yield
+        self.do(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def forever(self) -> Iterator[Any]:
+        """An endless loop. It gives a function that leaves the loop unless its argument holds."""
+        top, after = self._label(), self._label()
+
+        def carry_on(condition: Reg) -> None:
+            rest = self._label()
+            self.do(f"br {condition}, label %{rest}, label %{after}\n{rest}:")
+
+        self.do(f"br label %{top}\n{top}:")
+        yield carry_on
+        self.do(f"br label %{top}\n{after}:")
+
+    def loop(self, start: Number, stop: Number, step: Number = 1) -> Iterator[Reg]:
+        counter = Variable(self.index(start))
+        with self.when(counter.get() < stop), self.forever() as carry_on:
+            position = counter.get()
+            yield position
+            counter.set(position + step)
+            carry_on(counter.get() < stop)
+
+    def repeat(self, count: int, unroll_up_to: int = 1) -> Iterator[Number]:
+        """`range(count)`: written out if it is short, otherwise a loop."""
+        return iter(range(count)) if count <= unroll_up_to else self.loop(0, count)
+
+
+def _float_literal(value: float) -> str:
+    """LLVM spells a float32 as the bits of the equal float64."""
+    return "0x" + struct.pack(">d", float(onp.float32(value))).hex()

@@ -1,0 +1,113 @@
+"""From LLVM IR to code that this process can call, through a cache on disk."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from minigluon.core.files import replacing
+
+_lock = threading.RLock()  # LLVM's context is not safe for threads
+_library_numbers = itertools.count()
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from another thread
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@functools.cache
+def _host() -> tuple[str, str, str]:
+    """This machine's triple, CPU and features."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask on every system
+        features = ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def host_features() -> set[str]:
+    return {feature[1:] for feature in _host()[2].split(",") if feature.startswith("+")}
+
+
+@functools.cache
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@functools.cache
+def _jit() -> Any:
+    _machine(*_host())
+    return llvm.create_lljit_compiler()
+
+
+def _optimized(ir: str, machine: Any) -> Any:
+    """The IR is vectorized and unrolled already, so three cheap passes are all that it needs."""
+    module = llvm.parse_assembly(ir)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def assembly(ir: str, triple: str, cpu: str) -> str:
+    """The assembly listing for any CPU that LLVM knows, such as ("x86_64--linux", "znver4")."""
+    with _lock:
+        machine = _machine(triple, cpu, "")
+        return str(machine.emit_assembly(_optimized(ir, machine)))
+
+
+def cache_folder() -> Path:
+    """Where compiled kernels are kept between runs."""
+    chosen = os.environ.get("MINIGLUON_CACHE_DIR")
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(chosen) if chosen else Path(home, "minigluon")
+
+
+def _object_code(ir: str) -> bytes:
+    """A cache file is a checksum of its own name and its code, then the code."""
+    name = hashlib.sha256(repr((ir, _host(), llvm.llvm_version_info)).encode()).hexdigest()
+    path = cache_folder() / f"{name}.o"
+
+    def checksum(code: bytes) -> bytes:
+        return hashlib.sha256(name.encode() + code).digest()
+
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_SIZE] == checksum(stored[_DIGEST_SIZE:]):
+            return stored[_DIGEST_SIZE:]
+    machine = _machine(*_host())
+    code: bytes = machine.emit_object(_optimized(ir, machine))
+    with suppress(OSError):  # the cache is optional
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(checksum(code) + code)
+    return code
+
+
+class Function:
+    """A compiled function. Its code is unloaded when this object goes."""
+
+    def __init__(self, ir: str, name: str) -> None:
+        with _lock:
+            builder = llvm.JITLibraryBuilder().add_object_img(_object_code(ir))
+            builder.add_current_process().export_symbol(name)
+            self._library = builder.link(_jit(), f"minigluon{next(_library_numbers)}")
+            self.address: int = self._library[name]

@@ -1,0 +1,104 @@
+"""What all kernels share: how they are called, and how they walk strided arrays.
+
+A kernel is `void kernel(int64 *arguments, void **buffers, int64 begin, int64 end)`. It does tasks
+`begin` to `end`, which are independent of each other. `arguments` holds a buffer's number and an
+offset for each array, then the sizes that are left open so that other batch sizes reuse the code.
+Kernels check no bounds: their views must come from verified types.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from minigluon.kernels.code import ADDRESS, INDEX, Code, Number, Reg
+from minigluon.kernels.view import View
+
+if TYPE_CHECKING:
+    from minigluon.kernels.jit import Function
+
+OPEN = 0  # the size of an axis that the kernel learns when it runs
+
+
+class Kernel(Protocol):
+    """A hashable description of a kernel. Equal ones share their code."""
+
+    def generate(self) -> Code: ...
+
+    def __hash__(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel with its arguments."""
+
+    kernel: Kernel
+    views: Sequence[View]
+    sizes: Sequence[int]
+    tasks: int
+    work: int  # roughly in CPU cycles; decides how many threads are worth their wake-up
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled(kernel: Kernel) -> Function:
+    from minigluon.kernels.jit import Function  # noqa: PLC0415 (loads LLVM)
+
+    code = kernel.generate()
+    return Function(str(code), code.name)
+
+
+def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg], list[Reg]]:
+    """A new kernel, the loop over its tasks, its arrays' addresses and its sizes."""
+    code = Code("kernel", ADDRESS, ADDRESS, INDEX, INDEX)
+    arguments, buffers, begin, end = code.parameters
+    addresses = [
+        buffers.plus(arguments.word(2 * index) * 8)
+        .load(ADDRESS)
+        .plus(arguments.word(2 * index + 1))
+        for index in range(arrays)
+    ]
+    numbers = [arguments.word(2 * arrays + index) for index in range(sizes)]
+    return code, code.loop(begin, end), addresses, numbers
+
+
+class Axis(NamedTuple):
+    """One loop: its length, and the bytes that a step moves in each array."""
+
+    size: int
+    strides: tuple[int, ...]
+
+    def advance(self, addresses: Sequence[Reg], steps: Number) -> list[Reg]:
+        pairs = zip(addresses, self.strides, strict=True)
+        return [address.plus(steps * stride) if stride else address for address, stride in pairs]
+
+    def opened(self) -> Axis:
+        return Axis(OPEN, self.strides)
+
+
+def merged(axes: Iterable[Axis]) -> list[Axis]:
+    """As few loops as visit the same elements in the same order."""
+    result: list[Axis] = []
+    for axis in axes:
+        if axis.size == 1:
+            continue
+        if result and result[-1].strides == tuple(axis.size * stride for stride in axis.strides):
+            result[-1] = Axis(result[-1].size * axis.size, axis.strides)
+        else:
+            result.append(axis)
+    return result
+
+
+def flattened(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """Axes for `locate`, which needs no size for the outermost."""
+    return (axes[0].opened(), *axes[1:]) if axes else ()
+
+
+def locate(addresses: Sequence[Reg], position: Reg, axes: Sequence[Axis]) -> list[Reg]:
+    """The addresses at a row-major position among `axes`."""
+    result = list(addresses)
+    for axis in reversed(axes):
+        position, steps = divmod(position, axis.size) if axis.size != OPEN else (position, position)
+        result = axis.advance(result, steps)
+    return result

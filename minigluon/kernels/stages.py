@@ -1,0 +1,116 @@
+"""Elementwise operators as vector code: the body of a map, and the output stage of a product."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from minigluon.core.types import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
+from minigluon.kernels import functions
+from minigluon.kernels.code import Reg
+
+DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, INT32, INT64)
+
+
+def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Any]:
+    """As in NumPy, a NaN on either side wins."""
+    return lambda a, b: (beats(a, b) | a.differs(a)).select(a, b)
+
+
+# Operands are first converted to the result's dtype.
+_ANY_NUMBER: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "maximum": _extreme(operator.gt),
+    "minimum": _extreme(operator.lt),
+    "square": lambda x: x * x,
+    "relu": lambda x: x.at_least(0),
+}
+_FLOAT_ONLY: dict[str, Callable[..., Any]] = {
+    "true_divide": operator.truediv,
+    "negative": operator.neg,
+    "absolute": abs,
+    "reciprocal": lambda x: 1 / x,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "exp": functions.exp,
+    "log": functions.log,
+    "tanh": functions.tanh,
+    "erf": functions.erf,
+    "sigmoid": lambda x: 1 / (1 + functions.exp(-x)),
+}
+_CONVERSIONS: dict[str, Callable[..., Any]] = dict.fromkeys(("copy", "cast"), lambda x: x)
+_CONVERTING = _ANY_NUMBER | _FLOAT_ONLY | _CONVERSIONS
+
+# Operands have one dtype and stay in it.
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": Reg.equals,
+    "not_equal": Reg.differs,
+}
+
+
+def _round_to(dtype: DType, x: Reg, low: Reg, high: Reg) -> Reg:
+    inside = (x > low).select(x, low).at_most(high)
+    result: Reg = functions.rounded(inside).to(INT32).to(dtype)
+    return result
+
+
+def _where(dtype: DType, test: Reg, a: Reg, b: Reg) -> Reg:
+    return test.to(BOOL).select(a.to(dtype), b.to(dtype))
+
+
+_OWN_RULES: dict[str, Callable[..., Reg]] = {"round_to": _round_to, "where": _where}
+
+
+def can_emit(name: str, operands: Sequence[DType], result: DType) -> bool:
+    """Whether the operator of this name has vector code for these dtypes."""
+    if not all(dtype in DTYPES for dtype in (*operands, result)):
+        return False
+    if name in _CONVERSIONS:  # a float out of an integer's range has no defined conversion
+        return operands[0] != FLOAT32 or result in (FLOAT32, BOOL)
+    if name in _COMPARISONS:
+        return operands[0] == operands[1]
+    if name in _FLOAT_ONLY:
+        return result == FLOAT32
+    return name in _OWN_RULES or (name in _ANY_NUMBER and result != BOOL)
+
+
+def emit(name: str, dtype: DType, *operands: Reg) -> Reg:
+    if name in _OWN_RULES:
+        return _OWN_RULES[name](dtype, *operands)
+    if name in _COMPARISONS:
+        result: Reg = _COMPARISONS[name](*operands)
+    else:
+        result = _CONVERTING[name](*(operand.to(dtype) for operand in operands))
+    return result
+
+
+class Stage(NamedTuple):
+    name: str
+    operands: tuple[int, ...]
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Stages:
+    """A straight-line program. Its values are numbered: the inputs first, then each stage's."""
+
+    inputs: tuple[DType, ...]
+    stages: tuple[Stage, ...]
+    outputs: tuple[int, ...]
+
+    @staticmethod
+    def identity(dtype: DType) -> Stages:
+        return Stages((dtype,), (), (0,))
+
+    def emit(self, inputs: Sequence[Reg]) -> list[Reg]:
+        values = list(inputs)
+        for name, operands, dtype in self.stages:
+            values.append(emit(name, dtype, *(values[index] for index in operands)))
+        return [values[index] for index in self.outputs]

@@ -1,0 +1,13 @@
+"""Blocks, parameters and layers."""
+
+from minigluon.nn.block import Block
+from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.nn.layers.activations import *
+from minigluon.nn.layers.basic import *
+from minigluon.nn.layers.containers import *
+from minigluon.nn.layers.convolution import *
+from minigluon.nn.layers.normalization import *
+from minigluon.nn.layers.pooling import *
+from minigluon.nn.loss import *
+from minigluon.nn.parameter import *
+from minigluon.nn.symbol_block import SymbolBlock

@@ -1,0 +1,308 @@
+"""`Block`: a tree of layers and their parameters, with a `forward` in plain Python."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from minigluon.core.errors import MXNetError
+from minigluon.core.files import PathLike
+from minigluon.core.state import state
+from minigluon.nn import checkpoint
+from minigluon.nn.legacy import refuse_hybrid_forward
+from minigluon.nn.parameter import Devices, Parameter
+from minigluon.nn.watching import Watched
+
+Self = TypeVar("Self", bound="Block")
+
+
+class HookHandle:
+    """Removes a hook on `detach()`, or at the end of a `with` statement."""
+
+    def __init__(
+        self, block: Block, hooks: dict[HookHandle, Any], hook: Callable[..., Any]
+    ) -> None:
+        self._block, self._hooks = block, hooks
+        hooks[self] = hook
+        block._touch()
+
+    def detach(self) -> None:
+        self._hooks.pop(self, None)
+        self._block._touch()
+
+    def __enter__(self) -> HookHandle:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.detach()
+
+
+class Block(Watched):
+    """The base of all layers and models.
+
+    A subclass assigns its child blocks and parameters to attributes in `__init__`, and defines
+    `forward`. Parameters are named by their path of attributes, such as `features.0.weight`.
+    """
+
+    _BOOKKEEPING = ("_children", "_reg_params", "_forward_hooks", "_forward_pre_hooks", "_cache")
+
+    def __init__(self) -> None:
+        refuse_hybrid_forward(type(self))
+        self._children: dict[str, Block] = {}
+        self._reg_params: dict[str, Parameter] = {}
+        self._forward_hooks: dict[HookHandle, Callable[..., Any]] = {}
+        self._forward_pre_hooks: dict[HookHandle, Callable[..., Any]] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._unregister(name, unless=value)
+        if isinstance(value, Block | Parameter):
+            if "_children" not in vars(self):
+                raise TypeError(
+                    f"{type(self).__name__}.__init__ must first call super().__init__()"
+                )
+            registry: dict[str, Any] = (
+                self._children if isinstance(value, Block) else self._reg_params
+            )
+            registry[name] = value
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._unregister(name)
+        super().__delattr__(name)
+
+    def _unregister(self, name: str, unless: Any = None) -> None:
+        """Forget a child or parameter, but keep its place in the order for one of its kind."""
+        for kind, registry in ((Block, "_children"), (Parameter, "_reg_params")):
+            if isinstance(vars(self).get(name), kind) and not isinstance(unless, kind):
+                getattr(self, registry).pop(name, None)
+
+    def __repr__(self) -> str:
+        if not self._children:
+            return f"{type(self).__name__}({self._describe()})"
+        lines = "\n".join(f"({name}): {child!r}" for name, child in self._children.items())
+        return f"{type(self).__name__}(\n{textwrap.indent(lines, '  ')}\n)"
+
+    def _describe(self) -> str:
+        return ""
+
+    def _user_attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._BOOKKEEPING}
+
+    # Calling
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Call the block itself, not this, so that hooks and graphs apply."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def infer_shape(self, *args: Any) -> None:
+        """Set the unknown sizes of this block's own parameters from the first call's inputs."""
+        unknown = [name for name, param in self._reg_params.items() if not param.has_shape]
+        if unknown:
+            raise MXNetError(
+                f"the shape of '{unknown[0]}' is not known; give it, or define "
+                f"infer_shape(self, x) and set self.{unknown[0]}.shape there"
+            )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if state.trace is not None:
+                calling = getattr(state.trace, "calling", None)
+                if calling is not None:
+                    with calling(self):
+                        return self._forward(args, kwargs)
+            for hook in tuple(self._forward_pre_hooks.values()):
+                hook(self, args)
+            result = self._run(args, kwargs)
+            for hook in tuple(self._forward_hooks.values()):
+                hook(self, args, result)
+        except MXNetError as error:
+            error.leave(self, self._path_to)
+            raise
+        return result
+
+    def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for param in self._reg_params.values():
+            if param._deferred is not None:
+                if not param.has_shape:
+                    self.infer_shape(*args or kwargs.values())
+                param._finish_deferred_init()
+        return self.forward(*args, **kwargs)
+
+    _run = _forward
+
+    def _count_inputs(self, offered: int) -> int:
+        """How many of a batch's fields `forward` needs; the rest are labels."""
+        parameters = inspect.signature(self.forward).parameters.values()
+        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+            return offered
+        return sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Have `hook(block, inputs)` called before each forward pass."""
+        return HookHandle(self, self._forward_pre_hooks, hook)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Have `hook(block, inputs, output)` called after each forward pass."""
+        return HookHandle(self, self._forward_hooks, hook)
+
+    # The tree
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        """Add a child that is not an attribute. Without a name, it gets its number."""
+        if not isinstance(block, Block):
+            raise TypeError(f"a child must be a Block, not {block!r}")
+        self._children[str(len(self._children)) if name is None else name] = block
+        self._touch()
+
+    def _walk(self, path: str = "") -> Iterator[tuple[str, Block]]:
+        """This block and all below it. Their paths end in a dot, but this one's is empty."""
+        yield path, self
+        for name, child in self._children.items():
+            yield from child._walk(f"{path}{name}.")
+
+    def _path_to(self, inner: object) -> str | None:
+        return next((path[:-1] for path, block in self._walk() if block is inner), None)
+
+    def apply(self: Self, fn: Callable[[Block], Any]) -> Self:
+        """Call `fn` on every block of the tree, children first."""
+        for child in self._children.values():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Switch every `HybridBlock` in the tree to running as a compiled graph, or back."""
+        for child in self._children.values():
+            child.hybridize(active, **kwargs)
+
+    # Parameters
+
+    @property
+    def params(self) -> dict[str, Parameter]:
+        """This block's own parameters, without those of its children."""
+        return self._reg_params
+
+    def collect_params(self, select: str | None = None) -> dict[str, Parameter]:
+        """The parameters of the tree by path; with `select`, those whose path matches it."""
+        found = {}
+        for path, block in self._walk():
+            block._warn_of_strays()
+            found.update({path + name: param for name, param in block._reg_params.items()})
+        return {name: param for name, param in found.items() if re.match(select or "", name)}
+
+    def _warn_of_strays(self) -> None:
+        for name, value in self._user_attributes().items():
+            if isinstance(value, list | tuple | dict):
+                items = value.values() if isinstance(value, dict) else value
+                if any(isinstance(x, Block) and self._path_to(x) is None for x in items):
+                    warnings.warn(
+                        f"the blocks in {type(self).__name__}.{name} are not its children, so they "
+                        "are neither initialized nor trained; use Sequential or register_child",
+                        stacklevel=3,
+                    )
+
+    def _distinct_params(self) -> list[Parameter]:
+        return list(dict.fromkeys(self.collect_params().values()))
+
+    def initialize(
+        self,
+        init: Any = None,
+        device: Devices = None,
+        verbose: bool = False,
+        force_reinit: bool = False,
+        *,
+        ctx: Devices = None,
+    ) -> None:
+        """Give all parameters values. `init`, by default `Uniform()`, serves those without one."""
+        for param in self._distinct_params():
+            param.initialize(None, device or ctx, init, force_reinit)
+            if verbose:
+                print(f"{param.name}: {param.init or init or 'Uniform()'}")  # noqa: T201
+
+    def share_parameters(self: Self, shared: Mapping[str, Parameter] | None) -> Self:
+        """Use these parameters in place of the ones with the same paths."""
+        shared, blocks = dict(shared or {}), list(self._walk())
+        paths = {path + name: (block, name) for path, block in blocks for name in block._reg_params}
+        for path, param in shared.items():
+            if not isinstance(param, Parameter):
+                raise TypeError(f"'{path}' is {type(param).__name__}; expected a Parameter")
+            if path not in paths:
+                warnings.warn(
+                    f"{type(self).__name__} has no parameter '{path}' to share", stacklevel=2
+                )
+        for path in shared.keys() & paths.keys():
+            block, name = paths[path]
+            if name in vars(block):
+                setattr(block, name, shared[path])
+            block._reg_params[name] = shared[path]
+            block._touch()
+        return self
+
+    def setattr(self, name: str, value: Any) -> None:
+        """Set an attribute, such as `grad_req` or `lr_mult`, on all parameters."""
+        for param in self._distinct_params():
+            setattr(param, name, value)
+
+    def cast(self, dtype: Any) -> None:
+        """Convert all parameters to another dtype."""
+        for child in self._children.values():
+            child.cast(dtype)
+        for param in self._reg_params.values():
+            param.cast(dtype)
+
+    def zero_grad(self) -> None:
+        """Set all gradients to zero."""
+        for param in self._distinct_params():
+            param.zero_grad()
+
+    def reset_device(self, device: Devices) -> None:
+        """Move all parameters to another device."""
+        for param in self._distinct_params():
+            param.reset_device(device)
+
+    reset_ctx = reset_device
+
+    def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
+        """Write the values by path, as an npz. `deduplicate` writes shared ones only once."""
+        checkpoint.save(filename, self.collect_params(), deduplicate)
+
+    def load_parameters(
+        self,
+        filename: PathLike,
+        device: Devices = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+        *,
+        ctx: Devices = None,
+    ) -> None:
+        """Read the values from a file. If anything does not fit, nothing changes.
+
+        With `cast_dtype`, a difference in dtype is settled for the "current" or the "saved" one.
+        """
+        options = checkpoint.Options(
+            device or ctx, allow_missing, ignore_extra, cast_dtype, dtype_source
+        )
+        checkpoint.load_file(filename, self.collect_params(), options)
+
+    def load_dict(
+        self,
+        param_dict: Mapping[str, Any],
+        device: Devices = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+        *,
+        ctx: Devices = None,
+    ) -> None:
+        """As `load_parameters`, from a dict of arrays."""
+        options = checkpoint.Options(
+            device or ctx, allow_missing, ignore_extra, cast_dtype, dtype_source
+        )
+        checkpoint.load_dict(param_dict, self.collect_params(), options)

@@ -1,0 +1,102 @@
+"""A hybridized block's graphs, one for each kind of call."""
+
+from __future__ import annotations
+
+import enum
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as onp
+
+from minigluon.core import tree
+from minigluon.core.array import ndarray
+from minigluon.core.device import Device
+from minigluon.core.errors import DTypeError
+from minigluon.core.state import state
+from minigluon.nn.block import Block
+from minigluon.nn.tracing import BlockTrace, HasHooks, Signature
+from minigluon.nn.watching import Snapshot
+
+if TYPE_CHECKING:
+    from minigluon.compiler.function import GraphFunction
+
+_MOST_GRAPHS = 64
+_IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
+
+
+def _check_argument(value: Any) -> Any:
+    if not isinstance(value, _IMMUTABLE):
+        kind = "a NumPy array" if isinstance(value, onp.ndarray) else type(value).__name__
+        raise DTypeError(
+            f"an argument is {kind}; a hybridized block takes minigluon arrays (see mx.np.array), "
+            "numbers, strings and None, alone or in lists, tuples and dicts"
+        )
+    return value
+
+
+def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[ndarray], Signature]:
+    arrays, structure = tree.flatten((args, kwargs), _check_argument)
+    types = tuple([array.type for array in arrays])
+    devices = tuple([array._storage.device for array in arrays])
+    return arrays, Signature(structure, types, devices, state.training, state.recording)
+
+
+class CachedGraph:
+    """`function` is None if the block has to run eagerly for the sake of hooks inside it."""
+
+    def __init__(self, block: Block, signature: Signature) -> None:
+        from minigluon.compiler.function import GraphFunction  # noqa: PLC0415 (loads LLVM)
+
+        trace = BlockTrace(block)
+        self.function: GraphFunction | None = None
+        try:
+            self.traced = traced = trace.run(signature)
+        except HasHooks:
+            pass
+        else:
+            weights = [False] * len(signature.types) + [True] * len(traced.captured)
+            self.function = GraphFunction(traced.graph, weights, traced.written)
+        self.snapshot = Snapshot(trace.watched)
+
+    def __call__(self, arrays: list[ndarray]) -> Any:
+        assert self.function is not None
+        outputs = self.function([*arrays, *self.traced.captured])
+        result, values = tree.unflatten(self.traced.structure, outputs)
+        for (block, name), value in zip(self.traced.stored, values, strict=True):
+            _store(block, name, value)
+        return result
+
+
+def _store(block: Block, name: str, value: Any) -> None:
+    """Set an attribute as `forward` did. It counts as a change only if a graph could notice."""
+    old_arrays, old_structure = tree.flatten(vars(block).get(name), id)
+    noticed = any(array._storage.captured for array in old_arrays)
+    if noticed or old_structure != tree.flatten(value, id)[1]:
+        block._touch()
+    vars(block)[name] = value
+
+
+class GraphCache:
+    """Keeps the graphs used most recently. A copy of it starts empty."""
+
+    def __init__(self) -> None:
+        self.last_call: Signature | None = None
+        self._graphs: dict[Signature, CachedGraph] = {}
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GraphCache, ()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._graphs.clear()
+
+    def get(self, block: Block, signature: Signature) -> CachedGraph:
+        with self._lock:
+            graph = self._graphs.pop(signature, None)
+            if graph is None or not graph.snapshot.is_current():
+                graph = CachedGraph(block, signature)
+            if len(self._graphs) >= _MOST_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[signature], self.last_call = graph, signature
+            return graph

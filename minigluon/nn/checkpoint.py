@@ -1,0 +1,83 @@
+"""Moving the values of named parameters to and from files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from minigluon.core.array import as_array
+from minigluon.core.errors import FormatError, check_choice
+from minigluon.core.files import PathLike
+from minigluon.core.types import Data
+from minigluon.formats import params as files
+from minigluon.nn.parameter import Devices, Parameter, one_device
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `Block.load_parameters`."""
+
+    device: Devices = None
+    allow_missing: bool = False
+    ignore_extra: bool = False
+    cast_dtype: bool = False
+    dtype_source: str = "current"
+
+
+def save(path: PathLike, params: Mapping[str, Parameter], deduplicate: bool) -> None:
+    if deduplicate:  # under the first of its paths, which is that of the layer that made it
+        first = {param: name for name, param in reversed(list(params.items()))}
+        params = {name: param for name, param in params.items() if first[param] == name}
+    files.save_npz(path, {name: param.data().asnumpy() for name, param in params.items()})
+
+
+def load_file(path: PathLike, params: Mapping[str, Parameter], options: Options) -> None:
+    _load(files.load_named(path), f"'{os.fspath(path)}'", params, options)
+
+
+def load_dict(arrays: Mapping[str, Any], params: Mapping[str, Parameter], options: Options) -> None:
+    values = {files.without_role(name): as_array(array).asnumpy() for name, array in arrays.items()}
+    _load(values, "the dict", params, options)
+
+
+def _some(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
+
+
+def _load(
+    values: dict[str, Data], source: str, params: Mapping[str, Parameter], options: Options
+) -> None:
+    """Check everything first, so that a failure leaves all parameters as they were."""
+    check_choice("dtype_source", options.dtype_source, "current", "saved")
+    one_device(options.device)
+    matched = {name: param for name, param in params.items() if name in values}
+    covered = set(matched.values())
+    missing = [name for name, param in params.items() if param not in covered]
+    if missing and not options.allow_missing:
+        raise FormatError(
+            f"{source} lacks {_some(missing)}; it holds {_some(values) or 'nothing'}. "
+            "Pass allow_missing=True to leave those parameters as they are"
+        )
+    extra = [name for name in values if name not in params]
+    if extra and not options.ignore_extra:
+        raise FormatError(
+            f"{source} holds {_some(extra)}, which the block lacks; "
+            "pass ignore_extra=True to skip them"
+        )
+    for name, param in matched.items():
+        found = values[name]
+        if not param.fits(found.shape):
+            raise FormatError(
+                f"'{name}' has shape {found.shape} in {source}; expected {param.shape}"
+            )
+        if found.dtype != param.dtype and not options.cast_dtype:
+            raise FormatError(
+                f"'{name}' is {found.dtype} in {source}; expected {param.dtype}. "
+                "Pass cast_dtype=True to convert it"
+            )
+    for name, param in matched.items():
+        dtype = param.dtype if options.dtype_source == "current" else values[name].dtype
+        param._load(values[name].astype(dtype, copy=False), options.device)

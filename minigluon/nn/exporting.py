@@ -1,0 +1,54 @@
+"""A block as a graph that stands alone, with the values of its parameters."""
+
+from __future__ import annotations
+
+import os
+
+from minigluon.core.array import ndarray
+from minigluon.core.errors import TraceError
+from minigluon.core.files import PathLike, replacing
+from minigluon.formats import params, symbol
+from minigluon.formats.symbol import Model
+from minigluon.nn.block import Block
+from minigluon.nn.tracing import BlockTrace, Signature
+
+
+def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarray]]:
+    """The block's graph in predict mode, for any input sizes that it can serve, and its arrays."""
+    traced = BlockTrace(block, portable=True).run(
+        signature._replace(training=False, recording=False)
+    )
+    graph, count = traced.graph, len(signature.types)
+    if traced.written:
+        raise TraceError(
+            f"{type(block).__name__}.forward writes to '{graph.inputs[traced.written[0]].name}', "
+            "which an exported graph cannot do; write to a copy"
+        )
+    used = graph.uses()
+    pairs = zip(graph.inputs[count:], traced.captured, strict=True)
+    weights = {value: array for value, array in pairs if used[value]}
+    graph.inputs = [*graph.inputs[:count], *weights]
+    trainable = {name for name, param in block.collect_params().items() if param._differentiable}
+    arrays = {value.name: array for value, array in weights.items()}
+    result_structure = traced.structure[2][0]
+    return Model(graph, result_structure, arrays.keys() - trainable), arrays
+
+
+def export(
+    block: Block, signature: Signature, path: PathLike, epoch: int
+) -> tuple[str, str | None]:
+    model, arrays = capture(block, signature)
+    for value in model.graph.inputs[: len(signature.types)]:
+        value.known_type = None  # MXNet would take the sample's shape for a requirement
+    symbol_file, params_file = (
+        f"{os.fspath(path)}-symbol.json",
+        f"{os.fspath(path)}-{epoch:04d}.params",
+    )
+    text = symbol.dumps(model)
+    if arrays:
+        auxiliary = model.auxiliary()
+        roles = {name: "aux" if name in auxiliary else "arg" for name in arrays}
+        params.save_mxnet(params_file, {f"{roles[n]}:{n}": x.asnumpy() for n, x in arrays.items()})
+    with replacing(symbol_file) as file:
+        file.write(text.encode())
+    return symbol_file, params_file if arrays else None

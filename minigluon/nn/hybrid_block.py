@@ -1,0 +1,82 @@
+"""`HybridBlock`: a block whose `forward` can be traced into a compiled graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.core.errors import MXNetError, UnsupportedError, check_choice
+from minigluon.core.files import PathLike
+from minigluon.nn import exporting
+from minigluon.nn.block import Block
+from minigluon.nn.cache import GraphCache, signature_of
+
+
+class HybridBlock(Block):
+    """A block that, after `hybridize()`, runs as a graph and can be exported.
+
+    `forward` is then called once for each kind of call (shapes, dtypes, other arguments, mode), on
+    arrays without values. It gives the eager result or raises; see docs/hybridize.md.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._active = False
+        self._cache = GraphCache()
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._active:
+            arrays, signature = signature_of(args, kwargs)
+            graph = self._cache.get(self, signature)
+            if graph.function is not None:
+                return graph(arrays)
+        return self._forward(args, kwargs)
+
+    def hybridize(  # type: ignore[override]
+        self,
+        active: bool = True,
+        partition_if_dynamic: bool = True,
+        static_alloc: bool = False,
+        static_shape: bool = False,
+        inline_limit: int = 2,
+        forward_bulk_size: int | None = None,
+        backward_bulk_size: int | None = None,
+    ) -> None:
+        """Run as a compiled graph from the next call on, or with `active=False` eagerly again.
+
+        The other arguments tune MXNet's executor and have no effect: every graph here is
+        inlined, and planned for its shapes.
+        """
+        self._active = active
+        self._cache.clear()
+        super().hybridize(active)
+
+    def optimize_for(
+        self, x: Any, *args: Any, backend: str | None = None, clear: bool = False, **options: Any
+    ) -> None:
+        """Hybridize, and compile now for inputs like these: BatchNorm folded, activations fused.
+
+        Plain `hybridize()` applies the same passes on its first call, so `backend` ("ONEDNN" or
+        "MKLDNN") and `clear` have no effect. The options are those of `hybridize`.
+        """
+        check_choice("backend", backend, "ONEDNN", "MKLDNN", None)
+        self.hybridize(**options)
+        arrays, signature = signature_of((x, *args), {})
+        graph = self._cache.get(self, signature._replace(training=False, recording=False))
+        if graph.function is not None:
+            graph.function.compile([*arrays, *graph.traced.captured])
+
+    def export(
+        self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True
+    ) -> tuple[str, str | None]:
+        """Write `PATH-symbol.json` and `PATH-EPOCH.params`, and return their names.
+
+        The inputs are named `data`, or `data0`, `data1` and so on. The second name is None if
+        there are no parameters. `remove_amp_cast` has no effect: graphs have no such casts.
+        """
+        if path is None:
+            raise UnsupportedError("export needs a path to write to")
+        if self._cache.last_call is None:
+            raise MXNetError(
+                f"{type(self).__name__} has not been traced: hybridize() it and call it once first"
+            )
+        return exporting.export(self, self._cache.last_call, path, epoch)

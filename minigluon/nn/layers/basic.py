@@ -1,0 +1,109 @@
+"""Dense, embedding, dropout and flattening layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon import npx
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError, UnsupportedError
+from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.nn.layers.activations import Activation
+from minigluon.nn.layers.weights import deferred, settle_shapes
+from minigluon.nn.parameter import Parameter
+from minigluon.ops.checks import expect_at_least
+from minigluon.ops.linear import fully_connected
+
+__all__ = ["Dense", "Dropout", "Embedding", "Flatten"]
+
+
+class Dense(HybridBlock):
+    """y = activation(x Wᵀ + b), with W of shape (units, in_units).
+
+    With `flatten`, all axes but the first are features; without it, only the last one is.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        activation: str | None = None,
+        use_bias: bool = True,
+        flatten: bool = True,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_units: int = 0,
+    ) -> None:
+        super().__init__()
+        self._units, self._flatten = int(units), flatten
+        expect_at_least("units", self._units, 1)
+        self.weight = deferred("weight", (units, in_units), weight_initializer, dtype=dtype)
+        self.bias = deferred("bias", (units,), bias_initializer, dtype=dtype) if use_bias else None
+        self.act = Activation(activation) if activation else None
+
+    def infer_shape(self, x: ndarray, *args: Any) -> None:
+        options = {"num_hidden": self._units, "flatten": self._flatten}
+        settle_shapes(fully_connected, x, [self.weight, self.bias], options)
+
+    def forward(self, x: ndarray) -> ndarray:
+        bias = self.bias.data() if self.bias else None
+        y = npx.fully_connected(
+            x, self.weight.data(), bias, self._units, bias is None, self._flatten
+        )
+        return self.act(y) if self.act else y
+
+    def __repr__(self) -> str:
+        units, features = self.weight.shape or ()
+        return f"Dense({features} -> {units}, {self.act or 'linear'})"
+
+
+class Embedding(HybridBlock):
+    """Turns each index below `input_dim` into a learned vector of `output_dim` values."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        sparse_grad: bool = False,
+    ) -> None:
+        super().__init__()
+        if sparse_grad:
+            raise UnsupportedError("gradients are always dense; pass sparse_grad=False")
+        self.weight = Parameter(
+            "weight", shape=(input_dim, output_dim), dtype=dtype, init=weight_initializer
+        )
+
+    def forward(self, x: ndarray) -> ndarray:
+        return npx.embedding(x, self.weight.data())
+
+    def _describe(self) -> str:
+        rows, columns = self.weight.shape or ()
+        return f"{rows} -> {columns}, {self.weight.dtype}"
+
+
+class Dropout(HybridBlock):
+    """In training, zeroes each value with probability `rate` and scales the rest to keep the mean.
+
+    One choice serves all along `axes`.
+    """
+
+    def __init__(self, rate: float, axes: Any = ()) -> None:
+        super().__init__()
+        if not 0 <= rate <= 1:
+            raise ArgumentError(f"the dropout rate is {rate}; expected a number from 0 to 1")
+        self._rate, self._axes = rate, axes
+
+    def forward(self, x: ndarray) -> ndarray:
+        return npx.dropout(x, self._rate, axes=self._axes) if self._rate else x
+
+    def _describe(self) -> str:
+        return f"p = {self._rate}, axes={self._axes}"
+
+
+class Flatten(HybridBlock):
+    """Merges all axes but the first."""
+
+    def forward(self, x: ndarray) -> ndarray:
+        return npx.batch_flatten(x)

@@ -1,0 +1,32 @@
+"""NumPy's interface to arrays that can be differentiated and traced."""
+
+from math import e, inf, nan, pi
+
+from numpy import (
+    bool_,
+    dtype,
+    finfo,
+    float16,
+    float32,
+    float64,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    newaxis,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
+from minigluon.core.array import ndarray
+from minigluon.np import random
+from minigluon.np.creation import *
+from minigluon.np.elementwise import *
+from minigluon.np.manipulation import *
+from minigluon.np.products import *
+from minigluon.np.reduction import *
+
+bool = bool_

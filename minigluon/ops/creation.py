@@ -1,0 +1,63 @@
+"""Operators that make an array from attributes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as onp
+
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.types import ArrayType, Shape, as_dtype, as_tuple
+from minigluon.ops.checks import expect_at_least
+
+ON_ANY_DEVICE = {"ctx": ANY_VALUE}
+
+
+def declared_type(shape: Shape, dtype: str | None, **_: object) -> ArrayType:
+    expect_at_least("shape", shape, 0)
+    return ArrayType(as_tuple(shape), as_dtype(dtype))
+
+
+full = Op(
+    "full",
+    attrs={"shape": REQUIRED, "value": REQUIRED, "dtype": "float32"},
+    infer=declared_type,
+    compute=lambda shape, value, dtype: onp.full(shape, onp.array(value).astype(dtype)),
+    mxnet=[
+        Spelling("_npi_zeros", {"value": 0}, ON_ANY_DEVICE),
+        Spelling("_npi_ones", {"value": 1}, ON_ANY_DEVICE),
+        Spelling("_full", {}, ON_ANY_DEVICE),
+    ],
+)
+
+full_like = Op(
+    "full_like",
+    attrs={"fill_value": REQUIRED, "dtype": None},
+    formula=lambda x, fill_value, dtype: full(
+        shape=x.shape, value=fill_value, dtype=dtype or x.dtype.name
+    ),
+    mxnet=Spelling("_npi_full_like", {}, ON_ANY_DEVICE),
+)
+
+
+def scalar_like(value: float, like: ndarray) -> ndarray:
+    """A number as an array of zero dimensions with the dtype of `like`."""
+    result: ndarray = full(shape=(), value=value, dtype=like.dtype.name)
+    return result
+
+
+def _arange_type(start: float, stop: float, step: float, dtype: str) -> ArrayType:
+    if step == 0:
+        raise ArgumentError("step is 0")
+    return ArrayType((max(0, math.ceil((stop - start) / step)),), as_dtype(dtype))
+
+
+arange = Op(
+    "arange",
+    attrs={"start": 0, "stop": REQUIRED, "step": 1, "dtype": "float32"},
+    infer=_arange_type,
+    compute=lambda **attrs: attrs["start"] + attrs["step"] * onp.arange(_arange_type(**attrs).size),
+    mxnet=Spelling("_npi_arange", {}, {**ON_ANY_DEVICE, "repeat": (1,), "infer_range": (0,)}),
+)

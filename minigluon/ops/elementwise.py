@@ -1,0 +1,266 @@
+"""Operators that treat each element on its own, with broadcasting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as onp
+
+from minigluon.core.array import binary, call, ndarray
+from minigluon.core.errors import DTypeError
+from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.core.types import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    ArrayType,
+    Data,
+    DType,
+    as_dtype,
+    broadcast_shapes,
+    floating,
+    promote,
+)
+from minigluon.ops.creation import scalar_like
+
+# From the operands' common dtype to the result's.
+Kind: TypeAlias = Callable[[DType], DType]
+
+
+def same(dtype: DType) -> DType:
+    return dtype
+
+
+def truth(dtype: DType) -> DType:
+    return BOOL
+
+
+def numeric(dtype: DType) -> DType:
+    if dtype == BOOL:
+        raise DTypeError("got bool; expected numbers")
+    return dtype
+
+
+def bits(dtype: DType) -> DType:
+    if dtype.kind == "f":
+        raise DTypeError(f"got {dtype}; expected integers or booleans")
+    return dtype
+
+
+def quiet(function: Rule) -> Rule:
+    """`function` giving infinity and NaN without a warning, as generated code does."""
+
+    def silenced(*operands: Any) -> Any:
+        with onp.errstate(all="ignore"):
+            return function(*operands)
+
+    return silenced
+
+
+def unary(name: str, function: Rule, kind: Kind, grad: Rule | None, *mxnet: str | Spelling) -> Op:
+    """An operator of one array. A `grad` of None means that its slope is zero."""
+    return Op(
+        name,
+        infer=lambda x: x.with_dtype(kind(x.dtype)),
+        compute=(lambda x: function(onp.asarray(x, floating(x.dtype))))
+        if kind is floating
+        else function,
+        grad=[grad],
+        mxnet=mxnet or f"_npi_{name}",
+    )
+
+
+def with_scalar(dtype: DType, is_int: bool) -> DType:
+    """The dtype in which an array meets a Python number."""
+    if dtype.kind == "f":
+        return dtype
+    return (INT64 if dtype == BOOL else dtype) if is_int else FLOAT32
+
+
+def binary_op(
+    name: str,
+    function: Rule,
+    kind: Kind,
+    grads: Sequence[Rule] = (),
+    mxnet: Sequence[str] = (),
+    mirror: str | None = None,
+) -> Op:
+    """An operator of two arrays, and its forms with a number on the right or on the left.
+
+    `grads` serve all three, so either of their operands may be a number. `mirror` is the operator
+    that gives the same with the operands exchanged, which MXNet's files then use.
+    """
+
+    def compute(a: Data, b: Data) -> Any:
+        if kind is not truth and (a.dtype != b.dtype or kind is floating):
+            dtype = kind(promote(a.dtype, b.dtype))
+            a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+        return function(a, b)
+
+    def scalar_form(side: int, spelling: str) -> Op:
+        def operands(x: Any, scalar: float) -> tuple[Any, Any]:
+            return (scalar, x) if side else (x, scalar)
+
+        def compute_scalar(x: Data, scalar: Any, is_int: bool) -> Any:
+            if x.dtype.kind != "f" and kind is not truth:
+                dtype = kind(with_scalar(x.dtype, is_int))
+                x, scalar = x.astype(dtype, copy=False), onp.array(scalar).astype(dtype)
+            return function(scalar, x) if side else function(x, scalar)
+
+        def grad(dy: ndarray, y: ndarray, x: ndarray, scalar: float, is_int: bool) -> Any:
+            return grads[side](dy, y, *operands(x, scalar))
+
+        return Op(
+            f"{'r' * side}{name}_scalar",
+            attrs={"scalar": REQUIRED, "is_int": False},
+            infer=lambda x, scalar, is_int: x.with_dtype(kind(with_scalar(x.dtype, is_int))),
+            compute=compute_scalar,
+            grad=[grad] if grads else (),
+            mxnet=spelling,
+        )
+
+    spelling, scalar_spelling = mxnet or (f"_npi_{name}", f"_npi_{name}_scalar")
+    return Op(
+        name,
+        infer=lambda a, b: ArrayType(
+            broadcast_shapes(a.shape, b.shape), kind(promote(a.dtype, b.dtype))
+        ),
+        compute=compute,
+        grad=grads,
+        scalar_forms=(
+            scalar_form(0, scalar_spelling),
+            scalar_form(1, scalar_spelling.replace(name, mirror or f"r{name}")),
+        ),
+        mxnet=spelling,
+    )
+
+
+def _ln(x: ndarray | float) -> Any:
+    return log(x) if isinstance(x, ndarray) else float(quiet(onp.log)(x))
+
+
+def _power_slope(dy: ndarray, y: ndarray, a: ndarray, b: ndarray | float) -> ndarray:
+    # The slope of a ** 0 is 0 even at a = 0, where the plain formula gives 0 * infinity.
+    return dy * b * a ** (b - 1 + (b == 0))
+
+
+def _erf(x: Data) -> Data:
+    return onp.fromiter(map(math.erf, x.ravel().tolist()), float, x.size).reshape(x.shape)
+
+
+# fmt: off
+negative   = unary("negative",   onp.negative,            numeric,  lambda dy, y, x: -dy)
+absolute   = unary("absolute",   onp.absolute,            same,     lambda dy, y, x: dy * call("sign", x))
+square     = unary("square",     onp.square,              numeric,  lambda dy, y, x: dy * 2 * x)
+reciprocal = unary("reciprocal", quiet(onp.reciprocal),   floating, lambda dy, y, x: -dy * y * y)
+sqrt       = unary("sqrt",       quiet(onp.sqrt),         floating, lambda dy, y, x: dy * 0.5 / y)
+exp        = unary("exp",        quiet(onp.exp),          floating, lambda dy, y, x: dy * y)
+expm1      = unary("expm1",      quiet(onp.expm1),        floating, lambda dy, y, x: dy * (y + 1))
+log        = unary("log",        quiet(onp.log),          floating, lambda dy, y, x: dy / x)
+log1p      = unary("log1p",      quiet(onp.log1p),        floating, lambda dy, y, x: dy / (x + 1))
+sin        = unary("sin",        quiet(onp.sin),          floating, lambda dy, y, x: dy * call("cos", x))
+cos        = unary("cos",        quiet(onp.cos),          floating, lambda dy, y, x: -dy * call("sin", x))
+tanh       = unary("tanh",       onp.tanh,                floating, lambda dy, y, x: dy * (1 - y * y),
+                   "_npi_tanh", Spelling("Activation", {"act_type": "tanh"}))
+erf        = unary("erf",        _erf,                    floating,
+                   lambda dy, y, x: dy * (2 / math.sqrt(math.pi)) * call("exp", -x * x), "erf")
+sign       = unary("sign",       onp.sign,                numeric,  None)
+floor      = unary("floor",      onp.floor,               same,     None)
+ceil       = unary("ceil",       onp.ceil,                same,     None)
+rint       = unary("rint",       onp.rint,                same,     None)
+isnan      = unary("isnan",      onp.isnan,               truth,    None)
+isinf      = unary("isinf",      onp.isinf,               truth,    None)
+isfinite   = unary("isfinite",   onp.isfinite,            truth,    None)
+logical_not = unary("logical_not", onp.logical_not,       truth,    None)
+bitwise_not = unary("bitwise_not", onp.bitwise_not,       bits,     None)
+
+add = binary_op("add", onp.add, same, mirror="add", grads=(
+    lambda dy, y, a, b: dy,
+    lambda dy, y, a, b: dy))
+subtract = binary_op("subtract", onp.subtract, numeric, (
+    lambda dy, y, a, b: dy,
+    lambda dy, y, a, b: -dy))
+multiply = binary_op("multiply", onp.multiply, same, mirror="multiply", grads=(
+    lambda dy, y, a, b: dy * b,
+    lambda dy, y, a, b: dy * a))
+true_divide = binary_op("true_divide", quiet(onp.true_divide), floating, (
+    lambda dy, y, a, b: dy / b,
+    lambda dy, y, a, b: -dy * y / b))
+mod = binary_op("mod", quiet(onp.mod), numeric, (
+    lambda dy, y, a, b: dy,
+    lambda dy, y, a, b: -dy * (a // b)))
+power = binary_op("power", quiet(onp.power), numeric, (
+    _power_slope,
+    lambda dy, y, a, b: dy * y * _ln(a + (a == 0))))
+maximum = binary_op("maximum", onp.maximum, same, mirror="maximum", grads=(
+    lambda dy, y, a, b: dy * (a >= b),
+    lambda dy, y, a, b: dy * (a < b)), mxnet=("broadcast_maximum", "_maximum_scalar"))
+minimum = binary_op("minimum", onp.minimum, same, mirror="minimum", grads=(
+    lambda dy, y, a, b: dy * (a <= b),
+    lambda dy, y, a, b: dy * (a > b)), mxnet=("broadcast_minimum", "_minimum_scalar"))
+floor_divide  = binary_op("floor_divide",  quiet(onp.floor_divide), numeric)
+equal         = binary_op("equal",         onp.equal,         truth, mirror="equal")
+not_equal     = binary_op("not_equal",     onp.not_equal,     truth, mirror="not_equal")
+less          = binary_op("less",          onp.less,          truth, mirror="greater")
+less_equal    = binary_op("less_equal",    onp.less_equal,    truth, mirror="greater_equal")
+greater       = binary_op("greater",       onp.greater,       truth, mirror="less")
+greater_equal = binary_op("greater_equal", onp.greater_equal, truth, mirror="less_equal")
+logical_and   = binary_op("logical_and",   onp.logical_and,   truth, mirror="logical_and")
+logical_or    = binary_op("logical_or",    onp.logical_or,    truth, mirror="logical_or")
+logical_xor   = binary_op("logical_xor",   onp.logical_xor,   truth, mirror="logical_xor")
+bitwise_and   = binary_op("bitwise_and",   onp.bitwise_and,   bits,  mirror="bitwise_and")
+bitwise_or    = binary_op("bitwise_or",    onp.bitwise_or,    bits,  mirror="bitwise_or")
+bitwise_xor   = binary_op("bitwise_xor",   onp.bitwise_xor,   bits,  mirror="bitwise_xor")
+# fmt: on
+
+where = Op(
+    "where",
+    infer=lambda test, a, b: ArrayType(
+        broadcast_shapes(test.shape, a.shape, b.shape), promote(a.dtype, b.dtype)
+    ),
+    compute=onp.where,
+    grad=(
+        None,
+        lambda dy, y, test, a, b: select(test, dy, 0),
+        lambda dy, y, test, a, b: select(test, 0, dy),
+    ),
+    mxnet="_npi_where",
+)
+
+
+def select(test: ndarray, a: ndarray | float, b: ndarray | float) -> ndarray:
+    """`where`, with a number for at most one of the alternatives."""
+    like = a if isinstance(a, ndarray) else b
+    assert isinstance(like, ndarray)
+    choices = [x if isinstance(x, ndarray) else scalar_like(x, like) for x in (a, b)]
+    return call("where", test, *choices)
+
+
+def _clip(x: ndarray, a_min: float, a_max: float) -> ndarray:
+    low = x if a_min == -math.inf else binary("maximum", x, a_min)
+    high = low if a_max == math.inf else binary("minimum", low, a_max)
+    return high.astype(x.dtype, copy=high is x)
+
+
+clip = Op("clip", attrs={"a_min": REQUIRED, "a_max": REQUIRED}, formula=_clip, mxnet="clip")
+
+cast = Op(
+    "cast",
+    attrs={"dtype": REQUIRED},
+    infer=lambda x, dtype: x.with_dtype(as_dtype(dtype)),
+    compute=lambda x, dtype: quiet(x.astype)(dtype),
+    grad=[lambda dy, y, x, dtype: dy],
+    mxnet="Cast",
+)
+
+copy = unary("copy", onp.copy, same, lambda dy, y, x: dy, "_copy", "_copyto", "_npi_copy")
+
+
+def _barrier(name: str) -> Op:
+    return Op(name, infer=lambda x: x, compute=lambda x: x, grad=(), view=True, mxnet="BlockGrad")
+
+
+stop_gradient = _barrier("stop_gradient")  # sends back a gradient of zero
+detach = _barrier("detach")  # in a graph, stands for what would not be on the tape at all

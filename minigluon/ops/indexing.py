@@ -1,0 +1,217 @@
+"""Operators that read or write selected elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.array import call, ndarray
+from minigluon.core.errors import ShapeError, check_choice
+from minigluon.core.indexing import ARRAY, Subscript, decode
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.types import (
+    BOOL,
+    INT64,
+    ArrayType,
+    Data,
+    Shape,
+    as_dtype,
+    broadcast_shapes,
+    normalize_axis,
+)
+from minigluon.ops.creation import arange, full, scalar_like
+from minigluon.ops.elementwise import select
+from minigluon.ops.shape import expand_dims
+
+SUBSCRIPT = {"subscript": REQUIRED}
+
+
+def _selected(x: ArrayType, *positions: ArrayType, subscript: Subscript) -> ArrayType:
+    stand_ins = [index.with_dtype(INT64).dummy() for index in positions]
+    return x.with_shape(x.with_dtype(BOOL).dummy()[decode(subscript, stand_ins)].shape)
+
+
+def _spread(dy: ndarray, y: ndarray, x: ndarray, *positions: ndarray, subscript: Subscript) -> Any:
+    return unslice(dy, *positions, subscript=subscript, shape=x.shape)
+
+
+def _read(x: ndarray, positions: Sequence[ndarray], subscript: Subscript) -> ndarray:
+    return call("gather" if positions else "slice", x, *positions, subscript=subscript)
+
+
+slice_ = Op(
+    "slice",
+    attrs=SUBSCRIPT,
+    infer=_selected,
+    compute=lambda x, subscript: x[decode(subscript)],
+    grad=[_spread],
+    view=True,
+)
+
+gather = Op(
+    "gather",
+    attrs=SUBSCRIPT,
+    infer=_selected,
+    compute=lambda x, *positions, subscript: x[decode(subscript, positions)],
+    grad=[_spread],
+)
+
+
+def _unslice(values: Data, *positions: Data, subscript: Subscript, shape: Shape) -> Data:
+    result = onp.zeros(shape, values.dtype)
+    if positions:
+        onp.add.at(result, decode(subscript, positions), values)
+    else:
+        result[decode(subscript)] = values
+    return result
+
+
+# Zeros with `values` added at the subscript: the transpose of `slice` and `gather`.
+unslice = Op(
+    "unslice",
+    attrs={**SUBSCRIPT, "shape": REQUIRED},
+    infer=lambda values, *positions, subscript, shape: values.with_shape(shape),
+    compute=_unslice,
+    in_files=False,
+    grad=[lambda dy, y, values, *positions, subscript, shape: _read(dy, positions, subscript)],
+)
+
+
+def _scatter_type(
+    x: ArrayType, values: ArrayType, *positions: ArrayType, subscript: Subscript
+) -> ArrayType:
+    if all(index.dtype != BOOL for index in positions):  # a mask's count is known only when run
+        target = _selected(x, *positions, subscript=subscript).shape
+        padded = (1,) * (values.ndim - len(target)) + target
+        if broadcast_shapes(values.shape, target) != padded:
+            raise ShapeError(f"cannot assign shape {values.shape} to a selection of shape {target}")
+    return x
+
+
+def _scatter(x: Data, values: Data, *positions: Data, subscript: Subscript) -> Data:
+    result = x.copy()
+    result[decode(subscript, positions)] = values
+    return result
+
+
+def _scattered_values_grad(
+    dy: ndarray, y: ndarray, x: ndarray, values: ndarray, *positions: ndarray, subscript: Subscript
+) -> ndarray:
+    if not positions:
+        gradient = _read(dy, (), subscript)
+    elif any(index.dtype == BOOL for index in positions):
+        gradient = dy[decode(subscript, positions)]  # type: ignore[arg-type]
+    else:  # where a position repeats, only the value written last reaches the result
+        gradient = _read(dy, positions, subscript)
+        tickets = arange(stop=gradient.size, dtype="int64").reshape(gradient.shape)
+        blank = full(shape=x.shape, value=0, dtype="int64")
+        winners = scatter(blank, tickets, *positions, subscript=subscript)
+        gradient = select(_read(winners, positions, subscript) == tickets, gradient, 0)
+    return gradient.reshape((1,) * (values.ndim - gradient.ndim) + gradient.shape)
+
+
+# A copy of `x` with `values` assigned at the subscript.
+scatter: Op = Op(
+    "scatter",
+    attrs=SUBSCRIPT,
+    infer=_scatter_type,
+    compute=_scatter,
+    grad=(
+        lambda dy, y, x, values, *positions, subscript: scatter(
+            dy, scalar_like(0, dy), *positions, subscript=subscript
+        ),
+        _scattered_values_grad,
+    ),
+)
+
+
+def _in_range(positions: ndarray, size: int, mode: str) -> ndarray:
+    check_choice("mode", mode, "raise", "clip", "wrap")
+    positions = positions.astype(INT64, copy=False)
+    if mode == "raise":
+        return positions
+    return positions.clip(0, size - 1) if mode == "clip" else positions % size
+
+
+def _take(x: ndarray, positions: ndarray, axis: int, mode: str) -> ndarray:
+    axis = normalize_axis(axis, x.ndim)
+    subscript = (*[(None, None, None)] * axis, ARRAY)
+    return _read(x, [_in_range(positions, x.shape[axis], mode)], subscript)
+
+
+take = Op("take", attrs={"axis": 0, "mode": "clip"}, formula=_take, mxnet="take")
+
+
+def _embedding(positions: ndarray, table: ndarray, input_dim: int, output_dim: int) -> ndarray:
+    if table.shape != (input_dim, output_dim):
+        expected = (input_dim, output_dim)
+        raise ShapeError(f"embedding: the weight has shape {table.shape}; expected {expected}")
+    return _take(table, positions, axis=0, mode="clip")
+
+
+embedding = Op(
+    "embedding",
+    attrs={"input_dim": REQUIRED, "output_dim": REQUIRED},
+    formula=_embedding,
+    weights=lambda shape, input_dim, output_dim: [(input_dim, output_dim)],
+    mxnet=Spelling("Embedding", {}, {"dtype": ANY_VALUE, "sparse_grad": ANY_VALUE}),
+)
+
+
+def _pick_type(
+    x: ArrayType, positions: ArrayType, axis: int, keepdims: bool, mode: str
+) -> ArrayType:
+    check_choice("mode", mode, "clip", "wrap")
+    axis = normalize_axis(axis, x.ndim)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    if positions.size != math.prod(before + after):
+        raise ShapeError(
+            f"the indices have shape {positions.shape}; expected {before + after}, "
+            f"one for each row along axis {axis} of {x.shape}"
+        )
+    return x.with_shape(before + (1,) * keepdims + after)
+
+
+def _pick(x: Data, positions: Data, axis: int, keepdims: bool, mode: str) -> Data:
+    shape, size = list(x.shape), x.shape[axis]
+    shape[axis] = 1
+    positions = positions.astype(INT64).reshape(shape)
+    inside = (
+        positions % size if mode == "wrap" else onp.maximum(onp.minimum(positions, size - 1), 0)
+    )
+    picked = onp.take_along_axis(x, inside, axis)
+    return picked if keepdims else picked.squeeze(axis)
+
+
+def _pick_grad(
+    dy: ndarray, y: ndarray, x: ndarray, positions: ndarray, axis: int, keepdims: bool, mode: str
+) -> ndarray:
+    axis = normalize_axis(axis, x.ndim)
+    dy = dy if keepdims else expand_dims(dy, axis=axis)
+    chosen = _in_range(positions, x.shape[axis], mode).reshape(dy.shape)
+    candidates = arange(stop=x.shape[axis], dtype="int64").reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return select(chosen == candidates, dy, 0)
+
+
+pick = Op(
+    "pick",
+    attrs={"axis": -1, "keepdims": False, "mode": "clip"},
+    infer=_pick_type,
+    compute=_pick,
+    grad=[_pick_grad],
+    mxnet="pick",
+)
+
+one_hot = Op(
+    "one_hot",
+    attrs={"depth": REQUIRED, "on_value": 1.0, "off_value": 0.0, "dtype": "float32"},
+    infer=lambda x, depth, dtype, **_: ArrayType((*x.shape, depth), as_dtype(dtype)),
+    compute=lambda x, depth, on_value, off_value, dtype: onp.where(
+        x.astype(INT64)[..., None] == onp.arange(depth), on_value, off_value
+    ),
+    grad=(),
+    mxnet="one_hot",
+)

@@ -1,0 +1,106 @@
+"""Operators that collapse axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ShapeError
+from minigluon.core.op import Op, Rule, Spelling
+from minigluon.core.types import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    ArrayType,
+    Axes,
+    Shape,
+    as_dtype,
+    floating,
+    normalize_axes,
+)
+from minigluon.ops.elementwise import Kind, same, sqrt, square, truth
+from minigluon.ops.shape import broadcast_to
+
+ALONG = {"axis": None, "keepdims": False}
+
+
+def reduced_shape(shape: Shape, axis: Axes, keepdims: bool) -> Shape:
+    axes = normalize_axes(axis, len(shape))
+    if keepdims:
+        return tuple(1 if index in axes else size for index, size in enumerate(shape))
+    return tuple(size for index, size in enumerate(shape) if index not in axes)
+
+
+def reduced_count(shape: Shape, axis: Axes) -> int:
+    """How many elements go into each result."""
+    return math.prod(shape[index] for index in normalize_axes(axis, len(shape)))
+
+
+def with_kept_axes(result: ndarray, x: ndarray, axis: Axes) -> ndarray:
+    """The result of reducing `x`, shaped to broadcast against `x`."""
+    return result.reshape(reduced_shape(x.shape, axis, keepdims=True))
+
+
+def _spelling(name: str) -> Spelling:
+    return Spelling(f"_npi_{name}", {}, {"initial": (None,)})
+
+
+def _reduction(
+    name: str, function: Rule, kind: Kind, grad: Rule | None = None, *, needs_values: bool = False
+) -> Op:
+    def infer(x: ArrayType, axis: Axes, keepdims: bool) -> ArrayType:
+        if needs_values and not reduced_count(x.shape, axis):
+            raise ShapeError(f"shape {x.shape} has no elements along axis {axis}")
+        return ArrayType(reduced_shape(x.shape, axis, keepdims), kind(x.dtype))
+
+    return Op(name, attrs=ALONG, infer=infer, compute=function, grad=[grad], mxnet=_spelling(name))
+
+
+def _to_extremes(dy: ndarray, y: ndarray, x: ndarray, axis: Axes, keepdims: bool) -> ndarray:
+    """As in MXNet, every element that ties for the extreme gets the whole gradient."""
+    return with_kept_axes(dy, x, axis) * (x == with_kept_axes(y, x, axis))
+
+
+max_ = _reduction("max", onp.maximum.reduce, same, _to_extremes, needs_values=True)
+min_ = _reduction("min", onp.minimum.reduce, same, _to_extremes, needs_values=True)
+argmax = _reduction("argmax", onp.argmax, lambda dtype: INT64, needs_values=True)
+argmin = _reduction("argmin", onp.argmin, lambda dtype: INT64, needs_values=True)
+all_ = _reduction("all", onp.all, truth)
+any_ = _reduction("any", onp.any, truth)
+
+
+def _sum(x: Any, axis: Axes, keepdims: bool, dtype: str | None) -> Any:
+    wide = FLOAT32 if x.dtype == onp.float16 else None
+    return x.sum(axis, dtype or wide, keepdims=bool(keepdims))
+
+
+sum_ = Op(
+    "sum",
+    attrs={**ALONG, "dtype": None},
+    infer=lambda x, axis, keepdims, dtype: ArrayType(
+        reduced_shape(x.shape, axis, keepdims),
+        as_dtype(dtype, INT64 if x.dtype == BOOL else x.dtype),
+    ),
+    compute=_sum,
+    grad=[lambda dy, y, x, axis, **_: broadcast_to(with_kept_axes(dy, x, axis), shape=x.shape)],
+    mxnet=_spelling("sum"),
+)
+
+
+def _average(x: ndarray, axis: Axes, keepdims: bool, dtype: str | None, ddof: int = 0) -> ndarray:
+    result = as_dtype(dtype, floating(x.dtype))
+    wide = onp.promote_types(result, FLOAT32)  # a float16 sum overflows long before its mean does
+    total = x.astype(wide, copy=False).sum(axis, keepdims=keepdims)
+    return (total / max(reduced_count(x.shape, axis) - ddof, 0)).astype(result, copy=False)
+
+
+def _variance(x: ndarray, axis: Axes, keepdims: bool, dtype: str | None, ddof: int) -> ndarray:
+    return _average(square(x - _average(x, axis, True, dtype)), axis, keepdims, dtype, ddof)
+
+
+mean = Op("mean", attrs={**ALONG, "dtype": None}, formula=_average, mxnet=_spelling("mean"))
+var = Op("var", attrs={**mean.attrs, "ddof": 0}, formula=_variance, mxnet="_npi_var")
+std = Op("std", attrs=var.attrs, formula=lambda x, **attrs: sqrt(var(x, **attrs)), mxnet="_npi_std")

@@ -1,0 +1,229 @@
+"""Operators that rearrange, join or divide arrays without changing a value."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.array import call, ndarray
+from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.core.types import (
+    ArrayType,
+    Axes,
+    Shape,
+    as_tuple,
+    broadcast_shapes,
+    normalize_axes,
+    normalize_axis,
+    promote,
+)
+from minigluon.ops.checks import expect_at_least
+
+
+def _new_shape(name: str, shape_of: Rule, attrs: dict[str, Any], *mxnet: str | Spelling) -> Op:
+    """An operator that keeps the order of elements; `shape_of` maps the shape."""
+    return Op(
+        name,
+        attrs=attrs,
+        infer=lambda x, **attrs: x.with_shape(shape_of(x.shape, **attrs)),
+        compute=lambda x, **attrs: x.reshape(shape_of(x.shape, **attrs)),
+        grad=[lambda dy, y, x, **_: dy.reshape(x.shape)],
+        view=True,
+        mxnet=mxnet,
+    )
+
+
+def _reshaped(shape: Shape, newshape: Shape | int, reverse: bool) -> Shape:
+    """Besides sizes: -1 infer, -2 copy, -3 drop a 1, -4 copy the rest, -5 merge two, -6 split."""
+    problem = ShapeError(f"cannot give an array of shape {shape} the shape {newshape}")
+    expect_at_least("newshape", newshape, -6)
+    step = -1 if reverse else 1
+    old, codes = iter(shape[::step]), iter(as_tuple(newshape)[::step])
+    sizes: list[int] = []
+    try:
+        for code in codes:
+            if code == -2:
+                sizes.append(next(old))
+            elif code == -3:
+                if next(old) != 1:
+                    raise problem
+            elif code == -4:
+                sizes += old
+            elif code == -5:
+                sizes.append(next(old) * next(old))
+            elif code == -6:
+                sizes += _completed([next(codes), next(codes)], next(old), problem)
+            else:
+                sizes.append(code)
+                next(old, None)
+    except StopIteration:
+        raise problem from None
+    return _completed(sizes, math.prod(shape), problem)[::step]
+
+
+def _completed(sizes: list[int], total: int, problem: ShapeError) -> Shape:
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known:
+        sizes[sizes.index(-1)] = total // known
+    if math.prod(sizes) != total or min(sizes, default=0) < 0:
+        raise problem
+    return tuple(sizes)
+
+
+def _squeezed(shape: Shape, axis: Axes) -> Shape:
+    axes = normalize_axes(axis, len(shape))
+    if axis is not None and any(shape[index] != 1 for index in axes):
+        raise ShapeError(f"axis {axis} of shape {shape} is not of size 1")
+    return tuple(size for index, size in enumerate(shape) if size != 1 or index not in axes)
+
+
+def _expanded(shape: Shape, axis: Axes) -> Shape:
+    ndim = len(shape) + len(as_tuple(axis))
+    axes, sizes = normalize_axes(axis, ndim), iter(shape)
+    return tuple(1 if index in axes else next(sizes) for index in range(ndim))
+
+
+reshape = _new_shape(
+    "reshape",
+    _reshaped,
+    {"newshape": REQUIRED, "reverse": False},
+    Spelling("_npx_reshape", {}, {"order": ("C",)}),
+)
+squeeze = _new_shape("squeeze", _squeezed, {"axis": None}, "_npi_squeeze")
+expand_dims = _new_shape("expand_dims", _expanded, {"axis": REQUIRED}, "expand_dims")
+flatten = _new_shape(
+    "flatten", lambda shape: (math.prod(shape[:1]), math.prod(shape[1:])), {}, "Flatten"
+)
+reshape_like = Op(
+    "reshape_like", formula=lambda x, like: x.reshape(like.shape), mxnet="reshape_like"
+)
+
+
+def _permutation(ndim: int, axes: Axes) -> tuple[int, ...]:
+    order = normalize_axes(axes, ndim)
+    if len(order) != ndim:
+        raise ShapeError(f"axes {axes} do not order {ndim} dimensions")
+    return order[::-1] if axes is None else order
+
+
+def inverse_permutation(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+transpose = Op(
+    "transpose",
+    attrs={"axes": None},
+    infer=lambda x, axes: x.with_shape(tuple(x.shape[i] for i in _permutation(x.ndim, axes))),
+    compute=lambda x, axes: x.transpose(axes),
+    grad=[lambda dy, y, x, axes: dy.transpose(inverse_permutation(_permutation(x.ndim, axes)))],
+    view=True,
+    mxnet="_npi_transpose",
+)
+
+
+def _swapaxes(x: ndarray, dim1: int, dim2: int) -> ndarray:
+    order = list(range(x.ndim))
+    first, second = normalize_axis(dim1, x.ndim), normalize_axis(dim2, x.ndim)
+    order[first], order[second] = second, first
+    return x.transpose(order)
+
+
+swapaxes = Op("swapaxes", attrs={"dim1": 0, "dim2": 0}, formula=_swapaxes, mxnet="SwapAxis")
+
+
+def move_axis(x: ndarray, source: int, destination: int) -> ndarray:
+    order = list(range(x.ndim))
+    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
+    return x.transpose(order)
+
+
+def _broadcast_type(x: ArrayType, shape: Shape) -> ArrayType:
+    expect_at_least("shape", shape, 0)
+    if broadcast_shapes(x.shape, as_tuple(shape)) != as_tuple(shape):
+        raise ShapeError(f"cannot broadcast shape {x.shape} to {shape}")
+    return x.with_shape(as_tuple(shape))
+
+
+broadcast_to = Op(
+    "broadcast_to",
+    attrs={"shape": REQUIRED},
+    infer=_broadcast_type,
+    compute=onp.broadcast_to,
+    grad=[lambda dy, y, x, shape: dy],
+    view=True,
+    mxnet="_npi_broadcast_to",
+)
+
+
+def _concatenated(*parts: ArrayType, dim: int) -> ArrayType:
+    if not parts:
+        raise ArgumentError("there is nothing to join")
+    first = parts[0].shape
+    axis = normalize_axis(dim, len(first))
+    for part in parts:
+        if part.ndim != len(first) or _resized(part.shape, axis, 0) != _resized(first, axis, 0):
+            raise ShapeError(f"shapes {first} and {part.shape} differ outside axis {dim}")
+    size = sum(part.shape[axis] for part in parts)
+    return ArrayType(_resized(first, axis, size), promote(*(part.dtype for part in parts)))
+
+
+def _resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def along(axis: int, start: int | None, stop: int | None) -> tuple[Any, ...]:
+    """The encoded subscript of a range on one axis."""
+    return (*[(None, None, None)] * axis, (start, stop, None))
+
+
+def ranges(parts: Sequence[ndarray], axis: int) -> list[tuple[Any, ...]]:
+    """The encoded subscript of each part in their concatenation."""
+    axis = normalize_axis(axis, parts[0].ndim)
+    edges = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return [along(axis, start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+concatenate = Op(
+    "concatenate",
+    attrs={"dim": 1},
+    infer=_concatenated,
+    compute=lambda *parts, dim: onp.concatenate(parts, dim),
+    grad=lambda wanted, dy, y, *parts, dim: [
+        call("slice", dy, subscript=subscript) if want else None
+        for want, subscript in zip(wanted, ranges(parts, dim), strict=True)
+    ],
+    mxnet=Spelling("Concat", counts_inputs=True),
+)
+
+stack = Op(
+    "stack",
+    attrs={"axis": 0},
+    formula=lambda *parts, axis: concatenate(*(expand_dims(x, axis=axis) for x in parts), dim=axis),
+    mxnet=Spelling("stack", counts_inputs=True),
+)
+
+
+def _split(x: ndarray, axis: int, sections: int, indices: Shape) -> tuple[ndarray, ...]:
+    """Into equal `sections`, or if that is 0, into parts that start at `indices`."""
+    axis = normalize_axis(axis, x.ndim)
+    if sections:
+        size, rest = divmod(x.shape[axis], sections)
+        if rest:
+            raise ShapeError(f"split: axis {axis} of {x.shape} is not divisible by {sections}")
+        indices = tuple(size * index for index in range(sections))
+    edges = itertools.pairwise((*indices, None))
+    return tuple(call("slice", x, subscript=along(axis, start, stop)) for start, stop in edges)
+
+
+split = Op(
+    "split",
+    attrs={"axis": 1, "sections": 0, "indices": ()},
+    formula=_split,
+    outputs=lambda axis, sections, indices: sections or len(indices),
+    mxnet=Spelling("_split_v2", {}, {"squeeze_axis": (False,)}),
+)

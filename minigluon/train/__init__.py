@@ -1,0 +1,1 @@
+"""Training: optimizers, learning-rate schedules, the trainer and metrics."""

@@ -1,0 +1,55 @@
+"""Helpers for training loops."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from minigluon import np
+from minigluon.core.array import as_array, ndarray
+from minigluon.core.device import Device
+from minigluon.core.errors import ShapeError
+
+__all__ = ["clip_global_norm", "split_and_load", "split_data"]
+
+
+def split_data(
+    data: ndarray, num_slice: int, batch_axis: int = 0, even_split: bool = True
+) -> list[ndarray]:
+    """Equal parts of a batch. Without `even_split`, the first ones may have one sample more."""
+    size, rest = divmod(data.shape[batch_axis], num_slice)
+    if rest and even_split:
+        raise ShapeError(
+            f"shape {data.shape} does not split evenly into {num_slice} along axis {batch_axis}; "
+            "pass even_split=False"
+        )
+    cuts = itertools.accumulate(size + (index < rest) for index in range(num_slice - 1))
+    return np.split(data, list(cuts), batch_axis)
+
+
+def split_and_load(
+    data: Any, ctx_list: Sequence[Device], batch_axis: int = 0, even_split: bool = True
+) -> list[ndarray]:
+    """`split_data`, with one part on each device."""
+    data = as_array(data)
+    parts = split_data(data, len(ctx_list), batch_axis, even_split) if ctx_list[1:] else [data]
+    return [part.to_device(device) for part, device in zip(parts, ctx_list, strict=True)]
+
+
+def clip_global_norm(
+    arrays: Sequence[ndarray], max_norm: float, check_isfinite: bool = True
+) -> Any:
+    """Scale arrays in place so that their joint 2-norm is at most `max_norm`; return the old norm.
+
+    With `check_isfinite` the norm is a float, and one that is not finite gives a warning.
+    """
+    norm = math.sqrt(sum(float(np.square(array.astype("float64")).sum()) for array in arrays))
+    if check_isfinite and not math.isfinite(norm):
+        warnings.warn(f"the norm is {norm}, so clipping is undefined", stacklevel=2)
+    if norm > max_norm:
+        for array in arrays:
+            array *= max_norm / norm  # noqa: PLW2901
+    return norm if check_isfinite else np.array(norm)
