@@ -146,7 +146,7 @@ def _quantized_layer(
     x = (x.astype(INT32) + zero if zero else x).astype(target.dot.data)
     sums = sums_of(target, x, weight.astype(target.dot.weight), zero, **attrs)
     if zero:
-        excess = weight.sum(tuple(range(1, weight.ndim)), INT32) * zero
+        excess = weight.astype(INT32).sum(range(1, weight.ndim)) * zero
         sums = sums - per_channel(excess, sums.ndim, axis)
     y: ndarray = sums.astype(FLOAT32) * per_channel(scale * scales, sums.ndim, axis)
     return y + per_channel(bias[0], y.ndim, axis) if bias else y

@@ -26,7 +26,7 @@ _SMALLEST_PIECE = 8000  # cycles of work that are worth handing to another threa
 Locate = Callable[[View], tuple[int, int]]  # a view's buffer number and offset
 
 
-class _Table:
+class Table:
     """Consecutive kernel calls, which take one native call. It never changes once it is built."""
 
     def __init__(self, calls: Sequence[Call], locate: Locate) -> None:
@@ -93,7 +93,7 @@ class Program:
         for is_native, group in itertools.groupby(self.steps, lambda step: isinstance(step, Call)):
             steps: list[Any] = list(group)
             if is_native:
-                self._segments.append(_Table(steps, locate))
+                self._segments.append(Table(steps, locate))
             else:
                 self._segments += [functools.partial(_run_in_numpy, step, locate) for step in steps]
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as onp
 
-from minigluon.core.types import BOOL, INT64, UINT8, DType
+from minigluon.core.types import BOOL, INT32, INT64, UINT8, DType
 
 POINTER = onp.dtype("V8")
 Number: TypeAlias = "Reg | int"
@@ -179,6 +179,11 @@ class Reg:
 
     def store(self, value: Reg) -> None:
         self.code.do(f"store {value}, {self}, align 1")
+
+    def prefetch(self) -> None:
+        """Ask for a line to be read into the L2 cache. Any address is safe."""
+        options = (self.code.constant(Type(INT32), value) for value in (0, 2, 1))
+        self.code.do(self.code.declare("llvm.prefetch.p0", "void", self, *options))
 
     def word(self, index: int, kind: Type = INDEX) -> Reg:
         """An entry of a table of 64-bit words."""

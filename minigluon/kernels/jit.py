@@ -35,6 +35,10 @@ def _host() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
+def host_cpu() -> str:
+    return _host()[1]
+
+
 def host_features() -> set[str]:
     return {feature[1:] for feature in _host()[2].split(",") if feature.startswith("+")}
 

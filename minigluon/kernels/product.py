@@ -24,9 +24,10 @@ WORD = 4  # bytes in a float32, or in a group of small integers
 
 _SCRATCH = 32768  # bytes of stack for a chunk's unfinished sums
 _CHUNK_BYTES = 128 * 1024  # of `a` and the output in a chunk of rows, to stay in the L2 cache
-_PANEL_BYTES = 160 * 1024  # of `b` that tiles share; a deeper panel is used a block at a time
+_PANEL_BYTES = 100 * 1024  # of `b` that tiles share; a deeper panel is used a block at a time
 _STRIDED_DEPTH = 192  # the same in steps, when each step reads a new cache line of `a`
 _ENOUGH_TASKS = 16
+_CACHE_LINE, _TURNS = 64, 4
 
 Tile = list[list[Reg]]  # the vectors of each row
 
@@ -94,7 +95,8 @@ class ProductKernel:
                 # A tile that hangs over the end repeats the last row, and needs no special code.
                 tile = [(row + offset).at_most(stop - 1) for offset in range(self.tile_rows)]
                 lines = [locate(origin, position, self.rows)[0] for position in tile]
-                sums = self._multiply(code, lines, origin[1], vectors, start, end)
+                turn = (row - first) // self.tile_rows
+                sums = self._multiply(code, lines, origin[1], vectors, start, end, turn)
                 if scratch is None:
                     self._finish(origin, tile, sums, columns)
                     continue
@@ -105,7 +107,14 @@ class ProductKernel:
                     self._finish(origin, tile, sums, columns)
 
     def _multiply(
-        self, code: Code, lines: list[Reg], panel: Reg, vectors: int, start: Reg, end: Reg
+        self,
+        code: Code,
+        lines: list[Reg],
+        panel: Reg,
+        vectors: int,
+        start: Reg,
+        end: Reg,
+        turn: Reg,
     ) -> Tile:
         """The micro-kernel: each step broadcasts an element of every row against a row of `b`."""
         zero = code.constant(self.vector, 0)
@@ -113,12 +122,18 @@ class ProductKernel:
         multiply_add = Reg.multiply_add if self.vector.dtype == FLOAT32 else self.target.dot.emit
         size, (stride,), b_stride = *self.run, self.width * WORD
         unroll = size if size <= 9 else next(n for n in (4, 3, 2, 1) if size % n == 0)
+        if self.vector.dtype == INT32 and not self.target.dot.accumulates:
+            unroll = 1  # LLVM would regroup a chain of integer additions, and spill
+        # Weights mostly come from memory. Tiles take turns to fetch the ones that are due next.
+        ahead = (end - start) * (size * b_stride) + (turn & (_TURNS - 1)) * _CACHE_LINE
         for run in code.loop(start, end):
             starts = [locate([line], run, self.runs)[0] for line in lines]
             weights = panel.plus(run * (size * b_stride))
             for group in code.repeat(size // unroll):
                 a = [line.plus(group * (unroll * stride)) for line in starts]
                 b = weights.plus(group * (unroll * b_stride))
+                for offset in range(0, unroll * b_stride, _TURNS * _CACHE_LINE):
+                    b.plus(ahead + offset).prefetch()
                 for step in range(unroll):
                     offsets = (
                         step * b_stride + v * self.target.lanes * WORD for v in range(vectors)
@@ -210,7 +225,9 @@ def plan_product(
 
     width = target.panel_width(columns.size)
     tile_rows = _tile_rows(target, width, row_count)
-    longest = _STRIDED_DEPTH if abs(run.strides[0]) >= 64 else _PANEL_BYTES // (width * WORD)
+    longest = (
+        _STRIDED_DEPTH if abs(run.strides[0]) >= _CACHE_LINE else _PANEL_BYTES // (width * WORD)
+    )
     blocks = min(run_count, -(-run_count * run.size // longest))
 
     panels = -(-columns.size // width)

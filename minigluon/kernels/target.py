@@ -26,9 +26,14 @@ class Dot:
     def group(self) -> int:
         return 4 // self.data.itemsize
 
+    @property
+    def accumulates(self) -> bool:
+        """Whether the addition is part of the instruction."""
+        return bool(self.intrinsic) and self.group == 4
+
     def emit(self, data: Reg, weights: Reg, sums: Reg) -> Reg:
         """`sums` plus each lane's dot product. All three are vectors of int32."""
-        if self.intrinsic and self.group == 4:
+        if self.accumulates:
             return sums.code.call(self.intrinsic, sums.type, sums, data, weights)
         data, weights = data.bits_as(self.data), weights.bits_as(self.weight)
         if self.intrinsic:

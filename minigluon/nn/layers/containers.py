@@ -22,11 +22,11 @@ class _Chain(Block):
         for block in self._children.values():
             x, args = block(x, *args), ()
             if isinstance(x, tuple | list):
-                x, *args = x
+                x, args = x[0], tuple(x[1:])
         return (x, *args) if args else x
 
     def _count_inputs(self, offered: int) -> int:
-        return self[0]._count_inputs(offered) if self._children else 1  # type: ignore[no-any-return]
+        return self[0]._count_inputs(offered) if self._children else 1
 
     def __getitem__(self, key: int | slice) -> Any:
         chosen = list(self._children.values())[key]

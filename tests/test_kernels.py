@@ -1,0 +1,260 @@
+"""Generated code against the NumPy reference, on random shapes, in every target's geometry."""
+
+import math
+import re
+
+import numpy as onp
+import pytest
+
+from minigluon import debug, np, npx
+from minigluon.compiler.executable import Executable
+from minigluon.compiler.lowering import NumPyStep, lower
+from minigluon.compiler.prepared import prepare
+from minigluon.core.array import wrap
+from minigluon.graph.interpreter import interpret
+from minigluon.graph.tracer import trace
+from minigluon.kernels import jit
+from minigluon.kernels.product import ProductKernel
+from minigluon.kernels.target import TARGETS
+from minigluon.kernels.view import View
+from minigluon.ops import convolution as conv
+from minigluon.ops import quantized
+from minigluon.ops.pooling import pool_winners, pooling, unpool
+
+from support import assert_close
+
+seeds = pytest.mark.parametrize("seed", range(10))
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    """With its own instructions if this CPU has them."""
+    target = TARGETS[request.param]
+    return target if jit.host_features() >= set(target.features) else target.emulated()
+
+
+@pytest.fixture
+def rng(seed, target):
+    return onp.random.default_rng([seed, list(TARGETS).index(target.name)])
+
+
+def size(rng, most):
+    """Sizes of all magnitudes, mostly odd ones, and now and then the largest."""
+    return int(most) if rng.random() < 0.15 else int(math.exp(rng.uniform(0, math.log(most + 1))))
+
+
+def scattered(rng, values):
+    """The same values, with the axes in a random order in memory."""
+    order = rng.permutation(values.ndim)
+    return wrap(onp.array(values.transpose(order), order="C").transpose(onp.argsort(order)))
+
+
+def floats(rng, *shape):
+    return scattered(rng, rng.standard_normal(shape, "float32"))
+
+
+def whole(rng, dtype, *shape):
+    """Half of them are extremes, whose products saturate 16 bits."""
+    low, high = onp.iinfo(dtype).min, onp.iinfo(dtype).max
+    return scattered(
+        rng, rng.integers(2 * low - high // 2, 2 * high, shape).clip(low, high).astype(dtype)
+    )
+
+
+def check(target, function, arrays, tolerance=2e-5, fixed=()):
+    executable = Executable(trace(function, [x.type for x in arrays]), fixed, target)
+    results = executable(arrays)
+    (program,) = executable._programs.values()
+    assert not [step.op.name for step in program.steps if isinstance(step, NumPyStep)]
+    preparation, kernels = executable.optimized
+    weights = [x for x, is_fixed in zip(arrays, fixed, strict=False) if is_fixed]
+    inputs = [x for x in arrays if not any(x is weight for weight in weights)]
+    inputs += [wrap(each.data) for each in prepare(preparation, weights)]
+    with debug.reference():  # the optimized graph means the same, with or without generated code
+        for expected in (function(*arrays), interpret(kernels, inputs)):
+            for got, want in zip(results, expected, strict=True):
+                assert got.dtype == want.dtype
+                assert_close(got, want, tolerance)
+
+
+def random_window(rng, rank):
+    kernel, stride, dilate, pad = rng.integers(
+        [[1], [1], [1], [0]], [[4], [4], [3], [3]], (4, rank)
+    )
+    least = onp.maximum((kernel - 1) * dilate + 1 - 2 * pad, 1)
+    sizes = least + rng.integers(0, 24 // rank, rank)
+    names = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad}
+    return sizes.tolist(), {name: tuple(value.tolist()) for name, value in names.items()}
+
+
+def random_convolution(rng):
+    """The shapes of the data and the weight, and the attributes."""
+    sizes, attrs = random_window(rng, rng.choice([1, 2, 2, 2, 3]))
+    groups, channels, filters = 1, size(rng, 64), size(rng, 128)
+    if rng.random() < 0.35:
+        groups, channels, filters = (
+            (size(rng, 32), 1, 1) if rng.random() < 0.5 else (3, size(rng, 9), size(rng, 20))
+        )
+    data = (size(rng, 3), groups * channels, *sizes)
+    return data, (groups * filters, channels, *attrs["kernel"]), attrs | {"num_group": groups}
+
+
+@seeds
+def test_convolution_and_its_gradients(target, rng):
+    data, weight, attrs = random_convolution(rng)
+    x, w, bias = floats(rng, *data), floats(rng, *weight), floats(rng, weight[0])
+    with debug.reference():
+        dy = floats(rng, *conv.convolution(x, w, bias, num_filter=weight[0], **attrs).shape)
+
+    def function(x, w, bias, dy):
+        return [
+            npx.relu(conv.convolution(x, w, bias, num_filter=weight[0], **attrs) + dy),
+            conv.convolution_data_grad(dy, w, shape=data, **attrs),
+            conv.convolution_weight_grad(dy, x, **attrs),
+        ]
+
+    check(target, function, [x, w, bias, dy], fixed=[False, rng.random() < 0.5, True, False])
+
+
+@seeds
+def test_matrix_products(target, rng):
+    rows, depth, columns = size(rng, 96), size(rng, 4096), size(rng, 192)
+    left, right = [((), ()), ((3,), ()), ((2, 1), (3,)), ((), (2,))][rng.integers(4)]
+    arrays = [
+        floats(rng, *left, rows, depth),
+        floats(rng, *right, depth, columns),
+        floats(rng, columns),
+    ]
+    check(target, lambda a, b, bias: [a @ b + bias], arrays)
+
+
+@seeds
+@pytest.mark.parametrize("dense", [False, True], ids=["convolution", "dense"])
+def test_int8_sums_are_exact(target, rng, dense):
+    data, weight, attrs = random_convolution(rng)
+    op, attrs = quantized.quantized_convolution, attrs | {"num_filter": weight[0]}
+    if dense:
+        data, weight = (size(rng, 40), depth := size(rng, 4096)), (size(rng, 128), depth)
+        op, attrs = quantized.quantized_fully_connected, {"num_hidden": weight[0]}
+    x, w = whole(rng, rng.choice(["int8", "uint8"]), *data), whole(rng, "int8", *weight)
+
+    def function(x, w):
+        return [op(x, np.ones(1), w, np.ones(len(w)), no_bias=True, **attrs)]
+
+    check(target, function, [x, w], tolerance=0, fixed=[False, rng.random() < 0.5])
+
+
+@seeds
+def test_pooling_and_its_gradient(target, rng):
+    sizes, attrs = random_window(rng, rng.choice([1, 2, 2, 3]))
+    del attrs["dilate"]
+    attrs |= {
+        "pool_type": str(rng.choice(["max", "max", "avg", "sum"])),
+        "pooling_convention": str(rng.choice(["valid", "full"])),
+        "global_pool": rng.random() < 0.15,
+        "count_include_pad": rng.random() < 0.5,
+    }
+    x = np.rint(floats(rng, size(rng, 3), size(rng, 64), *sizes) * 2)  # with many ties
+    with debug.reference():
+        dy = floats(rng, *pooling(x, **attrs).shape)
+
+    def function(x, dy):
+        y = pooling(x, **attrs)
+        winners = [pool_winners(x, y, **attrs)] if attrs["pool_type"] == "max" else []
+        return [y, unpool(dy, *winners, shape=x.shape, **attrs)]
+
+    check(target, function, [x, dy])
+
+
+@seeds
+def test_maps_and_reductions(target, rng):
+    rank = int(rng.integers(1, 5))
+    shape = [size(rng, 200_000 ** (1 / rank)) for _ in range(rank)]
+    other = [n if rng.random() < 0.6 else 1 for n in shape]
+    axes = tuple(axis for axis in range(rank) if rng.random() < 0.5)
+
+    def function(a, b):
+        c = np.where(a > b, np.tanh(a) * b, npx.sigmoid(a - b))
+        joined = np.concatenate([c, a[::-1]], rank - 1)
+        return [
+            c,
+            (c * a).sum(axes),
+            c.max(axes, keepdims=True),
+            b.min(),
+            joined.T.reshape(-1),
+            a > 0,
+        ]
+
+    check(target, function, [floats(rng, *shape), floats(rng, *other)], tolerance=1e-4)
+
+
+@pytest.mark.parametrize("seed", [0])
+@pytest.mark.parametrize("shape", [(70_001,), (9001, 33), (5, 20_003), (3, 5000, 2)])
+def test_long_reductions(target, rng, shape):
+    check(
+        target, lambda a: [a.sum(0), a.max(), abs(a).mean(-1), a.T + 1], [floats(rng, *shape)], 1e-4
+    )
+
+
+def compiled(function, values):
+    x = np.array(values)
+    return Executable(trace(lambda x: [function(x)], [x.type]))([x])[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [(np.exp, onp.exp), (np.log, onp.log), (np.tanh, onp.tanh), (npx.erf, onp.vectorize(math.erf))],
+)
+def test_functions_are_accurate_over_all_of_float32(function, exact):
+    every_4001st = onp.arange(0, 2**32, 4001, dtype="uint32").view("float32")
+    x = onp.concatenate([every_4001st, onp.float32([0, -0.0, 1, onp.inf, -onp.inf, onp.nan])])
+    with onp.errstate(all="ignore"):
+        expected = exact(x.astype(float))
+        expected[onp.isinf(expected.astype("float32"))] *= onp.inf
+    onp.testing.assert_allclose(compiled(function, x), expected, rtol=3e-7, atol=3e-45)
+
+
+@pytest.mark.parametrize(
+    "function", [npx.relu, lambda x: np.maximum(0, x), lambda x: x.max(0), lambda x: x.min(1)]
+)
+def test_nan_is_never_hidden(function):
+    x = onp.ones((40, 40), "float32")
+    x[3, 17] = x[39, 39] = onp.nan
+    result = compiled(function, x)
+    assert onp.isnan(result).sum() == 2
+    onp.testing.assert_array_equal(result, function(np.array(x)).asnumpy())
+
+
+@pytest.mark.parametrize(
+    ("name", "cpu", "dtype", "instruction", "register"),
+    [
+        ("avx2", "haswell", "float32", "vfmadd", "ymm"),
+        ("avx2", "znver3", "uint8", "vpmaddwd", "ymm"),
+        ("avx2-vnni", "alderlake", "uint8", "vpdpbusd", "ymm"),
+        ("avx512", "skylake-avx512", "float32", "vfmadd", "zmm"),
+        ("avx512", "skylake-avx512", "uint8", "vpmaddwd", "zmm"),
+        ("avx512-vnni", "znver4", "float32", "vfmadd", "zmm"),
+        ("avx512-vnni", "cascadelake", "int8", "vpdpbusd", "zmm"),
+        ("portable", "x86-64", "float32", "mulps", "xmm"),
+    ],
+)
+def test_inner_loop_uses_the_instruction_and_spills_no_vector(
+    name, cpu, dtype, instruction, register
+):
+
+    def function(x, w):
+        attrs = {"kernel": (3, 3), "num_filter": 64, "no_bias": True}
+        if dtype == "float32":
+            return [npx.relu(conv.convolution(x, w, **attrs))]
+        return [quantized.quantized_convolution(x, np.ones(1), w, np.ones(64), **attrs)]
+
+    target, weights = TARGETS[name], "float32" if dtype == "float32" else "int8"
+    types = [np.zeros((1, 64, 26, 26), dtype).type, np.zeros((64, 64, 3, 3), weights).type]
+    graph = Executable(trace(function, types), [False, True], target).optimized[1]
+    steps, _ = lower(graph, [View.allocate(value.type) for value in graph.inputs], target)
+    (kernel,) = [step.kernel for step in steps if isinstance(step.kernel, ProductKernel)]
+    listing = jit.assembly(str(kernel.generate()), "x86_64-unknown-linux-gnu", cpu)
+    loop = max(re.split(r"\n\.LBB|\n\tj", listing), key=lambda block: block.count(instruction))
+    uses = re.findall(rf"{instruction}.*%{register}", loop)
+    assert len(uses) >= target.tile_rows * target.tile_vectors
+    assert not re.findall(r".*mm\d.*\(%rsp\).*|.*\(%rsp\).*mm\d.*", loop)
