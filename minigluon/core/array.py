@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
@@ -198,6 +199,14 @@ class ndarray:
         return moved
 
     as_in_ctx = as_in_context = to_device
+
+    def as_np_ndarray(self) -> ndarray:
+        """This array."""
+        return self
+
+    def as_nd_ndarray(self) -> Any:
+        """The same memory and history, with the classic semantics of `mx.nd`."""
+        return importlib.import_module("minigluon.nd").from_np(self)
 
     def wait_to_read(self) -> None:
         """Does nothing: every operation has finished when it returns."""

@@ -22,7 +22,7 @@ from numpy import (
 )
 
 from minigluon.core.array import ndarray
-from minigluon.np import random
+from minigluon.np import linalg, random
 from minigluon.np.creation import *
 from minigluon.np.elementwise import *
 from minigluon.np.manipulation import *

@@ -1,0 +1,79 @@
+"""MXNet's module paths, as other names for our modules. Each is imported on first use."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+MXNET_PATHS = {
+    "init": "nn.initializer",
+    "initializer": "nn.initializer",
+    "lr_scheduler": "train.lr_scheduler",
+    "ndarray": "nd",
+    "numpy": "np",
+    "numpy_extension": "npx",
+    "symbol": "sym",
+    "gluon.contrib.estimator": "train.estimator",
+    "gluon.data": "data",
+    "gluon.loss": "nn.loss",
+    "gluon.metric": "train.metric",
+    "gluon.model_zoo": "model_zoo",
+    "gluon.nn": "nn",
+    "gluon.parameter": "nn.parameter",
+    "gluon.probability": "probability",
+    "gluon.rnn": "nn.rnn",
+    "gluon.trainer": "train.trainer",
+    "gluon.utils": "train.utils",
+}
+
+
+class Aliases:
+    """An import hook under which each key of `paths`, and all below it, is the module it maps to."""
+
+    def __init__(self, paths: Mapping[str, str]) -> None:
+        self._paths = paths
+
+    def _target(self, name: str) -> str | None:
+        known = [alias for alias in self._paths if f"{name}.".startswith(f"{alias}.")]
+        alias = max(known, key=len, default=None)
+        return alias and self._paths[alias] + name.removeprefix(alias)
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        target = self._target(name)
+        if target is None or importlib.util.find_spec(target) is None:
+            return None
+        return ModuleSpec(name, self, loader_state=target)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        assert placeholder.__spec__ is not None
+        sys.modules[placeholder.__name__] = importlib.import_module(
+            placeholder.__spec__.loader_state
+        )
+
+
+def install() -> None:
+    paths = {f"minigluon.{alias}": f"minigluon.{own}" for alias, own in MXNET_PATHS.items()}
+    sys.meta_path.insert(0, Aliases(paths))
+
+
+def submodules_of(package: str) -> Callable[[str], ModuleType]:
+    """A module's `__getattr__` that imports its submodules when they are first asked for."""
+
+    def get(name: str) -> ModuleType:
+        path = f"{package}.{name}"
+        if (
+            name.startswith("_")
+            or not name.isidentifier()
+            or importlib.util.find_spec(path) is None
+        ):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return importlib.import_module(path)
+
+    return get

@@ -1,0 +1,3 @@
+"""np/linalg"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""npx/ctc"""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""npx/random"""
+
+__all__: list[str] = []

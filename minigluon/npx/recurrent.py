@@ -1,0 +1,3 @@
+"""npx/recurrent"""
+
+__all__: list[str] = []

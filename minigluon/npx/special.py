@@ -1,0 +1,3 @@
+"""npx/special"""
+
+__all__: list[str] = []
