@@ -84,14 +84,15 @@ def quantize_before_max_pooling(match: Match) -> Any:
     pool = match.source(0, pooling)
     if pool is None or pool.attrs["pool_type"] != "max":
         return None
-    return pooling(quantized.quantize(pool.inputs[0], match.inputs[1], **match.attrs), **pool.attrs)
+    integers, scale = quantized.quantize(pool.inputs[0], match.inputs[1], **match.attrs)
+    return pooling(integers, **pool.attrs), scale
 
 
 @rule(quantized.quantize)
 def quantize_in_stages(match: Match) -> Any:
     x, scale = match.inputs
     low, high = (scalar_like(bound, x) for bound in quantized.limits(match.node.output.type.dtype))
-    return round_to(x * (1 / scale).reshape(()), low, high, **match.attrs)
+    return round_to(x * (1 / scale).reshape(()), low, high, **match.attrs), scale
 
 
 def rules() -> list[Rule]:

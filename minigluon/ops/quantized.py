@@ -35,27 +35,29 @@ def _refuse_gradient(*arguments: Any, **attrs: Any) -> Any:
     )
 
 
-def _quantized_type(x: ArrayType, scale: ArrayType, dtype: str) -> ArrayType:
+def _quantized_type(x: ArrayType, scale: ArrayType, dtype: str) -> tuple[ArrayType, ArrayType]:
     expect_dtype("the input", x, FLOAT32)
     expect_dtype("the scale", scale, FLOAT32)
     expect_shape("the scale", scale, (1,))
     result = x.with_dtype(as_dtype(dtype))
     expect_dtype("the result", result, INT8, UINT8)
-    return result
+    return result, scale
 
 
 def _quantize(x: Data, scale: Data, dtype: str) -> Any:
     low, high = limits(as_dtype(dtype))
     with onp.errstate(all="ignore"):
-        return onp.rint(onp.fmin(onp.fmax(x * (1 / scale)[0], low), high))
+        return onp.rint(onp.fmin(onp.fmax(x * (1 / scale)[0], low), high)), scale.copy()
 
 
 # Rounds to the nearest step and saturates. NaN, which no integer can hold, becomes the lowest.
+# It hands on the scale too. Being a float, that keeps a gradient from being dropped in silence.
 quantize = Op(
     "quantize",
     attrs={"dtype": "int8"},
     infer=_quantized_type,
     compute=_quantize,
+    outputs=2,
     grad=_refuse_gradient,
 )
 

@@ -84,7 +84,8 @@ def _quantize_data(x: ndarray, layer: Node, scheme: Scheme) -> tuple[ndarray, nd
         dtype = INT8 if low < 0 or scheme.dtype == "int8" else UINT8
         largest = np.full(1, max(-low, high))
     scale = np.maximum(largest / quantized.limits(dtype)[1], _SMALLEST_SCALE)
-    return quantized.quantize(x, scale, dtype=dtype.name), scale
+    pair: tuple[ndarray, ndarray] = quantized.quantize(x, scale, dtype=dtype.name)
+    return pair
 
 
 def _quantize_weight(weight: ndarray, per_row: bool) -> tuple[ndarray, ndarray]:
@@ -102,6 +103,8 @@ def bake(graph: Graph, arrays: Mapping[str, ndarray]) -> tuple[Graph, dict[str, 
         values = interpret(preparation, [arrays[value.name] for value in preparation.inputs])
     names = {value: value.name for value in preparation.inputs}
     for node in reversed(main.nodes):
+        if node.op is quantized.quantize:
+            names[node.inputs[1]] = f"{node.scope}.input_scale".lstrip(".")
         if node.op in QUANTIZED_FORMS.values():
             names |= {
                 v: f"{node.scope}.{role}".lstrip(".")

@@ -189,7 +189,7 @@ INTEGERS = {
 }
 QUANTIZED = [
     Case(
-        "mx.ops.quantized.quantize(X, SCALE), mx.ops.quantized.quantize(X, SCALE, dtype='uint8')",
+        "mx.ops.quantized.quantize(X, SCALE)[0], mx.ops.quantized.quantize(X, SCALE, dtype='uint8')[0]",
         "np.array([-127, -50, 0, 2, 127, -127]), np.array([0, 0, 0, 2, 255, 0])",
         INTEGERS | {"X": fixed([-9, -1, 0.009, 0.031, 9, math.nan])},
     ),

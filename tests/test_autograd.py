@@ -1,0 +1,173 @@
+from itertools import product
+
+import numpy as onp
+import pytest
+
+from minigluon import autograd, debug, nn, np, npx
+from minigluon.core.errors import GradientError, ShapeError
+from minigluon.core.op import Op
+
+from support import all_nodes, assert_close, block_of, chain, scrambled
+
+REQUESTS = [r for r in product(["null", "write", "add"], repeat=3) if set(r) != {"null"}]
+
+
+def variable(values, grad_req="write"):
+    array = np.array(values)
+    array.attach_grad(grad_req)
+    return array
+
+
+@pytest.mark.parametrize("requests", REQUESTS, ids="-".join)
+def test_convolution_honours_each_grad_req(requests, hybridize, rng):
+    x, w, b, head = (
+        rng.standard_normal(s, "f") for s in [(2, 3, 4, 4), (5, 3, 1, 1), 5, (2, 5, 4, 4)]
+    )
+    expected = [
+        onp.einsum("nohw,oi->nihw", head, w[..., 0, 0]),
+        onp.einsum("nohw,nihw->oi", head, x)[..., None, None],
+        head.sum((0, 2, 3)),
+    ]
+    arrays = list(map(variable, (x, w, b), requests))
+    block = block_of(lambda self, *inputs: npx.convolution(*inputs, kernel=(1, 1), num_filter=5))
+    block.hybridize(hybridize)
+    for _ in range(2):
+        with autograd.record():
+            y = block(*arrays)
+        y.backward(np.array(head))
+    for array, request, gradient in zip(arrays, requests, expected, strict=True):
+        if request == "null":
+            assert array.grad is None
+        else:
+            assert_close(array.grad, gradient * (2 if request == "add" else 1))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "computed"),
+    [("data", "convolution_data_grad"), ("weight", "convolution_weight_grad"), ("bias", "sum")],
+)
+def test_a_gradient_that_nobody_wants_is_not_computed(wanted, computed, monkeypatch):
+    layer = chain(nn.Conv2D(4, 3, in_channels=2))[0]
+    x = variable(onp.ones((1, 2, 5, 5), "f"), "write" if wanted == "data" else "null")
+    for name, param in layer.params.items():
+        param.grad_req = "write" if name == wanted else "null"
+    assert [node.op.name for node in all_nodes(debug.backward_graph(layer, x))] == [computed]
+
+    with autograd.record():
+        y = layer(x)
+    head, called, apply = np.ones_like(y), [], Op.__call__
+    monkeypatch.setattr(
+        Op, "__call__", lambda op, /, *a, **k: called.append(op.name) or apply(op, *a, **k)
+    )
+    y.backward(head)
+    assert called == [computed]
+
+
+def test_two_calls_before_one_backward(hybridize):
+    block = block_of(lambda self, x: np.exp(x) * x)
+    block.hybridize(hybridize)
+    a, b = variable([1.0, 2.0]), variable([0.5, -1.0])
+    with autograd.record():
+        total = block(a) + block(b)
+    total.backward()
+    for x in (a, b):
+        assert_close(x.grad, onp.exp(x.asnumpy()) * (1 + x.asnumpy()))
+
+
+def test_an_unused_output_adds_nothing_even_where_its_slope_is_infinite(hybridize):
+    block = block_of(lambda self, x: (x * 3, np.sqrt(x)))
+    block.hybridize(hybridize)
+    x = variable([0.0, 1.0])
+    with autograd.record():
+        y, _ = block(x)
+    y.backward()
+    assert_close(x.grad, [3.0, 3.0])
+
+
+def test_pause_and_detach_inside_forward(hybridize):
+    def forward(self, x):
+        with autograd.pause():
+            constant = x * x
+        return constant * x + x.detach() * 5
+
+    block = block_of(forward)
+    block.hybridize(hybridize)
+    x = variable([2.0, 3.0])
+    with autograd.record():
+        y = block(x)
+    y.backward()
+    assert_close(x.grad, [4.0, 9.0])
+
+
+def test_second_order_through_convolution_norm_and_pooling(hybridize, rng):
+    layers = nn.Conv2D(2, 2, activation="tanh"), nn.BatchNorm(), nn.MaxPool2D(2, 1), nn.AvgPool2D()
+    net = chain(*layers, nn.Dense(1, activation="tanh"))
+    values, direction = rng.standard_normal((2, 3, 2, 6, 6))
+    scrambled(net, np.array(values, "float32")).cast("float64")
+    net.hybridize(hybridize)
+
+    def penalty(x):
+        with autograd.record():
+            return (autograd.grad(net(x), x, create_graph=True) ** 2).sum()
+
+    x = variable(values)
+    penalty(x).backward()
+    high, low = (float(penalty(variable(values + step * direction))) for step in (1e-6, -1e-6))
+    assert_close((x.grad.asnumpy() * direction).sum(), (high - low) / 2e-6)
+
+
+def test_backward_through_overwritten_data_raises(hybridize):
+    block = block_of(lambda self, a, b: a * b)
+    block.hybridize(hybridize)
+    a, b = variable([1.0]), np.array([2.0])
+    with autograd.record():
+        y = block(a, b)
+    b[0] = 5
+    with pytest.raises(GradientError, match="overwritten"):
+        y.backward()
+
+
+def test_writing_to_a_recorded_array_raises():
+    x = variable([1.0, 2.0])
+    with autograd.record(), pytest.raises(GradientError, match="being recorded"):
+        (x * 2)[0] = 1
+
+
+def test_a_recorded_value_written_to_a_plain_array_keeps_its_gradient():
+    x, buffer = variable([1.0, 2.0]), np.ones((2, 2))
+    with autograd.record():
+        before = buffer * x
+        buffer[1] = x * x
+        total = buffer + before
+    total.backward()
+    assert_close(x.grad, [4.0, 6.0])
+
+
+def test_history_is_freed_unless_retained():
+    x = variable([3.0])
+    with autograd.record():
+        y = x * x
+    y.backward(retain_graph=True)
+    y.backward()
+    assert_close(x.grad, [6.0])
+    with pytest.raises(GradientError, match="retain_graph"):
+        y.backward()
+
+
+def test_bad_heads_are_explained():
+    x = variable([1.0, 2.0])
+    with pytest.raises(GradientError, match=r"autograd\.record"):
+        (x * 2).backward()
+    with autograd.record():
+        y = x * 2
+    with pytest.raises(ShapeError, match=r"\(3,\); expected \(2,\)"):
+        y.backward(np.ones(3))
+
+
+def test_a_long_history_needs_no_recursion():
+    y = x = variable([1.0])
+    with autograd.record():
+        for _ in range(5000):
+            y = y + x
+    y.backward()
+    assert_close(x.grad, [5001.0])
