@@ -5,40 +5,46 @@ from __future__ import annotations
 import importlib
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as onp
 
-from minigluon.core import indexing
+from minigluon.core import indexing, methods
+from minigluon.core.calling import as_attribute, call, deliver, dtype_name, require_c_order
 from minigluon.core.device import CPU, Device, resolve_device
-from minigluon.core.errors import (
-    DTypeError,
-    GradientError,
-    ShapeError,
-    TraceError,
-    UnsupportedError,
-    check_choice,
-)
+from minigluon.core.errors import DTypeError, GradientError, TraceError, check_choice
 from minigluon.core.registry import OPS
 from minigluon.core.state import state
-from minigluon.core.types import BOOL, FLOAT32, ArrayType, Data, DType, Shape, as_dtype, as_tuple
+from minigluon.core.storage import Storage
+from minigluon.core.types import (
+    BOOL,
+    FLOAT32,
+    ArrayType,
+    Data,
+    DType,
+    Shape,
+    as_dtype,
+    with_scalar,
+)
 
 if TYPE_CHECKING:
     from minigluon.core.tape import Entry
 
+__all__ = [
+    "Storage",
+    "as_array",
+    "as_attribute",
+    "binary",
+    "call",
+    "deliver",
+    "dtype_name",
+    "from_values",
+    "ndarray",
+    "require_c_order",
+    "wrap",
+]
+
 Method: TypeAlias = "Callable[[ndarray, Any], ndarray]"
-
-
-class Storage:
-    """What an array and its views have in common. `version` counts the writes to their memory."""
-
-    __slots__ = ("captured", "device", "has_views", "version")
-
-    def __init__(self, device: Device = CPU) -> None:
-        self.device = device
-        self.version = 0
-        self.has_views = False
-        self.captured = False  # some graph reads it directly
 
 
 def wrap(data: Data, storage: Storage | None = None) -> ndarray:
@@ -66,12 +72,6 @@ def as_array(values: Any) -> ndarray:
     return values if isinstance(values, ndarray) else from_values(values)
 
 
-def call(name: str, /, *inputs: ndarray, **attrs: Any) -> ndarray:
-    """Apply the operator of this name, which has one result."""
-    result: ndarray = OPS[name](*inputs, **attrs)
-    return result
-
-
 def binary(name: str, left: Any, right: Any) -> ndarray:
     """Apply an operator of two operands, either of which may be a number."""
     op = OPS[name]
@@ -90,9 +90,14 @@ _OPERANDS = (int, float, onp.generic, onp.ndarray, list, tuple)
 
 
 def _operator(name: str, reflected: bool = False) -> Method:
-    def method(self: ndarray, other: Any) -> ndarray:
+    def method(self: ndarray, other: Any) -> Any:
+        kind = type(other)
+        if kind is ndarray and not reflected:
+            return OPS[name](self, other)
+        if (kind is float or kind is int) and (forms := OPS[name].scalar_forms):
+            return forms[reflected](self, scalar=other, is_int=kind is int)
         if not isinstance(other, ndarray) and not isinstance(other, _OPERANDS):
-            return cast("ndarray", NotImplemented)
+            return NotImplemented
         return binary(name, other, self) if reflected else binary(name, self, other)
 
     return method
@@ -105,31 +110,6 @@ def _arithmetic(name: str) -> tuple[Method, Method, Method]:
         return deliver(binary(name, self, other), self)
 
     return _operator(name), _operator(name, reflected=True), in_place
-
-
-def deliver(result: ndarray, out: ndarray | None) -> ndarray:
-    """Honour an `out=` argument."""
-    if out is None:
-        return result
-    if result.type.shape != out.type.shape:
-        raise ShapeError(
-            f"cannot store a result of shape {result.type.shape} in shape {out.type.shape}"
-        )
-    if result.dtype.kind == "f" and out.dtype.kind != "f":
-        raise DTypeError(f"cannot store a {result.dtype} result in an array of {out.dtype}")
-    out._assign(result.astype(out.dtype, copy=False))
-    return out
-
-
-def as_attribute(value: Any) -> Any:
-    """An axis or a shape in the form that attributes have."""
-    if value is None or isinstance(value, int):
-        return value
-    if isinstance(value, onp.integer) or getattr(value, "shape", None) == ():
-        return value.__index__()
-    if isinstance(value, str | float):
-        raise DTypeError(f"expected an integer, got {value!r}")
-    return tuple(map(as_attribute, value))
 
 
 class ndarray:
@@ -346,6 +326,15 @@ class ndarray:
         self._data[indexing.decode(subscript, [array._data for array in positions])] = value._data
         self._storage.version += 1
 
+    @staticmethod
+    def _positions(indices: Any) -> ndarray:
+        """Indices as an array. Unlike other Python integers, they do not become float32."""
+        if isinstance(indices, ndarray):
+            return indices
+        if isinstance(indices, int) and not isinstance(indices, bool):
+            return call("full", shape=(), value=indices, dtype="int64")
+        return from_values(onp.asarray(indices))
+
     def _scalar(self, value: float) -> ndarray:
         return call("full", shape=(), value=value, dtype=self.dtype.name)
 
@@ -397,6 +386,8 @@ class ndarray:
     __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
     __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
     __xor__, __rxor__, __ixor__ = _arithmetic("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("bitwise_right_shift")
     __lt__ = _operator("less")
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
@@ -416,148 +407,75 @@ class ndarray:
     def __invert__(self) -> ndarray:
         return call("bitwise_not", self)
 
-    def dot(self, b: ndarray, out: ndarray | None = None) -> ndarray:
-        """The sum product over this array's last axis and the second-to-last of `b`."""
-        return deliver(call("dot", self, as_array(b)), out)
+    def __divmod__(self, other: Any) -> tuple[ndarray, ndarray]:
+        return self // other, self % other
 
-    def clip(self, min: Any = None, max: Any = None, out: ndarray | None = None) -> ndarray:
-        """The values limited to an interval, which is open where a bound is None."""
-        if min is None and max is None:
-            raise ValueError("clip needs a lower or an upper bound")
-        low, high = -math.inf if min is None else min, math.inf if max is None else max
-        if isinstance(low, int | float) and isinstance(high, int | float):
-            return deliver(call("clip", self, a_min=low, a_max=high), out)
-        raised = self if min is None else binary("maximum", self, min)
-        return deliver(raised if max is None else binary("minimum", raised, max), out)
+    def __rdivmod__(self, other: Any) -> tuple[ndarray, ndarray]:
+        return binary("floor_divide", other, self), binary("mod", other, self)
 
-    def copy(self, order: str = "C") -> ndarray:
-        """A copy with its own memory."""
-        require_c_order(order)
-        return call("copy", self)
+    def __round__(self, ndigits: int = 0) -> ndarray:
+        return self.round(ndigits)
 
-    def astype(
-        self,
-        dtype: Any,
-        order: str = "K",
-        casting: Any = "unsafe",
-        subok: bool = True,
-        copy: bool = True,
-    ) -> ndarray:
-        """The values as another dtype. `subok` has no effect: there are no subclasses."""
-        require_c_order(order)
-        dtype = as_dtype(dtype)
-        if not copy and dtype == self.dtype:
-            return self
-        if not onp.can_cast(self.dtype, dtype, casting):
-            raise DTypeError(f"cannot cast {self.dtype} to {dtype} under the rule {casting!r}")
-        return call("cast", self, dtype=dtype.name)
+    def __floor__(self) -> ndarray:
+        return call("floor", self)
 
-    # Shapes
+    def __ceil__(self) -> ndarray:
+        return call("ceil", self)
 
-    def reshape(self, *shape: Any, order: str = "C") -> ndarray:
-        """The same values in a new shape, in which one size may be -1."""
-        require_c_order(order)
-        newshape = as_attribute(as_tuple(shape[0]) if len(shape) == 1 else shape)
-        return call("reshape", self, newshape=newshape)
+    def __trunc__(self) -> ndarray:
+        return call("trunc", self)
 
-    def flatten(self, order: str = "C") -> ndarray:
-        """The values along one axis."""
-        return self.reshape(-1, order=order)
+    def _operand(self, value: Any) -> ndarray:
+        """`value` as an array to combine with this one. A number does not widen the dtype."""
+        number = value.item() if isinstance(value, onp.generic) else value
+        if not isinstance(number, int | float):
+            return as_array(value)
+        dtype = with_scalar(self.dtype, isinstance(number, int))
+        return call("full", shape=(), value=number, dtype=dtype.name)
 
-    def transpose(self, *axes: Any) -> ndarray:
-        """The axes in the given order, or reversed."""
-        given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
-        return call("transpose", self, axes=as_attribute(given) or None)
+    # NumPy's methods
+
+    astype = methods.astype
+    copy = methods.copy
+    clip = methods.clip
+    round = methods.round
+    dot = methods.dot
+
+    reshape = methods.reshape
+    flatten = methods.flatten
+    transpose = methods.transpose
+    swapaxes = methods.swapaxes
+    squeeze = methods.squeeze
+    repeat = methods.repeat
+    tile = methods.tile
+    diagonal = methods.diagonal
+    take = methods.take
+    nonzero = methods.nonzero
+    sort = methods.sort
+    argsort = methods.argsort
+
+    sum = methods.sum
+    prod = methods.prod
+    cumsum = methods.cumsum
+    mean = methods.mean
+    var = methods.var
+    std = methods.std
+    max = methods.max
+    min = methods.min
+    argmax = methods.argmax
+    argmin = methods.argmin
+    all = methods.all
+    any = methods.any
 
     @property
     def T(self) -> ndarray:
+        """The axes reversed."""
         return self.transpose()
 
     @property
     def mT(self) -> ndarray:
+        """The last two axes exchanged."""
         return self.swapaxes(-1, -2)
-
-    def swapaxes(self, axis1: int, axis2: int) -> ndarray:
-        """Two axes exchanged."""
-        return call("swapaxes", self, dim1=axis1, dim2=axis2)
-
-    def squeeze(self, axis: Any = None) -> ndarray:
-        """Without the given axes of size one, or without all of them."""
-        return call("squeeze", self, axis=as_attribute(axis))
-
-    # Reductions
-
-    def _reduce(self, name: str, axis: Any, out: Any, keepdims: Any, **attrs: Any) -> ndarray:
-        result = call(name, self, axis=as_attribute(axis), keepdims=bool(keepdims), **attrs)
-        return result if out is None else deliver(result, out)
-
-    def sum(
-        self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-    ) -> ndarray:
-        """The sum over the given axes, or all."""
-        return self._reduce("sum", axis, out, keepdims, dtype=dtype_name(dtype))
-
-    def mean(
-        self, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-    ) -> ndarray:
-        """The mean over the given axes, or all."""
-        return self._reduce("mean", axis, out, keepdims, dtype=dtype_name(dtype))
-
-    def var(
-        self,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: int = 0,
-        keepdims: bool = False,
-    ) -> ndarray:
-        """The sum of squared distances from the mean, divided by their number less `ddof`."""
-        return self._reduce("var", axis, out, keepdims, dtype=dtype_name(dtype), ddof=ddof)
-
-    def std(
-        self,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: int = 0,
-        keepdims: bool = False,
-    ) -> ndarray:
-        """The square root of `var`."""
-        return self._reduce("std", axis, out, keepdims, dtype=dtype_name(dtype), ddof=ddof)
-
-    def max(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
-        """The largest value along the given axes, or of all."""
-        return self._reduce("max", axis, out, keepdims)
-
-    def min(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
-        """The smallest value along the given axes, or of all."""
-        return self._reduce("min", axis, out, keepdims)
-
-    def argmax(self, axis: int | None = None, out: Any = None, keepdims: bool = False) -> ndarray:
-        """The position of the first largest value along an axis, or in the flattened array."""
-        return self._reduce("argmax", axis, out, keepdims)
-
-    def argmin(self, axis: int | None = None, out: Any = None, keepdims: bool = False) -> ndarray:
-        """The position of the first smallest value along an axis, or in the flattened array."""
-        return self._reduce("argmin", axis, out, keepdims)
-
-    def all(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
-        """Whether all values along the given axes are non-zero."""
-        return self._reduce("all", axis, out, keepdims)
-
-    def any(self, axis: Any = None, out: Any = None, keepdims: bool = False) -> ndarray:
-        """Whether any value along the given axes is non-zero."""
-        return self._reduce("any", axis, out, keepdims)
-
-
-def dtype_name(dtype: Any) -> str | None:
-    """A dtype in the form that attributes have."""
-    return None if dtype is None else as_dtype(dtype).name
-
-
-def require_c_order(order: str) -> None:
-    if order not in ("C", "K"):
-        raise UnsupportedError(f"order={order!r} is not supported: arrays are row-major")
 
 
 def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
@@ -572,9 +490,8 @@ def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
         elif item is None or (isinstance(item, int | onp.integer) and not isinstance(item, bool)):
             items.append(as_attribute(item))
         elif isinstance(item, ndarray | onp.ndarray | list | tuple | range):
-            array = item if isinstance(item, ndarray) else from_values(onp.asarray(item))
             items.append(indexing.ARRAY)
-            positions.append(array)
+            positions.append(ndarray._positions(item))
         else:
             raise IndexError(f"{item!r} is not an index; use integers, slices, ..., None or arrays")
     return tuple(items), positions

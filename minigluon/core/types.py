@@ -71,6 +71,13 @@ def promote(*dtypes: DType) -> DType:
     return onp.result_type(*(floats or dtypes))
 
 
+def with_scalar(dtype: DType, is_int: bool) -> DType:
+    """The dtype in which an array meets a Python number."""
+    if dtype.kind == "f":
+        return dtype
+    return (INT64 if dtype == BOOL else dtype) if is_int else FLOAT32
+
+
 def floating(dtype: DType) -> DType:
     """The dtype of a real-valued function of `dtype`."""
     return dtype if dtype.kind == "f" else FLOAT32

@@ -25,8 +25,10 @@ from minigluon.core.array import ndarray
 from minigluon.np import linalg, random
 from minigluon.np.creation import *
 from minigluon.np.elementwise import *
+from minigluon.np.joining import *
 from minigluon.np.manipulation import *
 from minigluon.np.products import *
 from minigluon.np.reduction import *
+from minigluon.np.selection import *
 
 bool = bool_

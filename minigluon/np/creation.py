@@ -28,9 +28,11 @@ __all__ = [
     "eye",
     "full",
     "full_like",
+    "identity",
     "linspace",
     "ones",
     "ones_like",
+    "tri",
     "zeros",
     "zeros_like",
 ]
@@ -178,7 +180,30 @@ def eye(
     ctx: Device | None = None,
 ) -> ndarray:
     """An N × M matrix with ones on the diagonal `k` places above the main one."""
-    rows, columns = (
-        arange(n, dtype="int64", device=device or ctx) for n in (N, N if M is None else M)
-    )
-    return (rows.reshape(N, 1) + k == columns).astype(as_dtype(dtype))
+    return _matrix("eye", N, M, k, dtype, device or ctx)
+
+
+def identity(
+    n: int, dtype: Any = None, device: Device | None = None, *, ctx: Device | None = None
+) -> ndarray:
+    """The n × n identity matrix."""
+    return eye(n, dtype=dtype, device=device or ctx)
+
+
+def tri(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Any = None,
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An N × M matrix with ones on and below the diagonal `k` places above the main one."""
+    return _matrix("tri", N, M, k, dtype, device or ctx)
+
+
+def _matrix(name: str, N: int, M: int | None, k: int, dtype: Any, device: Device | None) -> ndarray:
+    N, M, k = as_attribute((N, N if M is None else M, k))
+    with resolve_device(device):
+        return call(name, N=N, M=M, k=k, dtype=as_dtype(dtype).name)

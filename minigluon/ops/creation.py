@@ -61,3 +61,24 @@ arange = Op(
     compute=lambda **attrs: attrs["start"] + attrs["step"] * onp.arange(_arange_type(**attrs).size),
     mxnet=Spelling("_npi_arange", {}, {**ON_ANY_DEVICE, "repeat": (1,), "infer_range": (0,)}),
 )
+
+
+def coordinates(shape: Shape, axis: int) -> ndarray:
+    """0, 1, ... along a non-negative axis, to be broadcast against `shape`."""
+    steps: ndarray = arange(stop=shape[axis], dtype="int64")
+    return steps.reshape(shape[axis], *[1] * (len(shape) - 1 - axis))
+
+
+def _tri(N: int, M: int, k: int, dtype: str) -> ndarray:
+    expect_at_least("the size", (N, M), 0)
+    return (coordinates((N, M), 1) <= coordinates((N, M), 0) + k).astype(dtype)
+
+
+def _eye(N: int, M: int, k: int, dtype: str) -> ndarray:
+    expect_at_least("the size", (N, M), 0)
+    return (coordinates((N, M), 1) == coordinates((N, M), 0) + k).astype(dtype)
+
+
+_MATRIX = {"N": REQUIRED, "M": REQUIRED, "k": 0, "dtype": "float32"}
+tri = Op("tri", attrs=_MATRIX, formula=_tri, mxnet=Spelling("_npi_tri", {}, ON_ANY_DEVICE))
+eye = Op("eye", attrs=_MATRIX, formula=_eye, mxnet=Spelling("_npi_eye", {}, ON_ANY_DEVICE))

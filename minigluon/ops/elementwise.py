@@ -13,8 +13,6 @@ from minigluon.core.errors import DTypeError
 from minigluon.core.op import REQUIRED, Op, Rule, Spelling
 from minigluon.core.types import (
     BOOL,
-    FLOAT32,
-    INT64,
     ArrayType,
     Data,
     DType,
@@ -22,6 +20,7 @@ from minigluon.core.types import (
     broadcast_shapes,
     floating,
     promote,
+    with_scalar,
 )
 from minigluon.ops.creation import scalar_like
 
@@ -49,6 +48,12 @@ def bits(dtype: DType) -> DType:
     return dtype
 
 
+def whole(dtype: DType) -> DType:
+    if dtype.kind not in "iu":
+        raise DTypeError(f"got {dtype}; expected integers")
+    return dtype
+
+
 def quiet(function: Rule) -> Rule:
     """`function` giving infinity and NaN without a warning, as generated code does."""
 
@@ -70,13 +75,6 @@ def unary(name: str, function: Rule, kind: Kind, grad: Rule | None, *mxnet: str 
         grad=[grad],
         mxnet=mxnet or f"_npi_{name}",
     )
-
-
-def with_scalar(dtype: DType, is_int: bool) -> DType:
-    """The dtype in which an array meets a Python number."""
-    if dtype.kind == "f":
-        return dtype
-    return (INT64 if dtype == BOOL else dtype) if is_int else FLOAT32
 
 
 def binary_op(
@@ -146,6 +144,14 @@ def _power_slope(dy: ndarray, y: ndarray, a: ndarray, b: ndarray | float) -> nda
     return dy * b * a ** (b - 1 + (b == 0))
 
 
+def _sign(x: ndarray | float) -> Any:
+    return sign(x) if isinstance(x, ndarray) else (x > 0) - (x < 0)
+
+
+def _leg_slope(dy: ndarray, y: ndarray, leg: ndarray) -> ndarray:
+    return dy * leg / (y + (y == 0))
+
+
 def _erf(x: Data) -> Data:
     return onp.fromiter(map(math.erf, x.ravel().tolist()), float, x.size).reshape(x.shape)
 
@@ -164,12 +170,27 @@ sin        = unary("sin",        quiet(onp.sin),          floating, lambda dy, y
 cos        = unary("cos",        quiet(onp.cos),          floating, lambda dy, y, x: -dy * call("sin", x))
 tanh       = unary("tanh",       onp.tanh,                floating, lambda dy, y, x: dy * (1 - y * y),
                    "_npi_tanh", Spelling("Activation", {"act_type": "tanh"}))
+tan        = unary("tan",        quiet(onp.tan),          floating, lambda dy, y, x: dy * (1 + y * y))
+sinh       = unary("sinh",       quiet(onp.sinh),         floating, lambda dy, y, x: dy * call("cosh", x))
+cosh       = unary("cosh",       quiet(onp.cosh),         floating, lambda dy, y, x: dy * call("sinh", x))
+arcsin     = unary("arcsin",     quiet(onp.arcsin),       floating, lambda dy, y, x: dy / sqrt((1 - x) * (1 + x)))
+arccos     = unary("arccos",     quiet(onp.arccos),       floating, lambda dy, y, x: -dy / sqrt((1 - x) * (1 + x)))
+arctan     = unary("arctan",     onp.arctan,              floating, lambda dy, y, x: dy / (1 + x * x))
+arcsinh    = unary("arcsinh",    onp.arcsinh,             floating, lambda dy, y, x: dy / binary("hypot", x, 1))
+arccosh    = unary("arccosh",    quiet(onp.arccosh),      floating, lambda dy, y, x: dy / (sqrt(x - 1) * sqrt(x + 1)))
+arctanh    = unary("arctanh",    quiet(onp.arctanh),      floating, lambda dy, y, x: dy / ((1 - x) * (1 + x)))
+cbrt       = unary("cbrt",       onp.cbrt,                floating, lambda dy, y, x: dy / (3 * y * y))
+log2       = unary("log2",       quiet(onp.log2),         floating, lambda dy, y, x: dy / (x * math.log(2)))
+log10      = unary("log10",      quiet(onp.log10),        floating, lambda dy, y, x: dy / (x * math.log(10)))
 erf        = unary("erf",        _erf,                    floating,
                    lambda dy, y, x: dy * (2 / math.sqrt(math.pi)) * call("exp", -x * x), "erf")
 sign       = unary("sign",       onp.sign,                numeric,  None)
 floor      = unary("floor",      onp.floor,               same,     None)
 ceil       = unary("ceil",       onp.ceil,                same,     None)
 rint       = unary("rint",       onp.rint,                same,     None)
+trunc      = unary("trunc",      onp.trunc,               same,     None, "_npi_trunc", "_npi_fix")
+isposinf   = unary("isposinf",   onp.isposinf,            truth,    None)
+isneginf   = unary("isneginf",   onp.isneginf,            truth,    None)
 isnan      = unary("isnan",      onp.isnan,               truth,    None)
 isinf      = unary("isinf",      onp.isinf,               truth,    None)
 isfinite   = unary("isfinite",   onp.isfinite,            truth,    None)
@@ -200,6 +221,30 @@ maximum = binary_op("maximum", onp.maximum, same, mirror="maximum", grads=(
 minimum = binary_op("minimum", onp.minimum, same, mirror="minimum", grads=(
     lambda dy, y, a, b: dy * (a <= b),
     lambda dy, y, a, b: dy * (a > b)), mxnet=("broadcast_minimum", "_minimum_scalar"))
+fmax = binary_op("fmax", onp.fmax, same, mirror="fmax", grads=(
+    lambda dy, y, a, b: dy * (y == a),
+    lambda dy, y, a, b: dy * (y != a)))
+fmin = binary_op("fmin", onp.fmin, same, mirror="fmin", grads=(
+    lambda dy, y, a, b: dy * (y == a),
+    lambda dy, y, a, b: dy * (y != a)))
+fmod = binary_op("fmod", quiet(onp.fmod), numeric, (
+    lambda dy, y, a, b: dy,
+    lambda dy, y, a, b: -dy * rint((a - y) / b)))
+hypot = binary_op("hypot", quiet(onp.hypot), floating, mirror="hypot", grads=(
+    lambda dy, y, a, b: _leg_slope(dy, y, a),
+    lambda dy, y, a, b: _leg_slope(dy, y, b)), mxnet=("_npi_hypot", "_hypot_scalar"))
+logaddexp = binary_op("logaddexp", quiet(onp.logaddexp), floating, mirror="logaddexp", grads=(
+    lambda dy, y, a, b: dy * exp(a - y),
+    lambda dy, y, a, b: dy * exp(b - y)))
+arctan2 = binary_op("arctan2", onp.arctan2, floating, (
+    lambda dy, y, a, b: dy * b / (a * a + b * b),
+    lambda dy, y, a, b: -dy * a / (a * a + b * b)))
+copysign = binary_op("copysign", onp.copysign, numeric, (
+    lambda dy, y, a, b: dy * _sign(a) * sign(y),
+    lambda dy, y, a, b: None))
+ldexp = binary_op("ldexp", quiet(lambda a, b: a * onp.exp2(b, dtype=float)), numeric, (
+    lambda dy, y, a, b: dy * 2.0**b,
+    lambda dy, y, a, b: dy * y * math.log(2)))
 floor_divide  = binary_op("floor_divide",  quiet(onp.floor_divide), numeric)
 equal         = binary_op("equal",         onp.equal,         truth, mirror="equal")
 not_equal     = binary_op("not_equal",     onp.not_equal,     truth, mirror="not_equal")
@@ -213,7 +258,26 @@ logical_xor   = binary_op("logical_xor",   onp.logical_xor,   truth, mirror="log
 bitwise_and   = binary_op("bitwise_and",   onp.bitwise_and,   bits,  mirror="bitwise_and")
 bitwise_or    = binary_op("bitwise_or",    onp.bitwise_or,    bits,  mirror="bitwise_or")
 bitwise_xor   = binary_op("bitwise_xor",   onp.bitwise_xor,   bits,  mirror="bitwise_xor")
+gcd           = binary_op("gcd",           onp.gcd,           whole, mirror="gcd")
+lcm           = binary_op("lcm",           onp.lcm,           whole, mirror="lcm")
+bitwise_left_shift  = binary_op("bitwise_left_shift",  onp.left_shift,  whole)
+bitwise_right_shift = binary_op("bitwise_right_shift", onp.right_shift, whole)
 # fmt: on
+
+degrees = Op("degrees", formula=lambda x: x * (180 / math.pi), mxnet="_npi_degrees")
+radians = Op("radians", formula=lambda x: x * (math.pi / 180), mxnet="_npi_radians")
+
+around = Op(
+    "around",
+    attrs={"decimal": 0},
+    infer=lambda x, decimal: x.with_dtype(numeric(x.dtype)),
+    # NumPy scales by 10 ** decimal in the array's own dtype, which overflows in the narrow ones.
+    compute=lambda x, decimal: onp.round(
+        x.astype(float) if x.dtype.kind == "f" and decimal else x.copy(), decimal
+    ),
+    grad=(),
+    mxnet="_npi_around",
+)
 
 where = Op(
     "where",
@@ -245,6 +309,23 @@ def _clip(x: ndarray, a_min: float, a_max: float) -> ndarray:
 
 
 clip = Op("clip", attrs={"a_min": REQUIRED, "a_max": REQUIRED}, formula=_clip, mxnet="clip")
+
+
+def _nan_to_num(x: ndarray, nan: float, posinf: float | None, neginf: float | None) -> ndarray:
+    if x.dtype.kind != "f":
+        return x.copy()
+    largest = float(onp.finfo(x.dtype).max)
+    y = select(isnan(x), nan, x)
+    y = select(x == math.inf, largest if posinf is None else posinf, y)
+    return select(x == -math.inf, -largest if neginf is None else neginf, y)
+
+
+nan_to_num = Op(
+    "nan_to_num",
+    attrs={"nan": 0.0, "posinf": None, "neginf": None},
+    formula=_nan_to_num,
+    mxnet=Spelling("_npi_nan_to_num", {}, {"copy": (True,)}),
+)
 
 cast = Op(
     "cast",

@@ -22,7 +22,7 @@ from minigluon.core.types import (
     broadcast_shapes,
     normalize_axis,
 )
-from minigluon.ops.creation import arange, full, scalar_like
+from minigluon.ops.creation import arange, coordinates, full, scalar_like
 from minigluon.ops.elementwise import select
 from minigluon.ops.shape import expand_dims
 
@@ -145,6 +145,20 @@ def _take(x: ndarray, positions: ndarray, axis: int, mode: str) -> ndarray:
 take = Op("take", attrs={"axis": 0, "mode": "clip"}, formula=_take, mxnet="take")
 
 
+def _take_along_axis(x: ndarray, positions: ndarray, axis: int) -> ndarray:
+    axis = normalize_axis(axis, x.ndim)
+    if positions.ndim != x.ndim or positions.dtype == BOOL:
+        raise ShapeError(
+            f"take_along_axis: the indices are {positions.type}; "
+            f"expected integers in {x.ndim} dimensions, like the array"
+        )
+    grid = [positions if each == axis else coordinates(x.shape, each) for each in range(x.ndim)]
+    return _read(x, grid, (ARRAY,) * x.ndim)
+
+
+take_along_axis = Op("take_along_axis", attrs={"axis": -1}, formula=_take_along_axis)
+
+
 def _embedding(positions: ndarray, table: ndarray, input_dim: int, output_dim: int) -> ndarray:
     if table.shape != (input_dim, output_dim):
         expected = (input_dim, output_dim)
@@ -192,8 +206,7 @@ def _pick_grad(
     axis = normalize_axis(axis, x.ndim)
     dy = dy if keepdims else expand_dims(dy, axis=axis)
     chosen = _in_range(positions, x.shape[axis], mode).reshape(dy.shape)
-    candidates = arange(stop=x.shape[axis], dtype="int64").reshape(-1, *[1] * (x.ndim - 1 - axis))
-    return select(chosen == candidates, dy, 0)
+    return select(chosen == coordinates(x.shape, axis), dy, 0)
 
 
 pick = Op(

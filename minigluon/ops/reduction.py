@@ -16,13 +16,15 @@ from minigluon.core.types import (
     INT64,
     ArrayType,
     Axes,
+    Data,
+    DType,
     Shape,
     as_dtype,
     floating,
     normalize_axes,
 )
 from minigluon.ops.elementwise import Kind, same, sqrt, square, truth
-from minigluon.ops.shape import broadcast_to
+from minigluon.ops.shape import broadcast_to, move_axis
 
 ALONG = {"axis": None, "keepdims": False}
 
@@ -72,19 +74,34 @@ all_ = _reduction("all", onp.all, truth)
 any_ = _reduction("any", onp.any, truth)
 
 
-def _sum(x: Any, axis: Axes, keepdims: bool, dtype: str | None) -> Any:
-    wide = FLOAT32 if x.dtype == onp.float16 else None
-    return x.sum(axis, dtype or wide, keepdims=bool(keepdims))
+def total_dtype(dtype: DType, asked: str | None) -> DType:
+    """The dtype of a sum or a product. As in MXNet, narrow integers do not widen."""
+    return as_dtype(asked, INT64 if dtype == BOOL else dtype)
+
+
+def total_type(x: ArrayType, axis: Axes, keepdims: bool, dtype: str | None) -> ArrayType:
+    return ArrayType(reduced_shape(x.shape, axis, keepdims), total_dtype(x.dtype, dtype))
+
+
+def accumulator(x: Data, dtype: str | None) -> Any:
+    """The `dtype` argument with which NumPy is to add or multiply the elements of `x`."""
+    return dtype or (FLOAT32 if x.dtype == onp.float16 else None)
+
+
+def as_rows(x: ndarray, axis: Axes) -> ndarray:
+    """`x` with the given axes merged into one, which comes last."""
+    axes = normalize_axes(axis, x.ndim)
+    moved = move_axis(x, axes, tuple(range(-len(axes), 0)))
+    return moved.reshape(*reduced_shape(x.shape, axis, False), reduced_count(x.shape, axis))
 
 
 sum_ = Op(
     "sum",
     attrs={**ALONG, "dtype": None},
-    infer=lambda x, axis, keepdims, dtype: ArrayType(
-        reduced_shape(x.shape, axis, keepdims),
-        as_dtype(dtype, INT64 if x.dtype == BOOL else x.dtype),
+    infer=total_type,
+    compute=lambda x, axis, keepdims, dtype: x.sum(
+        axis, accumulator(x, dtype), keepdims=bool(keepdims)
     ),
-    compute=_sum,
     grad=[lambda dy, y, x, axis, **_: broadcast_to(with_kept_axes(dy, x, axis), shape=x.shape)],
     mxnet=_spelling("sum"),
 )

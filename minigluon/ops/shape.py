@@ -136,10 +136,21 @@ def _swapaxes(x: ndarray, dim1: int, dim2: int) -> ndarray:
 swapaxes = Op("swapaxes", attrs={"dim1": 0, "dim2": 0}, formula=_swapaxes, mxnet="SwapAxis")
 
 
-def move_axis(x: ndarray, source: int, destination: int) -> ndarray:
-    order = list(range(x.ndim))
-    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
-    return x.transpose(order)
+def move_axis(x: ndarray, source: Axes, destination: Axes) -> ndarray:
+    sources, places = normalize_axes(source, x.ndim), normalize_axes(destination, x.ndim)
+    if len(sources) != len(places):
+        raise ShapeError(f"cannot move axes {source} to a different number of places {destination}")
+    moved = dict(zip(places, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    return x.transpose([moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+moveaxis = Op(
+    "moveaxis",
+    attrs={"source": REQUIRED, "destination": REQUIRED},
+    formula=move_axis,
+    mxnet="_npi_moveaxis",
+)
 
 
 def _broadcast_type(x: ArrayType, shape: Shape) -> ArrayType:
@@ -160,25 +171,47 @@ broadcast_to = Op(
 )
 
 
+# The first input in the shape that all the inputs have together.
+broadcast_with = Op(
+    "broadcast_with",
+    formula=lambda *arrays: broadcast_to(
+        arrays[0], shape=broadcast_shapes(*(x.shape for x in arrays))
+    ),
+)
+
+
 def _concatenated(*parts: ArrayType, dim: int) -> ArrayType:
     if not parts:
         raise ArgumentError("there is nothing to join")
     first = parts[0].shape
     axis = normalize_axis(dim, len(first))
     for part in parts:
-        if part.ndim != len(first) or _resized(part.shape, axis, 0) != _resized(first, axis, 0):
+        if part.ndim != len(first) or resized(part.shape, axis, 0) != resized(first, axis, 0):
             raise ShapeError(f"shapes {first} and {part.shape} differ outside axis {dim}")
     size = sum(part.shape[axis] for part in parts)
-    return ArrayType(_resized(first, axis, size), promote(*(part.dtype for part in parts)))
+    return ArrayType(resized(first, axis, size), promote(*(part.dtype for part in parts)))
 
 
-def _resized(shape: Shape, axis: int, size: int) -> Shape:
+def resized(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def along(axis: int, start: int | None, stop: int | None) -> tuple[Any, ...]:
+def along(
+    axis: int, start: int | None, stop: int | None, step: int | None = None
+) -> tuple[Any, ...]:
     """The encoded subscript of a range on one axis."""
-    return (*[(None, None, None)] * axis, (start, stop, None))
+    return (*[(None, None, None)] * axis, (start, stop, step))
+
+
+def cut(
+    x: ndarray, axis: int, start: int | None, stop: int | None, step: int | None = None
+) -> ndarray:
+    """A range on one axis. Unlike `x[...]`, it never shares memory."""
+    return call("slice", x, subscript=along(normalize_axis(axis, x.ndim), start, stop, step))
+
+
+def join(parts: Sequence[ndarray], axis: int) -> ndarray:
+    return call("concatenate", *parts, dim=axis)
 
 
 def ranges(parts: Sequence[ndarray], axis: int) -> list[tuple[Any, ...]]:
@@ -216,8 +249,7 @@ def _split(x: ndarray, axis: int, sections: int, indices: Shape) -> tuple[ndarra
         if rest:
             raise ShapeError(f"split: axis {axis} of {x.shape} is not divisible by {sections}")
         indices = tuple(size * index for index in range(sections))
-    edges = itertools.pairwise((*indices, None))
-    return tuple(call("slice", x, subscript=along(axis, start, stop)) for start, stop in edges)
+    return tuple(cut(x, axis, start, stop) for start, stop in itertools.pairwise((*indices, None)))
 
 
 split = Op(
@@ -226,4 +258,17 @@ split = Op(
     formula=_split,
     outputs=lambda axis, sections, indices: sections or len(indices),
     mxnet=Spelling("_split_v2", {}, {"squeeze_axis": (False,)}),
+)
+
+
+def _array_split(x: ndarray, axis: int, sections: int) -> tuple[ndarray, ...]:
+    size, rest = divmod(x.shape[normalize_axis(axis, x.ndim)], sections)
+    return _split(x, axis, 0, tuple(size * index + min(index, rest) for index in range(sections)))
+
+
+array_split = Op(
+    "array_split",
+    attrs={"axis": 0, "sections": REQUIRED},
+    formula=_array_split,
+    outputs=lambda axis, sections: sections,
 )

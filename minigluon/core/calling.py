@@ -1,0 +1,67 @@
+"""From the arguments of a public function to an operator call, and from its result to `out=`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as onp
+
+from minigluon.core.errors import DTypeError, ShapeError, UnsupportedError
+from minigluon.core.registry import OPS
+from minigluon.core.types import as_dtype
+
+if TYPE_CHECKING:
+    from minigluon.core.array import ndarray
+
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
+
+
+def call(name: str, /, *inputs: ndarray, **attrs: Any) -> ndarray:
+    """Apply the operator of this name, which has one result."""
+    result: ndarray = OPS[name](*inputs, **attrs)
+    return result
+
+
+def deliver(result: ndarray, out: ndarray | None) -> ndarray:
+    """Honour an `out=` argument."""
+    if out is None:
+        return result
+    if not hasattr(out, "_assign"):
+        raise DTypeError(f"out is a {type(out).__module__}.{type(out).__name__}; expected an array")
+    found, wanted = result.type, out.type
+    if found != wanted:
+        if found.shape != wanted.shape:
+            raise ShapeError(
+                f"cannot store a result of shape {found.shape} in shape {wanted.shape}"
+            )
+        if _RANKS[found.dtype.kind] > _RANKS[wanted.dtype.kind]:
+            raise DTypeError(f"cannot store a {found.dtype} result in an array of {wanted.dtype}")
+        result = result.astype(wanted.dtype)
+    out._assign(result)
+    return out
+
+
+def as_attribute(value: Any) -> Any:
+    """An axis or a shape in the form that attributes have."""
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, str | float | onp.floating):
+        raise DTypeError(f"expected an integer, got {value!r}")
+    if isinstance(value, onp.integer) or getattr(value, "shape", None) == ():
+        return value.__index__()
+    return tuple(map(as_attribute, value))
+
+
+def as_number(value: Any) -> Any:
+    """A NumPy scalar or an array of one element as a Python number; anything else as it is."""
+    return value.item() if hasattr(value, "dtype") else value
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """A dtype in the form that attributes have."""
+    return None if dtype is None else as_dtype(dtype).name
+
+
+def require_c_order(order: str) -> None:
+    if order not in ("C", "K", "A"):
+        raise UnsupportedError(f"order={order!r} is not supported: arrays are row-major")

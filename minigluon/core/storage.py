@@ -1,0 +1,57 @@
+"""The record that an array and its views have in common."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+from minigluon.core.device import CPU, Device
+from minigluon.core.types import Data
+
+
+class Storage:
+    """`version` counts the writes to the memory: the tape and compiled graphs rely on it."""
+
+    __slots__ = ("_checksums", "_exposed", "captured", "device", "has_views", "version")
+    _exposed: dict[tuple[Any, ...], Data]
+    _checksums: list[int]
+
+    def __init__(self, device: Device = CPU) -> None:
+        self.device = device
+        self.version = 0
+        self.has_views = False
+        self.captured = False  # some graph reads it directly
+
+    def expose(self, data: Data) -> None:
+        """Note that code outside minigluon can write to `data`, a part of the memory."""
+        if type(self) is Storage:
+            self._exposed, self._checksums = {}, []
+            self.has_views = True
+            self.__class__ = _ExposedStorage
+        version = self.version
+        self._exposed[data.ctypes.data, data.shape, data.strides] = data
+        self._checksums = self._measure()
+        self.version = version
+
+    def _measure(self) -> list[int]:
+        return [zlib.crc32(data.ravel("K").data) for data in self._exposed.values()]
+
+
+_counter: Any = vars(Storage)["version"]
+
+
+class _ExposedStorage(Storage):
+    """Outsiders do not count their writes, so each look at `version` looks at the memory too."""
+
+    __slots__ = ()
+
+    @property
+    def version(self) -> int:
+        checksums = self._measure()
+        version: int = _counter.__get__(self) + (checksums != self._checksums)
+        self._checksums, self.version = checksums, version
+        return version
+
+    @version.setter
+    def version(self, value: int) -> None:
+        _counter.__set__(self, value)
