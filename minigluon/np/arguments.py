@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as onp
 
@@ -17,11 +17,11 @@ R = TypeVar("R")
 def as_function(method: Callable[Concatenate[ndarray, P], R]) -> Callable[Concatenate[Any, P], R]:
     """A method of the array as a function, whose first argument may also be a list or a number."""
 
-    def function(a: Any, *args: P.args, **kwargs: P.kwargs) -> R:
+    @functools.wraps(method)
+    def function(a: Any, *args: Any, **kwargs: Any) -> R:
         return method(as_array(a), *args, **kwargs)
 
-    functools.update_wrapper(function, method)
-    return function
+    return cast("Callable[Concatenate[Any, P], R]", function)
 
 
 def operands(a: Any, b: Any) -> tuple[ndarray, ndarray]:

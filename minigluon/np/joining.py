@@ -117,8 +117,8 @@ def _places(obj: Any) -> Any:
 
 def delete(arr: Any, obj: Any, axis: int | None = None) -> ndarray:
     """Without the slices at an index, a slice, indices or a mask."""
-    arr, axis = on_axis(as_array(arr), axis)
-    return arr.take(onp.delete(_numbered([arr.shape[axis]]), _places(obj)), axis)
+    array, axis = on_axis(as_array(arr), axis)
+    return array.take(onp.delete(_numbered([array.shape[axis]]), _places(obj)), axis)
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> ndarray:

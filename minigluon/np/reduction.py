@@ -8,7 +8,6 @@ from typing import Any
 
 from minigluon.core import methods
 from minigluon.core.array import as_array, as_attribute, call, deliver, dtype_name, ndarray
-from minigluon.core.errors import ShapeError
 from minigluon.core.types import normalize_axis
 from minigluon.np.arguments import as_function
 from minigluon.ops.elementwise import isnan, select
@@ -139,12 +138,12 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> ndarray:
 
 def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> ndarray:
     """The integral by the trapezoid rule, over the points `x` or over steps of `dx`."""
-    y = as_array(y)
-    axis = normalize_axis(as_attribute(axis), y.ndim)
-    widths: Any = dx
-    if x is not None:
-        x = as_array(x)
-        if x.ndim not in (1, y.ndim):
-            raise ShapeError(f"x has shape {x.type.shape}; expected a vector or {y.type.shape}")
-        widths = diff(x, axis=axis) if x.ndim > 1 else diff(x)[(..., *[None] * (y.ndim - 1 - axis))]
-    return ((cut(y, axis, 1, None) / 2 + cut(y, axis, None, -1) / 2) * widths).sum(axis)
+    heights = as_array(y)
+    axis = normalize_axis(as_attribute(axis), heights.ndim)
+    means = (cut(heights, axis, 1, None) / 2) + (cut(heights, axis, None, -1) / 2)
+    if x is None:
+        return (means * dx).sum(axis)
+    points = as_array(x)
+    if points.ndim == 1:
+        points = points.reshape(points.size, *[1] * (heights.ndim - 1 - axis))
+    return (means * diff(points, axis=axis - heights.ndim)).sum(axis)
