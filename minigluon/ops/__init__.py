@@ -5,6 +5,7 @@ from minigluon.ops import (
     contraction,
     convolution,
     creation,
+    ctc,
     cumulative,
     diagonals,
     elementwise,
@@ -17,6 +18,7 @@ from minigluon.ops import (
     quantized,
     random,
     rearranging,
+    recurrent,
     reduction,
     shape,
 )
@@ -26,6 +28,7 @@ __all__ = [
     "contraction",
     "convolution",
     "creation",
+    "ctc",
     "cumulative",
     "diagonals",
     "elementwise",
@@ -38,6 +41,7 @@ __all__ = [
     "quantized",
     "random",
     "rearranging",
+    "recurrent",
     "reduction",
     "shape",
 ]

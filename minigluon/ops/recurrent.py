@@ -1,0 +1,302 @@
+"""The fused recurrent operator: a stack of cells, run over a whole sequence."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError, ShapeError, check_choice
+from minigluon.core.op import REQUIRED, Op
+from minigluon.core.types import ArrayType, Shape
+from minigluon.ops.activation import relu
+from minigluon.ops.cells import ELMAN, GRU, LSTM, CellKind, Function, StepOptions
+from minigluon.ops.checks import (
+    expect_at_least,
+    expect_dtype,
+    expect_dtype_of_weights,
+    expect_shape,
+)
+from minigluon.ops.creation import arange, full_like
+from minigluon.ops.elementwise import isnan, select, tanh
+from minigluon.ops.linear import fully_connected
+from minigluon.ops.random import dropout
+from minigluon.ops.shape import broadcast_to, concatenate, stack
+
+MODES = {"rnn_relu": ELMAN, "rnn_tanh": ELMAN, "lstm": LSTM, "gru": GRU}
+
+
+def _unpacked_types(x: ArrayType, shapes: tuple[Shape, ...]) -> tuple[ArrayType, ...]:
+    for shape in shapes:
+        expect_at_least("a shape", shape, 0)
+    total = sum(map(math.prod, shapes))
+    if x.size != total:
+        raise ShapeError(f"shape {x.shape} has {x.size} values; expected {total}")
+    return tuple(map(x.with_shape, shapes))
+
+
+def _unpack(x: ndarray, shapes: tuple[Shape, ...]) -> tuple[ndarray, ...]:
+    flat = x if x.ndim == 1 else x.flatten()
+    edges = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
+    return tuple(flat[a:b].reshape(shape) for (a, b), shape in zip(edges, shapes, strict=True))
+
+
+def _pack(dys: Sequence[ndarray | None], ys: Sequence[ndarray], x: ndarray, **_: Any) -> Any:
+    parts = [
+        full_like(y, fill_value=0) if dy is None else dy for dy, y in zip(dys, ys, strict=True)
+    ]
+    return concatenate(*(part.flatten() for part in parts), dim=0).reshape(x.shape)
+
+
+# All the values of an array, dealt out in order to arrays of the given shapes. Its gradient is one
+# concatenation, where that of n slices would be the sum of n arrays as large as the whole.
+unpack = Op(
+    "unpack",
+    attrs={"shapes": REQUIRED},
+    infer=_unpacked_types,
+    formula=_unpack,
+    grad=[_pack],
+    outputs=lambda **attrs: len(attrs["shapes"]),
+)
+
+
+@dataclass(frozen=True)
+class CellStack:
+    """The sizes of a fused stack of cells, and the layout of its flat vector of parameters."""
+
+    mode: str
+    num_layers: int
+    state_size: int
+    bidirectional: bool = False
+    projection_size: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("mode", self.mode, *MODES)
+        expect_at_least("num_layers", self.num_layers, 1)
+        expect_at_least("the size of the state", self.state_size, 1)
+        if self.projection_size is not None:
+            expect_at_least("projection_size", self.projection_size, 1)
+            if self.kind is not LSTM:
+                raise ArgumentError(f"projection_size is for mode 'lstm', not {self.mode!r}")
+
+    @property
+    def kind(self) -> CellKind:
+        return MODES[self.mode]
+
+    @property
+    def directions(self) -> str:
+        """The letters that start the parameters' names: from the left, and from the right."""
+        return "lr" if self.bidirectional else "l"
+
+    @property
+    def output_size(self) -> int:
+        """Of one direction."""
+        return self.projection_size or self.state_size
+
+    def state_shapes(self, batch_size: int) -> list[Shape]:
+        sizes = [self.output_size, self.state_size][: self.kind.states]
+        return [(self.num_layers * len(self.directions), batch_size, size) for size in sizes]
+
+    def part_shapes(self, input_size: int) -> dict[str, Shape]:
+        """The parts of the vector, in order: the weights of every cell, then their biases."""
+        weights: dict[str, Shape] = {}
+        biases: dict[str, Shape] = {}
+        rows = self.kind.gates * self.state_size
+        for layer, direction in itertools.product(range(self.num_layers), self.directions):
+            cell = f"{direction}{layer}"
+            columns = len(self.directions) * self.output_size if layer else input_size
+            weights[f"{cell}_i2h_weight"] = (rows, columns)
+            weights[f"{cell}_h2h_weight"] = (rows, self.output_size)
+            if self.projection_size:
+                weights[f"{cell}_h2r_weight"] = (self.projection_size, self.state_size)
+            biases[f"{cell}_i2h_bias"] = biases[f"{cell}_h2h_bias"] = (rows,)
+        return weights | biases
+
+    def vector_size(self, input_size: int) -> int:
+        return sum(map(math.prod, self.part_shapes(input_size).values()))
+
+    def input_size(self, vector_size: int) -> int | None:
+        """The number of input features that a vector of this size is for, if there is one."""
+        fixed = self.vector_size(0)
+        features, rest = divmod(vector_size - fixed, self.vector_size(1) - fixed)
+        return None if rest or features < 1 else features
+
+    def split(self, vector: ndarray, input_size: int) -> dict[str, ndarray]:
+        """The parts of the vector by name."""
+        found, size = vector.type.shape, self.vector_size(input_size)
+        if found != (size,):
+            fitting = self.input_size(vector.type.size) if len(found) == 1 else None
+            if fitting:
+                raise ShapeError(f"the input has {input_size} features; expected {fitting}")
+            raise ShapeError(
+                f"the parameters have shape {found}; expected {(size,)} for {input_size} features"
+            )
+        shapes = self.part_shapes(input_size)
+        return dict(zip(shapes, unpack(vector, shapes=tuple(shapes.values())), strict=True))
+
+
+def affine(x: ndarray, weight: ndarray, *bias: ndarray, flatten: bool = False) -> ndarray:
+    """x Wᵀ + b"""
+    options = {"num_hidden": weight.type.shape[0], "no_bias": not bias, "flatten": flatten}
+    result: ndarray = fully_connected(x, weight, *bias, **options)
+    return result
+
+
+def time_steps(sequence: ndarray, length: int) -> list[ndarray]:
+    """The `length` arrays along the first axis."""
+    return list(unpack(sequence, shapes=(sequence.shape[1:],) * length))
+
+
+def _scan(
+    body: Callable[[list[ndarray], list[ndarray]], tuple[ndarray, list[ndarray]]],
+    sequences: list[ndarray],
+    states: list[ndarray],
+) -> tuple[ndarray, list[ndarray]]:
+    """The loop over time. `body` maps one step of each sequence and the states to the same pair
+    as this returns: an output, here stacked over all steps, and the new states.
+    """
+    outputs = []
+    for step in zip(*(time_steps(x, len(x)) for x in sequences), strict=True):
+        output, states = body(list(step), states)
+        outputs.append(output)
+    return stack(*outputs, axis=0), states
+
+
+def _run_cell(
+    kind: CellKind,
+    options: StepOptions,
+    parts: dict[str, ndarray],
+    sequences: list[ndarray],
+    states: list[ndarray],
+) -> tuple[ndarray, list[ndarray]]:
+    """One cell from the first step to the last. `sequences` are its input and perhaps a mask."""
+
+    def body(step: list[ndarray], states: list[ndarray]) -> tuple[ndarray, list[ndarray]]:
+        i2h, *valid = step
+        new = kind.step(
+            i2h, affine(states[0], parts["h2h_weight"], parts["h2h_bias"]), states, options
+        )
+        if "h2r_weight" in parts:
+            new[0] = affine(new[0], parts["h2r_weight"])
+        if not valid:
+            return new[0], new
+        kept = [select(valid[0], after, before) for after, before in zip(new, states, strict=True)]
+        return select(valid[0], new[0], 0), kept
+
+    # The inputs' terms do not depend on the state, so one large product serves all steps.
+    x, *valid = sequences
+    return _scan(body, [affine(x, parts["i2h_weight"], parts["i2h_bias"]), *valid], states)
+
+
+def _run_stack(
+    cells: CellStack,
+    options: StepOptions,
+    p: float,
+    parts: dict[str, ndarray],
+    sequences: list[ndarray],
+    states: list[ndarray],
+) -> list[ndarray]:
+    """The last layer's outputs, then the final states."""
+    (x, *valid), finals = sequences, list[list[ndarray]]()
+    for layer in range(cells.num_layers):
+        x = dropout(x, p=p) if p and layer else x
+        outputs = []
+        for direction in cells.directions:
+            cell = f"{direction}{layer}_"
+            own = {name.removeprefix(cell): parts[name] for name in parts if name.startswith(cell)}
+            # Backwards, the padding comes first, and the mask carries the first state across it.
+            ordered: Function = (lambda x: x[::-1]) if direction == "r" else (lambda x: x)
+            first = [state[len(finals)] for state in states]
+            y, last = _run_cell(cells.kind, options, own, list(map(ordered, [x, *valid])), first)
+            outputs.append(ordered(y))
+            finals.append(last)
+        x = concatenate(*outputs, dim=2) if cells.bidirectional else outputs[0]
+    return [x, *(stack(*of_cells, axis=0) for of_cells in zip(*finals, strict=True))]
+
+
+def memory_clip(low: float | None, high: float | None, clip_nan: bool) -> Function | None:
+    """What keeps an LSTM's memory within bounds; with `clip_nan`, NaN becomes `low`."""
+    if low is None and high is None:
+        return None
+    if low is None or high is None or low > high:
+        raise ArgumentError(f"the state's bounds are {low} and {high}; expected both, in order")
+    return lambda c: (select(isnan(c), low, c) if clip_nan else c).clip(low, high)
+
+
+def expect_sequence(shape: Shape) -> Shape:
+    if len(shape) != 3 or not shape[0]:
+        raise ShapeError(
+            f"the sequence has shape {shape}; expected (time, batch, features), with time > 0"
+        )
+    return shape
+
+
+def _cell_stack(attrs: dict[str, Any]) -> CellStack:
+    return CellStack(**{name: attrs[name] for name in CellStack.__dataclass_fields__})
+
+
+def _input_shapes(shape: Shape, **attrs: Any) -> list[Shape]:
+    cells, (_, batch, features) = _cell_stack(attrs), expect_sequence(shape)
+    lengths = [(batch,)] if attrs["use_sequence_length"] else []
+    return [(cells.vector_size(features),), *cells.state_shapes(batch), *lengths]
+
+
+def _rnn(x: ndarray, vector: ndarray, *others: ndarray, **attrs: Any) -> Any:
+    cells, (length, batch, features) = _cell_stack(attrs), expect_sequence(x.shape)
+    clip = memory_clip(*(attrs[f"lstm_state_clip_{name}"] for name in ("min", "max", "nan")))
+    if clip and cells.kind is not LSTM:
+        raise ArgumentError(f"clipping the state is for mode 'lstm', not {cells.mode!r}")
+    shapes = cells.state_shapes(batch)
+    if len(others) != len(shapes) + attrs["use_sequence_length"]:
+        raise ArgumentError(
+            f"got {len(others)} arrays after the parameters; mode {cells.mode!r} takes "
+            f"{len(shapes)} states, and then the lengths if use_sequence_length is set"
+        )
+    expect_dtype_of_weights(x.type, vector.type)
+    states = []
+    for index, (state, shape) in enumerate(zip(others, shapes, strict=False)):
+        shared = batch != 1 and state.shape == (shape[0], 1, shape[2])
+        states.append(broadcast_to(state, shape=shape) if shared else state)
+        expect_shape(f"state {index}", states[-1].type, shape)
+        expect_dtype(f"state {index}", state.type, x.dtype)
+    sequences = [x]
+    if attrs["use_sequence_length"]:
+        expect_shape("sequence_length", others[-1].type, (batch,))
+        valid = arange(stop=length, dtype="int64").reshape(-1, 1, 1) < others[-1].reshape(-1, 1)
+        sequences = [select(valid, x, 0), valid]  # a NaN in the padding must reach no gradient
+    options = StepOptions(relu if cells.mode == "rnn_relu" else tanh, clip=clip)
+    results = _run_stack(
+        cells, options, attrs["p"], cells.split(vector, features), sequences, states
+    )
+    return tuple(results[: _count_results(**attrs)])
+
+
+def _count_results(mode: str, state_outputs: bool, **_: Any) -> int:
+    check_choice("mode", mode, *MODES)
+    return 1 + MODES[mode].states if state_outputs else 1
+
+
+# Takes (time, batch, features), the flat parameters, the states, and perhaps the lengths.
+rnn = Op(
+    "rnn",
+    attrs={
+        "mode": REQUIRED,
+        "state_size": REQUIRED,
+        "num_layers": REQUIRED,
+        "bidirectional": False,
+        "p": 0.0,
+        "state_outputs": False,
+        "projection_size": None,
+        "lstm_state_clip_min": None,
+        "lstm_state_clip_max": None,
+        "lstm_state_clip_nan": False,
+        "use_sequence_length": False,
+    },
+    formula=_rnn,
+    weights=_input_shapes,
+    outputs=_count_results,
+    mxnet="RNN",
+)
