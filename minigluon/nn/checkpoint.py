@@ -12,7 +12,7 @@ from minigluon.core.errors import FormatError, check_choice
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data
 from minigluon.formats import params as files
-from minigluon.nn.parameter import Devices, Parameter, one_device
+from minigluon.nn.parameter import Devices, Parameter, device_list
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def save(path: PathLike, params: Mapping[str, Parameter], deduplicate: bool) -> 
     if deduplicate:  # under the first of its paths, which is that of the layer that made it
         first = {param: name for name, param in reversed(list(params.items()))}
         params = {name: param for name, param in params.items() if first[param] == name}
-    files.save_npz(path, {name: param.data().asnumpy() for name, param in params.items()})
+    files.save_npz(path, {name: param._merged() for name, param in params.items()})
 
 
 def load_file(path: PathLike, params: Mapping[str, Parameter], options: Options) -> None:
@@ -52,7 +52,7 @@ def _load(
 ) -> None:
     """Check everything first, so that a failure leaves all parameters as they were."""
     check_choice("dtype_source", options.dtype_source, "current", "saved")
-    one_device(options.device)
+    device_list(options.device)
     matched = {name: param for name, param in params.items() if name in values}
     covered = set(matched.values())
     missing = [name for name, param in params.items() if param not in covered]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import Storage, as_array, as_attribute, ndarray, wrap
-from minigluon.core.device import Device, resolve_device
+from minigluon.core.device import Device, current_device, resolve_device
 from minigluon.core.errors import (
+    ArgumentError,
     DTypeError,
     GradientError,
     MXNetError,
@@ -20,7 +22,7 @@ from minigluon.core.errors import (
 )
 from minigluon.core.random import PARAMETER_STREAM
 from minigluon.core.state import modes, state
-from minigluon.core.types import DType, Shape, as_dtype, as_tuple
+from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
 from minigluon.nn import initializer
 from minigluon.nn.watching import Watched
 
@@ -36,6 +38,8 @@ class DeferredInitializationError(MXNetError):
 
 class Parameter(Watched):
     """An array with a gradient, an initializer, and a shape that may be settled later.
+
+    On several devices it has a copy of both on each, which a `Trainer` keeps equal.
 
     Args:
         grad_req: Whether `backward` will "write" the gradient, "add" to it, or skip it ("null").
@@ -64,10 +68,10 @@ class Parameter(Watched):
             raise UnsupportedError("parameters and gradients are always dense; use 'default'")
         self._name, self._dtype, self._differentiable = name, as_dtype(dtype), differentiable
         self._shape = None if shape is None else _as_shape(shape)
-        self._array: ndarray | None = None
-        self._deferred: tuple[Any, Device] | None = (
-            None  # how to initialize once the shape is known
-        )
+        self._arrays: tuple[ndarray, ...] = ()  # one for each device
+        # The initializer and the block's default, while they wait for the shape.
+        self._deferred: tuple[Any, Any] | None = None
+        self._devices: tuple[Device, ...] = ()
         self.lr_mult, self.wd_mult, self.init = lr_mult, wd_mult, init
         self.allow_deferred_init = allow_deferred_init
         self.grad_req = grad_req
@@ -77,8 +81,13 @@ class Parameter(Watched):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
-        if self._array is not None:  # a copied array has no gradient
-            self._array.attach_grad(self._grad_req)
+        for array in self._arrays:  # a copied array has no gradient
+            array.attach_grad(self._grad_req)
+
+    @property
+    def _array(self) -> ndarray | None:
+        """The values on the first device, if there are any yet."""
+        return self._arrays[0] if self._arrays else None
 
     @property
     def name(self) -> str:
@@ -124,8 +133,9 @@ class Parameter(Watched):
     def grad_req(self, grad_req: str) -> None:
         check_choice("grad_req", grad_req, "write", "add", "null")
         self._grad_req = grad_req if self._differentiable and self._dtype.kind == "f" else "null"
-        if self._array is not None and self._array._grad_req != self._grad_req:
-            self._array.attach_grad(self._grad_req)
+        for array in self._arrays:
+            if array._grad_req != self._grad_req:
+                array.attach_grad(self._grad_req)
 
     def initialize(
         self,
@@ -140,43 +150,48 @@ class Parameter(Watched):
 
         If the shape is not known yet, that happens on the block's first call.
         """
-        if self._array is not None and not force_reinit:
+        if self._arrays and not force_reinit:
             message = (
                 f"parameter '{self._name}' has values already; force_reinit=True replaces them"
             )
             warnings.warn(message, stacklevel=2)
             return
-        choices = (init, self.init, default_init, initializer.Uniform())
-        chosen = initializer.create(next(choice for choice in choices if choice is not None))
+        default = initializer.create(default_init or initializer.Uniform())
+        chosen = initializer.create(init or self.init or default)
         if not (self.has_shape or self.allow_deferred_init):
             raise ShapeError(
                 f"cannot initialize parameter '{self._name}' of shape {self._shape}: give all its "
                 "sizes, or pass allow_deferred_init=True and set them in the block's infer_shape"
             )
-        self._deferred = chosen, one_device(device or ctx)
+        self._devices, self._deferred = device_list(device or ctx), (chosen, default)
         self._finish_deferred_init()
 
     def _finish_deferred_init(self) -> None:
         if self._deferred is None or self._shape is None or not self.has_shape:
             return
-        fill, device = self._deferred
+        fill, default = self._deferred
         with modes(trace=None, recording=False, training=False, stream=PARAMETER_STREAM):
-            array = wrap(onp.zeros(self._shape, self._dtype), Storage(device))
-            fill(self._name, array)
-            self._adopt(array)
+            array = wrap(onp.zeros(self._shape, self._dtype), Storage(self._devices[0]))
+            fill(initializer.InitDesc(self._name, {"__init__": fill}, default), array)
+            self._adopt(array._data, self._devices)
 
-    def _adopt(self, array: ndarray) -> None:
-        self._dtype, self._shape = array.dtype, array.shape
-        self._array, self._deferred = None, None
+    def _adopt(self, values: Data, devices: tuple[Device, ...]) -> None:
+        """Start afresh with this NumPy array on the first device, and copies on the others."""
+        self._dtype, self._shape, self._devices = values.dtype, values.shape, devices
+        self._arrays, self._deferred = (), None
         self.grad_req = self._grad_req
-        array.attach_grad(self._grad_req)
-        self._array = array
+        arrays = [
+            wrap(values.copy() if index else values, Storage(device))
+            for index, device in enumerate(devices)
+        ]
+        for array in arrays:
+            array.attach_grad(self._grad_req)
+        self._arrays = tuple(arrays)
 
-    def data(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:
-        """The values. This is the parameter's own array: writing to it changes the parameter."""
-        if self._array is None:
+    def _ready(self) -> tuple[ndarray, ...]:
+        if not self._arrays:
             self._finish_deferred_init()
-        if self._array is None:
+        if not self._arrays:
             if self._deferred is not None:
                 raise DeferredInitializationError(
                     f"parameter '{self._name}' has no values yet, because its shape {self._shape} "
@@ -185,13 +200,22 @@ class Parameter(Watched):
             raise MXNetError(
                 f"parameter '{self._name}' has no values; call initialize() on the block"
             )
-        if (device or ctx or self._array.device) != self._array.device:
-            raise MXNetError(
-                f"parameter '{self._name}' is on {self._array.device}, not {device or ctx}"
-            )
         if state.trace is not None:
             self._report_use()
-        return self._array
+        return self._arrays
+
+    def data(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:
+        """The values on `device`; by default on its only device, or else the current one.
+
+        This is the parameter's own array: writing to it changes the parameter.
+        """
+        arrays, device = self._ready(), device or ctx
+        if device is None and len(arrays) == 1:
+            return arrays[0]
+        device = device or current_device()
+        if device not in self._devices:
+            raise MXNetError(f"parameter '{self._name}' is on {self.list_device()}, not {device}")
+        return arrays[self._devices.index(device)]
 
     def grad(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:
         """The gradient that `backward` left."""
@@ -202,26 +226,35 @@ class Parameter(Watched):
 
     def list_data(self) -> list[ndarray]:
         """`data()` on each device."""
-        return [self.data()]
+        return list(self._ready())
 
     def list_grad(self) -> list[ndarray]:
         """`grad()` on each device."""
-        return [self.grad()]
+        return [self.grad(array.device) for array in self._ready()]
 
     def list_device(self) -> list[Device]:
         """The devices that it is on."""
-        return [self._deferred[1] if self._deferred else self.data().device]
+        if self._deferred is None:
+            self._ready()
+        return list(self._devices)
 
     list_ctx = list_device
 
-    def reset_device(self, device: Devices) -> None:
-        """Move it to another device."""
+    def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
+        """Move it to other devices."""
         if self._deferred:
-            self._deferred = self._deferred[0], one_device(device)
+            self._devices = device_list(device or ctx)
         else:
-            self._adopt(self.data().detach().to_device(one_device(device)))
+            self._adopt(self._merged(), device_list(device or ctx))
 
     reset_ctx = reset_device
+
+    def _merged(self) -> Data:
+        """A copy of the values; their mean where devices differ, as running statistics do."""
+        first, *others = copies = [array.asnumpy() for array in self._ready()]
+        if all(onp.array_equal(first, other) for other in others):
+            return first
+        return onp.asarray(onp.mean(copies, axis=0), self._dtype)
 
     def set_data(self, data: Any) -> None:
         """Copy values in. They settle an unknown shape, and are converted to its dtype."""
@@ -229,32 +262,46 @@ class Parameter(Watched):
             data = as_array(data)
             if data.dtype.kind == "f" and self._dtype.kind != "f":
                 raise DTypeError(f"parameter '{self._name}' is {self._dtype}; got {data.dtype}")
-            if self._array is not None and data.type.shape == self._shape:
-                self._array._assign(data.astype(self._dtype))
+            if self._arrays and data.type.shape == self._shape:
+                for array in self._arrays:
+                    array._assign(data.astype(self._dtype))
             else:
                 self.shape = data.shape
                 self._load(data.asnumpy().astype(self._dtype), None)
 
-    def _load(self, values: Any, device: Devices) -> None:
+    def _load(self, values: Data, device: Devices) -> None:
         """Take over a NumPy array that fits, with its dtype."""
-        array = self._array
-        if array is not None and array.dtype == values.dtype and device is None:
-            array._data[...] = values
-            array._storage.version += 1
+        devices = device_list(device or self._devices or None)
+        if self._arrays and self._arrays[0].dtype == values.dtype and devices == self._devices:
+            for array in self._arrays:
+                array._data[...] = values
+                array._storage.version += 1
         else:
-            known = self.list_device()[0] if array is not None or self._deferred else None
-            self._adopt(wrap(values, Storage(one_device(device or known))))
+            self._adopt(values, devices)
 
     def zero_grad(self) -> None:
         """Set the gradient to zero, as is needed between steps under `grad_req="add"`."""
-        if self._array is not None and self._array.grad is not None:
-            self._array.grad[...] = 0
+        for array in self._arrays:
+            if array.grad is not None:
+                array.grad[...] = 0
 
     def cast(self, dtype: Any) -> None:
         """Convert the values to another dtype."""
-        self._dtype = as_dtype(dtype)
-        if self._array is not None and self._array.dtype != self._dtype:
-            self._load(self._array.asnumpy().astype(self._dtype), None)
+        dtype = as_dtype(dtype)
+        if self._arrays and dtype != self._dtype:
+            self._load(self._merged().astype(dtype), None)
+        self._dtype = dtype
+
+    def var(self) -> Any:
+        """A variable of `mx.sym` with this parameter's name, type and settings."""
+        return importlib.import_module("minigluon.sym").var(
+            self._name,
+            shape=self._shape,
+            dtype=self._dtype,
+            lr_mult=self.lr_mult,
+            wd_mult=self.wd_mult,
+            init=self.init,
+        )
 
 
 class Constant(Parameter):
@@ -272,11 +319,8 @@ def _as_shape(shape: Any) -> Shape:
     return tuple(int(size) if int(size) > 0 else UNKNOWN for size in as_tuple(as_attribute(shape)))
 
 
-def one_device(devices: Devices) -> Device:
-    if isinstance(devices, Sequence):
-        if len(devices) != 1:
-            raise UnsupportedError(
-                f"a parameter lives on one device, which uses all cores; got {devices}"
-            )
-        return resolve_device(devices[0])
-    return resolve_device(devices)
+def device_list(devices: Devices) -> tuple[Device, ...]:
+    listed = tuple(map(resolve_device, devices if isinstance(devices, Sequence) else [devices]))
+    if not listed or len(set(listed)) < len(listed):
+        raise ArgumentError(f"expected one or more distinct devices; got {devices}")
+    return listed

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from minigluon import np
-from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import MXNetError
 from minigluon.core.named import Named
@@ -26,13 +25,18 @@ class Optimizer:
         rescale_grad: Multiplies each gradient; `Trainer.step` divides it by the batch size.
         wd: Weight decay: adds wd × weight to the gradient, after clipping.
         clip_gradient: Limits each element of the rescaled gradient to ± this.
-        lr_scheduler: From the number of updates to the learning rate. A `learning_rate` replaces
-            its `base_lr`.
+        learning_rate: By default, the class's `default_learning_rate`.
+        lr_scheduler: From the number of updates to the learning rate. A `learning_rate`, if one
+            is given, replaces its `base_lr`.
+        sym: A symbol whose variables carry `lr_mult` and `wd_mult`, found by `param_idx2name`.
         multi_precision: Update a float32 copy of float16 weights.
         param_dict: Each index's parameter, for its `lr_mult` and `wd_mult`.
-        aggregate_num, use_fused_step: Choose among MXNet's kernels, and have no effect.
+        aggregate_num: Groups the calls of MXNet's kernels, and has no effect.
+        use_fused_step: Call `fused_step`, which is `step` unless a subclass defines it.
     """
 
+    default_learning_rate: ClassVar[float] = 0.01
+    opt_registry = _named.classes
     register = staticmethod(register)
     create_optimizer = staticmethod(create)
 
@@ -44,7 +48,7 @@ class Optimizer:
         clip_gradient: float | None = None,
         learning_rate: float | None = None,
         lr_scheduler: Callable[[int], float] | None = None,
-        *,
+        sym: Any = None,
         begin_num_update: int = 0,
         multi_precision: bool = False,
         param_dict: Mapping[int, Parameter] | None = None,
@@ -52,12 +56,13 @@ class Optimizer:
         use_fused_step: bool | None = None,
     ) -> None:
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
-        self.lr = 0.01 if learning_rate is None else learning_rate
+        self.lr = self.default_learning_rate if learning_rate is None else learning_rate
         self.lr_scheduler = lr_scheduler
         if learning_rate is not None and hasattr(lr_scheduler, "base_lr"):
             lr_scheduler.base_lr = learning_rate  # type: ignore[union-attr]
-        self.multi_precision = multi_precision
+        self.multi_precision, self.use_fused_step = multi_precision, bool(use_fused_step)
         self.idx2name, self.param_dict = dict(param_idx2name or {}), dict(param_dict or {})
+        self._variables: dict[str, dict[str, str]] = {} if sym is None else sym.attr_dict()
         self.lr_mult: dict[Any, float] = {}
         self.wd_mult: dict[Any, float] = {}
         self.num_update = self.begin_num_update = begin_num_update
@@ -84,8 +89,9 @@ class Optimizer:
     def _multiplier(self, kind: str, index: int) -> float:
         if index in self.param_dict:
             return float(getattr(self.param_dict[index], kind))
-        factors = getattr(self, kind)
-        return float(factors.get(index, factors.get(self.idx2name.get(index), 1.0)))
+        factors, name = getattr(self, kind), self.idx2name.get(index, "")
+        declared = self._variables.get(name, {}).get(f"__{kind}__", 1.0)
+        return float(factors.get(index, factors.get(name, declared)))
 
     def _get_lr(self, index: int) -> float:
         return self.learning_rate * self._multiplier("lr_mult", index)
@@ -93,8 +99,14 @@ class Optimizer:
     def _get_wd(self, index: int) -> float:
         return self.wd * self._multiplier("wd_mult", index)
 
-    def _update_count(self, index: int | Sequence[int]) -> None:
-        for each in [index] if isinstance(index, int) else index:
+    def _get_lrs(self, indices: Sequence[int]) -> list[float]:
+        return [self._get_lr(index) for index in indices]
+
+    def _get_wds(self, indices: Sequence[int]) -> list[float]:
+        return [self._get_wd(index) for index in indices]
+
+    def _update_count(self, index: Any) -> None:
+        for each in index if isinstance(index, list | tuple) else [index]:
             count = self._index_update_count.get(each, self.begin_num_update) + 1
             self._index_update_count[each], self.num_update = count, max(count, self.num_update)
 
@@ -106,10 +118,14 @@ class Optimizer:
         """Update each weight and its state in place."""
         raise NotImplementedError(f"{type(self).__name__} must define step")
 
+    def fused_step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        """A subclass's faster form of `step`."""
+        self.step(indices, weights, grads, states)
+
     def update(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         """`step`, off the tape."""
         with modes(recording=False):
-            self.step(indices, weights, grads, states)
+            (self.fused_step if self.use_fused_step else self.step)(indices, weights, grads, states)
 
     def _has_master(self, weight: ndarray) -> bool:
         return self.multi_precision and weight.dtype == np.float16
@@ -123,38 +139,11 @@ class Optimizer:
 
     def update_multi_precision(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         """`update`, for states from `create_state_multi_precision`."""
-        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
-            if self._has_master(weight):
-                self.update([index], [state[0]], [grad.astype("float32")], [state[1]])
-                state[0].copyto(weight.detach())
-            else:
-                self.update([index], [weight], [grad], [state])
-
-
-class FormulaOptimizer(Optimizer):
-    """An optimizer given by a pure formula in array operations."""
-
-    _slots: ClassVar[int] = 0  # arrays of state per weight, which start as zeros
-
-    def formula(
-        self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any
-    ) -> Sequence[ndarray]:
-        """The new weight and state after update number `t`; `grad` is rescaled and clipped."""
-        raise NotImplementedError
-
-    def create_state(self, index: int, weight: ndarray) -> Any:
-        state = tuple(np.zeros_like(weight) for _ in range(self._slots))
-        return state if len(state) > 1 else next(iter(state), None)
-
-    def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
-        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
-            self._update_count(index)
-            scaled = grad * self.rescale_grad
-            if self.clip_gradient is not None:
-                scaled = scaled.clip(-self.clip_gradient, self.clip_gradient)
-            slots, t = tree.flatten(state)[0], self._index_update_count[index]
-            results = self.formula(
-                weight, scaled, *slots, lr=self._get_lr(index), wd=self._get_wd(index), t=t
-            )
-            for array, value in zip((weight, *slots), results, strict=True):
-                array._assign(value)
+        targets, grads, states = list(weights), list(grads), list(states)
+        copied = [n for n, weight in enumerate(weights) if self._has_master(weight)]
+        with modes(recording=False):
+            for n in copied:
+                (targets[n], states[n]), grads[n] = states[n], grads[n].astype("float32")
+            self.update(indices, targets, grads, states)
+            for n in copied:
+                targets[n].copyto(weights[n])

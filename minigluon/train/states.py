@@ -1,88 +1,100 @@
-"""A trainer's state as a file: an npz of arrays, with the rest as JSON in one of them."""
+"""An optimizer's state as bytes that can run no code: an npz, with JSON in its `header`.
+
+In the JSON, None, numbers and strings stand for themselves. Anything else is `[kind, content]`:
+the items of a list or tuple, the pairs of a dict, or the name of an array in the npz.
+"""
 
 from __future__ import annotations
 
+import io
 import json
-from collections.abc import Callable, Mapping
+import zipfile
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as onp
 
-from minigluon.core import tree
-from minigluon.core.array import ndarray
-from minigluon.core.errors import FormatError
-from minigluon.core.files import PathLike
-from minigluon.formats import params
-from minigluon.formats.reading import check_version, reading
-from minigluon.train.optimizer import Optimizer
+from minigluon.core.array import from_values
+from minigluon.core.errors import FormatError, UnsupportedError
+from minigluon.formats.params import _read_npy
+from minigluon.formats.reading import check_version
 
 FORMAT_VERSION = 1
 _HEADER = "header"
+_CONTAINERS: dict[str, type] = {"list": list, "tuple": tuple, "dict": dict}
+_ARRAYS: dict[str, Any] = {
+    "np": from_values,
+    "nd": lambda data: from_values(data).as_nd_ndarray(),
+    "numpy": lambda data: data,
+    "scalar": lambda data: data[()],
+}
 
 
-def _numbers(holder: object) -> dict[str, Any]:
-    fields = getattr(holder, "__dict__", {})
-    plain = {name: x.item() if isinstance(x, onp.generic) else x for name, x in fields.items()}
-    return {name: value for name, value in plain.items() if isinstance(value, int | float)}
-
-
-def save(path: PathLike, optimizer: Optimizer, states: Mapping[int, Any]) -> None:
-    header = {
-        "format_version": FORMAT_VERSION,
-        "optimizer": type(optimizer).__name__,
-        "settings": _numbers(optimizer),
-        "scheduler": _numbers(optimizer.lr_scheduler),
-        "counts": list(optimizer._index_update_count.items()),
-        "states": list(states),
+def dumps(record: Any) -> bytes:
+    found: list[Any] = []
+    header = {"format_version": FORMAT_VERSION, "record": _encode(record, found)}
+    arrays = {
+        str(number): x.asnumpy() if hasattr(x, "asnumpy") else x for number, x in enumerate(found)
     }
-    arrays = {_HEADER: onp.frombuffer(json.dumps(header).encode(), onp.uint8)}
-    for index, state in states.items():
-        arrays |= {
-            f"{index}.{n}": array.asnumpy() for n, array in enumerate(tree.flatten(state)[0])
-        }
-    params.save_npz(path, arrays)
+    arrays[_HEADER] = onp.frombuffer(json.dumps(header).encode(), onp.uint8)
+    onp.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
 
 
-def load(path: PathLike, optimizer: Optimizer, new_state: Callable[[int], Any]) -> dict[int, Any]:
-    """The states by index. The optimizer takes the file's settings, unless anything is wrong."""
-    arrays = params.load_named(path)
-    with reading(path):
-        if _HEADER not in arrays:
-            raise FormatError("it was not written by Trainer.save_states")
-        header = json.loads(arrays.pop(_HEADER).tobytes())
-        check_version(header["format_version"], FORMAT_VERSION)
-        if header["optimizer"] != type(optimizer).__name__:
-            raise FormatError(f"it is for {header['optimizer']}, not {type(optimizer).__name__}")
-        counts = {int(index): int(count) for index, count in header["counts"]}
-        before = _numbers(optimizer)
-        _restore(optimizer, header["settings"])  # they may decide what a state holds
-        try:
-            states = {index: new_state(index) for index in header["states"]}
-            _fill(states, arrays)
-        except Exception:
-            _restore(optimizer, before)
-            raise
-        _restore(optimizer.lr_scheduler, header["scheduler"])
-    optimizer._index_update_count = counts
-    return states
+def loads(content: bytes) -> Any:
+    arrays = {}
+    if content.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+            arrays = {n.removesuffix(".npy"): _read_npy(zipped.read(n)) for n in zipped.namelist()}
+    if _HEADER not in arrays:
+        raise FormatError(
+            "it was not written by minigluon's save_states (MXNet's are pickles, which are not read)"
+        )
+    header = json.loads(arrays[_HEADER].tobytes())
+    check_version(header["format_version"], FORMAT_VERSION)
+    return _decode(header["record"], arrays)
 
 
-def _restore(holder: object, numbers: Mapping[str, Any]) -> None:
-    for name in numbers.keys() & getattr(holder, "__dict__", {}).keys():
-        setattr(holder, name, numbers[name])
+def _encode(value: Any, arrays: list[Any]) -> Any:
+    if isinstance(value, onp.ndarray | onp.generic) and value.dtype.kind in "biuf":
+        kind = "numpy" if isinstance(value, onp.ndarray) else "scalar"
+    elif hasattr(value, "as_np_ndarray"):
+        kind = "np" if value.as_np_ndarray() is value else "nd"
+    elif value is None or isinstance(value, int | float | str):
+        return value
+    elif type(value) in _CONTAINERS.values():
+        items = value.items() if isinstance(value, dict) else value
+        return [type(value).__name__, [_encode(item, arrays) for item in items]]
+    else:
+        raise UnsupportedError(
+            f"cannot save a {type(value).__name__} in an optimizer's state; use arrays, numbers "
+            "and strings, in plain lists, tuples and dicts"
+        )
+    arrays.append(value)
+    return [kind, str(len(arrays) - 1)]
 
 
-def _fill(states: Mapping[int, Any], arrays: Mapping[str, Any]) -> None:
-    slots: dict[str, ndarray] = {
-        f"{index}.{n}": array
-        for index, state in states.items()
-        for n, array in enumerate(tree.flatten(state)[0])
-    }
-    if slots.keys() != arrays.keys():
-        raise FormatError(f"it holds {len(arrays)} arrays of state; expected {len(slots)}")
-    for name, array in slots.items():
-        if arrays[name].shape != array.shape:
-            raise FormatError(
-                f"state {name} has shape {arrays[name].shape}; expected {array.shape}"
-            )
-        array[...] = arrays[name]
+def _decode(value: Any, arrays: Mapping[str, Any]) -> Any:
+    if not isinstance(value, list):
+        return value
+    kind, content = value
+    if kind in _CONTAINERS:
+        return _CONTAINERS[kind](_decode(item, arrays) for item in content)
+    return _ARRAYS[kind](arrays[content])
+
+
+def fields(holder: object, skip: Collection[str] = ()) -> dict[str, Any]:
+    """The attributes that are data. The others, such as functions, come from the program."""
+    found = {}
+    for name, value in getattr(holder, "__dict__", {}).items():
+        with suppress(UnsupportedError):
+            _encode(value, [])
+            found[name] = value
+    return {name: value for name, value in found.items() if name not in skip}
+
+
+def set_fields(holder: object, values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        if not callable(getattr(holder, name, None)):
+            vars(holder)[name] = value

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, FormatError, UnsupportedError
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, replacing
+from minigluon.core.state import modes
+from minigluon.core.types import Shape
+from minigluon.formats.reading import reading
 from minigluon.nn.parameter import Parameter
-from minigluon.train import optimizers, states  # noqa: F401 (registers them by name)
+from minigluon.train import optimizers  # noqa: F401 (registers them by name)
 from minigluon.train.optimizer import Optimizer, create
+from minigluon.train.updater import Updater
 
 
 class Trainer:
@@ -18,7 +24,8 @@ class Trainer:
     Args:
         params: As `collect_params` gives them, or a list. A shared parameter is updated once.
         optimizer: An `Optimizer`, or the name of one to make with `optimizer_params`.
-        kvstore, update_on_kvstore: With one device, the local kinds of store have no effect.
+        kvstore, update_on_kvstore: Where MXNet sums and applies gradients. They have no effect,
+            but a distributed store is refused.
     """
 
     def __init__(
@@ -48,7 +55,7 @@ class Trainer:
         self._optimizer = create(optimizer, **(optimizer_params or {}))
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self._optimizer.rescale_grad
-        self._states: dict[int, Any] = {}
+        self._updater = Updater(self._optimizer)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -68,55 +75,84 @@ class Trainer:
         A parameter that `backward` has not reached since the last step is an error, which
         changes nothing. With `ignore_stale_grad` it is skipped instead.
         """
+        due = self._due(batch_size, ignore_stale_grad)
         self.allreduce_grads()
-        self.update(batch_size, ignore_stale_grad)
+        self._update(due, batch_size)
 
     def allreduce_grads(self) -> None:
-        """Sum the gradients over devices. With one device, there is nothing to do."""
+        """Replace each parameter's gradient on every device by the sum of its new gradients."""
+        with modes(recording=False):
+            for param in self._params:
+                if len(param._arrays) > 1 and (fresh := _fresh_gradients(param)):
+                    total = sum(fresh[1:], fresh[0])
+                    for grad in param.list_grad():
+                        grad._assign(total)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The part of `step` that comes after `allreduce_grads`."""
+        self._update(self._due(batch_size, ignore_stale_grad), batch_size)
+
+    def _due(self, batch_size: float, ignore_stale_grad: bool) -> dict[int, Parameter]:
+        """Check a step, and return the parameters that it will change."""
         if not batch_size > 0:
             raise ArgumentError(f"batch_size is {batch_size}; expected a positive number")
-        due = []
+        due = {}
         for index, param in enumerate(self._params):
-            if param.grad_req == "null":
-                continue
-            if param._array is not None and param._array._grad_is_fresh:
-                due.append(index)
-            elif not ignore_stale_grad:
+            fresh = len(_fresh_gradients(param))
+            if fresh:
+                due[index] = param
+            stale = fresh < max(1, len(param._arrays)) and param.grad_req != "null"
+            if stale and not ignore_stale_grad:
                 raise UserWarning(
-                    f"parameter '{self._names.get(param, param.name)}' has had no gradient since "
-                    "the last step. Call backward() first; if this parameter is unused on "
-                    "purpose, pass ignore_stale_grad=True"
+                    f"parameter '{self._name_of(param)}' has had no gradient"
+                    f"{' on some of its devices' if fresh else ''} since the last step. Call "
+                    "backward() first; if it is unused on purpose, pass ignore_stale_grad=True"
                 )
-        for index in due:
-            if index not in self._states:
-                self._states[index] = self._new_state(index)
-        weights = [self._params[index].data() for index in due]
-        self._optimizer.rescale_grad = self._scale / float(batch_size)
-        self._optimizer.update_multi_precision(
-            due,
-            weights,
-            [weight.grad for weight in weights],
-            [self._states[index] for index in due],
-        )
-        for weight in weights:
-            weight._grad_is_fresh = False
+        return due
 
-    def _new_state(self, index: int) -> Any:
+    def _update(self, due: Mapping[int, Parameter], batch_size: float) -> None:
+        """Update the copy on the first device, and give the others its values."""
+        weights = [param._arrays[0] for param in due.values()]
+        self._optimizer.rescale_grad = self._scale / float(batch_size)
+        self._updater(list(due), [weight.grad for weight in weights], weights)
+        with modes(recording=False):
+            for param in due.values():
+                for array in param._arrays[1:]:
+                    array._assign(param._arrays[0])
+                for array in param._arrays:
+                    array._grad_is_fresh = False
+
+    def _name_of(self, param: Parameter) -> str:
+        return self._names.get(param, param.name)
+
+    def save_states(self, fname: PathLike) -> None:
+        """Write the optimizer's settings, schedule, step counts and state, for `load_states`."""
+        content = self._updater.get_states(dump_optimizer=True)
+        with replacing(fname) as file:
+            file.write(content)
+
+    def load_states(self, fname: PathLike) -> None:
+        """Carry on where a trainer of the same parameters and kind of optimizer left off.
+
+        If the file does not fit, nothing changes.
+        """
+        content = Path(fname).read_bytes()
+        with reading(fname):
+            self._updater._restore(content, self._check_state)
+
+    def _check_state(self, index: int, shape: Shape, dtype: str) -> None:
         if not 0 <= index < len(self._params):
             raise FormatError(
                 f"it has state for more than this trainer's {len(self._params)} parameters"
             )
-        return self._optimizer.create_state_multi_precision(
-            index, self._params[index].data().detach()
-        )
+        param = self._params[index]
+        if not param.fits(shape) or param.dtype != dtype:
+            raise FormatError(
+                f"it has state for {dtype} {shape} where '{self._name_of(param)}' is "
+                f"{param.dtype} {param.shape}"
+            )
 
-    def save_states(self, fname: PathLike) -> None:
-        """Write the optimizer's settings, step counts and state, for `load_states`."""
-        states.save(fname, self._optimizer, self._states)
 
-    def load_states(self, fname: PathLike) -> None:
-        """Carry on where a trainer of the same parameters and optimizer left off."""
-        self._states = states.load(fname, self._optimizer, self._new_state)
+def _fresh_gradients(param: Parameter) -> list[ndarray]:
+    """The gradients that `backward` has written since the last step."""
+    return [x._grad for x in param._arrays if x._grad is not None and x._grad_is_fresh]

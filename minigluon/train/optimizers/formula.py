@@ -1,0 +1,88 @@
+"""The base of the built-in optimizers, and what their formulas share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from minigluon import np
+from minigluon.core.array import ndarray
+from minigluon.train.optimizer import Optimizer
+
+
+class FormulaOptimizer(Optimizer):
+    """An optimizer given by a pure formula in array operations.
+
+    A formula branches on no array and on none of its scalars, which may be numbers or arrays of
+    no dimensions. So it can be traced once and serve every step.
+    """
+
+    _slots: ClassVar[int] = 0  # arrays of state per weight, which start as zeros
+
+    def formula(self, weight: Any, grad: Any, *state: Any, **scalars: Any) -> Sequence[ndarray]:
+        """The new weight and state. `grad` is rescaled, but not yet clipped."""
+        raise NotImplementedError
+
+    def _scalars(self, index: int) -> dict[str, float]:
+        """Count an update, and return what changes from one to the next; `t` is its number."""
+        self._update_count(index)
+        t = self._index_update_count[index]
+        return {"lr": self._get_lr(index), "wd": self._get_wd(index), "t": t}
+
+    def _clipped(self, grad: Any) -> Any:
+        limit = self.clip_gradient
+        return grad if limit is None or limit < 0 else grad.clip(-limit, limit)
+
+    def _decayed(self, grad: Any, weight: Any, wd: Any) -> Any:
+        return self._clipped(grad) + wd * weight
+
+    def create_state(self, index: int, weight: ndarray) -> Any:
+        state = zeros(weight, self._slots)
+        return state if len(state) > 1 else next(iter(state), None)
+
+    def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
+            slots = state if isinstance(state, tuple | list) else [state]
+            arrays = [x.as_np_ndarray() for x in (weight, *slots) if x is not None]
+            scaled = grad.as_np_ndarray() * self.rescale_grad
+            results = self.formula(arrays[0], scaled, *arrays[1:], **self._scalars(index))
+            # Last to first, because a state may be the old weight itself.
+            for array, value in reversed(list(zip(arrays, results, strict=True))):
+                array._assign(value)
+
+
+class MomentumOptimizer(FormulaOptimizer):
+    """Keeps a velocity for each weight, unless `momentum` is zero."""
+
+    _slots = 1
+    momentum: float
+
+    def create_state(self, index: int, weight: ndarray) -> Any:
+        return super().create_state(index, weight) if self.momentum else None
+
+    def _move(self, weight: Any, change: Any, state: Sequence[Any]) -> tuple[Any, ...]:
+        if not state:
+            return (weight + change,)
+        velocity = self.momentum * state[0] + change
+        return weight + velocity, velocity
+
+
+class MomentsOptimizer(FormulaOptimizer):
+    """Keeps the running moments  m ← β₁ m + (1 - β₁) g  and  v ← β₂ v + (1 - β₂) g²."""
+
+    _slots = 2
+    beta1: float
+    beta2: float
+    epsilon: float
+
+    def _moments(self, grad: Any, state: Sequence[Any]) -> tuple[Any, Any]:
+        return blend(state[0], grad, self.beta1), blend(state[1], np.square(grad), self.beta2)
+
+
+def zeros(weight: ndarray, count: int) -> tuple[ndarray, ...]:
+    return tuple(np.zeros_like(weight.as_np_ndarray()) for _ in range(count))
+
+
+def blend(average: Any, value: Any, keep: Any) -> Any:
+    """One step of an exponential moving average."""
+    return keep * average + (1 - keep) * value
