@@ -337,7 +337,9 @@ class Mixed(Initializer):
 
     def __init__(self, patterns: Sequence[str], initializers: Sequence[Any]) -> None:
         if len(patterns) != len(initializers):
-            raise ArgumentError(f"got {len(patterns)} patterns for {len(initializers)} initializers")
+            raise ArgumentError(
+                f"got {len(patterns)} patterns for {len(initializers)} initializers"
+            )
         super().__init__(patterns=patterns, initializers=initializers)
         self.map = list(zip(map(re.compile, patterns), map(create, initializers), strict=True))
 

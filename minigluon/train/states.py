@@ -49,7 +49,7 @@ def loads(content: bytes) -> Any:
             arrays = {n.removesuffix(".npy"): _read_npy(zipped.read(n)) for n in zipped.namelist()}
     if _HEADER not in arrays:
         raise FormatError(
-            "it was not written by minigluon's save_states (MXNet's are pickles, which are not read)"
+            "it is not from minigluon's save_states; MXNet's are pickles, which are not read"
         )
     header = json.loads(arrays[_HEADER].tobytes())
     check_version(header["format_version"], FORMAT_VERSION)

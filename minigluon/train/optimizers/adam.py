@@ -27,7 +27,15 @@ class Adam(_AdamLike):
     m ← β₁ m + (1 - β₁) g;  v ← β₂ v + (1 - β₂) g²;  w ← w - lr √(1 - β₂ᵗ) / (1 - β₁ᵗ) m / (√v + ε)
     """
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, lazy_update: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
 
@@ -43,7 +51,15 @@ class AdamW(_AdamLike):
     The rate is lr, times √(1 - β₂ᵗ) / (1 - β₁ᵗ) with `correct_bias`.
     """
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-6, correct_bias: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        correct_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.correct_bias = correct_bias
@@ -56,15 +72,26 @@ class AdamW(_AdamLike):
 
 @register
 class AdaBelief(_AdamLike):
-    """`Adam` with the spread around the mean:  v ← β₂ v + (1 - β₂) (g - m)² + ε."""
+    """`Adam` with the spread around the mean:  v ← β₂ v + (1 - β₂) (g - m)² + ε.
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-6, correct_bias: bool = True, **kwargs: Any) -> None:
+    Weight decay is added before clipping.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        correct_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.correct_bias = correct_bias
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
-        grad = self._decayed(grad, weight, wd)
+        grad = self._clipped(grad + wd * weight)
         mean = blend(state[0], grad, self.beta1)
         var = blend(state[1], np.square(grad - mean), self.beta2) + self.epsilon
         return weight - self._corrected(lr, t) * mean / (np.sqrt(var) + self.epsilon), mean, var
@@ -76,7 +103,14 @@ class Adamax(MomentsOptimizer):
 
     default_learning_rate = 0.002
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
 
@@ -97,7 +131,15 @@ class Nadam(MomentsOptimizer):
 
     default_learning_rate = 0.001
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8, schedule_decay: float = 0.004, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        schedule_decay: float = 0.004,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.schedule_decay = schedule_decay
@@ -111,7 +153,9 @@ class Nadam(MomentsOptimizer):
         self.m_schedule *= self._momentum(scalars["t"])
         return scalars | {"product": self.m_schedule}
 
-    def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any, product: Any) -> Any:
+    def formula(
+        self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any, product: Any
+    ) -> Any:
         grad = self._decayed(grad, weight, wd)
         mean, var = self._moments(grad, state)
         now, then = self._momentum(t), self._momentum(t + 1)

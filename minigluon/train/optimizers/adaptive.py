@@ -19,7 +19,9 @@ class AdaGrad(FormulaOptimizer):
 
     _slots = 1
 
-    def __init__(self, learning_rate: float | None = None, epsilon: float = 1e-6, **kwargs: Any) -> None:
+    def __init__(
+        self, learning_rate: float | None = None, epsilon: float = 1e-6, **kwargs: Any
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.epsilon = epsilon
 
@@ -39,7 +41,13 @@ class AdaDelta(FormulaOptimizer):
     default_learning_rate = 1.0
     _slots = 2
 
-    def __init__(self, learning_rate: float | None = None, rho: float = 0.9, epsilon: float = 1e-6, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        rho: float = 0.9,
+        epsilon: float = 1e-6,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.rho, self.epsilon = rho, epsilon
 
@@ -63,7 +71,16 @@ class RMSProp(FormulaOptimizer):
     default_learning_rate = 0.001
     _slots = 1
 
-    def __init__(self, learning_rate: float | None = None, rho: float = 0.9, momentum: float = 0.9, epsilon: float = 1e-8, centered: bool = False, clip_weights: float | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        rho: float = 0.9,
+        momentum: float = 0.9,
+        epsilon: float = 1e-8,
+        centered: bool = False,
+        clip_weights: float | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.rho, self.momentum, self.epsilon = rho, momentum, epsilon
         self.centered, self.clip_weights = centered, clip_weights
@@ -86,7 +103,7 @@ class RMSProp(FormulaOptimizer):
 
 
 def _divisor(lr: Any) -> Any:
-    """`lr`, or 1 in place of 0. A warm-up or `lr_mult` may make it 0, which `_unless_zero` skips."""
+    """`lr`, or 1 in place of 0. A warm-up or `lr_mult` may make it 0; that step is skipped."""
     return lr + (lr == 0)
 
 
@@ -105,7 +122,13 @@ class Ftrl(FormulaOptimizer):
     default_learning_rate = 0.1
     _slots = 2
 
-    def __init__(self, learning_rate: float | None = None, lamda1: float = 0.01, beta: float = 1.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        lamda1: float = 0.01,
+        beta: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.lamda1, self.beta = lamda1, beta
 
@@ -129,7 +152,14 @@ class FTML(FormulaOptimizer):
     default_learning_rate = 0.0025
     _slots = 3
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.6, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.6,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
 

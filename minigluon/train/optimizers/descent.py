@@ -21,7 +21,14 @@ class SGD(MomentumOptimizer):
 
     default_learning_rate = 0.1
 
-    def __init__(self, learning_rate: float | None = None, momentum: float = 0.0, lazy_update: bool = False, multi_precision: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        momentum: float = 0.0,
+        lazy_update: bool = False,
+        multi_precision: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, multi_precision=multi_precision, **kwargs)
         self.momentum = momentum
 
@@ -35,7 +42,13 @@ class NAG(MomentumOptimizer):
 
     default_learning_rate = 0.1
 
-    def __init__(self, learning_rate: float | None = None, momentum: float = 0.9, multi_precision: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        momentum: float = 0.9,
+        multi_precision: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, multi_precision=multi_precision, **kwargs)
         self.momentum = momentum
 
@@ -54,7 +67,13 @@ class Signum(MomentumOptimizer):
     Without momentum, `wd` joins `wd_lh` instead of the gradient.
     """
 
-    def __init__(self, learning_rate: float | None = None, momentum: float = 0.9, wd_lh: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        momentum: float = 0.9,
+        wd_lh: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.wd_lh = momentum, wd_lh
 
@@ -71,7 +90,13 @@ class DCASGD(MomentumOptimizer):
 
     default_learning_rate = 0.1
 
-    def __init__(self, learning_rate: float | None = None, momentum: float = 0.0, lamda: float = 0.04, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        momentum: float = 0.0,
+        lamda: float = 0.04,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.lamda = momentum, lamda
 

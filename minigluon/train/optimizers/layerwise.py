@@ -32,7 +32,15 @@ class LARS(MomentumOptimizer):
 
     default_learning_rate = 0.1
 
-    def __init__(self, learning_rate: float | None = None, momentum: float = 0.0, eta: float = 0.001, epsilon: float = 1e-8, lazy_update: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        momentum: float = 0.0,
+        eta: float = 0.001,
+        epsilon: float = 1e-8,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.eta, self.epsilon = momentum, eta, epsilon
 
@@ -40,7 +48,9 @@ class LARS(MomentumOptimizer):
         exempt = self.idx2name.get(index, "").endswith(("bias", "gamma", "beta"))
         return super()._scalars(index) | {"eta": 0.0 if exempt else self.eta}
 
-    def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any, eta: Any) -> Any:
+    def formula(
+        self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any, eta: Any
+    ) -> Any:
         size, slope = _norm(weight), _norm(grad)
         trust = _ratio(eta * size, (slope + wd * size + self.epsilon) * (slope > 0))
         return self._move(weight, -lr * trust * self._decayed(grad, weight, wd), state)
@@ -58,12 +68,22 @@ class _Trusting(MomentsOptimizer):
 
 @register
 class LAMB(_Trusting):
-    """`AdamW`'s direction, at the weight's length:  d = m / (√v + ε) + wd w;  w ← w - lr ‖w‖ d / ‖d‖.
+    """`AdamW`'s step at the weight's length:  d = m / (√v + ε) + wd w;  w ← w - lr ‖w‖ d / ‖d‖.
 
     ‖w‖ is limited to the bounds. `bias_correction` divides m by 1 - β₁ᵗ and v by 1 - β₂ᵗ.
     """
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-6, lower_bound: float | None = None, upper_bound: float | None = None, bias_correction: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        bias_correction: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.lower_bound = lower_bound
@@ -85,7 +105,16 @@ class LANS(_Trusting):
     The step is β₁ times `LAMB`'s, plus 1 - β₁ times the one that has g in place of m.
     """
 
-    def __init__(self, learning_rate: float | None = None, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-6, lower_bound: float | None = None, upper_bound: float | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
