@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from minigluon.core import tape
+from minigluon.core import tape, tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import GradientError, ShapeError
 from minigluon.core.state import modes, state
+from minigluon.graph.custom import with_backward
 
 __all__ = [
+    "Function",
     "backward",
     "grad",
     "is_recording",
@@ -112,6 +114,46 @@ def grad(
         position = [gradient is None for gradient in found].index(True)
         raise GradientError(f"the heads were not recorded from variable number {position}")
     return results[0] if isinstance(variables, ndarray) else results
+
+
+class Function:
+    """An operation with a gradient of your own. A subclass defines `forward` and `backward`.
+
+    Neither is recorded. Use each instance for one call. In a hybridized block both are traced, so
+    they must keep to array operations.
+    """
+
+    saved_tensors: tuple[Any, ...] = ()
+    _used = False
+
+    def save_for_backward(self, *args: Any) -> None:
+        """Keep arrays for `backward`, which finds them in `saved_tensors`."""
+        self.saved_tensors = args
+
+    def forward(self, *inputs: Any) -> Any:
+        """The result: an array, or a tuple of them."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def backward(self, *output_grads: Any) -> Any:
+        """From a gradient for each result to one for each array among the inputs."""
+        raise NotImplementedError(f"{type(self).__name__} must define backward")
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._used:
+            raise GradientError(f"this {type(self).__name__} has been called; make a new one")
+        self._used = True
+        with pause(state.training):
+            results, structure = tree.flatten(self.forward(*inputs))
+        arrays, saved = (tree.flatten(values)[0] for values in (inputs, self.saved_tensors))
+
+        def gradients(*heads: ndarray) -> list[ndarray]:
+            found = _listed(self.backward(*heads))
+            got, expected = ([getattr(x, "type", (x,))[0] for x in xs] for xs in (found, arrays))
+            if got != expected:
+                raise ShapeError(f"{type(self).__name__}.backward gave {got}; expected {expected}")
+            return [dx.astype(x.dtype, copy=False) for dx, x in zip(found, arrays, strict=True)]
+
+        return tree.unflatten(structure, with_backward(results, arrays, gradients, saved))
 
 
 def _listed(arrays: Any) -> list[Any]:

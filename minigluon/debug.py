@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from minigluon.core.array import ndarray
 from minigluon.core.errors import GradientError, TraceError
 from minigluon.core.state import modes, state
+from minigluon.graph.dynamic import InterpretedFunction
 from minigluon.graph.ir import Graph
 from minigluon.nn.block import Block
 from minigluon.nn.cache import CachedGraph, signature_of
@@ -33,6 +34,10 @@ def _trace(
     graph = CachedGraph(block, signature)
     if graph.function is None:
         raise TraceError(f"{type(block).__name__} has no graph while blocks inside it have hooks")
+    if isinstance(graph.function, InterpretedFunction):
+        raise TraceError(
+            f"{type(block).__name__} is not compiled: a size in it depends on the data"
+        )
     return graph.function, [*arrays, *graph.traced.captured]
 
 

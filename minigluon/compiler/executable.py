@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from minigluon.compiler.passes import optimize
 from minigluon.compiler.prepared import Prepared, prepare
+from minigluon.compiler.primitives import fused
 from minigluon.compiler.program import Program
-from minigluon.core.array import ndarray
+from minigluon.core.array import ndarray, wrap
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, Shape
 from minigluon.graph.interpreter import interpret
-from minigluon.graph.ir import Graph
+from minigluon.graph.ir import Graph, Node
 from minigluon.kernels.target import Target, current_target
 from minigluon.kernels.view import View
 
@@ -53,10 +54,12 @@ class Executable:
         if state.reference:
             with modes(recording=False, training=False):
                 return [array._data.copy() for array in interpret(self.graph, arrays)]
-        inputs = [array._data for array in itertools.compress(arrays, self._variable)]
+        weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
+        return self._run(weights, [x._data for x in itertools.compress(arrays, self._variable)])
+
+    def _run(self, weights: _Weights, inputs: Sequence[Data]) -> list[Data]:
         if [(data.shape, data.dtype) for data in inputs] != self._types:  # kernels would not notice
             raise AssertionError(f"a graph for {self._types} was given other types")
-        weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
         program = self.program(tuple([data.strides for data in inputs]))
         if program not in weights.bound:
             weights.bound[program] = program.bind([each.data for each in weights.prepared])
@@ -75,5 +78,29 @@ class Executable:
             preparation, main = self.optimized
             views = [*map(View.strided, self._types, strides)]
             views += [View.allocate(value.type) for value in preparation.outputs]
-            self._programs[strides] = Program(main, views, self._target)
+            nodes = [self._with_compiled_bodies(node) for node in main.nodes]
+            self._programs[strides] = Program(replace(main, nodes=nodes), views, self._target)
         return self._programs[strides]
+
+    def _with_compiled_bodies(self, node: Node) -> Node:
+        if node.op is fused:
+            return node
+        bodies = {name: _Body(graph, self._target) for name, graph in node.bodies.items()}
+        return replace(node, attrs=node.attrs | bodies)
+
+
+class _Body:
+    """The body of a loop or branch, compiled when it first runs. See `graph.bodies.runner`."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.outputs = graph.outputs
+        self._graph, self._target = graph, target
+        self._executable: Executable | None = None
+
+    def bind(self, constants: Sequence[Data]) -> Callable[[Sequence[Data]], list[Data]]:
+        """What depends on the constants alone, such as packing weights, leaves the loop."""
+        if self._executable is None:
+            fixed = [False] * (len(self._graph.inputs) - len(constants)) + [True] * len(constants)
+            self._executable = Executable(self._graph, fixed, self._target)
+        prepared = prepare(self._executable.optimized[0], [wrap(data) for data in constants])
+        return functools.partial(self._executable._run, _Weights([], prepared))

@@ -12,13 +12,14 @@ from minigluon.compiler.primitives import laid_out
 from minigluon.core import random, tape
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import current_device
-from minigluon.core.errors import GradientError, TraceError
+from minigluon.core.errors import GradientError
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data
 from minigluon.graph.autodiff import Backward, dependents, differentiate, sources
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.ops.random import random_key
+from minigluon.graph.tracer import next_key
+from minigluon.graph.writes import apply_writes, check_writes
 
 Mask = tuple[bool, ...]
 
@@ -27,66 +28,57 @@ class GraphFunction:
     """Calls a graph whose last outputs are new values for the inputs numbered in `written`.
 
     `weights` marks the inputs that seldom change between calls, unless they are being trained.
+    `counter` is the number of the input that takes the position in the random stream, if any.
     """
 
-    def __init__(self, graph: Graph, weights: Sequence[bool], written: Sequence[int]) -> None:
-        # With its keys as inputs the graph is pure, and draws exactly what eager code would.
-        keys = [node.output for node in graph.nodes if node.op is random_key]
-        nodes = [node for node in graph.nodes if node.op is not random_key]
-        self.graph = Graph([*graph.inputs, *keys], nodes, graph.outputs)
-        self._keys = len(keys)
-        self._written = written
-        self._results = len(graph.outputs) - len(written)
-        self._weights = [*weights, *[False] * len(keys)]
-        self._fixed = [weight and i not in written for i, weight in enumerate(self._weights)]
-        reached = sources(self.graph, graph.outputs)
-        self._differentiable = [value in reached for value in self.graph.inputs]
-        self.inference = Executable(self.graph, self._fixed)
+    def __init__(
+        self, graph: Graph, weights: Sequence[bool], written: Sequence[int], counter: int | None
+    ) -> None:
+        self.graph, self._weights, self._written, self._counter = graph, weights, written, counter
+        self._draws = sum(node.op is next_key for node in graph.nodes)
+        self._fixed = [weight and i not in written for i, weight in enumerate(weights)]
+        reached = sources(graph, graph.outputs)
+        self._differentiable = [value in reached for value in graph.inputs]
+        self.inference = Executable(graph, self._fixed)
         self._recorded: dict[Mask, Recorded] = {}
 
     def __call__(self, arrays: list[ndarray]) -> list[ndarray]:
-        if self._keys:
-            arrays = [*arrays, *(wrap(random.next_key()) for _ in range(self._keys))]
-        if self._written:
-            self._check_writes(arrays)
+        if self._counter is None:
+            return self._call(arrays)
+        # Keys are reserved ahead, so that other threads get others. Loops and branches take theirs
+        # on top, since only running them shows how many.
+        stream = random.current_stream()
+        counter = stream.advance(self._draws)
+        reserved = int(counter[1]) + self._draws
+        outputs = self._call(
+            [*arrays[: self._counter], wrap(counter), *arrays[self._counter + 1 :]]
+        )
+        stream.advance(int(counter[1]) - reserved)
+        return outputs
+
+    def _call(self, arrays: list[ndarray]) -> list[ndarray]:
+        check_writes(arrays, self._written)
         recorded = self.recorded(arrays) if state.recording else None
         found = (recorded.forward if recorded else self.inference)(arrays)
         device = arrays[0].device if arrays else current_device()
         outputs = [wrap(data, Storage(device)) for data in found[: len(self.graph.outputs)]]
         if recorded:
             recorded.record(arrays, outputs, found)
-        for index, value in zip(self._written, outputs[self._results :], strict=True):
-            arrays[index]._assign(value)
-        return outputs[: self._results]
+        return apply_writes(arrays, self._written, outputs)
 
     def compile(self, arrays: list[ndarray]) -> None:
         """Get ready for inference on arrays like these, without drawing or writing anything."""
-        keys = [wrap(value.type.dummy().copy()) for value in self.graph.inputs[len(arrays) :]]
-        self.inference([*arrays, *keys])
+        self.inference(arrays)
 
     def recorded(self, arrays: Sequence[ndarray]) -> Recorded | None:
         """The form for the gradients that these arrays want; None if they want none."""
-        pairs = zip(self._differentiable, arrays, strict=False)  # keys may be left out
+        pairs = zip(self._differentiable, arrays, strict=True)
         wanted = tuple([reached and array._is_on_tape() for reached, array in pairs])
-        wanted += (False,) * (len(self._differentiable) - len(wanted))
         if not any(wanted):
             return None
         if wanted not in self._recorded:
             self._recorded[wanted] = Recorded(self, wanted)
         return self._recorded[wanted]
-
-    def _check_writes(self, arrays: Sequence[ndarray]) -> None:
-        storages = [array._storage for array in arrays]
-        for index in self._written:
-            if state.recording and arrays[index]._is_on_tape():
-                raise GradientError(
-                    "forward writes to an array that is being recorded; write to a copy instead"
-                )
-            if storages.count(storages[index]) > 1:
-                raise TraceError(
-                    "forward writes to memory that it also reaches through another array, which "
-                    "a graph cannot follow; pass a copy"
-                )
 
 
 class Recorded:
@@ -118,15 +110,11 @@ class Recorded:
         self, inputs: Sequence[ndarray], outputs: Sequence[ndarray], found: list[Data]
     ) -> None:
         given = dict(zip(self._graph.inputs, inputs, strict=True))
+        given |= {value: wrap(given[value]._data.copy()) for value in self._overwritten}
         visible = dict(zip(self._graph.outputs, outputs, strict=True)) | given
         values = dict(zip(self.forward.graph.outputs, found, strict=True))
-        reads = []
-        for value in self._saved:
-            if value in self._overwritten:
-                values[value] = given[value]._data.copy()
-            elif value in visible:
-                values[value] = visible[value]._data
-                reads.append(visible[value])
+        values |= {value: array._data for value, array in given.items()}
+        reads = [visible[value] for value in self._saved if value in visible]
         tape.record(
             "a hybridized block",
             functools.partial(self._pull, {value: values[value] for value in self._saved}, given),
@@ -173,8 +161,6 @@ class Recorded:
     ) -> list[ndarray | None]:
         """For a higher order, the gradient must be on the tape: run the graph again, eagerly."""
         graph = self._graph.pruned(heads)
-        if not self._overwritten.isdisjoint(graph.uses()):
-            raise GradientError("forward overwrote an input that a higher-order gradient needs")
         # Copies keep the walk back from going on into the history of the inputs.
         copies = {variable: inputs[variable].copy() for variable in self._variables}
         with modes(training=False):

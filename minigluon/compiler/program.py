@@ -13,8 +13,6 @@ import numpy as onp
 from minigluon.compiler.lowering import NumPyStep, lower
 from minigluon.compiler.memory import blocks, plan_arena
 from minigluon.compiler.pool import pool
-from minigluon.core.dispatch import evaluate
-from minigluon.core.state import modes
 from minigluon.core.types import UINT8, Data
 from minigluon.graph.ir import Graph
 from minigluon.kernels.kernel import Call, compiled
@@ -60,8 +58,8 @@ def _run_in_numpy(step: NumPyStep, locate: Locate, buffers: Any) -> None:
         )
         return view.on(onp.frombuffer(memoryview(memory), UINT8))
 
-    with modes(reference=True, recording=False, training=False):
-        result = evaluate(step.op, [array(view) for view in step.inputs], step.attrs)
+    assert step.op.compute is not None
+    result = step.op.compute(*map(array, step.inputs), **step.attrs)
     for view, data in zip(step.outputs, step.op.results(result), strict=True):
         array(view)[...] = data
 

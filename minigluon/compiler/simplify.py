@@ -7,6 +7,7 @@ from typing import Any
 from minigluon.compiler.primitives import assemble, round_to
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, INT32
+from minigluon.graph.custom import custom_gradient
 from minigluon.graph.rewrite import Match, Rule, rule
 from minigluon.ops import elementwise, indexing, quantized, reduction, shape
 from minigluon.ops.creation import full, scalar_like
@@ -18,6 +19,11 @@ def drop_identity(match: Match) -> Any:
     """Values are never overwritten in a graph, and its gradient has been taken by now."""
     (x,) = match.inputs
     return x if x.type == match.node.output.type else None
+
+
+@rule(custom_gradient)
+def drop_custom_gradient(match: Match) -> Any:
+    return match.inputs[: match.attrs["results"]]
 
 
 @rule(reduction.sum_, reduction.max_, reduction.min_)
@@ -98,6 +104,7 @@ def quantize_in_stages(match: Match) -> Any:
 def rules() -> list[Rule]:
     return [
         drop_identity,
+        drop_custom_gradient,
         drop_empty_reduction,
         square_by_multiplying,
         *scalars_as_arrays(),

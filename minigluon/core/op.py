@@ -57,6 +57,7 @@ class Op:
         outputs: The number of results, or a function of the attributes; None for one bare array.
         view: `compute` rearranges its first input without reading any values.
         pure: Equal inputs give equal results.
+        dynamic: A result's size depends on the values, and `infer` gives its largest.
         scalar_forms: The operators for `array ∘ number` and `number ∘ array`.
         mxnet: Its names in MXNet's files; the first is the one written.
         in_files: It may stand in a file. Those that only gradients and passes emit trust their
@@ -76,6 +77,7 @@ class Op:
     outputs: int | Callable[..., int] | None = None
     view: bool = False
     pure: bool = True
+    dynamic: bool = False
     scalar_forms: tuple[Op, Op] | None = None
     mxnet: str | Spelling | Sequence[str | Spelling] = ()
     in_files: bool = True

@@ -6,38 +6,71 @@ neither the order in which elements are computed nor the number of threads chang
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 import os
+import threading
 
 import numpy as onp
 
 from minigluon.core.state import state
 from minigluon.core.types import Data, DType, Shape
 
+_MASK = 2**64 - 1
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+
+
+def _scramble(word: int) -> int:
+    """SplitMix64's finalizer."""
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        word = (word ^ word >> shift) * multiplier & _MASK
+    return word ^ word >> 31
+
+
+class Stream:
+    """A sequence of keys. Under `modes(stream=...)`, a thread draws from it alone."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self._lock = threading.Lock()
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        self._origin, self._position = _scramble(seed & _MASK), 0
+
+    def advance(self, count: int) -> Data:
+        """Skip `count` keys, and return the counter, (origin, position), of the first of them."""
+        with self._lock:
+            counter = onp.array([self._origin, self._position], onp.uint64)
+            self._position += count
+        return counter
+
+
+MAIN_STREAM = Stream()
 # Parameters draw from a stream of their own. They may be initialized in the middle of a forward
 # pass, and must get the same values whether that pass is run or traced.
-MAIN_STREAM, PARAMETER_STREAM = range(2)
-
-_MASK = 2**64 - 1
-_streams: list[itertools.count[int]] = []
+PARAMETER_STREAM = Stream()
 
 
 def seed(value: int) -> None:
-    """Restart all streams."""
-    start = _scramble(operator.index(value) & _MASK)
-    golden_ratio = 0x9E3779B97F4A7C15
-    _streams[:] = [
-        itertools.count(_scramble(start + stream), golden_ratio)
-        for stream in (MAIN_STREAM, PARAMETER_STREAM)
-    ]
+    """Restart the shared streams."""
+    MAIN_STREAM.restart(operator.index(value))
+    PARAMETER_STREAM.restart(~_scramble(operator.index(value) & _MASK))
+
+
+def current_stream() -> Stream:
+    return state.stream or MAIN_STREAM
+
+
+def key_at(counter: Data) -> Data:
+    """A key: two 32-bit words."""
+    origin, position = counter.tolist()
+    return onp.array(
+        divmod(_scramble(origin + position * _GOLDEN_RATIO & _MASK), 2**32), onp.uint32
+    )
 
 
 def next_key() -> Data:
-    """The key of the next draw: two 32-bit words."""
-    word = _scramble(next(_streams[state.stream]) & _MASK)
-    return onp.array(divmod(word, 2**32), onp.uint32)
+    return key_at(current_stream().advance(1))
 
 
 def generator(key: Data) -> onp.random.Generator:
@@ -64,13 +97,6 @@ def unit_interval(key: Data, shape: Shape, dtype: DType) -> Data:
     values: Data = (words >> (8 * words.itemsize - digits)).astype(dtype)
     values *= dtype.type(2.0**-digits)
     return values.reshape(shape)
-
-
-def _scramble(word: int) -> int:
-    """SplitMix64's finalizer."""
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        word = (word ^ word >> shift) * multiplier & _MASK
-    return word ^ word >> 31
 
 
 seed(int.from_bytes(os.urandom(8), "little"))

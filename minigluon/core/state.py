@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
     from minigluon.core.op import Op
+    from minigluon.core.random import Stream
 
 
 class Tracer(Protocol):
@@ -30,6 +31,12 @@ class Tracer(Protocol):
     ) -> ndarray:
         """`read(base)`, kept up to date; assigning to it makes `base` `write(base, value)`."""
 
+    def watch(self, watched: Any) -> None:
+        """Note that the graph depends on a block's or a parameter's attributes."""
+
+    def calling(self, block: Any) -> AbstractContextManager[None]:
+        """The scope in which a block's `forward` runs."""
+
     def refuse_read(self) -> NoReturn:
         """Explain why Python cannot have an array's values now."""
 
@@ -42,7 +49,7 @@ class State(threading.local):
     paused = False  # recording was switched off on purpose, which a graph has to remember
     reference = os.environ.get("MINIGLUON_REFERENCE", "0") not in ("", "0")
     trace: Tracer | None = None
-    stream = 0  # of random numbers
+    stream: Stream | None = None  # of random keys, if not the shared one
 
 
 state = State()

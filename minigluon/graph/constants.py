@@ -11,7 +11,7 @@ def constant_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
     """The fixed inputs, and all that follows from them alone."""
     found = set(fixed)
     for node in graph.nodes:
-        if node.op.pure and found.issuperset(node.reads()):
+        if node.op.pure and not node.bodies and found.issuperset(node.reads()):
             found.update(node.outputs)
     return found
 

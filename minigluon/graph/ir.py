@@ -57,6 +57,11 @@ class Node:
     def output(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def bodies(self) -> dict[str, Graph]:
+        """The attributes that are graphs."""
+        return {name: value for name, value in self.attrs.items() if isinstance(value, Graph)}
+
     def reads(self) -> Iterator[Value]:
         """The inputs, and the values whose sizes the attributes follow."""
         yield from self.inputs
@@ -129,14 +134,11 @@ def _lines(graph: Graph) -> Iterator[str]:
     yield f"graph({declare(graph.inputs)}):"
     for node in graph.nodes:
         arguments = [names[value] for value in node.inputs]
-        bodies = []
         for name, attribute in node.attrs.items():
-            if isinstance(attribute, Graph):
-                bodies.append(attribute)
-            elif attribute != node.op.attrs[name]:
+            if name not in node.bodies and attribute != node.op.attrs[name]:
                 arguments.append(f"{name}={sampled(attribute)!r}")
         line = f"  {declare(node.outputs)} = {node.op.name}({', '.join(arguments)})"
         yield f"{line}  # {node.scope}" if node.scope else line
-        for body in bodies:
+        for body in node.bodies.values():
             yield from (f"    {line}" for line in _lines(body))
     yield f"  return {', '.join(names[value] for value in graph.outputs)}"

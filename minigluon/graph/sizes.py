@@ -26,14 +26,14 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 class Size:
     """A number that remembers how it came from shapes. `isinstance` takes it for that number."""
 
-    __slots__ = ("formula", "guards")
+    __slots__ = ("formula", "guard")
 
-    def __init__(self, formula: Formula, guards: list[Guard]) -> None:
-        self.formula, self.guards = formula, guards
+    def __init__(self, formula: Formula, guard: Callable[[Guard], None]) -> None:
+        self.formula, self.guard = formula, guard
 
     def pin(self) -> Any:
         """The plain number. From now on the graph holds only where it is the same."""
-        self.guards.append(Guard(self.formula, user_line(with_folder=False)))
+        self.guard(Guard(self.formula, user_line(with_folder=False)))
         return self.formula.sample
 
     def combine(self, name: str, *operands: Any) -> Any:
@@ -42,7 +42,7 @@ class Size:
             return NotImplemented
         parts = tuple(map(as_formula, operands))
         sample = OPERATORS[name](*(x.sample if isinstance(x, Formula) else x for x in parts))
-        result = Size(Formula(name, parts, sample), self.guards)
+        result = Size(Formula(name, parts, sample), self.guard)
         return result.pin() if name in _COMPARISONS else result
 
     @property  # type: ignore[misc]
@@ -118,7 +118,7 @@ def check(guard: Guard, arrays: Mapping[Value, ndarray]) -> None:
     if found != guard.formula.sample:
         shapes = " and ".join(str(arrays[value].type.shape) for value in measured(guard.formula))
         raise ShapeError(
-            f"this graph does not hold for shape {shapes}: when it was exported, a size steered "
+            f"this graph does not hold for shape {shapes}: when it was traced, a size steered "
             f"Python at {guard.source}, giving {guard.formula.sample}; now it would give {found}. "
-            "Export the block again after calling it with this shape"
+            "Pass sizes to operators only, or export the block again for this shape"
         )

@@ -3,20 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from minigluon.core.array import Storage, ndarray
+import numpy as onp
+
+from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import Device, current_device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import Attrs, Op
+from minigluon.core.random import key_at
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, DType, Shape
 from minigluon.graph.ir import Formula, Graph, Guard, Node, Value, map_leaves, sampled
 from minigluon.graph.sizes import Size, as_formula
 from minigluon.graph.source import user_line
 from minigluon.ops.elementwise import detach
+from minigluon.ops.random import random_key
+
+# Stands for the position in the random stream. A graph reads and writes it like any other array,
+# so it is pure, draws just what eager code would, and can draw the same again for a gradient.
+COUNTER = wrap(onp.zeros(2, onp.uint64))
+next_key = Op(
+    "next_key",
+    infer=lambda counter: (counter.with_dtype(onp.dtype("uint32")), counter),
+    compute=lambda counter: (key_at(counter), counter + onp.array([0, 1], onp.uint64)),
+    outputs=2,
+    in_files=False,
+)
+
+
+class NeedsSymbolicSizes(Exception):
+    """A size depends on the data, which only a portable graph can follow."""
 
 
 @dataclass
@@ -71,17 +90,21 @@ class Trace:
     """A graph under construction.
 
     A `portable` trace is for export: it keeps composite operators whole and sizes symbolic, so
-    that the graph serves other shapes and can be written under MXNet's names.
+    that the graph serves other shapes and can be written under MXNet's names. A trace with a
+    `parent` is the body of a node in the parent's graph.
     """
 
-    def __init__(self, *, portable: bool = False) -> None:
-        self.portable = portable
+    def __init__(self, *, portable: bool = False, parent: Trace | None = None) -> None:
+        self.portable, self.parent = portable, parent
+        self.outermost: Trace = parent.outermost if parent else self
         self.scope = ""
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.guards: list[Guard] = []
-        # Real arrays that the code reached, such as parameters, by id. They become inputs.
+        # Arrays that the code reached, by id: real ones such as parameters, or the parent's.
+        # They become inputs.
         self.captured: dict[int, tuple[ndarray, TracedArray]] = {}
+        self._own: dict[Value, Value] = {}  # what each value that it knows of is called here
 
     @contextmanager
     def active(self, **settings: Any) -> Iterator[None]:
@@ -89,22 +112,31 @@ class Trace:
         with modes(trace=self, paused=False, **settings):
             yield
 
+    def watch(self, watched: Any) -> None:
+        if self.parent:
+            self.parent.watch(watched)
+
+    def calling(self, block: Any) -> AbstractContextManager[None]:
+        return self.parent.calling(block) if self.parent else nullcontext()
+
     @contextmanager
     def within(self, scope: str) -> Iterator[None]:
         """Attribute new nodes to the block with this path."""
-        outer, self.scope = self.scope, scope
+        trace = self.outermost
+        outer, trace.scope = trace.scope, scope
         try:
             yield
         finally:
-            self.scope = outer
+            trace.scope = outer
 
     def plain(self) -> Any:
         """`active`, in modes under which every operator stays itself."""
         return self.active(recording=False, training=False)
 
     def input(self, kind: ArrayType, name: str = "", device: Device | None = None) -> TracedArray:
-        self.inputs.append(Value(kind, name))
-        return TracedArray(self, self.inputs[-1], device or current_device())
+        value = Value(kind, name)
+        self.inputs.append(self._own.setdefault(value, value))
+        return TracedArray(self, value, device or current_device())
 
     def graph(self, outputs: Iterable[ndarray]) -> Graph:
         with self.plain():
@@ -112,14 +144,16 @@ class Trace:
         return Graph(self.inputs, self.nodes, values, self.guards).pruned()
 
     def stand_in(self, array: ndarray) -> TracedArray:
-        if not isinstance(array, TracedArray):
-            if id(array) not in self.captured:
-                array._storage.captured = True
-                self.captured[id(array)] = array, self.input(array.type, device=array.device)
-            return self.captured[id(array)][1]
-        if array._trace is not self:
+        if isinstance(array, TracedArray) and array._trace is self:
+            return array
+        if self.parent:
+            array = self.parent.stand_in(array)
+        elif isinstance(array, TracedArray):
             array._data  # noqa: B018 (explains that it has leaked)
-        return array
+        if id(array) not in self.captured:
+            array._storage.captured = True
+            self.captured[id(array)] = array, self.input(array.type, device=array.device)
+        return self.captured[id(array)][1]
 
     def value_of(self, array: ndarray) -> Value:
         traced = self.stand_in(array)
@@ -134,17 +168,39 @@ class Trace:
         if not self.portable:
             return value.type.shape
         formulas = [Formula("size", (value, i), size) for i, size in enumerate(value.type.shape)]
-        sizes: tuple[Any, ...] = tuple(Size(formula, self.guards) for formula in formulas)
+        sizes: tuple[Any, ...] = tuple(Size(formula, self._guard) for formula in formulas)
         return sizes
+
+    def _guard(self, guard: Guard) -> None:
+        trace = state.trace
+        here = trace if isinstance(trace, Trace) and trace.outermost is self.outermost else self
+        here.guards.append(Guard(here._localized(guard.formula), guard.source))
+
+    def _localized(self, leaf: Any) -> Any:
+        """A part of an attribute in terms of this graph, which captures what a size comes from."""
+        if isinstance(leaf := as_formula(leaf), Formula):
+            return replace(leaf, operands=map_leaves(self._localized, leaf.operands))
+        if isinstance(leaf, Value) and leaf not in self._own:
+            if self.parent is None:
+                raise TraceError("a size from inside a loop or a branch is used outside it")
+            outer = TracedArray(self.parent, self.parent._localized(leaf), current_device())
+            self._own[leaf] = self.value_of(outer)
+        return self._own[leaf] if isinstance(leaf, Value) else leaf
 
     def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         if op.infer is None and not self.portable:
             assert op.formula is not None
             return op.formula(*inputs, **attrs)
+        if op.dynamic and not self.portable:
+            raise NeedsSymbolicSizes
+        if op is random_key and not self.portable:
+            key, following = next_key(COUNTER)
+            self.assign(COUNTER, following)
+            return key
         values = tuple([self.value_of(array) for array in inputs])
         plain = attrs
         if self.portable:
-            attrs = {name: map_leaves(as_formula, value) for name, value in attrs.items()}
+            attrs = {name: map_leaves(self._localized, value) for name, value in attrs.items()}
             plain = {name: sampled(value) for name, value in attrs.items()}
         types = result_types(op, [value.type for value in values], plain)
         outputs = self._emit(op, values, attrs, types)
@@ -156,8 +212,10 @@ class Trace:
     def _emit(
         self, op: Op, inputs: tuple[Value, ...], attrs: Attrs, types: Sequence[ArrayType]
     ) -> tuple[Value, ...]:
-        self.nodes.append(Node(op, inputs, attrs, tuple(map(Value, types)), self.scope))
-        return self.nodes[-1].outputs
+        outputs = tuple(map(Value, types))
+        self.nodes.append(Node(op, inputs, attrs, outputs, self.outermost.scope))
+        self._own.update(zip(outputs, outputs, strict=True))
+        return outputs
 
     def view(
         self,
@@ -182,9 +240,9 @@ class Trace:
     def refuse_read(self) -> NoReturn:
         raise TraceError(
             f"{user_line()} reads an array's values into Python while forward is being traced, so "
-            "the graph would keep this call's values, or this call's branch, for ever. Stay with "
-            "array operations (np.where chooses elementwise, where MXNet code may use npx.cond), "
-            "or make this a Block and hybridize only its children"
+            "the graph would keep this call's values, or this call's branch, for ever. Write "
+            "npx.cond(lambda x: test, lambda x: if_true, lambda x: if_false, [x]) for an `if` and "
+            "npx.while_loop for a `while`, or make this a Block and hybridize only its children"
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as onp
@@ -13,8 +14,10 @@ from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import DTypeError
 from minigluon.core.state import state
+from minigluon.graph.dynamic import InterpretedFunction
+from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
 from minigluon.nn.block import Block
-from minigluon.nn.tracing import BlockTrace, HasHooks, Signature
+from minigluon.nn.tracing import BlockTrace, HasHooks, Signature, Traced
 from minigluon.nn.watching import Snapshot
 
 if TYPE_CHECKING:
@@ -45,17 +48,16 @@ class CachedGraph:
     """`function` is None if the block has to run eagerly for the sake of hooks inside it."""
 
     def __init__(self, block: Block, signature: Signature) -> None:
-        from minigluon.compiler.function import GraphFunction  # noqa: PLC0415 (loads LLVM)
-
+        self.function: GraphFunction | InterpretedFunction | None = None
         trace = BlockTrace(block)
-        self.function: GraphFunction | None = None
-        try:
-            self.traced = traced = trace.run(signature)
-        except HasHooks:
-            pass
-        else:
-            weights = [False] * len(signature.types) + [True] * len(traced.captured)
-            self.function = GraphFunction(traced.graph, weights, traced.written)
+        with suppress(HasHooks):
+            try:
+                self.traced = trace.run(signature)
+                self.function = _compiled(self.traced)
+            except NeedsSymbolicSizes:
+                trace = BlockTrace(block, portable=True, live=True)
+                self.traced = trace.run(signature)
+                self.function = InterpretedFunction(self.traced.graph, self.traced.written)
         self.snapshot = Snapshot(trace.watched)
 
     def __call__(self, arrays: list[ndarray]) -> Any:
@@ -65,6 +67,15 @@ class CachedGraph:
         for (block, name), value in zip(self.traced.stored, values, strict=True):
             _store(block, name, value)
         return result
+
+
+def _compiled(traced: Traced) -> GraphFunction:
+    from minigluon.compiler.function import GraphFunction  # noqa: PLC0415 (loads LLVM)
+
+    arguments = len(traced.graph.inputs) - len(traced.captured)
+    weights = [False] * arguments + [True] * len(traced.captured)
+    counter = (i for i, array in enumerate(traced.captured, arguments) if array is COUNTER)
+    return GraphFunction(traced.graph, weights, traced.written, next(counter, None))
 
 
 def _store(block: Block, name: str, value: Any) -> None:

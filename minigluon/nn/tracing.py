@@ -13,7 +13,7 @@ from minigluon.core.device import Device
 from minigluon.core.types import ArrayType
 from minigluon.graph.ir import Graph
 from minigluon.graph.sizes import pinned
-from minigluon.graph.tracer import Trace, TracedArray
+from minigluon.graph.tracer import COUNTER, Trace, TracedArray
 from minigluon.nn.block import Block
 from minigluon.nn.watching import Watched
 
@@ -46,9 +46,11 @@ class Traced:
 
 
 class BlockTrace(Trace):
-    def __init__(self, root: Block, *, portable: bool = False) -> None:
+    """A portable one is for export, which has no use for hooks and stored arrays, unless `live`."""
+
+    def __init__(self, root: Block, *, portable: bool = False, live: bool = False) -> None:
         super().__init__(portable=portable)
-        self.root = root
+        self.root, self._live = root, live or not portable
         self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
         self._watched: dict[int, tuple[Watched, dict[str, Any]]] = {}
@@ -77,7 +79,7 @@ class BlockTrace(Trace):
 
     def _refuse_hooks(self, candidates: Sequence[Watched]) -> None:
         for block in candidates:
-            inner = isinstance(block, Block) and block is not self.root and not self.portable
+            inner = isinstance(block, Block) and block is not self.root and self._live
             if inner and (block._forward_hooks or block._forward_pre_hooks):  # type: ignore[attr-defined]
                 raise HasHooks
 
@@ -92,7 +94,7 @@ class BlockTrace(Trace):
                 result = self.root._forward(args, kwargs)
         finally:
             stored = self._take_stored()
-        stored = {} if self.portable else stored
+        stored = stored if self._live else {}
         arrays, structure = tree.flatten((result, tuple(stored.values())), pinned)
         inputs += [stand_in for _, stand_in in self.captured.values()]
         written = [index for index, array in enumerate(inputs) if array._storage.version]
@@ -103,7 +105,7 @@ class BlockTrace(Trace):
             id(param._array): name for name, param in reversed(self.root.collect_params().items())
         }
         for index, (value, array) in enumerate(zip(graph.inputs[count:], captured, strict=True)):
-            value.name = paths.get(id(array), f"constant{index}")
+            value.name = "counter" if array is COUNTER else paths.get(id(array), f"constant{index}")
         return Traced(graph, structure, captured, list(stored), written)
 
     def _take_stored(self) -> dict[tuple[Block, str], Any]:

@@ -31,9 +31,8 @@ class Watched:
 
     def _report_use(self) -> None:
         """Tell the graph being traced that it depends on this object."""
-        watch = getattr(state.trace, "watch", None)
-        if watch is not None:
-            watch(self)
+        if state.trace is not None:
+            state.trace.watch(self)
 
     def _user_attributes(self) -> dict[str, Any]:
         """The attributes that can change without being set, or hold arrays."""

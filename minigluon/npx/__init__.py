@@ -4,6 +4,7 @@ from minigluon.core.device import Device, cpu, current_device, gpu, num_gpus
 from minigluon.npx import random
 from minigluon.npx.activations import *
 from minigluon.npx.arrays import *
+from minigluon.npx.control_flow import *
 from minigluon.npx.ctc import *
 from minigluon.npx.files import *
 from minigluon.npx.layers import *

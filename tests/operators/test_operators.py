@@ -12,6 +12,8 @@ from minigluon.core.errors import TraceError
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 from minigluon.core.state import modes
+from minigluon.nn.cache import signature_of
+from minigluon.nn.exporting import capture
 
 from support import all_nodes, arrays_in, assert_close, block_of, reimported
 
@@ -143,8 +145,8 @@ def test_every_operator_has_a_case(monkeypatch):
         if case.smooth and variables_of(operands):
             gradients(case, block, operands)
         if case.traceable:
-            graph = debug.traced_graph(block, *as_arrays(operands).values())
-            called.update(node.op for node in all_nodes(graph))
+            signature = signature_of(tuple(as_arrays(operands).values()), {})[1]
+            called.update(node.op for node in all_nodes(capture(block, signature)[0].graph))
     # The compiler's own operators are checked against the kernels in test_kernels.py.
     meant = {op for op in OPS.values() if op.in_files}
     assert sorted(op.name for op in meant - called) == []

@@ -1,0 +1,101 @@
+"""Tracing a Python function into a graph that a node of the current graph will hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from minigluon.core.array import ndarray, wrap
+from minigluon.core.errors import TraceError
+from minigluon.core.op import Op
+from minigluon.core.state import modes, state
+from minigluon.core.types import ArrayType, Data
+from minigluon.graph.autodiff import differentiate
+from minigluon.graph.interpreter import interpret
+from minigluon.graph.ir import Graph, Value
+from minigluon.graph.tracer import Trace
+from minigluon.ops.elementwise import detach
+
+Flat = Callable[..., Sequence[ndarray]]  # from arrays to arrays
+
+
+class Body:
+    """A function traced inside the current trace. What it reached outside is `captured`."""
+
+    def __init__(self, function: Flat, types: Iterable[ArrayType] = ()) -> None:
+        parent = state.trace
+        assert isinstance(parent, Trace)
+        self._trace = Trace(portable=parent.portable, parent=parent)
+        self.arguments = [self._trace.input(kind) for kind in types]
+        with self._trace.active():
+            self.results = list(function(*self.arguments))
+            for array in self.results:
+                self._trace.value_of(array)
+        pairs = self._trace.captured.values()
+        self.captured = [outer for outer, _ in pairs]
+        self.written = [outer for outer, inner in pairs if inner._storage.version]
+        for array in self.written:
+            if sum(other._storage is array._storage for other in self.captured) > 1:
+                raise TraceError(
+                    "the body of a loop or branch writes to memory that it also reaches through "
+                    "another array, which a graph cannot follow; use a copy"
+                )
+
+    def graph(self, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> Graph:
+        """With these arguments and outer arrays as inputs; outer outputs are as it left them."""
+        stand_ins = [self._trace.stand_in(array) for array in inputs]
+        graph = self._trace.graph(outputs)
+        order = [*self.arguments, *(inner for _, inner in self._trace.captured.values())]
+        entering = dict(zip(map(id, order), graph.inputs, strict=True))
+        graph.inputs = [entering[id(array)] for array in stand_ins]
+        return graph
+
+
+def write_back(
+    arrays: Sequence[ndarray], values: Sequence[ndarray], origins: Iterable[tuple[Graph, int]]
+) -> None:
+    """Give outer arrays the values that bodies left in them.
+
+    `origins` are those bodies, each with the number of its first output for these arrays. What
+    they wrote off the tape, such as running statistics, stays off it.
+    """
+    made = [(graph.producers(), graph.outputs[first:]) for graph, first in origins]
+    for index, (array, value) in enumerate(zip(arrays, values, strict=True)):
+        nodes = [producers.get(outputs[index]) for producers, outputs in made]
+        array._assign(detach(value) if all(n is None or n.op is detach for n in nodes) else value)
+
+
+def emit(primitive: Op, portable: Op, *inputs: ndarray, **attrs: Any) -> tuple[ndarray, ...]:
+    """Add a node with bodies. A portable one is traced anew, through its formula, for each use."""
+    assert isinstance(state.trace, Trace)
+    return tuple((portable if state.trace.portable else primitive)(*inputs, **attrs))
+
+
+def with_gradients(
+    body: Graph, variables: Sequence[Value], heads: Sequence[Value]
+) -> Callable[[Sequence[ndarray], Sequence[ndarray]], list[ndarray | None]]:
+    """From the body's inputs and head gradients to the variables' gradients, by recomputing it."""
+    backward = differentiate(body, variables, heads)
+    inputs = [*body.inputs, *backward.graph.inputs[: len(heads)]]
+    joint = Graph(inputs, [*body.nodes, *backward.graph.nodes], backward.graph.outputs).pruned()
+
+    def gradients(inputs: Sequence[ndarray], grads: Sequence[ndarray]) -> list[ndarray | None]:
+        found = dict(zip(backward.reached, interpret(joint, [*inputs, *grads]), strict=True))
+        return [found.get(value) for value in variables]
+
+    return gradients
+
+
+def runner(body: Any, constants: Sequence[Data] = ()) -> Callable[[Sequence[Data]], list[Data]]:
+    """A body as a function of NumPy arrays, with its last inputs given once.
+
+    In a compiled program, the compiler has put compiled code in the place of the graph.
+    """
+    if not isinstance(body, Graph):
+        return body.bind(constants)  # type: ignore[no-any-return]
+
+    def run(arrays: Sequence[Data]) -> list[Data]:
+        with modes(recording=False, training=False):
+            return [x._data.copy() for x in interpret(body, [*map(wrap, (*arrays, *constants))])]
+
+    return run
