@@ -32,7 +32,7 @@ MXNET_PATHS = {
 
 
 class Aliases:
-    """An import hook under which each key of `paths`, and all below it, is the module it maps to."""
+    """An import hook that makes each key of `paths`, and all below it, the module it maps to."""
 
     def __init__(self, paths: Mapping[str, str]) -> None:
         self._paths = paths

@@ -27,18 +27,19 @@ DTYPE_FLAGS = (
 )
 
 
-def save_mxnet(path: PathLike, arrays: Mapping[str, Data]) -> None:
+def save_mxnet(path: PathLike, arrays: Mapping[str, Data] | list[Data]) -> None:
     """Write the layout that both MXNet 1.x and 2.0 import."""
+    names, values = ([], arrays) if isinstance(arrays, list) else ([*arrays], [*arrays.values()])
     with replacing(path) as file:
         file.write(struct.pack("<3Q", _LIST_MAGIC, 0, len(arrays)))
-        for data in arrays.values():
+        for data in values:
             head = (_V2 if data.ndim else _V3, _DENSE, data.ndim, *data.shape, _ON_CPU, 0)
             file.write(
                 struct.pack(f"<Iii{data.ndim}q3i", *head, DTYPE_FLAGS.index(data.dtype.name))
             )
             file.write(data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes())
-        file.write(struct.pack("<Q", len(arrays)))
-        for name in map(str.encode, arrays):
+        file.write(struct.pack("<Q", len(names)))
+        for name in map(str.encode, names):
             file.write(struct.pack("<Q", len(name)) + name)
 
 

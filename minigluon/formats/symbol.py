@@ -16,17 +16,18 @@ from typing import Any
 from minigluon.core import tree
 from minigluon.core.errors import FormatError, TraceError
 from minigluon.core.files import PathLike
-from minigluon.core.op import REQUIRED, Attrs, Op, Spelling
-from minigluon.core.registry import OPS
+from minigluon.core.op import Attrs, Op, Spelling
 from minigluon.core.types import ArrayType, as_dtype
-from minigluon.formats import attributes
+from minigluon.formats import attributes, spellings
 from minigluon.formats.params import DTYPE_FLAGS
 from minigluon.formats.reading import check_version, reading
+from minigluon.formats.spellings import OWN_PREFIX
 from minigluon.graph.ir import Graph, Guard, Node, Value, measured, sampled
 from minigluon.ops.normalization import RUNNING_STATISTICS, batch_norm
 
 FORMAT_VERSION = 1
-_OWN_PREFIX = "_minigluon_"
+# Hints that older files write without the underscores of `__lr_mult__`.
+PLAIN_HINTS = ("lr_mult", "wd_mult", "ctx_group", "force_mirroring", "mirror_stage")
 _VERSION_KEY = "format_version"
 _EXTRAS_KEY = "minigluon"
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, dict)}
@@ -101,7 +102,7 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
     spelling = next(filter(fits, node.op.spellings), None)
     if spelling is None:
         own = {name: attributes.to_json(value, entry_of) for name, value in node.attrs.items()}
-        return _OWN_PREFIX + node.op.name, {_VERSION_KEY: str(FORMAT_VERSION), **own}
+        return OWN_PREFIX + node.op.name, {_VERSION_KEY: str(FORMAT_VERSION), **own}
     attrs = {name: value for name, value in spelling.fixed.items() if name not in node.attrs}
     for name, value in node.attrs.items():
         if name not in spelling.fixed and not (value is None and node.op.attrs[name] is None):
@@ -114,7 +115,7 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
 
 
 def _formula_key(name: str) -> str:
-    return f"_{_OWN_PREFIX}{name}__"
+    return f"_{OWN_PREFIX}{name}__"
 
 
 def _write_structure(structure: tree.Structure) -> Any:
@@ -155,8 +156,7 @@ def loads(content: str | bytes) -> Model:
             raise FormatError(f"output {index} of node {node} is used, but is not defined before")
         return results[node][index]
 
-    spellings = _spellings_by_name()
-    unknown = {str(item["op"]) for item in document["nodes"]} - {"null", *spellings}
+    unknown = {str(item["op"]) for item in document["nodes"]} - {"null", *spellings.by_name()}
     if unknown:
         raise FormatError(f"these operators are not supported: {', '.join(sorted(unknown))}")
     for item in document["nodes"]:
@@ -165,7 +165,7 @@ def loads(content: str | bytes) -> Model:
             graph.inputs.append(Value(_hinted_type(text), str(item["name"])))
             results.append((graph.inputs[-1],))
             continue
-        op, attrs = _read_operator(item, text, spellings[item["op"]], value_at)
+        op, attrs = _read_operator(item, text, value_at)
         results.append(tuple(Value() for _ in range(op.count_outputs(attrs))))
         scope = str(item["name"]).rpartition(".")[0] if extras else str(item["name"])
         graph.nodes.append(
@@ -190,49 +190,20 @@ def _hinted_type(text: dict[str, str]) -> ArrayType | None:
     return ArrayType(shape, as_dtype(DTYPE_FLAGS[flag] if known else None))
 
 
-def _spellings_by_name() -> dict[str, list[tuple[Op, Spelling]]]:
-    table: dict[str, list[tuple[Op, Spelling]]] = {}
-    for op in OPS.values():
-        for spelling in (*op.spellings, *[Spelling(_OWN_PREFIX + op.name)] * op.in_files):
-            table.setdefault(spelling.name, []).append((op, spelling))
-    return table
-
-
 def _read_operator(
-    item: dict[str, Any],
-    text: dict[str, str],
-    candidates: list[tuple[Op, Spelling]],
-    value_at: Callable[[Any], Value],
+    item: dict[str, Any], text: dict[str, str], value_at: Callable[[Any], Value]
 ) -> tuple[Op, Attrs]:
-    where = f"node {item['name']!r} ({item['op']})"
-    if item["op"].startswith(_OWN_PREFIX):
-        check_version(text.pop(_VERSION_KEY), FORMAT_VERSION)
-        given = {name: attributes.from_json(value, value_at) for name, value in text.items()}
+    if item["op"].startswith(OWN_PREFIX):
+        check_version(text[_VERSION_KEY], FORMAT_VERSION)
+        names = [name for name in text if name != _VERSION_KEY]
+        given = {name: attributes.from_json(text[name], value_at) for name in names}
     else:
         given = {
-            name: attributes.from_mxnet(text[name]) for name in text if not name.startswith("__")
+            name: attributes.from_mxnet(value)
+            for name, value in text.items()
+            if not name.startswith("__") and name not in PLAIN_HINTS
         }
         for name in given:
             if _formula_key(name) in text:
                 given[name] = attributes.from_json(text[_formula_key(name)], value_at)
-    for op, spelling in candidates:
-        if all(
-            name in op.attrs or given.get(name) == value for name, value in spelling.fixed.items()
-        ):
-            break
-    else:
-        raise FormatError(f"{where} is not supported with the attributes {given}")
-
-    attrs = op.attrs | {name: value for name, value in spelling.fixed.items() if name in op.attrs}
-    for name, value in given.items():
-        allowed = spelling.tolerated.get(name)
-        if name in op.attrs:
-            attrs[name] = attrs[name] if value is None else value
-        elif name in spelling.fixed or (name == "num_args" and spelling.counts_inputs):
-            continue
-        elif allowed is None or (allowed and value not in allowed):
-            raise FormatError(f"{where} has {name}={value!r}, which is not supported")
-    missing = [name for name, value in attrs.items() if value is REQUIRED]
-    if missing:
-        raise FormatError(f"{where} lacks the attribute {missing[0]!r}")
-    return op, attrs
+    return spellings.resolve(item["op"], given, f"node {item['name']!r} ({item['op']})")

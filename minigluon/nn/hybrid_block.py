@@ -6,6 +6,7 @@ from typing import Any
 
 from minigluon.core.errors import MXNetError, UnsupportedError, check_choice
 from minigluon.core.files import PathLike
+from minigluon.graph.faces import call_plainly
 from minigluon.nn import exporting
 from minigluon.nn.block import Block
 from minigluon.nn.cache import GraphCache, signature_of
@@ -25,11 +26,16 @@ class HybridBlock(Block):
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._active:
-            arrays, signature = signature_of(args, kwargs)
-            graph = self._cache.get(self, signature)
-            if graph.function is not None:
-                return graph(arrays)
+            return call_plainly(self._run_graph, args, kwargs)
         return self._forward(args, kwargs)
+
+    def _run_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arrays, signature = signature_of(args, kwargs)
+        graph = self._cache.get(self, signature)
+        return self._forward(args, kwargs) if graph.function is None else graph(arrays)
+
+    def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return call_plainly(super()._forward, args, kwargs)
 
     def hybridize(  # type: ignore[override]
         self,

@@ -1,0 +1,74 @@
+"""Faces: array objects with different methods on the same memory, history and place in a graph.
+
+Operators, their gradients and layers are written for the plain `ndarray`, so any other face is
+exchanged for a plain one on the way in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from minigluon.core import tape, tree
+from minigluon.core.array import ndarray, wrap
+from minigluon.core.state import state
+from minigluon.graph.tracer import Trace, TracedArray
+
+
+class Face(ndarray):
+    """The base of arrays whose methods mean something else than NumPy's."""
+
+    __slots__ = ()
+
+
+class Link(tape.Entry):
+    """Leads gradients from a face of a variable to the variable. No backward pass frees it."""
+
+    __slots__ = ()
+
+    def __init__(self, variable: ndarray, face: ndarray) -> None:
+        super().__init__("a face", lambda wanted, heads, *_: heads, [variable], [face], ())
+
+    def release(self) -> None:
+        pass
+
+
+def twin(array: ndarray) -> ndarray:
+    """A new plain array that stands for the same thing as `array`."""
+    trace = state.trace
+    if isinstance(trace, Trace):
+        return trace.view(
+            array,
+            lambda base: TracedArray(trace, trace.value_of(base), base.device),
+            lambda base, value: value,
+        )
+    result = wrap(array._data, array._storage)
+    result._source = array._source if array._grad is None else (Link(array, result), 0)
+    return result
+
+
+def plain(value: Any) -> Any:
+    """A plain twin of a face; anything else as it is."""
+    return twin(value) if isinstance(value, Face) else value
+
+
+def call_plainly(
+    function: Callable[[tuple[Any, ...], dict[str, Any]], Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    """`function(args, kwargs)` on plain arrays. If any was of `mx.nd`, so are the results."""
+    if not _has_face(args) and not (kwargs and _has_face(kwargs.values())):
+        return function(args, kwargs)
+    arrays, structure = tree.flatten((args, kwargs))
+    results, structure = tree.flatten(function(*tree.unflatten(structure, map(plain, arrays))))
+    return tree.unflatten(structure, [array.as_nd_ndarray() for array in results])
+
+
+def _has_face(items: Any) -> bool:
+    for item in items:
+        if isinstance(item, Face) or (isinstance(item, list | tuple) and _has_face(item)):
+            return True
+        if isinstance(item, dict) and _has_face(item.values()):
+            return True
+    return False

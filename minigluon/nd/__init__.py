@@ -1,0 +1,20 @@
+"""The arrays and operators of MXNet 1.x: a second face on the arrays of `mx.np`.
+
+The operators are those of `table.py`. Each also takes `out=`, and a `name=` that has no effect.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from minigluon.nd import contrib, random
+from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS
+from minigluon.nd.ndarray import NDArray, from_np
+from minigluon.nd.random import normal, shuffle, uniform
+from minigluon.nd.utils import *
+from minigluon.npx import waitall
+
+globals().update(_FUNCTIONS)
+random_normal, random_uniform = normal, uniform
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -1,0 +1,131 @@
+"""What `mx.nd` and `mx.sym` share: reading a call, and making functions and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.array import dtype_name
+from minigluon.core.device import Device
+from minigluon.core.errors import ArgumentError
+from minigluon.core.op import Attrs, Op
+from minigluon.formats import attributes, spellings
+from minigluon.nd import table
+from minigluon.nd.table import Signature
+
+Functions = dict[str, Callable[..., Any]]
+
+
+@dataclass
+class Call:
+    """A call of a classic operator. `inputs` are by name, and None where they were left out."""
+
+    operator: str
+    op: Op
+    inputs: dict[str, Any]
+    attrs: Attrs
+    given: Attrs  # as a file would have them
+
+
+def read_call(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    operator, names, order = signature
+    if names == ("*data",):
+        names, kwargs = tuple(f"arg{n}" for n in range(len(args))), {"num_args": len(args)} | kwargs
+    positional = dict(zip((*names, *order), args, strict=False))
+    if len(positional) < len(args) or positional.keys() & kwargs.keys():
+        expected = ", ".join((*names, *order))
+        raise TypeError(f"{operator} got too many arguments, or one twice; it takes {expected}")
+    arguments = positional | kwargs
+    inputs = {name: arguments.pop(name, None) for name in names}
+    given = {
+        "value" if name == "val" else name: _attribute(name, value)
+        for name, value in arguments.items()
+        if value is not None
+    }
+    op, attrs = spellings.resolve(operator, given, operator)
+    for name in inputs.keys() & table.OPTIONAL.keys():
+        if not table.OPTIONAL[name](attrs | given) and inputs.pop(name) is not None:
+            raise ArgumentError(f"{operator} takes no {name} with the attributes {given}")
+    return Call(operator, op, inputs, attrs, given)
+
+
+def _attribute(name: str, value: Any) -> Any:
+    if name.endswith("dtype"):
+        return dtype_name(value)
+    if isinstance(value, str):
+        return attributes.from_mxnet(value)
+    if isinstance(value, list | tuple | range):
+        return tuple([_attribute(name, item) for item in value])
+    if isinstance(value, onp.generic | onp.ndarray):
+        return _attribute(name, value.tolist())
+    if value is None or isinstance(value, int | float | Device):
+        return value
+    raise ArgumentError(f"{name} is {type(value).__name__}; expected numbers, text or a tuple")
+
+
+def functions(apply: Callable[..., Any], signatures: dict[str, Signature]) -> Functions:
+    """A function for each signature. `apply(signature, *args, **kwargs)` does the work."""
+
+    def function(name: str, signature: Signature) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return apply(signature, *args, **kwargs)
+
+        arguments = ", ".join(signature.inputs + signature.attributes)
+        call.__name__ = call.__qualname__ = name
+        call.__doc__ = f"The classic operator `{signature.operator}({arguments})`."
+        return call
+
+    return {name: function(name, signature) for name, signature in signatures.items()}
+
+
+def main_functions(apply: Callable[..., Any]) -> Functions:
+    """The functions of `mx.nd` or of `mx.sym` itself."""
+
+    def between(name: str, of_arrays: str, right: str, left: str) -> Callable[..., Any]:
+        def call(lhs: Any, rhs: Any) -> Any:
+            for array, number, stem in ((lhs, rhs, right), (rhs, lhs, left)):
+                if isinstance(number, int | float | onp.generic):
+                    signature = Signature(f"_{stem}_scalar", ("data",), ("scalar",))
+                    return apply(signature, array, number)
+            return apply(Signature(of_arrays, ("lhs", "rhs"), ()), lhs, rhs)
+
+        call.__name__ = call.__qualname__ = name
+        call.__doc__ = f"`{name}`, elementwise. Either operand may be a number."
+        return call
+
+    found = functions(apply, table.FUNCTIONS)
+    return found | {name: between(name, *row) for name, row in table.BETWEEN.items()}
+
+
+def add_methods(cls: type, found: Functions, operands: Any) -> None:
+    """Give a class Python's operators, for `operands`, and the functions that it has none for."""
+
+    def operator(name: str, step: int = 1) -> Callable[..., Any]:
+        def method(self: Any, other: Any) -> Any:
+            if not isinstance(other, operands):
+                return NotImplemented
+            return found[name](*(self, other)[::step])
+
+        return method
+
+    methods = {"__neg__": found["negative"], "__abs__": found["abs"]}
+    for special, name in (table.ARITHMETIC | table.COMPARISONS).items():
+        methods[f"__{special}__"] = operator(name)
+    for special, name in table.ARITHMETIC.items():
+        methods[f"__r{special}__"] = operator(name, -1)
+    for name, signature in table.FUNCTIONS.items():
+        if name.islower() and signature.inputs and signature.inputs != ("*data",):
+            methods[name] = found[name]
+    for name in methods.keys() - vars(cls).keys():
+        setattr(cls, name, methods[name])
+
+
+def reshape_method(reshape: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Any, *sizes: Any, **attrs: Any) -> Any:
+        """Besides sizes: 0 copy, -1 infer, -2 copy the rest, -3 merge two, -4 split in two."""
+        return reshape(self, *(sizes if len(sizes) < 2 else [sizes]), **attrs)
+
+    return method

@@ -1,0 +1,159 @@
+"""`NDArray`, and the classic operators on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as onp
+
+from minigluon.core.array import as_array, deliver, ndarray
+from minigluon.core.device import resolve_device
+from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
+from minigluon.graph.faces import Face, Link, plain, twin
+from minigluon.graph.tracer import TracedArray
+from minigluon.nd import calls, table
+
+
+def face(array: ndarray) -> NDArray:
+    """An `NDArray` for an array that nobody else keeps."""
+    result = twin(array)
+    result.__class__ = TracedNDArray if isinstance(result, TracedArray) else NDArray
+    return cast("NDArray", result)
+
+
+def from_np(array: ndarray) -> NDArray:
+    """The same memory and history as an `NDArray`."""
+    array._storage.has_views = True
+    return face(array)
+
+
+def apply(signature: table.Signature, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    kwargs.pop("name", None)  # only symbols have one
+    device = kwargs.pop("device", None)
+    call = calls.read_call(signature, args, kwargs)
+    for name, array in call.inputs.items():
+        if array is None:
+            raise ArgumentError(f"{call.operator} needs an array for {name!r}")
+    with resolve_device(device, call.given.get("ctx")):
+        results = call.op.results(call.op(*map(plain, call.inputs.values()), **call.attrs))
+    if out is None:
+        return face(results[0]) if len(results) == 1 else list(map(face, results))
+    targets = [out] if isinstance(out, ndarray) else out
+    if len(targets) != len(results):
+        raise ArgumentError(f"{call.operator} has {len(results)} results; out has {len(targets)}")
+    for result, target in zip(results, targets, strict=True):
+        deliver(result, target)
+    return out
+
+
+FUNCTIONS = calls.main_functions(apply)
+
+
+def _keeping_face(name: str) -> Callable[..., NDArray]:
+    def method(self: NDArray, *args: Any, **kwargs: Any) -> NDArray:
+        array = twin(self)
+        result = getattr(array, name)(*args, **kwargs)
+        return self if result is array else face(result)
+
+    method.__doc__ = getattr(ndarray, name).__doc__
+    return method
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    return lambda self, other: deliver(twin(FUNCTIONS[name](self, other)), self)
+
+
+class NDArray(Face):
+    """An array with the methods of MXNet 1.x. Every classic operator is one of them.
+
+    Comparisons give 0 and 1 in the operands' dtype, reductions over all axes have shape (1,), and
+    `reshape` takes the classic codes. `as_np_ndarray()` is the same memory and history with
+    NumPy's meanings. A block that is called with an `NDArray` returns `NDArray`s.
+    """
+
+    __slots__ = ()
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    stype = "default"
+    reshape = calls.reshape_method(FUNCTIONS["reshape"])
+    astype = _keeping_face("astype")
+    copy = _keeping_face("copy")
+    detach = _keeping_face("detach")
+
+    def as_np_ndarray(self) -> ndarray:
+        """The same memory and history, with NumPy's meanings."""
+        self._storage.has_views = True
+        return twin(self)
+
+    def as_nd_ndarray(self) -> NDArray:
+        """This array."""
+        return self
+
+    def asscalar(self) -> Any:
+        """The only element, as a NumPy number."""
+        if self.size != 1:
+            raise ShapeError(f"the array has shape {self.shape}; expected a single element")
+        return self.asnumpy().flat[0]
+
+    def tostype(self, stype: str) -> NDArray:
+        """A copy. Only dense storage, "default", exists."""
+        require_dense(stype)
+        return self.copy()
+
+    def __getitem__(self, key: Any) -> NDArray:
+        key = tuple(map(plain, key)) if isinstance(key, tuple) else plain(key)
+        return face(twin(self)[key])
+
+    def __index__(self) -> int:
+        return twin(self).reshape(()).__index__() if self.size == 1 else super().__index__()
+
+    def __matmul__(self, other: Any) -> NDArray:
+        return face(twin(self) @ plain(as_array(other)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return face, (twin(self),)
+
+    def __repr__(self) -> str:
+        sizes = "x".join(map(str, self.type.shape))
+        return f"\n{twin(self)}\n<NDArray {sizes} @{self.device}>"
+
+    __str__ = __repr__
+
+    @property
+    def grad(self) -> NDArray | None:
+        """Where `backward` leaves this array's gradient; None before `attach_grad`."""
+        entry = self._source and self._source[0]
+        gradient = entry.inputs[0]._grad if isinstance(entry, Link) else self._grad
+        return None if gradient is None else gradient.as_nd_ndarray()
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Make this a variable. Each `backward` will "write" or "add" to `grad`; "null" neither."""
+        require_dense(stype)
+        super().attach_grad(grad_req)
+
+    def backward(
+        self, out_grad: ndarray | None = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        """As `ndarray.backward`."""
+        super().backward(plain(out_grad), retain_graph, train_mode)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class TracedNDArray(NDArray, TracedArray):
+    """An `NDArray` inside a hybridized `forward`."""
+
+    __slots__ = ()
+
+
+calls.add_methods(NDArray, FUNCTIONS, (ndarray, int, float, onp.generic))
+for _special, _name in table.ARITHMETIC.items():
+    setattr(NDArray, f"__i{_special}__", _in_place(_name))
+
+
+def require_dense(stype: str | None) -> None:
+    if stype not in (None, "default"):
+        raise UnsupportedError(f"stype={stype!r}: all arrays are dense; use 'default'")

@@ -1,0 +1,134 @@
+"""The classic operators as functions. `mx.nd` and `mx.sym` are both made from this table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from minigluon.ops.classic.elementwise import SAME_NAME
+
+
+class Signature(NamedTuple):
+    """An operator's name in files, and the order of its arguments. `*data` is any number."""
+
+    operator: str
+    inputs: tuple[str, ...]
+    attributes: tuple[str, ...]
+
+
+_RELATIONS = "equal not_equal lesser lesser_equal greater greater_equal"
+_LOGICAL = "logical_and logical_or logical_xor"
+_BROADCAST = f"add plus sub minus mul div mod power maximum minimum {_RELATIONS} {_LOGICAL}"
+_CONVOLUTION = "num_filter num_group workspace no_bias cudnn_tune cudnn_off layout"
+
+# Operators, to "inputs; attributes". A function with another name than its operator is written
+# `function=operator`.
+_ROWS = {
+    f"{SAME_NAME} abs erf round rint rsqrt logical_not identity=_copy": "data;",
+    "relu sigmoid softsign log_sigmoid mish argmax_channel zeros_like ones_like": "data;",
+    "Flatten flatten=Flatten BlockGrad stop_gradient=BlockGrad": "data;",
+    "elemwise_add elemwise_sub elemwise_mul elemwise_div reshape_like": "lhs rhs;",
+    " ".join(f"broadcast_{name}" for name in _BROADCAST.split()): "lhs rhs;",
+    "Cast cast=Cast": "data; dtype",
+    "clip": "data; a_min a_max",
+    "hard_sigmoid": "data; alpha beta",
+    "where": "condition x y;",
+    # Reductions and products
+    "sum sum_axis mean max max_axis min min_axis": "data; axis keepdims exclude",
+    "argmax argmin": "data; axis keepdims",
+    "dot": "lhs rhs; transpose_a transpose_b forward_stype",
+    "linalg_gemm2=_linalg_gemm2": "A B; transpose_a transpose_b alpha axis",
+    # New arrays
+    "zeros=_zeros ones=_ones": "; shape ctx dtype",
+    "full=_full": "; shape val ctx dtype",
+    "arange=_arange": "; start stop step repeat infer_range ctx dtype",
+    # Shapes and selections
+    "Reshape reshape=Reshape": "data; shape reverse target_shape keep_highest",
+    "transpose": "data; axes",
+    "SwapAxis swapaxes=SwapAxis": "data; dim1 dim2",
+    "expand_dims squeeze reverse flip": "data; axis",
+    "broadcast_to": "data; shape",
+    "broadcast_axis broadcast_axes": "data; axis size",
+    "depth_to_space space_to_depth": "data; block_size",
+    "Concat concat=Concat stack": "*data;",
+    "SliceChannel split=SliceChannel": "data; num_outputs axis squeeze_axis",
+    "slice_axis": "data; axis begin end",
+    "take": "a indices; axis mode",
+    "pick": "data index; axis keepdims mode",
+    "one_hot": "indices; depth on_value off_value dtype",
+    # Layers
+    "Activation": "data; act_type",
+    "LeakyReLU": "data gamma; act_type slope lower_bound upper_bound",
+    "softmax": "data length; axis temperature dtype use_length",
+    "log_softmax softmin": "data; axis temperature dtype use_length",
+    "SoftmaxActivation": "data; mode",
+    "FullyConnected": "data weight bias; num_hidden no_bias flatten",
+    "Convolution": f"data weight bias; kernel stride dilate pad {_CONVOLUTION}",
+    "Deconvolution": f"data weight bias; kernel stride dilate pad adj target_shape {_CONVOLUTION}",
+    "Pooling": "data; kernel pool_type global_pool cudnn_off pooling_convention stride pad"
+    " p_value count_include_pad layout",
+    "UpSampling": "*data;",
+    "Embedding": "data weight; input_dim output_dim dtype sparse_grad",
+    "Dropout": "data; p mode axes cudnn_off",
+    "BatchNorm": "data gamma beta moving_mean moving_var; eps momentum fix_gamma use_global_stats"
+    " output_mean_var axis cudnn_off",
+    "LayerNorm": "data gamma beta; axis eps output_mean_var",
+    "L2Normalization": "data; eps mode",
+    "LRN": "data; alpha beta knorm nsize",
+    "SoftmaxOutput": "data label; grad_scale ignore_label multi_output use_ignore preserve_shape"
+    " normalization",
+    "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput": "data label; grad_scale",
+}
+
+_CONTRIB_ROWS = {"div_sqrt_dim": "data;"}
+
+
+def _signatures(rows: dict[str, str], prefix: str = "") -> dict[str, Signature]:
+    return {
+        name.partition("=")[0]: Signature(
+            prefix + name.rpartition("=")[2], *(tuple(part.split()) for part in row.split(";"))
+        )
+        for names, row in rows.items()
+        for name in names.split()
+    }
+
+
+FUNCTIONS = _signatures(_ROWS)
+CONTRIB = _signatures(_CONTRIB_ROWS, "_contrib_")
+
+# The inputs that only some attributes call for.
+OPTIONAL: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "bias": lambda attrs: not attrs["no_bias"],
+    "gamma": lambda attrs: attrs.get("act_type", "prelu") == "prelu",
+    "length": lambda attrs: attrs.get("use_length"),
+}
+
+# Operations between arrays and numbers: the operator for two arrays, then the stems of the
+# `_STEM_scalar` operators for a number on the right and on the left.
+BETWEEN = {
+    "add": ("elemwise_add", "plus", "plus"),
+    "subtract": ("elemwise_sub", "minus", "rminus"),
+    "multiply": ("elemwise_mul", "mul", "mul"),
+    "divide": ("elemwise_div", "div", "rdiv"),
+    "modulo": ("_mod", "mod", "rmod"),
+    "power": ("_power", "power", "rpower"),
+    "lesser": ("_lesser", "lesser", "greater"),
+    "lesser_equal": ("_lesser_equal", "lesser_equal", "greater_equal"),
+    "greater": ("_greater", "greater", "lesser"),
+    "greater_equal": ("_greater_equal", "greater_equal", "lesser_equal"),
+    **{
+        name: (f"_{name}", name, name)
+        for name in f"maximum minimum equal not_equal {_LOGICAL}".split()
+    },
+}
+
+# Python's operators, to keys of `BETWEEN`.
+ARITHMETIC = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "mod": "modulo",
+    "pow": "power",
+}
+COMPARISONS = dict(zip(["eq", "ne", "lt", "le", "gt", "ge"], _RELATIONS.split(), strict=True))

@@ -1,0 +1,116 @@
+"""Classic arithmetic, comparisons and functions of one element."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.core.array import binary, call, ndarray
+from minigluon.core.op import REQUIRED, Spelling
+from minigluon.core.registry import OPS
+from minigluon.ops import activation, elementwise
+from minigluon.ops.classic.define import also_spelled, classic, with_dtype_of
+from minigluon.ops.creation import full_like
+from minigluon.ops.elementwise import select, sqrt
+
+# Ours, and its names for two arrays. For these, ours keeps the dtype as it is.
+_ARITHMETIC = {
+    "add": "elemwise_add broadcast_add broadcast_plus _plus _Plus _add",
+    "subtract": "elemwise_sub broadcast_sub broadcast_minus _minus _Minus _sub",
+    "multiply": "elemwise_mul broadcast_mul _mul _Mul",
+    "mod": "_mod broadcast_mod _Mod",
+    "power": "_power broadcast_power _Power",
+    "maximum": "_maximum _Maximum",
+    "minimum": "_minimum _Minimum",
+}
+_COMPARISONS = {
+    "equal": "equal",
+    "not_equal": "not_equal",
+    "less": "lesser",
+    "less_equal": "lesser_equal",
+    "greater": "greater",
+    "greater_equal": "greater_equal",
+    "logical_and": "logical_and",
+    "logical_or": "logical_or",
+    "logical_xor": "logical_xor",
+}
+# Ours, and its names with a number on the right and on the left.
+_WITH_NUMBERS = {
+    "add": ["_plus_scalar _PlusScalar"],
+    "subtract": ["_minus_scalar _MinusScalar", "_rminus_scalar _RMinusScalar"],
+    "multiply": ["_mul_scalar _MulScalar"],
+    "true_divide": ["_div_scalar _DivScalar", "_rdiv_scalar _RDivScalar"],
+    "mod": ["_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"],
+    "power": ["_power_scalar _PowerScalar", "_rpower_scalar _RPowerScalar"],
+    **{ours: [f"_{name}_scalar"] for ours, name in _COMPARISONS.items()},
+}
+# Functions that have the same name here and there.
+SAME_NAME = "negative square reciprocal sqrt exp expm1 log log1p sin cos tanh sign floor ceil"
+
+
+def _of_two_arrays(ours: str, names: str) -> None:
+    classic(names.split(), lambda a, b: with_dtype_of(call(ours, a, b), a))
+
+
+def _with_a_number(ours: str, side: int, names: str) -> None:
+    def formula(x: ndarray, scalar: float) -> ndarray:
+        if x.dtype.kind != "f" and ours not in _COMPARISONS:
+            scalar = int(scalar)
+        return with_dtype_of(binary(ours, scalar, x) if side else binary(ours, x, scalar), x)
+
+    spellings = [Spelling(name, {}, {"is_int": (False, True)}) for name in names.split()]
+    classic(spellings, formula, scalar=REQUIRED)
+
+
+def _define_tables() -> None:
+    for ours, names in _ARITHMETIC.items():
+        also_spelled(OPS[ours], *names.split())
+    for ours, name in _COMPARISONS.items():
+        _of_two_arrays(ours, f"_{name} broadcast_{name}")
+    _of_two_arrays("true_divide", "elemwise_div broadcast_div _div _Div")
+    for ours, sides in _WITH_NUMBERS.items():
+        for side, names in enumerate(sides):
+            _with_a_number(ours, side, names)
+    for name in SAME_NAME.split():
+        also_spelled(OPS[name], name)
+    for op in (activation.relu, activation.sigmoid, activation.log_sigmoid, activation.mish):
+        also_spelled(op, op.name)
+
+
+_define_tables()
+also_spelled(elementwise.absolute, "abs")
+also_spelled(elementwise.copy, "identity")
+also_spelled(elementwise.cast, "cast", "amp_cast")
+also_spelled(elementwise.stop_gradient, "stop_gradient")
+also_spelled(
+    full_like,
+    Spelling("zeros_like", {"fill_value": 0}),
+    Spelling("ones_like", {"fill_value": 1}),
+)
+
+
+def _round(x: ndarray) -> Any:
+    """Halves go away from zero."""
+    whole = call("floor", abs(x))
+    return with_dtype_of(call("sign", x) * (whole + (abs(x) - whole >= 0.5)), x)
+
+
+def _rint(x: ndarray) -> Any:
+    """Halves go down."""
+    whole = call("floor", x)
+    return with_dtype_of(whole + (x - whole > 0.5), x)
+
+
+def _where(condition: ndarray, x: ndarray, y: ndarray) -> ndarray:
+    """A vector as the condition chooses whole rows."""
+    if condition.ndim == 1:
+        condition = condition.reshape(-1, *[1] * (x.ndim - 1))
+    return select(condition, x, y)
+
+
+classic("round", _round)
+classic("rint", _rint)
+classic("where", _where)
+classic("rsqrt", lambda x: 1 / sqrt(x))
+classic("logical_not", lambda x: with_dtype_of(x == 0, x))
+classic("hard_sigmoid", lambda x, alpha, beta: (alpha * x + beta).clip(0, 1), alpha=0.2, beta=0.5)
+classic("_contrib_div_sqrt_dim", lambda x: x / x.shape[-1] ** 0.5)

@@ -1,0 +1,136 @@
+"""Layers that Gluon dropped, among them the outputs that bring their own loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from minigluon.core.array import call, ndarray
+from minigluon.core.errors import ArgumentError, ShapeError, check_choice
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.types import ArrayType, Shape
+from minigluon.ops.activation import sigmoid, softmax
+from minigluon.ops.checks import expect_at_least, expect_float
+from minigluon.ops.classic.define import classic
+from minigluon.ops.creation import full
+from minigluon.ops.shape import concatenate, move_axis
+
+
+def _softmax_activation(x: ndarray, mode: str) -> Any:
+    check_choice("mode", mode, "instance", "channel")
+    return softmax(x if mode == "channel" else call("flatten", x), axis=1).reshape(x.shape)
+
+
+def _lrn(x: ndarray, nsize: int, alpha: float, beta: float, knorm: float) -> Any:
+    """x / (knorm + alpha × the mean square of the `nsize` nearest channels) ** beta."""
+    if nsize < 1 or nsize % 2 == 0:
+        raise ArgumentError(f"LRN: nsize is {nsize}; expected an odd number of channels")
+    margin = full(shape=(x.shape[0], nsize // 2, *x.shape[2:]), value=0, dtype=x.dtype.name)
+    squares = concatenate(margin, x * x, margin, dim=1)
+    total = sum(squares[:, first : first + x.shape[1]] for first in range(nsize))
+    return x * (knorm + alpha / nsize * total) ** -beta
+
+
+def _upsampling(x: ndarray, scale: int) -> ndarray:
+    expect_at_least("scale", scale, 1)
+    if x.ndim != 4:
+        raise ShapeError(f"UpSampling: the input has shape {x.shape}; expected four axes")
+    batch, channels, height, width = x.shape
+    pixels = x.reshape(batch, channels, height, 1, width, 1)
+    blocks = call("broadcast_to", pixels, shape=(batch, channels, height, scale, width, scale))
+    return blocks.reshape(batch, channels, height * scale, width * scale)
+
+
+classic("SoftmaxActivation", _softmax_activation, mode="instance")
+classic("softmin", lambda x, axis: softmax(-x, axis=axis), axis=-1)
+classic("LRN", _lrn, nsize=REQUIRED, alpha=1e-4, beta=0.75, knorm=2)
+classic(
+    Spelling(
+        "UpSampling",
+        {"sample_type": "nearest", "num_args": 1},
+        dict.fromkeys(["workspace", "num_filter", "multi_input_mode"], ANY_VALUE),
+    ),
+    _upsampling,
+    scale=REQUIRED,
+)
+
+# The outputs give a prediction. Backward sends on the gradient of a loss, whatever arrives.
+
+
+def _regression_output(name: str, predict: Op | None, slope: Callable[[ndarray], ndarray]) -> None:
+    def grad(dy: ndarray, y: ndarray, x: ndarray, label: ndarray, grad_scale: float) -> ndarray:
+        return slope(y - label.reshape(y.shape)) * (grad_scale / math.prod(y.shape[1:]))
+
+    Op(
+        f"classic_{name}",
+        attrs={"grad_scale": 1.0},
+        infer=lambda x, label, grad_scale: expect_float("the input", x),
+        formula=lambda x, label, grad_scale: predict(x) if predict else x.copy(),
+        grad=[grad],
+        weights=lambda shape, grad_scale: [shape[:1] if shape[1:] == (1,) else shape],
+        mxnet=name,
+    )
+
+
+_regression_output("LinearRegressionOutput", None, lambda error: error)
+_regression_output("LogisticRegressionOutput", sigmoid, lambda error: error)
+_regression_output("MAERegressionOutput", None, lambda error: call("sign", error))
+
+
+def _classes_last(x: ndarray, multi_output: bool, preserve_shape: bool, **_: Any) -> ndarray:
+    if multi_output:
+        return move_axis(x, 1, -1)
+    return x if preserve_shape else call("flatten", x)
+
+
+def _like_input(rows: ndarray, x: ndarray, multi_output: bool, **_: Any) -> ndarray:
+    return move_axis(rows, -1, 1) if multi_output else rows.reshape(x.shape)
+
+
+def _label_shapes(shape: Shape, multi_output: bool, preserve_shape: bool, **_: Any) -> list[Shape]:
+    if multi_output:
+        return [shape[:1] + shape[2:]]
+    return [shape[:-1] if preserve_shape else shape[:1]]
+
+
+def _softmax_output_type(x: ArrayType, label: ArrayType, **attrs: Any) -> ArrayType:
+    check_choice("normalization", attrs["normalization"], "null", "batch", "valid")
+    return expect_float("the input", x)
+
+
+def _cross_entropy_grad(dy: ndarray, y: ndarray, x: ndarray, label: ndarray, **attrs: Any) -> Any:
+    """The probabilities less the label, which is a class number or, if of their shape, theirs."""
+    if label.shape == y.shape:
+        return (y - label) * attrs["grad_scale"]
+    rows = _classes_last(y, **attrs)
+    label = label.reshape(rows.shape[:-1])
+    error = rows - call("one_hot", label, depth=rows.shape[-1], dtype=y.dtype.name)
+    count: Any = label.size
+    if attrs["use_ignore"]:
+        counted = (label != attrs["ignore_label"]).astype(y.dtype)
+        error, count = error * counted[..., None], counted.sum().clip(1)
+    places = math.prod(y.shape[2:]) if attrs["multi_output"] else 1
+    divisor = {"null": places, "batch": label.size, "valid": count}[attrs["normalization"]]
+    return _like_input(error, x, **attrs) * attrs["grad_scale"] / divisor
+
+
+Op(
+    "classic_SoftmaxOutput",
+    attrs={
+        "grad_scale": 1.0,
+        "ignore_label": -1,
+        "multi_output": False,
+        "use_ignore": False,
+        "preserve_shape": False,
+        "normalization": "null",
+    },
+    infer=_softmax_output_type,
+    formula=lambda x, label, **attrs: _like_input(softmax(_classes_last(x, **attrs)), x, **attrs),
+    grad=[_cross_entropy_grad],
+    weights=_label_shapes,
+    mxnet=[
+        Spelling(name, {}, {"out_grad": (False,), "smooth_alpha": (0,)})
+        for name in ("SoftmaxOutput", "Softmax")
+    ],
+)

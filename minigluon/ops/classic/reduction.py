@@ -1,0 +1,69 @@
+"""Classic reductions and products."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from minigluon.core.array import call, ndarray
+from minigluon.core.errors import ShapeError, check_choice
+from minigluon.core.op import Spelling
+from minigluon.core.types import Axes, normalize_axes
+from minigluon.ops.classic.define import classic, with_an_axis, with_dtype_of
+from minigluon.ops.reduction import ALONG
+from minigluon.ops.shape import move_axis
+
+_DENSE_RESULT = {"forward_stype": (None, "default")}
+_TRANSPOSES = {"transpose_a": False, "transpose_b": False}
+
+
+def _reduction(name: str, *aliases: str) -> None:
+    def formula(x: ndarray, axis: Axes, keepdims: bool, exclude: bool) -> ndarray:
+        """No axes mean all of them; `exclude` means all but those named."""
+        axes = normalize_axes(None if axis == () else axis, x.ndim)
+        if exclude and axis not in (None, ()):
+            axes = tuple(index for index in range(x.ndim) if index not in axes)
+        return with_an_axis(with_dtype_of(call(name, x, axis=axes, keepdims=bool(keepdims)), x))
+
+    classic([name, *aliases], formula, **ALONG, exclude=False)
+
+
+def _position(name: str) -> None:
+    def formula(x: ndarray, axis: int | None, keepdims: bool) -> ndarray:
+        return with_an_axis(with_dtype_of(call(name, x, axis=axis, keepdims=bool(keepdims)), x))
+
+    classic(name, formula, **ALONG)
+
+
+_reduction("sum", "sum_axis")
+_reduction("mean")
+_reduction("max", "max_axis")
+_reduction("min", "min_axis")
+_position("argmax")
+_position("argmin")
+classic("argmax_channel", lambda x: with_dtype_of(x.argmax(1), x))
+
+
+def _dot(a: ndarray, b: ndarray, transpose_a: bool, transpose_b: bool) -> ndarray:
+    """Sums over the last axis of `a` and the first of `b`; a transpose means the other end."""
+    left = move_axis(a, 0, -1) if transpose_a else a
+    right = move_axis(b, -1, 0) if transpose_b else b
+    if left.shape[-1] != right.shape[0]:
+        raise ShapeError(f"dot: shapes {left.shape} and {right.shape} have no common inner size")
+    product = left @ right.reshape(right.shape[0], math.prod(right.shape[1:]))
+    return with_an_axis(product.reshape(left.shape[:-1] + right.shape[1:]))
+
+
+def _gemm2(a: ndarray, b: ndarray, transpose_a: bool, transpose_b: bool, alpha: float) -> Any:
+    return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b) * alpha
+
+
+def _l2_normalization(x: ndarray, eps: float, mode: str) -> Any:
+    check_choice("mode", mode, "instance", "channel", "spatial")
+    axes = {"instance": range(1, x.ndim), "channel": [1], "spatial": range(2, x.ndim)}[mode]
+    return x / call("sqrt", (x * x).sum(tuple(axes), keepdims=True) + eps)
+
+
+classic(Spelling("dot", {}, _DENSE_RESULT), _dot, **_TRANSPOSES)
+classic(Spelling("_linalg_gemm2", {}, {"axis": (-2,)}), _gemm2, **_TRANSPOSES, alpha=1.0)
+classic("L2Normalization", _l2_normalization, eps=1e-10, mode="instance")
