@@ -41,7 +41,7 @@ def concatenate(arrays: Sequence[ndarray], axis: int = 0) -> Any:
 def save(fname: PathLike, data: ndarray | Sequence[ndarray] | Mapping[str, ndarray]) -> None:
     """Write an array, a list of them or a dict of them by name, in MXNet's layout."""
     names = list(data) if isinstance(data, Mapping) else []
-    arrays = [*data.values()] if isinstance(data, Mapping) else data
+    arrays: Any = [*data.values()] if isinstance(data, Mapping) else data
     arrays = arrays if isinstance(arrays, list | tuple) else [arrays]
     if not all(isinstance(x, ndarray) for x in arrays) or not all(type(n) is str for n in names):
         raise DTypeError("nd.save takes a minigluon array, a list of them or a dict by name")
