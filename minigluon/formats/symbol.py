@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,34 +16,18 @@ from minigluon.core import tree
 from minigluon.core.errors import FormatError, TraceError
 from minigluon.core.files import PathLike
 from minigluon.core.op import Attrs, Op, Spelling
-from minigluon.core.types import ArrayType, as_dtype
 from minigluon.formats import attributes, spellings
-from minigluon.formats.params import DTYPE_FLAGS
+from minigluon.formats.model import PLAIN_HINTS, VARIABLE, Label, Model, flat_structure
 from minigluon.formats.reading import check_version, reading
 from minigluon.formats.spellings import OWN_PREFIX
 from minigluon.graph.ir import Graph, Guard, Node, Value, measured, sampled
-from minigluon.ops.normalization import RUNNING_STATISTICS, batch_norm
+
+__all__ = ["FORMAT_VERSION", "Model", "dumps", "load", "loads"]
 
 FORMAT_VERSION = 1
-# Hints that older files write without the underscores of `__lr_mult__`.
-PLAIN_HINTS = ("lr_mult", "wd_mult", "ctx_group", "force_mirroring", "mirror_stage")
 _VERSION_KEY = "format_version"
 _EXTRAS_KEY = "minigluon"
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, dict)}
-
-
-@dataclass
-class Model:
-    """A graph with named inputs, of which some are data and the others parameters."""
-
-    graph: Graph
-    structure: tree.Structure  # how the outputs are nested
-    frozen: set[str] = field(default_factory=set)  # parameters that are not to be trained
-
-    def auxiliary(self) -> set[str]:
-        """The parameters that MXNet keeps apart because the forward pass updates them."""
-        norms = (node for node in self.graph.nodes if node.op is batch_norm)
-        return {value.name for node in norms for value in node.inputs[RUNNING_STATISTICS]}
 
 
 def load(path: PathLike) -> Model:
@@ -55,20 +38,29 @@ def load(path: PathLike) -> Model:
 
 def dumps(model: Model) -> str:
     graph, names = model.graph, Counter[str]()
-    entries = {value: [index, 0, 0] for index, value in enumerate(graph.inputs)}
-    nodes = [_write_variable(value) for value in graph.inputs]
-    for node in graph.nodes:
-        entries |= {value: [len(nodes), index, 0] for index, value in enumerate(node.outputs)}
-        op, attrs = _write_operator(node, entries.__getitem__)
-        name = f"{node.scope}.{node.op.name}".lstrip(".")
-        inputs = [entries[value] for value in node.inputs]
+    items: list[Node | Value] = [*graph.inputs, *graph.nodes]
+    labelled = model.labels.keys() == set(items)
+    entries: dict[Value, list[int]] = {}
+    nodes: list[dict[str, Any]] = []
+    for item in model.labels if labelled else items:
+        if isinstance(item, Value):
+            label, inputs, outputs = model.label(item), [], [item]
+        else:
+            name = model.labels[item].name if labelled else _new_name(item, names)
+            # Formulas name values by their place in the file, which may have changed.
+            if labelled and len([*item.reads()]) == len(item.inputs):
+                label = model.labels[item]
+            else:
+                label = Label(name, *_write_operator(item, entries.__getitem__))
+            inputs, outputs = [entries[value] for value in item.inputs], [*item.outputs]
+        entries |= {value: [len(nodes), index, 0] for index, value in enumerate(outputs)}
         nodes.append(
-            {"op": op, "name": f"{name}{names[name] or ''}", "attrs": attrs, "inputs": inputs}
+            {"op": label.operator, "name": label.name, "attrs": label.text, "inputs": inputs}
         )
-        names[name] += 1
     extras = {
         _VERSION_KEY: FORMAT_VERSION,
         "outputs": _write_structure(model.structure),
+        "names_are_scopes": labelled and all(n.scope == model.labels[n].name for n in graph.nodes),
         "frozen": sorted(model.frozen),
         "guards": attributes.to_json(
             [(guard.formula, guard.source) for guard in graph.guards], entries.__getitem__
@@ -76,7 +68,7 @@ def dumps(model: Model) -> str:
     }
     document = {
         "nodes": nodes,
-        "arg_nodes": list(range(len(graph.inputs))),
+        "arg_nodes": [entries[value][0] for value in graph.inputs],
         "heads": [entries[value] for value in graph.outputs],
         "attrs": {
             "mxnet_version": ["int", 20000],
@@ -87,12 +79,10 @@ def dumps(model: Model) -> str:
     return json.dumps(document, indent=1)
 
 
-def _write_variable(value: Value) -> dict[str, Any]:
-    hints = {}
-    if value.known_type:
-        flag = DTYPE_FLAGS.index(value.type.dtype.name)
-        hints = {"__shape__": attributes.to_mxnet(value.type.shape), "__dtype__": str(flag)}
-    return {"op": "null", "name": value.name, "attrs": hints, "inputs": []}
+def _new_name(node: Node, used: Counter[str]) -> str:
+    name = f"{node.scope}.{node.op.name}".lstrip(".")
+    used[name] += 1
+    return f"{name}{used[name] - 1 or ''}"
 
 
 def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, dict[str, str]]:
@@ -156,44 +146,36 @@ def loads(content: str | bytes) -> Model:
             raise FormatError(f"output {index} of node {node} is used, but is not defined before")
         return results[node][index]
 
-    unknown = {str(item["op"]) for item in document["nodes"]} - {"null", *spellings.by_name()}
+    unknown = {str(item["op"]) for item in document["nodes"]} - {VARIABLE, *spellings.by_name()}
     if unknown:
         raise FormatError(f"these operators are not supported: {', '.join(sorted(unknown))}")
+    labels: dict[Node | Value, Label] = {}
     for item in document["nodes"]:
         text = {**item.get("param", {}), **item.get("attr", {}), **item.get("attrs", {})}
-        if item["op"] == "null":
-            graph.inputs.append(Value(_hinted_type(text), str(item["name"])))
+        label = Label(str(item["name"]), item["op"], text)
+        if label.operator == VARIABLE:
+            graph.inputs.append(label.variable())
             results.append((graph.inputs[-1],))
+            labels[graph.inputs[-1]] = label
             continue
-        op, attrs = _read_operator(item, text, value_at)
+        op, attrs = _read_operator(label, value_at)
+        inputs = tuple(map(value_at, item["inputs"]))
         results.append(tuple(Value() for _ in range(op.count_outputs(attrs))))
-        scope = str(item["name"]).rpartition(".")[0] if extras else str(item["name"])
-        graph.nodes.append(
-            Node(op, tuple(map(value_at, item["inputs"])), attrs, results[-1], scope)
-        )
+        whole = not extras or extras.get("names_are_scopes")
+        scope = label.name if whole else label.name.rpartition(".")[0]
+        graph.nodes.append(Node(op, inputs, attrs, results[-1], scope))
+        labels[graph.nodes[-1]] = label
 
     graph.outputs = [value_at(entry) for entry in document["heads"]]
     graph.guards = [Guard(*g) for g in attributes.from_json(extras.get("guards", "[]"), value_at)]
-    flat = (
-        tree.ARRAY if len(graph.outputs) == 1 else (list, None, (tree.ARRAY,) * len(graph.outputs))
-    )
-    structure = _read_structure(extras["outputs"]) if extras else flat
+    structure = _read_structure(extras["outputs"]) if extras else flat_structure(len(graph.outputs))
     tree.unflatten(structure, graph.outputs)  # raises if they do not go together
-    return Model(graph, structure, set(extras.get("frozen", ())))
+    return Model(graph, structure, set(extras.get("frozen", ())), labels)
 
 
-def _hinted_type(text: dict[str, str]) -> ArrayType | None:
-    shape, flag = (attributes.from_mxnet(text.get(key, "")) for key in ("__shape__", "__dtype__"))
-    if not isinstance(shape, tuple) or min(shape, default=1) < 1:
-        return None
-    known = isinstance(flag, int) and 0 <= flag < len(DTYPE_FLAGS)
-    return ArrayType(shape, as_dtype(DTYPE_FLAGS[flag] if known else None))
-
-
-def _read_operator(
-    item: dict[str, Any], text: dict[str, str], value_at: Callable[[Any], Value]
-) -> tuple[Op, Attrs]:
-    if item["op"].startswith(OWN_PREFIX):
+def _read_operator(label: Label, value_at: Callable[[Any], Value]) -> tuple[Op, Attrs]:
+    text = label.text
+    if label.operator.startswith(OWN_PREFIX):
         check_version(text[_VERSION_KEY], FORMAT_VERSION)
         names = [name for name in text if name != _VERSION_KEY]
         given = {name: attributes.from_json(text[name], value_at) for name in names}
@@ -206,4 +188,4 @@ def _read_operator(
         for name in given:
             if _formula_key(name) in text:
                 given[name] = attributes.from_json(text[_formula_key(name)], value_at)
-    return spellings.resolve(item["op"], given, f"node {item['name']!r} ({item['op']})")
+    return spellings.resolve(label.operator, given, f"node {label.name!r} ({label.operator})")

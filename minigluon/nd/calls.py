@@ -31,7 +31,7 @@ class Call:
 
 
 def read_call(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-    operator, names, order = signature
+    _, operator, names, order = signature
     if names == ("*data",):
         names, kwargs = tuple(f"arg{n}" for n in range(len(args))), {"num_args": len(args)} | kwargs
     positional = dict(zip((*names, *order), args, strict=False))
@@ -88,9 +88,9 @@ def main_functions(apply: Callable[..., Any]) -> Functions:
         def call(lhs: Any, rhs: Any) -> Any:
             for array, number, stem in ((lhs, rhs, right), (rhs, lhs, left)):
                 if isinstance(number, int | float | onp.generic):
-                    signature = Signature(f"_{stem}_scalar", ("data",), ("scalar",))
-                    return apply(signature, array, number)
-            return apply(Signature(of_arrays, ("lhs", "rhs"), ()), lhs, rhs)
+                    signature = Signature(f"_{stem}scalar", f"_{stem}_scalar", ("data",), ())
+                    return apply(signature, array, scalar=number)
+            return apply(Signature(f"_{right}", of_arrays, ("lhs", "rhs"), ()), lhs, rhs)
 
         call.__name__ = call.__qualname__ = name
         call.__doc__ = f"`{name}`, elementwise. Either operand may be a number."
@@ -111,21 +111,17 @@ def add_methods(cls: type, found: Functions, operands: Any) -> None:
 
         return method
 
-    methods = {"__neg__": found["negative"], "__abs__": found["abs"]}
+    def reshape(self: Any, *sizes: Any, **attrs: Any) -> Any:
+        """Besides sizes: 0 copy, -1 infer, -2 copy the rest, -3 merge two, -4 split in two."""
+        return found["reshape"](self, *(sizes if len(sizes) < 2 else [sizes]), **attrs)
+
+    methods = {"reshape": reshape, "__neg__": found["negative"], "__abs__": found["abs"]}
     for special, name in (table.ARITHMETIC | table.COMPARISONS).items():
         methods[f"__{special}__"] = operator(name)
     for special, name in table.ARITHMETIC.items():
         methods[f"__r{special}__"] = operator(name, -1)
     for name, signature in table.FUNCTIONS.items():
         if name.islower() and signature.inputs and signature.inputs != ("*data",):
-            methods[name] = found[name]
+            methods.setdefault(name, found[name])
     for name in methods.keys() - vars(cls).keys():
         setattr(cls, name, methods[name])
-
-
-def reshape_method(reshape: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Any, *sizes: Any, **attrs: Any) -> Any:
-        """Besides sizes: 0 copy, -1 infer, -2 copy the rest, -3 merge two, -4 split in two."""
-        return reshape(self, *(sizes if len(sizes) < 2 else [sizes]), **attrs)
-
-    return method

@@ -76,7 +76,6 @@ class NDArray(Face):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     stype = "default"
-    reshape = calls.reshape_method(FUNCTIONS["reshape"])
     astype = _keeping_face("astype")
     copy = _keeping_face("copy")
     detach = _keeping_face("detach")

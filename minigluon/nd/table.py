@@ -9,8 +9,9 @@ from minigluon.ops.classic.elementwise import SAME_NAME
 
 
 class Signature(NamedTuple):
-    """An operator's name in files, and the order of its arguments. `*data` is any number."""
+    """A function, its operator's name in files, and its arguments. `*data` is any number."""
 
+    function: str
     operator: str
     inputs: tuple[str, ...]
     attributes: tuple[str, ...]
@@ -84,13 +85,14 @@ _CONTRIB_ROWS = {"div_sqrt_dim": "data;"}
 
 
 def _signatures(rows: dict[str, str], prefix: str = "") -> dict[str, Signature]:
-    return {
-        name.partition("=")[0]: Signature(
-            prefix + name.rpartition("=")[2], *(tuple(part.split()) for part in row.split(";"))
-        )
-        for names, row in rows.items()
-        for name in names.split()
-    }
+    found = {}
+    for names, row in rows.items():
+        inputs, attributes = (tuple(part.split()) for part in row.split(";"))
+        for function, _, operator in (name.partition("=") for name in names.split()):
+            found[function] = Signature(
+                function, prefix + (operator or function), inputs, attributes
+            )
+    return found
 
 
 FUNCTIONS = _signatures(_ROWS)

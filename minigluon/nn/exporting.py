@@ -8,7 +8,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike, replacing
 from minigluon.formats import params, symbol
-from minigluon.formats.symbol import Model
+from minigluon.formats.model import Model
 from minigluon.nn.block import Block
 from minigluon.nn.tracing import BlockTrace, Signature
 
@@ -34,21 +34,23 @@ def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarra
     return Model(graph, result_structure, arrays.keys() - trainable), arrays
 
 
-def export(
-    block: Block, signature: Signature, path: PathLike, epoch: int
-) -> tuple[str, str | None]:
+def contents(block: Block, signature: Signature) -> tuple[str, dict[str, ndarray]]:
+    """The text of the symbol file, and the arrays under their names in the other file."""
     model, arrays = capture(block, signature)
     for value in model.graph.inputs[: len(signature.types)]:
         value.known_type = None  # MXNet would take the sample's shape for a requirement
-    symbol_file, params_file = (
-        f"{os.fspath(path)}-symbol.json",
-        f"{os.fspath(path)}-{epoch:04d}.params",
-    )
-    text = symbol.dumps(model)
+    auxiliary = model.auxiliary()
+    named = {f"{'aux' if name in auxiliary else 'arg'}:{name}": x for name, x in arrays.items()}
+    return symbol.dumps(model), named
+
+
+def write(
+    text: str, arrays: dict[str, ndarray], path: PathLike, epoch: int
+) -> tuple[str, str | None]:
+    symbol_file = f"{os.fspath(path)}-symbol.json"
+    params_file = f"{os.fspath(path)}-{epoch:04d}.params"
     if arrays:
-        auxiliary = model.auxiliary()
-        roles = {name: "aux" if name in auxiliary else "arg" for name in arrays}
-        params.save_mxnet(params_file, {f"{roles[n]}:{n}": x.asnumpy() for n, x in arrays.items()})
+        params.save_mxnet(params_file, {name: array.asnumpy() for name, array in arrays.items()})
     with replacing(symbol_file) as file:
         file.write(text.encode())
     return symbol_file, params_file if arrays else None

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
-from minigluon.core.errors import MXNetError, UnsupportedError, check_choice
+from minigluon.core import tree
+from minigluon.core.errors import MXNetError, check_choice
 from minigluon.core.files import PathLike
+from minigluon.core.types import promote
 from minigluon.graph.faces import call_plainly
 from minigluon.nn import exporting
 from minigluon.nn.block import Block
@@ -71,18 +74,29 @@ class HybridBlock(Block):
         if graph.function is not None:
             graph.function.compile([*arrays, *graph.traced.captured])
 
+    def infer_type(self, *args: Any) -> None:
+        """Cast the float parameters to the dtype of these inputs, if any of them holds floats."""
+        dtypes = [array.dtype for array in tree.flatten(args)[0] if array.dtype.kind == "f"]
+        for param in self._distinct_params():
+            if dtypes and param.dtype.kind == "f":
+                param.cast(promote(*dtypes))
+
     def export(
-        self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True
-    ) -> tuple[str, str | None]:
+        self, path: PathLike | None, epoch: int = 0, remove_amp_cast: bool = True
+    ) -> tuple[Any, Any]:
         """Write `PATH-symbol.json` and `PATH-EPOCH.params`, and return their names.
 
         The inputs are named `data`, or `data0`, `data1` and so on. The second name is None if
         there are no parameters. `remove_amp_cast` has no effect: graphs have no such casts.
+
+        With `path=None` it returns what the files would hold: a `Symbol` and a dict of arrays.
         """
-        if path is None:
-            raise UnsupportedError("export needs a path to write to")
         if self._cache.last_call is None:
             raise MXNetError(
                 f"{type(self).__name__} has not been traced: hybridize() it and call it once first"
             )
-        return exporting.export(self, self._cache.last_call, path, epoch)
+        text, arrays = exporting.contents(self, self._cache.last_call)
+        if path is not None:
+            return exporting.write(text, arrays, path, epoch)
+        symbol = importlib.import_module("minigluon.sym").fromjson(text)  # it is built on blocks
+        return symbol, {name: array.detach().copy() for name, array in arrays.items()}

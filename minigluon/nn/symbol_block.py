@@ -4,21 +4,57 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, MXNetError
+from minigluon.core.errors import ArgumentError, MXNetError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes, state
+from minigluon.core.types import as_tuple
 from minigluon.formats import symbol
-from minigluon.formats.symbol import Model
+from minigluon.formats.model import Label, Model
+from minigluon.formats.params import without_role
+from minigluon.graph.faces import plain
+from minigluon.graph.inference import name_layer
 from minigluon.graph.interpreter import Arrays, interpret, run_node
 from minigluon.graph.ir import Node
 from minigluon.graph.tracer import Trace
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.parameter import Devices, Parameter
 from minigluon.ops.quantized import quantize
+
+# How a parameter starts, by the end of its name, unless a hint says otherwise.
+_STARTS = {"zeros": ("bias", "beta", "_mean"), "ones": ("gamma", "_var")}
+
+
+class Graphical(Protocol):
+    """An `mx.sym.Symbol`."""
+
+    def model(self, *others: Any) -> Model: ...
+
+
+def _names(inputs: str | Graphical) -> list[str]:
+    if isinstance(inputs, str):
+        return [inputs]
+    graph = inputs.model().graph
+    if graph.nodes:
+        raise ArgumentError(f"the input {inputs} is the result of an operator; expected a variable")
+    return [value.name for value in graph.outputs]
+
+
+def _parameter(label: Label, frozen: bool) -> Parameter:
+    usual = next((start for start, ends in _STARTS.items() if label.name.endswith(ends)), None)
+    return Parameter(
+        label.name,
+        shape=label.shape,
+        dtype=label.dtype,
+        lr_mult=float(label.hint("lr_mult") or 1),
+        wd_mult=float(label.hint("wd_mult") or 1),
+        init=label.hint("init") or usual,
+        allow_deferred_init=True,
+        differentiable=not frozen,
+    )
 
 
 class SymbolBlock(HybridBlock):
@@ -28,35 +64,40 @@ class SymbolBlock(HybridBlock):
     like any other block. A quantized graph always runs in predict mode.
 
     Args:
-        outputs: The graph.
-        inputs: The names of its data inputs, in the order of the call's arguments.
-        params: Parameters to use for its other inputs, by name. The rest are made anew.
+        outputs: The graph: a symbol, or a list of them.
+        inputs: Its data inputs, as variables or names, in the order of the call's arguments.
+        params: Parameters, or arrays to copy, for its other inputs by name. The rest are made
+            anew, by their variables' hints, and get their shapes from the first call.
     """
 
     def __init__(
         self,
-        outputs: Model,
-        inputs: str | Sequence[str],
-        params: Mapping[str, Parameter] | None = None,
+        outputs: Model | Graphical | Sequence[Graphical],
+        inputs: str | Graphical | Sequence[str | Graphical],
+        params: Mapping[str, Parameter | ndarray] | None = None,
     ) -> None:
         super().__init__()
-        self._model = outputs
-        self._input_names = (inputs,) if isinstance(inputs, str) else tuple(inputs)
-        self._quantized = any(node.op is quantize for node in outputs.graph.nodes)
-        variables = {value.name: value.known_type for value in outputs.graph.inputs}
+        if isinstance(outputs, Sequence):
+            outputs = outputs[0].model(*outputs[1:])
+        self._model = model = outputs if isinstance(outputs, Model) else outputs.model()
+        self._input_names = tuple(name for item in as_tuple(inputs) for name in _names(item))
+        self._quantized = any(node.op is quantize for node in model.graph.nodes)
+        variables = {value.name: model.label(value) for value in model.graph.inputs}
         unknown = [name for name in self._input_names if name not in variables]
         if unknown:
-            likely = [name for name, kind in variables.items() if kind is None][:5]
+            likely = [name for name, label in variables.items() if label.shape is None][:5]
             raise ArgumentError(f"the graph has no input {unknown[0]!r}; it may expect {likely}")
-        frozen = outputs.frozen | outputs.auxiliary()
-        for name, kind in variables.items():
+        given = {without_role(name): value for name, value in (params or {}).items()}
+        frozen = model.frozen | model.auxiliary()
+        for name, label in variables.items():
             if name not in self._input_names:
-                self._reg_params[name] = (params or {}).get(name) or Parameter(
-                    name,
-                    shape=kind and kind.shape,
-                    dtype=kind and kind.dtype,
-                    differentiable=name not in frozen,
+                shared = given.get(name)
+                self._reg_params[name] = (
+                    shared if isinstance(shared, Parameter) else _parameter(label, name in frozen)
                 )
+        arrays = {name: plain(x) for name, x in given.items() if not isinstance(x, Parameter)}
+        if arrays:
+            self.load_dict(arrays, allow_missing=True, cast_dtype=True, dtype_source="saved")
         self.hybridize()
 
     @staticmethod
@@ -97,14 +138,31 @@ class SymbolBlock(HybridBlock):
     def _describe(self) -> str:
         return f"{', '.join(self._input_names)} -> {len(self._model.graph.nodes)} operators"
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        data = tree.flatten((args, kwargs))[0]
+    def _data(self, *args: Any) -> dict[str, ndarray]:
+        data = tree.flatten(args)[0]
         if len(data) != len(self._input_names):
             raise ArgumentError(
                 f"got {len(data)} minigluon arrays; expected {len(self._input_names)}, "
                 f"for {list(self._input_names)}"
             )
-        arrays: dict[str, ndarray] = dict(zip(self._input_names, data, strict=True))
+        return dict(zip(self._input_names, data, strict=True))
+
+    def infer_shape(self, *args: Any) -> None:
+        """Set the unknown shapes of the parameters from these inputs."""
+        params, data = self._reg_params, self._data(args)
+        shapes = {name: as_tuple(p.shape) for name, p in params.items() if p.has_shape}
+        shapes |= {name: array.type.shape for name, array in data.items()}
+        dtypes = {name: param.dtype for name, param in params.items()}
+        dtypes |= {name: array.dtype for name, array in data.items()}
+        for value, kind in self._model.infer_types(shapes, dtypes).items():
+            if value.name in params:
+                params[value.name].shape = kind.shape
+        unknown = [name for name, param in params.items() if not param.has_shape]
+        if unknown:
+            raise ShapeError(f"cannot infer the shape of '{unknown[0]}'; give its variable one")
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        arrays = self._data(args, kwargs)
         arrays |= {name: param.data() for name, param in self._reg_params.items()}
         graph = self._model.graph
         with modes(training=state.training and not self._quantized):
@@ -123,5 +181,5 @@ def _run_in_scope(node: Node, arrays: Arrays) -> Any:
         with trace.within(f"{trace.scope}.{node.scope}".strip(".")):
             return run_node(node, arrays)
     except MXNetError as error:
-        error.args = (f"layer '{node.scope}': {error.args[0]}",) if node.scope else error.args
+        name_layer(error, node)
         raise

@@ -1,0 +1,18 @@
+"""Graphs built by hand, as in MXNet 1.x: a face on the graphs that blocks are traced into.
+
+The operators are those of `mx.nd`. Each also takes `name=`, and hints in `attr=`.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from minigluon.sym import contrib
+from minigluon.sym.building import FUNCTIONS as _FUNCTIONS
+from minigluon.sym.building import Group, var
+from minigluon.sym.symbol import Symbol, fromjson, load
+
+globals().update(_FUNCTIONS)
+Variable, load_json = var, fromjson
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...
