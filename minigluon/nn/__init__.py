@@ -6,7 +6,9 @@ from minigluon.nn.layers.activations import *
 from minigluon.nn.layers.basic import *
 from minigluon.nn.layers.containers import *
 from minigluon.nn.layers.convolution import *
+from minigluon.nn.layers.deformable import *
 from minigluon.nn.layers.normalization import *
+from minigluon.nn.layers.pixels import *
 from minigluon.nn.layers.pooling import *
 from minigluon.nn.loss import *
 from minigluon.nn.parameter import *

@@ -20,6 +20,14 @@ from minigluon.nn.watching import Watched
 Self = TypeVar("Self", bound="Block")
 
 
+def count_required(function: Callable[..., Any], offered: int) -> int:
+    """How many arguments `function` needs; all that are offered if it takes any number."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        return offered
+    return sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
+
+
 class HookHandle:
     """Removes a hook on `detach()`, or at the end of a `with` statement."""
 
@@ -136,10 +144,7 @@ class Block(Watched):
 
     def _count_inputs(self, offered: int) -> int:
         """How many of a batch's fields `forward` needs; the rest are labels."""
-        parameters = inspect.signature(self.forward).parameters.values()
-        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
-            return offered
-        return sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
+        return count_required(self.forward, offered)
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Have `hook(block, inputs)` called before each forward pass."""

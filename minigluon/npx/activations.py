@@ -5,15 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.array import call, ndarray
-from minigluon.core.errors import ArgumentError, UnsupportedError, check_choice
+from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.npx.faces import optional_input, takes_out
 
 __all__ = [
     "activation",
     "erf",
     "leaky_relu",
     "log_softmax",
+    "masked_log_softmax",
+    "masked_softmax",
     "relu",
+    "round_ste",
     "sigmoid",
+    "sign_ste",
+    "smooth_l1",
     "softmax",
     "softsign",
 ]
@@ -21,53 +27,95 @@ __all__ = [
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish")
 
 
+@takes_out
 def activation(data: ndarray, act_type: str = "relu") -> ndarray:
     """One of relu, sigmoid, tanh, softrelu, softsign, log_sigmoid and mish."""
     check_choice("act_type", act_type, *ACTIVATIONS)
     return call(act_type, data)
 
 
+@takes_out
 def relu(data: ndarray) -> ndarray:
     """max(x, 0). NaN stays NaN."""
     return call("relu", data)
 
 
+@takes_out
 def sigmoid(data: ndarray) -> ndarray:
     """1 / (1 + exp(-x))"""
     return call("sigmoid", data)
 
 
+@takes_out
 def softsign(data: ndarray) -> ndarray:
     """x / (1 + |x|)"""
     return call("softsign", data)
 
 
+@takes_out
 def erf(data: ndarray) -> ndarray:
     """Gauss's error function."""
     return call("erf", data)
 
 
+@takes_out
 def leaky_relu(
-    data: ndarray, gamma: ndarray | None = None, act_type: str = "leaky", slope: float = 0.25
+    data: ndarray,
+    gamma: ndarray | None = None,
+    act_type: str = "leaky",
+    slope: float = 0.25,
+    lower_bound: float = 0.125,
+    upper_bound: float = 0.334,
 ) -> ndarray:
-    """A relative of ReLU: "leaky" or "elu" with `slope`, "prelu" with `gamma`, "selu" or "gelu"."""
-    check_choice("act_type", act_type, "leaky", "elu", "prelu", "selu", "gelu")
+    """A relative of ReLU: "leaky" or "elu" with `slope`, "prelu" with `gamma`, "selu" or "gelu".
+
+    "rrelu" draws each element's slope between the bounds in training, and otherwise takes their
+    mean.
+    """
+    check_choice("act_type", act_type, "leaky", "elu", "prelu", "rrelu", "selu", "gelu")
     if (gamma is not None) != (act_type == "prelu"):
         raise ArgumentError("act_type='prelu' needs gamma, and no other takes it")
     if gamma is not None:
         return call("prelu", data, gamma)
+    if act_type == "rrelu":
+        return call("rrelu", data, lower_bound=float(lower_bound), upper_bound=float(upper_bound))
     if act_type in ("leaky", "elu"):
-        return call("leaky_relu" if act_type == "leaky" else "elu", data, slope=slope)
+        return call("leaky_relu" if act_type == "leaky" else "elu", data, slope=float(slope))
     return call(act_type, data)
 
 
+@takes_out
+def smooth_l1(data: ndarray, scalar: float = 1.0) -> ndarray:
+    """(σx)² / 2 where |x| < 1 / σ², otherwise |x| - 1 / (2σ²), with `scalar` as σ."""
+    return call("smooth_l1", data, scalar=float(scalar))
+
+
+@takes_out
+def sign_ste(data: ndarray) -> ndarray:
+    """The sign, with the gradient passed straight through."""
+    return call("sign_ste", data)
+
+
+@takes_out
+def round_ste(data: ndarray) -> ndarray:
+    """The nearest integer, a half away from zero, with the gradient passed straight through."""
+    return call("round_ste", data)
+
+
+def _temperature(temperature: Any) -> Any:
+    if temperature is not None and temperature == 0:
+        raise ArgumentError("temperature is 0, and the scores are divided by it")
+    return 1.0 if temperature is None else temperature + 0.0
+
+
 def _softmax(
-    name: str, data: ndarray, axis: int, temperature: float | None, dtype: Any, masked: bool
+    name: str, data: ndarray, axis: int, temperature: Any, dtype: Any, *lengths: ndarray
 ) -> ndarray:
-    if masked:
-        raise UnsupportedError(f"{name} takes no lengths; set the masked scores to -inf instead")
     data = data if dtype is None else data.astype(dtype, copy=False)
-    return call(name, data if temperature is None else data / temperature, axis=axis)
+    divisor = _temperature(temperature)
+    if lengths:
+        return call(f"{name}_of_prefixes", data, *lengths, axis=axis, temperature=divisor)
+    return call(name, data if temperature is None else data / divisor, axis=axis)
 
 
 def softmax(
@@ -78,8 +126,13 @@ def softmax(
     use_length: bool = False,
     dtype: Any = None,
 ) -> ndarray:
-    """exp(x / temperature), scaled to sum to one along an axis."""
-    return _softmax("softmax", data, axis, temperature, dtype, use_length or length is not None)
+    """exp(x / temperature), scaled to sum to one along an axis.
+
+    With `use_length`, only the first `length` elements of each row count, and the rest give 0.
+    `length` has the shape of `data` without `axis`.
+    """
+    lengths = optional_input("length", length, "use_length", use_length)
+    return _softmax("softmax", data, axis, temperature, dtype, *lengths)
 
 
 def log_softmax(
@@ -91,4 +144,22 @@ def log_softmax(
     dtype: Any = None,
 ) -> ndarray:
     """The logarithm of `softmax`, without its underflow."""
-    return _softmax("log_softmax", data, axis, temperature, dtype, use_length or length is not None)
+    lengths = optional_input("length", length, "use_length", use_length)
+    return _softmax("log_softmax", data, axis, temperature, dtype, *lengths)
+
+
+def masked_softmax(
+    data: ndarray, mask: ndarray, axis: int = -1, temperature: float = 1.0, normalize: bool = True
+) -> ndarray:
+    """`softmax` over the elements where `mask`, which may broadcast, is true. The others give 0.
+
+    `normalize` has no effect: the largest score is always subtracted, which only avoids overflow.
+    """
+    return call("masked_softmax", data, mask, axis=axis, temperature=_temperature(temperature))
+
+
+def masked_log_softmax(
+    data: ndarray, mask: ndarray, axis: int = -1, temperature: float = 1.0, normalize: bool = True
+) -> ndarray:
+    """The logarithm of `masked_softmax`, so -inf outside the mask. `normalize` has no effect."""
+    return call("masked_log_softmax", data, mask, axis=axis, temperature=_temperature(temperature))

@@ -1,15 +1,36 @@
-"""Reshaping and selecting in the ways that networks need."""
+"""Reshaping, cutting and combining in the ways that networks need."""
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 from minigluon.core.array import as_attribute, call, ndarray, require_c_order
-from minigluon.core.types import as_dtype, as_tuple
+from minigluon.core.device import Device
+from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.core.types import as_tuple
+from minigluon.npx.faces import one_or_list, sizes, takes_out
+from minigluon.ops import regions
 
-__all__ = ["batch_flatten", "one_hot", "pick", "reshape", "reshape_like", "stop_gradient"]
+__all__ = [
+    "add_n",
+    "arange_like",
+    "batch_flatten",
+    "broadcast_like",
+    "cast",
+    "pad",
+    "reshape",
+    "reshape_like",
+    "shape_array",
+    "slice",
+    "slice_channel",
+    "slice_like",
+    "stop_gradient",
+]
 
 
+@takes_out
 def batch_flatten(data: ndarray) -> ndarray:
     """All axes but the first merged into one."""
     return call("flatten", data)
@@ -25,26 +46,100 @@ def reshape(a: ndarray, newshape: Any, reverse: bool = False, order: str = "C") 
     return call("reshape", a, newshape=as_tuple(as_attribute(newshape)), reverse=reverse)
 
 
-def reshape_like(lhs: ndarray, rhs: ndarray) -> ndarray:
-    """The values of `lhs` in the shape of `rhs`."""
-    return call("reshape_like", lhs, rhs)
-
-
-def pick(
-    data: ndarray, index: ndarray, axis: int = -1, mode: str = "clip", keepdims: bool = False
+@takes_out
+def reshape_like(
+    lhs: ndarray,
+    rhs: ndarray,
+    lhs_begin: int | None = None,
+    lhs_end: int | None = None,
+    rhs_begin: int | None = None,
+    rhs_end: int | None = None,
 ) -> ndarray:
-    """One element of each row along `axis`. An index out of range will "clip" or "wrap"."""
-    return call("pick", data, index, axis=axis, mode=mode, keepdims=keepdims)
+    """`lhs` in the shape of `rhs`, or with a range of its axes shaped like a range of those."""
+    if (lhs_begin, lhs_end, rhs_begin, rhs_end) == (None,) * 4:
+        return call("reshape_like", lhs, rhs)
+    shape = list(lhs.shape)
+    shape[lhs_begin:lhs_end] = rhs.shape[rhs_begin:rhs_end]
+    return lhs.reshape(shape)
 
 
-def one_hot(
-    data: ndarray, depth: int, on_value: float = 1.0, off_value: float = 0.0, dtype: Any = "float32"
+def broadcast_like(
+    lhs: ndarray, rhs: ndarray, lhs_axes: Any = None, rhs_axes: Any = None
 ) -> ndarray:
-    """A new last axis of `depth` values, which are `on_value` at each index."""
-    values = {"on_value": on_value, "off_value": off_value}
-    return call("one_hot", data, depth=as_attribute(depth), dtype=as_dtype(dtype).name, **values)
+    """`lhs` broadcast to the shape of `rhs`, or only its `lhs_axes` to the sizes of `rhs_axes`."""
+    own, other = (None if axes is None else sizes(axes) for axes in (lhs_axes, rhs_axes))
+    return call("broadcast_like", lhs, rhs, lhs_axes=own, rhs_axes=other)
 
 
+def arange_like(
+    data: ndarray,
+    start: float = 0.0,
+    step: float = 1.0,
+    repeat: int = 1,
+    ctx: Device | None = None,
+    axis: int | None = None,
+) -> ndarray:
+    """start, start + step and so on, each `repeat` times, to fill `data` or one of its axes."""
+    result = call("arange_like", data, start=start + 0.0, step=step + 0.0, repeat=repeat, axis=axis)
+    return result.to_device(ctx or data.device)
+
+
+@takes_out
+def shape_array(data: ndarray) -> ndarray:
+    """The shape, as an array of int64."""
+    return call("shape_array", data)
+
+
+@takes_out
+def slice(data: ndarray, begin: Any, end: Any, step: Any = ()) -> ndarray:
+    """A copy of data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]."""
+    begin, end = (as_tuple(as_attribute(bounds)) for bounds in (begin, end))
+    return call("slice_ranges", data, begin=begin, end=end, step=sizes(step))
+
+
+@takes_out
+def slice_like(data: ndarray, shape_like: ndarray, axes: Any = ()) -> ndarray:
+    """The start of `data`, with the sizes of `shape_like` on the given axes, or on all."""
+    return call("slice_like", data, shape_like, axes=sizes(axes))
+
+
+@takes_out
+def slice_channel(
+    data: ndarray, num_outputs: int, axis: int = 1, squeeze_axis: bool = False
+) -> Any:
+    """A list of equal parts, or the only one. `squeeze_axis` drops the axis if it has size 1."""
+    options = {"axis": axis, "squeeze_axis": bool(squeeze_axis)}
+    return one_or_list(regions.slice_channel(data, num_outputs=int(num_outputs), **options))
+
+
+@takes_out
+def pad(data: ndarray, mode: str, pad_width: Any, constant_value: float = 0.0) -> ndarray:
+    """Extends each axis with a "constant", its "edge" value or, for "reflect", its mirror image.
+
+    `pad_width` is flat: before and after the first axis, before and after the second, and so on.
+    """
+    options = {"pad_width": sizes(pad_width), "constant_value": float(constant_value)}
+    return call("pad_sides", data, mode=mode, **options)
+
+
+@takes_out
+def add_n(*args: ndarray) -> ndarray:
+    """The sum of arrays of one shape."""
+    if not args:
+        raise ArgumentError("add_n needs at least one array")
+    shapes = [array.type.shape for array in args]
+    if len(set(shapes)) > 1:
+        raise ShapeError(f"add_n got the shapes {shapes}; expected them to be equal")
+    return functools.reduce(operator.add, args) if args[1:] else args[0].copy()
+
+
+@takes_out
+def cast(data: ndarray, dtype: Any) -> ndarray:
+    """The values as another dtype."""
+    return data.astype(dtype)
+
+
+@takes_out
 def stop_gradient(data: ndarray) -> ndarray:
     """The same values, through which no gradient flows."""
     return call("stop_gradient", data)

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.array import binary, ndarray
-from minigluon.core.errors import ShapeError
+from minigluon.core.array import binary, call, ndarray
+from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import ANY_VALUE, Op, Rule, Spelling
-from minigluon.core.types import ArrayType, floating, normalize_axis
-from minigluon.ops.checks import expect_float
+from minigluon.core.types import BOOL, INT64, ArrayType, broadcast_shapes, floating, normalize_axis
+from minigluon.ops.checks import expect_float, expect_shape
+from minigluon.ops.creation import scalar_like
 from minigluon.ops.elementwise import erf, exp, expm1, log, log1p, quiet, same, select, tanh, unary
+from minigluon.ops.random import random_key, standard_uniform
+from minigluon.ops.selection import positions_along
 
 # The fixed point at which SELU keeps mean 0 and variance 1.
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -81,6 +84,96 @@ def _prelu(x: ndarray, slopes: ndarray) -> ndarray:
 
 
 prelu = Op("prelu", formula=_prelu, mxnet=_leaky("prelu"))
+
+
+def _random_slopes(x: ndarray, lower_bound: float, upper_bound: float) -> ndarray:
+    draws = standard_uniform(random_key(), shape=x.shape, dtype=x.dtype.name)
+    return select(x > 0, x, x * (lower_bound + (upper_bound - lower_bound) * draws))
+
+
+rrelu = Op(
+    "rrelu",
+    attrs={"lower_bound": 0.125, "upper_bound": 0.334},
+    formula=lambda x, lower_bound, upper_bound: leaky_relu(
+        x, slope=(lower_bound + upper_bound) / 2
+    ),
+    in_training=_random_slopes,
+    mxnet=_leaky("rrelu"),
+)
+
+
+def _smooth_l1(x: ndarray, scalar: float) -> ndarray:
+    if not scalar:
+        raise ArgumentError("smooth_l1: scalar is 0; expected a positive number")
+    knee = 1 / scalar**2
+    near = abs(x) <= knee
+    return select(near, select(near, x, 0) * x * (0.5 / knee), abs(x) - 0.5 * knee)
+
+
+smooth_l1 = Op("smooth_l1", attrs={"scalar": 1.0}, formula=_smooth_l1, mxnet="smooth_l1")
+
+
+def _straight_through(name: str, formula: Rule) -> Op:
+    """A step function whose gradient is taken to be that of the identity."""
+    return Op(
+        name,
+        infer=lambda x: expect_float("the input", x),
+        formula=formula,
+        grad=[lambda dy, y, x: dy],
+        mxnet=f"_contrib_{name}",
+    )
+
+
+def _round_away(x: ndarray) -> ndarray:
+    """Adding one half first would round the float just below a half up."""
+    whole = call("floor", abs(x))
+    return call("sign", x) * (whole + (abs(x) >= whole + 0.5) * (abs(x) != whole))
+
+
+sign_ste = _straight_through("sign_ste", lambda x: call("sign", x))
+round_ste = _straight_through("round_ste", _round_away)
+
+
+def _masked(name: str, excluded: float) -> Op:
+    def formula(x: ndarray, mask: ndarray, axis: int, temperature: float) -> ndarray:
+        expect_float(f"the input of masked_{name}", x.type)
+        if broadcast_shapes(x.shape, mask.shape) != x.shape:
+            raise ShapeError(f"masked_{name}: the mask {mask.shape} does not fit into {x.shape}")
+        mask = mask.astype(BOOL, copy=False).reshape((1,) * (x.ndim - mask.ndim) + mask.shape)
+        # A row that is -inf throughout would give NaN, in the gradient too.
+        filler = select(mask.any(axis, keepdims=True), scalar_like(-math.inf, x), 0)
+        scores = select(mask, x if temperature == 1 else x / temperature, filler)
+        return select(mask, call(name, scores, axis=axis), excluded)
+
+    return Op(
+        f"masked_{name}",
+        attrs={"axis": -1, "temperature": 1.0},
+        formula=formula,
+        mxnet=Spelling(f"masked_{name}", {}, {"normalize": ANY_VALUE}),
+    )
+
+
+masked_softmax = _masked("softmax", 0)
+masked_log_softmax = _masked("log_softmax", -math.inf)
+
+
+def _of_prefixes(name: str, *mxnet: Spelling) -> Op:
+    """Softmax over the first `lengths` elements of each row."""
+
+    def formula(x: ndarray, lengths: ndarray, axis: int, temperature: float) -> ndarray:
+        axis = normalize_axis(axis, x.ndim)
+        expect_shape(f"{name}: length", lengths.type, x.shape[:axis] + x.shape[axis + 1 :])
+        mask = positions_along(x.shape, axis) < call(
+            "expand_dims", lengths.astype(INT64), axis=axis
+        )
+        return call(f"masked_{name}", x, mask, axis=axis, temperature=temperature)
+
+    return Op(f"{name}_of_prefixes", attrs=masked_softmax.attrs, formula=formula, mxnet=mxnet)
+
+
+# Ahead of `softmax`, because a file's node is matched with the spellings in this order.
+_of_prefixes("softmax", Spelling("softmax", {"use_length": True}, {"dtype": (None,)}))
+_of_prefixes("log_softmax")
 
 
 def _softmax_type(x: ArrayType, axis: int) -> ArrayType:

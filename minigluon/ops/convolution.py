@@ -21,8 +21,7 @@ GEOMETRY = {"kernel": REQUIRED, "stride": (), "pad": (), "dilate": (), "num_grou
 CONVOLUTION = {**GEOMETRY, "num_filter": REQUIRED, "no_bias": False}
 
 
-def _weight_shapes(shape: Shape, num_filter: int, num_group: int, **attrs: Any) -> list[Shape]:
-    window.slides(shape, **attrs)
+def check_groups(shape: Shape, num_filter: int, num_group: int) -> None:
     expect_at_least("num_filter", num_filter, 1)
     expect_at_least("num_group", num_group, 1)
     if num_filter % num_group:
@@ -32,6 +31,11 @@ def _weight_shapes(shape: Shape, num_filter: int, num_group: int, **attrs: Any) 
             f"the input of shape {shape} has {shape[1]} channels; expected a multiple of "
             f"{num_group}, the number of groups"
         )
+
+
+def _weight_shapes(shape: Shape, num_filter: int, num_group: int, **attrs: Any) -> list[Shape]:
+    window.slides(shape, **attrs)
+    check_groups(shape, num_filter, num_group)
     return [(num_filter, shape[1] // num_group, *as_tuple(attrs["kernel"])), (num_filter,)]
 
 

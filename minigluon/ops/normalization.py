@@ -22,7 +22,7 @@ def statistics_dtype(dtype: DType) -> DType:
     return onp.promote_types(dtype, FLOAT32)
 
 
-def _normalized_type(x: ArrayType, *vectors: ArrayType, axis: int, **_: Any) -> ArrayType:
+def normalized_type(x: ArrayType, *vectors: ArrayType, axis: int, **_: Any) -> ArrayType:
     channels = x.shape[normalize_axis(axis, x.ndim)]
     expect_float("the input", x)
     for vector in vectors:
@@ -73,12 +73,16 @@ def _batch_norm_grad(
     return [dx, dgamma, dy.sum(others) if wanted[2] else None, None, None]
 
 
+def _statistics(x: ndarray, axis: int) -> tuple[ndarray, ndarray]:
+    others = _other_axes(x, axis)
+    mean = x.mean(others, statistics_dtype(x.dtype))
+    return mean, square(x - per_channel(mean, x.ndim, axis)).mean(others)
+
+
 def _with_batch_statistics(
     x: ndarray, gamma: ndarray, beta: ndarray, axis: int, **attrs: Any
 ) -> tuple[ndarray, ndarray, ndarray]:
-    others = _other_axes(x, axis)
-    mean = x.mean(others, statistics_dtype(x.dtype))
-    var = square(x - per_channel(mean, x.ndim, axis)).mean(others)
+    mean, var = _statistics(x, axis)
     return _normalize(x, gamma, beta, mean, var, axis, **attrs), mean, var
 
 
@@ -117,7 +121,7 @@ def _batch_statistics_grad(
 
 def _statistics_types(x: ArrayType, *vectors: ArrayType, **attrs: Any) -> tuple[ArrayType, ...]:
     statistic = vectors[0].with_dtype(statistics_dtype(x.dtype))
-    return _normalized_type(x, *vectors, **attrs), statistic, statistic
+    return normalized_type(x, *vectors, **attrs), statistic, statistic
 
 
 NORMALIZE = {"axis": 1, "eps": 1e-3, "fix_gamma": True}
@@ -146,26 +150,40 @@ def _train(*inputs: ndarray, momentum: float, use_global_stats: bool, **attrs: A
     return y
 
 
-def _vector_shapes(shape: Shape, axis: int, **_: Any) -> list[Shape]:
-    return [(shape[normalize_axis(axis, len(shape))],)] * 4
+def channel_vectors(shape: Shape, axis: int, count: int) -> list[Shape]:
+    """The shapes of `count` parameters with a value for each channel."""
+    return [(shape[normalize_axis(axis, len(shape))],)] * count
+
+
+_TOLERATED = {
+    "output_mean_var": (False,),
+    **dict.fromkeys(["cudnn_off", "min_calib_range", "max_calib_range"], ANY_VALUE),
+}
 
 
 # Inputs: data, gamma, beta, running mean, running variance. Training updates the last two.
 batch_norm: Op = Op(
     "batch_norm",
     attrs={**NORMALIZE, "momentum": 0.9, "use_global_stats": False},
-    infer=_normalized_type,
+    infer=normalized_type,
     formula=_normalize,
     grad=_batch_norm_grad,
-    weights=_vector_shapes,
+    weights=lambda shape, axis, **_: channel_vectors(shape, axis, 4),
     in_training=_train,
-    mxnet=Spelling(
-        "BatchNorm",
-        {},
-        {
-            "output_mean_var": (False,),
-            **dict.fromkeys(["cudnn_off", "min_calib_range", "max_calib_range"], ANY_VALUE),
-        },
-    ),
+    mxnet=[
+        Spelling("BatchNorm", {}, _TOLERATED),
+        Spelling("_contrib_SyncBatchNorm", {}, _TOLERATED | {"ndev": ANY_VALUE, "key": ANY_VALUE}),
+    ],
 )
 RUNNING_STATISTICS = slice(3, 5)  # among its inputs
+
+# The mean and variance that `batch_norm` uses, from its data and its running statistics.
+batch_statistics = Op(
+    "batch_statistics",
+    attrs={"axis": 1, "use_global_stats": False},
+    formula=lambda x, mean, var, **_: (mean.copy(), var.copy()),
+    in_training=lambda x, mean, var, axis, use_global_stats: (
+        None if use_global_stats else _statistics(x, axis)
+    ),
+    outputs=2,
+)

@@ -50,6 +50,33 @@ class Slide:
         return slice(start, start + (self.count - 1) * self.stride + 1, self.stride)
 
 
+def per_axis(name: str, value: Any, rank: int, lowest: int) -> Shape:
+    """One number for each axis, from as many, from a single one, or `lowest` from none."""
+    sizes = as_tuple(lowest if value in (None, ()) else value, rank)
+    expect_at_least(name, sizes, lowest)
+    if len(sizes) != rank:
+        raise ArgumentError(f"{name} is {value}; expected one number or {rank}")
+    return sizes
+
+
+def geometry(shape: Shape, kernel: Any, stride: Any, pad: Any, dilate: Any) -> list[Shape]:
+    """The last four, checked, with a number for each axis of (batch, channels, ...) that slides."""
+    rank = len(as_tuple(kernel))
+    if not 1 <= rank <= len(CHANNELS_FIRST):
+        raise ArgumentError(f"kernel is {kernel}; expected 1, 2 or 3 sizes")
+    if len(shape) != rank + 2:
+        raise ShapeError(
+            f"the input has shape {shape}; expected {rank + 2} dimensions, "
+            f"{CHANNELS_FIRST[rank - 1]}"
+        )
+    return [
+        per_axis("kernel", kernel, rank, 1),
+        per_axis("stride", stride, rank, 1),
+        per_axis("pad", pad, rank, 0),
+        per_axis("dilate", dilate, rank, 1),
+    ]
+
+
 def slides(
     shape: Shape,
     kernel: Any,
@@ -61,28 +88,8 @@ def slides(
 ) -> tuple[Slide, ...]:
     """The checked geometry for an input of (batch, channels, ...) and an operator's attributes."""
     check_choice("pooling_convention", pooling_convention, "valid", "full")
-    kernel = as_tuple(kernel)
-    rank = len(kernel)
-    if not 1 <= rank <= len(CHANNELS_FIRST):
-        raise ArgumentError(f"kernel is {kernel}; expected 1, 2 or 3 sizes")
-    if len(shape) != rank + 2:
-        raise ShapeError(
-            f"the input has shape {shape}; expected {rank + 2} dimensions, "
-            f"{CHANNELS_FIRST[rank - 1]}"
-        )
-    columns = []
-    for name, value, lowest in (
-        ("kernel", kernel, 1),
-        ("stride", stride, 1),
-        ("pad", pad, 0),
-        ("dilate", dilate, 1),
-    ):
-        column = as_tuple(lowest if value in (None, ()) else value, rank)
-        expect_at_least(name, column, lowest)
-        if len(column) != rank:
-            raise ArgumentError(f"{name} is {value}; expected {rank} numbers, like the kernel")
-        columns.append(column)
-    ceil = [pooling_convention == "full"] * rank
+    columns = geometry(shape, kernel, stride, pad, dilate)
+    ceil = [pooling_convention == "full"] * len(shape)
     result = tuple(map(Slide, shape[2:], *columns, ceil))
     if any(axis.size + 2 * axis.pad < axis.span or not axis.size for axis in result):
         least = tuple(max(1, axis.span - 2 * axis.pad) for axis in result)

@@ -14,6 +14,8 @@ from minigluon.npx.activations import ACTIVATIONS
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "SiLU", "Swish"]
 
+_QUARTER = initializer.Constant(0.25)
+
 
 class Activation(HybridBlock):
     """One of "relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid" and "mish"."""
@@ -47,10 +49,9 @@ class LeakyReLU(HybridBlock):
 class PReLU(HybridBlock):
     """`LeakyReLU` with a learned alpha, 0.25 at first: one for all channels, or one for each."""
 
-    def __init__(self, alpha_initializer: Any = None, in_channels: int = 1) -> None:
+    def __init__(self, alpha_initializer: Any = _QUARTER, in_channels: int = 1) -> None:
         super().__init__()
-        init = initializer.Constant(0.25) if alpha_initializer is None else alpha_initializer
-        self.alpha = Parameter("alpha", shape=(in_channels,), init=init)
+        self.alpha = Parameter("alpha", shape=(in_channels,), init=alpha_initializer)
 
     def forward(self, x: ndarray) -> ndarray:
         return npx.leaky_relu(x, self.alpha.data(), act_type="prelu")

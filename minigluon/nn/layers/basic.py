@@ -9,7 +9,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, UnsupportedError
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.layers.activations import Activation
-from minigluon.nn.layers.weights import deferred, settle_shapes
+from minigluon.nn.layers.weights import data_of, deferred, settle_shapes
 from minigluon.nn.parameter import Parameter
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.linear import fully_connected
@@ -46,7 +46,7 @@ class Dense(HybridBlock):
         settle_shapes(fully_connected, x, [self.weight, self.bias], options)
 
     def forward(self, x: ndarray) -> ndarray:
-        bias = self.bias.data() if self.bias else None
+        bias = data_of(self.bias)
         y = npx.fully_connected(
             x, self.weight.data(), bias, self._units, bias is None, self._flatten
         )

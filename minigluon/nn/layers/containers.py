@@ -1,14 +1,25 @@
-"""Blocks that arrange other blocks."""
+"""Blocks that arrange other blocks, or wrap a function."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from minigluon.nn.block import Block
+from minigluon import np, npx
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError
+from minigluon.nn.block import Block, count_required
 from minigluon.nn.hybrid_block import HybridBlock
 
-__all__ = ["HybridSequential", "Identity", "Sequential"]
+__all__ = [
+    "Concatenate",
+    "HybridConcatenate",
+    "HybridLambda",
+    "HybridSequential",
+    "Identity",
+    "Lambda",
+    "Sequential",
+]
 
 
 class _Chain(Block):
@@ -32,9 +43,12 @@ class _Chain(Block):
         chosen = list(self._children.values())[key]
         if isinstance(chosen, Block):
             return chosen
-        part = HybridSequential() if isinstance(self, HybridBlock) else Sequential()
+        part = self._empty_like()
         part.add(*chosen)
         return part
+
+    def _empty_like(self) -> _Chain:
+        return HybridSequential() if isinstance(self, HybridBlock) else Sequential()
 
     def __len__(self) -> int:
         return len(self._children)
@@ -56,3 +70,55 @@ class Identity(HybridBlock):
 
     def forward(self, x: Any) -> Any:
         return x
+
+
+class _Branches(_Chain):
+    def __init__(self, axis: int = -1) -> None:
+        super().__init__()
+        self.axis = axis
+
+    def forward(self, x: ndarray) -> ndarray:
+        return np.concatenate([block(x) for block in self], self.axis)
+
+    def _count_inputs(self, offered: int) -> int:
+        return 1
+
+    def _empty_like(self) -> _Chain:
+        return (HybridConcatenate if isinstance(self, HybridBlock) else Concatenate)(self.axis)
+
+
+class Concatenate(_Branches, Sequential):
+    """Blocks that all get the same input, with their results joined along `axis`."""
+
+
+class HybridConcatenate(_Branches, HybridSequential):
+    """`Concatenate`, hybridized into one graph."""
+
+
+class _Function(Block):
+    def __init__(self, function: str | Callable[..., Any]) -> None:
+        super().__init__()
+        found: Any = function
+        if isinstance(function, str):
+            found = getattr(np, function, None) or getattr(npx, function, None)
+        if not callable(found):
+            raise ArgumentError(f"{function!r} is neither a function nor one's name in np or npx")
+        self._func = found
+        self._func_name = getattr(function, "__name__", str(function))
+
+    def forward(self, *args: Any) -> Any:
+        return self._func(*args)
+
+    def _count_inputs(self, offered: int) -> int:
+        return count_required(self._func, offered)
+
+    def _describe(self) -> str:
+        return self._func_name
+
+
+class Lambda(_Function):
+    """A function as a block. It may be given by its name in `np` or `npx`."""
+
+
+class HybridLambda(_Function, HybridBlock):
+    """`Lambda` for a function that can be traced."""

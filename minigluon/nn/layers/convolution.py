@@ -8,19 +8,24 @@ from minigluon import npx
 from minigluon.core.array import ndarray
 from minigluon.core.dispatch import check_arrays
 from minigluon.core.errors import ArgumentError
-from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.core.op import Op
+from minigluon.core.types import Shape
 from minigluon.nn.layers.activations import Activation
-from minigluon.nn.layers.weights import deferred
-from minigluon.nn.layers.windows import checked_layout, per_axis
+from minigluon.nn.layers.weights import data_of, deferred
+from minigluon.nn.layers.windows import Windowed
+from minigluon.nn.parameter import Parameter
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.convolution import convolution
+from minigluon.ops.deconvolution import check_overhang, deconvolution
 from minigluon.ops.window import CHANNELS_LAST
 
-__all__ = ["Conv1D", "Conv2D", "Conv3D"]
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
-class _Conv(HybridBlock):
-    _rank: ClassVar[int]
+class Convolution(Windowed):
+    """The base of the plain, transposed and deformable convolution layers."""
+
+    _op: ClassVar[Op] = convolution
 
     def __init__(
         self,
@@ -44,59 +49,73 @@ class _Conv(HybridBlock):
         if channels % groups or max(in_channels, 0) % groups:
             raise ArgumentError(f"{groups} groups must divide both channels and in_channels")
         self._kwargs: dict[str, Any] = {
-            "kernel": per_axis("kernel_size", kernel_size, self._rank, 1),
-            "stride": per_axis("strides", strides, self._rank, 1),
-            "pad": per_axis("padding", padding, self._rank, 0),
-            "dilate": per_axis("dilation", dilation, self._rank, 1),
+            "kernel": self._per_axis("kernel_size", kernel_size, 1),
+            "stride": self._per_axis("strides", strides, 1),
+            "pad": self._per_axis("padding", padding, 0),
+            "dilate": self._per_axis("dilation", dilation, 1),
             "num_filter": channels,
             "num_group": groups,
             "no_bias": not use_bias,
-            "layout": checked_layout(layout, self._rank),
+            "layout": self._layout(layout),
         }
-        shape = self._in_layout((channels, in_channels // groups, *self._kwargs["kernel"]))
+        shape = self._weight_shape(channels, in_channels)
         self.weight = deferred("weight", shape, weight_initializer)
         self.bias = deferred("bias", channels, bias_initializer) if use_bias else None
         self.act = Activation(activation) if activation else None
 
-    def _in_layout(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        last = self._kwargs["layout"] in CHANNELS_LAST
-        return (shape[0], *shape[2:], shape[1]) if last else shape
+    def _weight_shape(self, channels: int, in_channels: int) -> Shape:
+        """A transposed convolution's weight is that of the convolution that it undoes."""
+        first, grouped = (channels, in_channels)[:: -1 if self._op is deconvolution else 1]
+        grouped, kernel = grouped // self._kwargs["num_group"], self._kwargs["kernel"]
+        return (first, *kernel, grouped) if self._channel_axis < 0 else (first, grouped, *kernel)
 
-    def _channels_first(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        last = self._kwargs["layout"] in CHANNELS_LAST
-        return (*shape[:1], *shape[1:][-1:], *shape[1:-1]) if last else shape
+    def _main_weight(self) -> Parameter:
+        return self.weight
+
+    @property
+    def _channel_axis(self) -> int:
+        return -1 if self._kwargs["layout"] in CHANNELS_LAST else 1
+
+    def _channels_of(self, x: ndarray) -> int:
+        """The channels of an input, once the operator has accepted its shape."""
+        assert self._op.weights is not None
+        check_arrays(self._op, [x])
+        shape = x.type.shape
+        if self._channel_axis < 0:
+            shape = (*shape[:1], *shape[1:][-1:], *shape[1:-1])
+        self._op.weights(shape, **self._kwargs)
+        return shape[1]
 
     def infer_shape(self, x: ndarray, *args: Any) -> None:
-        assert convolution.weights is not None
-        check_arrays(convolution, [x])
-        shapes = convolution.weights(self._channels_first(x.type.shape), **self._kwargs)
-        self.weight.shape = self._in_layout(shapes[0])
+        shape = self._weight_shape(self._kwargs["num_filter"], self._channels_of(x))
+        self._main_weight().shape = shape
 
     def forward(self, x: ndarray) -> ndarray:
-        y = npx.convolution(
-            x, self.weight.data(), self.bias.data() if self.bias else None, **self._kwargs
-        )
+        function = npx.deconvolution if self._op is deconvolution else npx.convolution
+        y = function(x, self.weight.data(), data_of(self.bias), **self._kwargs)
         return self.act(y) if self.act else y
 
     def __repr__(self) -> str:
-        filters, channels, *_ = self._channels_first(self.weight.shape or ())
+        shape = self._main_weight().shape or ()
         options = self._kwargs
-        parts = [f"{max(channels * options['num_group'], -1)} -> {filters}"]
+        grouped = max(shape[self._channel_axis] * options["num_group"], -1)
+        parts = [f"{shape[0] if self._op is deconvolution else grouped} -> {options['num_filter']}"]
         parts += [f"kernel_size={options['kernel']}", f"stride={options['stride']}"]
         parts += [f"padding={options['pad']}"] * any(options["pad"])
+        parts += [f"output_padding={options.get('adj')}"] * any(options.get("adj", ()))
         parts += [f"dilation={options['dilate']}"] * (max(options["dilate"]) > 1)
         parts += [f"groups={options['num_group']}"] * (options["num_group"] > 1)
         parts += ["bias=False"] * options["no_bias"] + [repr(self.act)] * bool(self.act)
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
-class Conv1D(_Conv):
+class Conv1D(Convolution):
     """As `Conv2D`, over (batch, channels, width)."""
 
     _rank = 1
 
 
-class Conv2D(_Conv):
+class Conv2D(Convolution):
     """y = activation(x ⋆ W + b), over (batch, channels, height, width), or with `layout="NHWC"`.
 
     W is (channels, in_channels / groups, *kernel_size). Each size of the output is
@@ -106,7 +125,55 @@ class Conv2D(_Conv):
     _rank = 2
 
 
-class Conv3D(_Conv):
+class Conv3D(Convolution):
     """As `Conv2D`, over (batch, channels, depth, height, width)."""
+
+    _rank = 3
+
+
+class _Transposed(Convolution):
+    _op = deconvolution
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: Any,
+        strides: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        layout: str | None = None,
+        activation: str | None = None,
+        use_bias: bool = True,
+        weight_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        in_channels: int = 0,
+    ) -> None:
+        geometry = kernel_size, strides, padding, dilation, groups, layout
+        initializers = weight_initializer, bias_initializer
+        super().__init__(channels, *geometry, activation, use_bias, *initializers, in_channels)
+        self._kwargs["adj"] = self._per_axis("output_padding", output_padding, 0)
+        check_overhang("output_padding", self._kwargs["adj"], self._kwargs["stride"])
+
+
+class Conv1DTranspose(_Transposed):
+    """As `Conv2DTranspose`, over (batch, channels, width)."""
+
+    _rank = 1
+
+
+class Conv2DTranspose(_Transposed):
+    """The transpose of `Conv2D`: each pixel adds a scaled copy of the kernel to the output.
+
+    W is (in_channels, channels / groups, *kernel_size). Each size of the output is
+    (size - 1) strides + dilation (kernel_size - 1) + 1 - 2 padding + output_padding.
+    """
+
+    _rank = 2
+
+
+class Conv3DTranspose(_Transposed):
+    """As `Conv2DTranspose`, over (batch, channels, depth, height, width)."""
 
     _rank = 3

@@ -10,8 +10,7 @@ from typing import Any, ClassVar
 
 from minigluon import npx
 from minigluon.core.array import ndarray
-from minigluon.nn.hybrid_block import HybridBlock
-from minigluon.nn.layers.windows import checked_layout, per_axis
+from minigluon.nn.layers.windows import Windowed
 
 # fmt: off
 __all__ = [
@@ -21,8 +20,7 @@ __all__ = [
 # fmt: on
 
 
-class _Pool(HybridBlock):
-    _rank: ClassVar[int]
+class _Pool(Windowed):
     _type: ClassVar[str]
 
     def __init__(
@@ -36,11 +34,11 @@ class _Pool(HybridBlock):
     ) -> None:
         super().__init__()
         self._kwargs: dict[str, Any] = {
-            "kernel": per_axis("pool_size", size, self._rank, 1),
-            "stride": per_axis("strides", size if strides is None else strides, self._rank, 1),
-            "pad": per_axis("padding", padding, self._rank, 0),
+            "kernel": self._per_axis("pool_size", size, 1),
+            "stride": self._per_axis("strides", size if strides is None else strides, 1),
+            "pad": self._per_axis("padding", padding, 0),
             "pooling_convention": "full" if ceil_mode else "valid",
-            "layout": checked_layout(layout, self._rank),
+            "layout": self._layout(layout),
             **more,
         }
 

@@ -15,6 +15,10 @@ def deferred(name: str, shape: Any, init: Any, **options: Any) -> Parameter:
     return Parameter(name, shape=shape, init=init, allow_deferred_init=True, **options)
 
 
+def data_of(param: Parameter | None) -> ndarray | None:
+    return None if param is None else param.data()
+
+
 def settle_shapes(op: Op, x: ndarray, params: Sequence[Parameter | None], attrs: Attrs) -> None:
     """Give `params` the shapes that `op` needs of the inputs that follow `x`."""
     assert op.weights is not None

@@ -1,26 +1,57 @@
-"""Checking the arguments that convolution and pooling layers have in common."""
+"""What convolution and pooling layers have in common."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import inspect
+from typing import Any, ClassVar
 
 from minigluon.core.array import as_attribute
-from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.types import Shape, as_tuple
-from minigluon.ops.checks import expect_at_least
-from minigluon.ops.window import CHANNELS_FIRST, CHANNELS_LAST
+from minigluon.core.errors import check_choice
+from minigluon.core.types import Shape
+from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.ops import window
+
+_PER_AXIS = ("kernel_size", "pool_size", "strides", "padding", "output_padding", "dilation")
 
 
-def checked_layout(layout: str | None, rank: int) -> str:
-    """Channels come first unless `layout` says otherwise."""
-    check_choice("layout", layout, CHANNELS_FIRST[rank - 1], CHANNELS_LAST[rank - 1], None)
-    return layout or CHANNELS_FIRST[rank - 1]
+class Windowed(HybridBlock):
+    """A layer that slides a window along `_rank` axes.
 
+    One constructor serves all ranks, with defaults such as 1 and None. The signature of a class
+    that sets `_rank` shows what they mean for it, such as (1, 1) and "NCHW".
+    """
 
-def per_axis(name: str, value: Any, rank: int, lowest: int) -> Shape:
-    """One number for all axes, or one for each."""
-    sizes = as_tuple(as_attribute(value), rank)
-    if len(sizes) != rank:
-        raise ArgumentError(f"{name} is {value}; expected one number or {rank}")
-    expect_at_least(name, sizes, lowest)
-    return sizes
+    _rank: ClassVar[int]
+
+    def __init_subclass__(cls) -> None:
+        if "_rank" not in vars(cls):
+            return
+        shared = cls.__init__
+
+        @functools.wraps(shared)
+        def init(self: Windowed, *args: Any, **options: Any) -> None:
+            shared(self, *args, **options)
+
+        signature = inspect.signature(shared)
+        shown = [p.replace(default=cls._default(p)) for p in signature.parameters.values()]
+        vars(init)["__signature__"] = signature.replace(parameters=shown)
+        cls.__init__ = init  # type: ignore[assignment,method-assign]
+
+    @classmethod
+    def _default(cls, parameter: inspect.Parameter) -> Any:
+        if parameter.name == "layout":
+            return cls._layout(parameter.default)
+        is_size = parameter.name in _PER_AXIS and isinstance(parameter.default, int)
+        return (parameter.default,) * cls._rank if is_size and cls._rank > 1 else parameter.default
+
+    @classmethod
+    def _layout(cls, layout: str | None) -> str:
+        """Channels come first unless `layout` says otherwise."""
+        first, last = window.CHANNELS_FIRST[cls._rank - 1], window.CHANNELS_LAST[cls._rank - 1]
+        check_choice("layout", layout, first, last, None)
+        return layout or first
+
+    @classmethod
+    def _per_axis(cls, name: str, value: Any, lowest: int) -> Shape:
+        return window.per_axis(name, as_attribute(value), cls._rank, lowest)

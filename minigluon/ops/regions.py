@@ -1,0 +1,140 @@
+"""Cutting, padding and stretching an array, to given bounds or to another array's sizes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+from minigluon.core.array import call, ndarray
+from minigluon.core.errors import ArgumentError, ShapeError, check_choice
+from minigluon.core.op import REQUIRED, Op, Spelling
+from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
+from minigluon.ops.checks import expect_at_least
+from minigluon.ops.creation import ON_ANY_DEVICE, arange, full
+from minigluon.ops.shape import along, broadcast_to, concatenate, split
+
+
+def _slice_ranges(x: ndarray, begin: Any, end: Any, step: Any) -> ndarray:
+    begin, end, step = map(as_tuple, (begin, end, step))
+    if len(begin) != len(end) or len(step) not in (0, len(begin)) or len(begin) > x.ndim:
+        raise ShapeError(
+            f"slice: got begin {begin}, end {end} and step {step}; expected as many of each, and "
+            f"at most one for each axis of {x.shape}"
+        )
+    if 0 in step:
+        raise ArgumentError(f"slice: step is {step}; expected no 0")
+    return call("slice", x, subscript=tuple(itertools.zip_longest(begin, end, step)))
+
+
+slice_ranges = Op(
+    "slice_ranges",
+    attrs={"begin": REQUIRED, "end": REQUIRED, "step": ()},
+    formula=_slice_ranges,
+    mxnet="slice",
+)
+
+
+def _slice_like(x: ndarray, like: ndarray, axes: Axes) -> ndarray:
+    if axes == () and x.ndim != like.ndim:
+        raise ShapeError(f"slice_like: {x.shape} and {like.shape} differ in rank; give the axes")
+    ends: list[int | None] = [None] * x.ndim
+    for axis in normalize_axes(None if axes == () else axes, x.ndim):
+        if axis >= like.ndim or like.shape[axis] > x.shape[axis]:
+            raise ShapeError(f"slice_like: cannot cut axis {axis} of {x.shape} to {like.shape}")
+        ends[axis] = like.shape[axis]
+    return call("slice", x, subscript=tuple((None, end, None) for end in ends))
+
+
+slice_like = Op("slice_like", attrs={"axes": ()}, formula=_slice_like, mxnet="slice_like")
+
+
+def _slice_channel(x: ndarray, num_outputs: int, axis: int, squeeze_axis: bool) -> Any:
+    expect_at_least("num_outputs", num_outputs, 1)
+    parts = split(x, axis=axis, sections=num_outputs)
+    return tuple(part.squeeze(axis) for part in parts) if squeeze_axis else parts
+
+
+slice_channel = Op(
+    "slice_channel",
+    attrs={"num_outputs": REQUIRED, "axis": 1, "squeeze_axis": False},
+    formula=_slice_channel,
+    outputs=lambda num_outputs, **_: num_outputs,
+    mxnet="SliceChannel",
+)
+
+
+def _broadcast_like(x: ndarray, like: ndarray, lhs_axes: Axes, rhs_axes: Axes) -> Any:
+    if lhs_axes is None and rhs_axes is None:
+        return broadcast_to(x, shape=like.shape)
+    if None in (lhs_axes, rhs_axes) or len(as_tuple(lhs_axes)) != len(as_tuple(rhs_axes)):
+        raise ArgumentError(f"broadcast_like: the axes {lhs_axes} and {rhs_axes} do not pair up")
+    shape = list(x.shape)
+    for own, other in zip(as_tuple(lhs_axes), as_tuple(rhs_axes), strict=True):
+        shape[normalize_axis(own, x.ndim)] = like.shape[normalize_axis(other, like.ndim)]
+    return broadcast_to(x, shape=tuple(shape))
+
+
+broadcast_like = Op(
+    "broadcast_like",
+    attrs={"lhs_axes": None, "rhs_axes": None},
+    formula=_broadcast_like,
+    mxnet="broadcast_like",
+)
+
+
+def _arange_like(x: ndarray, start: float, step: float, repeat: int, axis: int | None) -> ndarray:
+    expect_at_least("repeat", repeat, 1)
+    shape = x.shape if axis is None else (x.shape[normalize_axis(axis, x.ndim)],)
+    count = x.size if axis is None else shape[0]
+    steps: ndarray = arange(stop=count, dtype="int64") // repeat
+    return (start + step * steps.astype("float64")).astype(x.dtype).reshape(shape)
+
+
+arange_like = Op(
+    "arange_like",
+    attrs={"start": 0.0, "step": 1.0, "repeat": 1, "axis": None},
+    formula=_arange_like,
+    mxnet=Spelling("_contrib_arange_like", {}, ON_ANY_DEVICE),
+)
+
+
+def _shape_array(x: ndarray) -> Any:
+    sizes = [full(shape=(1,), value=size, dtype="int64") for size in x.shape]
+    return concatenate(*sizes, dim=0) if sizes else full(shape=(0,), value=0, dtype="int64")
+
+
+shape_array = Op("shape_array", formula=_shape_array, mxnet="shape_array")
+
+
+def _margin(x: ndarray, axis: int, width: int, mode: str, value: float, *, at_end: bool) -> Any:
+    size, shape = x.shape[axis], (*x.shape[:axis], width, *x.shape[axis + 1 :])
+    if mode == "constant":
+        return full(shape=shape, value=value, dtype=x.dtype.name)
+    if size <= (width if mode == "reflect" else 0):
+        raise ShapeError(f"pad: axis {axis} of {x.shape} is too short for {width} in mode {mode!r}")
+    if mode == "edge":
+        edge = along(axis, -1, None) if at_end else along(axis, 0, 1)
+        return broadcast_to(call("slice", x, subscript=edge), shape=shape)
+    mirrored = (-2, -2 - width, -1) if at_end else (width, 0, -1)
+    return call("slice", x, subscript=(*along(axis, None, None)[:-1], mirrored))
+
+
+def _pad_sides(x: ndarray, mode: str, pad_width: Shape, constant_value: float) -> ndarray:
+    check_choice("mode", mode, "constant", "edge", "reflect")
+    expect_at_least("pad_width", pad_width, 0)
+    if len(as_tuple(pad_width)) != 2 * x.ndim:
+        raise ShapeError(f"pad: pad_width is {pad_width}; expected two for each axis of {x.shape}")
+    for axis, (before, after) in enumerate(zip(pad_width[::2], pad_width[1::2], strict=True)):
+        margin = functools.partial(_margin, x, axis, mode=mode, value=constant_value)
+        if before or after:
+            x = concatenate(margin(before, at_end=False), x, margin(after, at_end=True), dim=axis)
+    return x if any(pad_width) else x.copy()
+
+
+pad_sides = Op(
+    "pad_sides",
+    attrs={"mode": "constant", "pad_width": REQUIRED, "constant_value": 0.0},
+    formula=_pad_sides,
+    mxnet="Pad",
+)
