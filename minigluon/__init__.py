@@ -4,19 +4,17 @@ from typing import TYPE_CHECKING
 
 from minigluon import aliases, autograd, np, npx, random
 from minigluon.compiler import eager as _eager
-from minigluon.core.device import Device, cpu, current_device, gpu
 from minigluon.core.errors import MXNetError
-from minigluon.npx.settings import is_np_array, is_np_shape
+from minigluon.device import *
+from minigluon.util import *
 
 __version__ = "0.1.0"
-
-Context, current_context = Device, current_device
 
 aliases.install()
 _eager.install()
 
 if TYPE_CHECKING:
-    from minigluon import contrib, debug, gluon, nn, optimizer
+    from minigluon import base, compat, contrib, debug, executor, gluon, nd, nn, optimizer, sym
     from minigluon.nn import initializer
     from minigluon.nn import initializer as init
     from minigluon.train import lr_scheduler

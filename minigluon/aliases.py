@@ -9,14 +9,20 @@ from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from minigluon.core.errors import UnsupportedError
+
 MXNET_PATHS = {
+    "context": "device",
+    "img": "image",
     "init": "nn.initializer",
     "initializer": "nn.initializer",
     "lr_scheduler": "train.lr_scheduler",
     "ndarray": "nd",
     "numpy": "np",
     "numpy_extension": "npx",
+    "rnd": "random",
     "symbol": "sym",
+    "gluon.block": "nn",
     "gluon.contrib.estimator": "train.estimator",
     "gluon.data": "data",
     "gluon.loss": "nn.loss",
@@ -31,6 +37,41 @@ MXNET_PATHS = {
 }
 
 
+_INSTEAD = {
+    "all arrays are dense; use those of mx.np": "nd.sparse nd.cast_storage sym.sparse",
+    "train a gluon.Block with gluon.Trainer; gluon.SymbolBlock makes one from a symbol, and"
+    " SymbolBlock.imports from a checkpoint": "mod module model",
+    "training runs in one process; gluon.Trainer needs no store": "kv kvstore kvstore_server",
+    "use the event handlers of gluon.contrib.estimator": "callback",
+    "use Block.register_forward_hook": "mon monitor",
+    "subclass autograd.Function": "operator nd.Custom sym.Custom library rtc",
+    "every operation has finished when it returns; remove the call": "engine",
+    "use Python's cProfile": "profiler",
+    "use Block.summary": "viz visualization",
+    "give each operator its name= and attr=": "name attribute AttrScope",
+    "use gluon.metric": "metric",
+    "use gluon.rnn": "rnn gluon.contrib.rnn",
+    "use gluon.nn": "gluon.contrib.nn",
+    "collect_params() returns a plain dict; use that": "gluon.ParameterDict",
+    "use mx.np.linalg": "nd.linalg sym.linalg",
+}
+# What MXNet has and minigluon leaves out on purpose, with what to do instead.
+LEFT_OUT = {f"minigluon.{name}": advice for advice, row in _INSTEAD.items() for name in row.split()}
+
+
+class AttributeLeftOut(UnsupportedError, AttributeError):
+    """A name of `LEFT_OUT` was looked up."""
+
+
+class ImportLeftOut(UnsupportedError, ImportError):
+    """A name of `LEFT_OUT` was imported."""
+
+
+def _refuse_if_left_out(path: str, error: type[UnsupportedError]) -> None:
+    if path in LEFT_OUT:
+        raise error(f"mx{path.removeprefix('minigluon')} is not in minigluon: {LEFT_OUT[path]}")
+
+
 class Aliases:
     """An import hook that makes each key of `paths`, and all below it, the module it maps to."""
 
@@ -43,6 +84,7 @@ class Aliases:
         return alias and self._paths[alias] + name.removeprefix(alias)
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        _refuse_if_left_out(name, ImportLeftOut)
         target = self._target(name)
         if target is None or importlib.util.find_spec(target) is None:
             return None
@@ -68,6 +110,7 @@ def submodules_of(package: str) -> Callable[[str], ModuleType]:
 
     def get(name: str) -> ModuleType:
         path = f"{package}.{name}"
+        _refuse_if_left_out(path, AttributeLeftOut)
         if (
             name.startswith("_")
             or not name.isidentifier()

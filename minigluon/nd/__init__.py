@@ -3,8 +3,10 @@
 The operators are those of `table.py`. Each also takes `out=`, and a `name=` that has no effect.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
+from minigluon import aliases
 from minigluon.nd import contrib, random
 from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS
 from minigluon.nd.ndarray import NDArray, from_np
@@ -15,6 +17,4 @@ from minigluon.npx import waitall
 globals().update(_FUNCTIONS)
 random_normal, random_uniform = normal, uniform
 
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...
+__getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)

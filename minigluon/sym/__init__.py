@@ -3,8 +3,10 @@
 The operators are those of `mx.nd`. Each also takes `name=`, and hints in `attr=`.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
+from minigluon import aliases
 from minigluon.sym import contrib
 from minigluon.sym.building import FUNCTIONS as _FUNCTIONS
 from minigluon.sym.building import Group, var
@@ -13,6 +15,4 @@ from minigluon.sym.symbol import Symbol, fromjson, load
 globals().update(_FUNCTIONS)
 Variable, load_json = var, fromjson
 
-if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...
+__getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)

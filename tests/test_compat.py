@@ -1,0 +1,87 @@
+"""`import mxnet` under `minigluon.compat`, and the small modules that programs lean on."""
+
+import importlib
+import subprocess
+import sys
+
+import pytest
+
+import minigluon as mx
+from minigluon import compat, nd, np, test_utils
+from minigluon.core.errors import UnsupportedError
+
+from support import run_python
+
+SCRIPT = """
+import sys
+import mxnet as mx
+import mxnet.gluon.nn as nn
+import mxnet.numpy.random
+from mxnet import autograd, context, init, np, npx
+from mxnet.base import MXNetError
+from mxnet.ndarray.ndarray import NDArray
+from mxnet.symbol import Symbol
+from mxnet.util import use_np
+import neighbour, minigluon
+
+@use_np
+class Net(nn.HybridBlock):
+    pass
+
+assert nn.Dense is minigluon.nn.Dense and mx.nd.NDArray is NDArray and mx.sym.Symbol is Symbol
+assert mx.MXNetError is MXNetError and mxnet.numpy is minigluon.np
+minigluon.compat.install()
+if __name__ == "__main__":
+    print(mx.__version__, context.num_gpus(), mx.device.cpu(1), neighbour.ones, sys.argv[1:])
+"""
+
+
+def test_a_script_runs_unchanged(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    (tmp_path / "neighbour.py").write_text("from mxnet import np\nones = np.ones(2)")
+    command = [sys.executable, "-m", "minigluon.compat", tmp_path / "script.py", "--version", "7"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.stdout == "2.0.0 0 cpu(1) [1. 1.] ['--version', '7']\n", done.stderr
+
+
+def test_only_install_makes_a_module_named_mxnet():
+    assert run_python("import sys, minigluon.compat; print('mxnet' in sys.modules)") == "False"
+
+
+def test_install_refuses_another_version_or_another_mxnet(monkeypatch):
+    with pytest.raises(UnsupportedError, match=r"2\.0"):
+        compat.install("1.9")
+    monkeypatch.setitem(sys.modules, "mxnet", sys)
+    with pytest.raises(mx.MXNetError, match="imported already"):
+        compat.install()
+
+
+@pytest.mark.parametrize(
+    ("parent", "name", "advice"),
+    [(mx, "mod", "Trainer"), (mx, "kvstore", "one process"), (nd, "sparse", "dense")],
+)
+def test_a_name_that_is_left_out_says_what_to_use(parent, name, advice):
+    assert not hasattr(parent, name)
+    with pytest.raises(UnsupportedError, match=advice):
+        getattr(parent, name)
+    with pytest.raises(ImportError, match=advice):
+        importlib.import_module(f"{parent.__name__}.{name}")
+
+
+def test_numpy_semantics_cannot_be_switched_off():
+    with mx.util.np_shape(), pytest.raises(UnsupportedError):
+        mx.np_array(False)
+
+
+def test_comparisons_suit_the_dtype():
+    near = np.array([1 + 1e-4], dtype="float64")
+    assert test_utils.almost_equal(nd.ones(3), near)
+    assert not test_utils.almost_equal(nd.ones(3, dtype="float64"), near)
+    assert not test_utils.almost_equal(nd.ones(3), near, use_broadcast=False)
+    assert not test_utils.same(nd.ones(1), near)
+    with pytest.raises(AssertionError, match="got differs from wanted"):
+        test_utils.assert_almost_equal(near, 2, names=("got", "wanted"))
+    with pytest.raises(AssertionError, match="did not raise"):
+        test_utils.assert_exception(int, ValueError, "1")
+    shapes = {test_utils.rand_ndarray(test_utils.rand_shape_2d(1, 2)).shape for _ in range(40)}
+    assert shapes == {(1, 1), (1, 2)}
