@@ -252,7 +252,7 @@ def test_inner_loop_uses_the_instruction_and_spills_no_vector(
     types = [np.zeros((1, 64, 26, 26), dtype).type, np.zeros((64, 64, 3, 3), weights).type]
     graph = Executable(trace(function, types), [False, True], target).optimized[1]
     steps, _ = lower(graph, [View.allocate(value.type) for value in graph.inputs], target)
-    (kernel,) = [step.kernel for step in steps if isinstance(step.kernel, ProductKernel)]
+    (kernel,) = [step.kernel for _, step in steps if isinstance(step.kernel, ProductKernel)]
     listing = jit.assembly(str(kernel.generate()), "x86_64-unknown-linux-gnu", cpu)
     loop = max(re.split(r"\n\.LBB|\n\tj", listing), key=lambda block: block.count(instruction))
     uses = re.findall(rf"{instruction}.*%{register}", loop)

@@ -40,19 +40,22 @@ class NumPyStep:
 
 def lower(
     graph: Graph, inputs: Sequence[View], target: Target
-) -> tuple[list[Call | NumPyStep], list[View]]:
-    """The steps, and the outputs. No output shares its buffer with an input or another output."""
+) -> tuple[list[tuple[Node, Call | NumPyStep]], list[View]]:
+    """The steps with their nodes, and the outputs, each of which has a buffer of its own."""
     lowering = _Lowering(graph, inputs, target)
+    origins: list[Node] = []
     for node in graph.nodes:
         lowering.add(node)
+        origins += [node] * (len(lowering.steps) - len(origins))
     taken, outputs = {view.buffer for view in inputs}, []
     for value in graph.outputs:
         view = lowering.views[value]
         if view.buffer in taken or not view.is_plain:
             view = lowering.copied(view, natural_order(view.shape, [view]))
+            origins += [Node(copy, (value,), {}, (value,))] * (len(lowering.steps) - len(origins))
         taken.add(view.buffer)
         outputs.append(view)
-    return lowering.steps, outputs
+    return list(zip(origins, lowering.steps, strict=True)), outputs
 
 
 def natural_order(shape: Shape, operands: Sequence[View]) -> Order:

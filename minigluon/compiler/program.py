@@ -5,16 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as onp
 
 from minigluon.compiler.lowering import NumPyStep, lower
 from minigluon.compiler.memory import blocks, plan_arena
 from minigluon.compiler.pool import pool
+from minigluon.core.state import state
 from minigluon.core.types import UINT8, Data
-from minigluon.graph.ir import Graph
+from minigluon.graph.ir import Graph, Node
 from minigluon.kernels.kernel import Call, compiled
 from minigluon.kernels.target import Target
 from minigluon.kernels.view import Buffer, View
@@ -22,6 +24,14 @@ from minigluon.kernels.view import Buffer, View
 _SMALLEST_PIECE = 8000  # cycles of work that are worth handing to another thread
 
 Locate = Callable[[View], tuple[int, int]]  # a view's buffer number and offset
+Segment = Callable[[Any], None]  # runs steps on a table of buffer addresses
+
+
+class Timing(NamedTuple):
+    node: Node
+    start: float
+    end: float
+    is_native: bool
 
 
 class Table:
@@ -72,14 +82,15 @@ class Program:
     """
 
     def __init__(self, graph: Graph, inputs: Sequence[View], target: Target) -> None:
-        self.steps, self._outputs = lower(graph, inputs, target)
+        self._origins, self._outputs = lower(graph, inputs, target)
+        self.steps = [step for _, step in self._origins]
         self._input_offsets = [view.offset for view in inputs]
         numbers = {view.buffer: n for n, view in enumerate((*inputs, *self._outputs))}
         lifetimes: dict[Buffer, tuple[int, int]] = {}
-        for time, step in enumerate(self.steps):
+        for turn, step in enumerate(self.steps):
             for view in step.views:
                 if view.buffer not in numbers:
-                    lifetimes[view.buffer] = lifetimes.get(view.buffer, (time,))[0], time
+                    lifetimes[view.buffer] = lifetimes.get(view.buffer, (turn,))[0], turn
         offsets, self.arena_size = plan_arena(lifetimes)
         self._sizes = [*(view.buffer.size for view in self._outputs), self.arena_size]
         self._addresses = ctypes.c_int64 * (len(numbers) + 1)
@@ -87,13 +98,30 @@ class Program:
         def locate(view: View) -> tuple[int, int]:
             return numbers.get(view.buffer, len(numbers)), offsets.get(view.buffer, 0) + view.offset
 
-        self._segments: list[Callable[[Any], None]] = []
-        for is_native, group in itertools.groupby(self.steps, lambda step: isinstance(step, Call)):
-            steps: list[Any] = list(group)
+        self._locate = locate
+        self._segments = self._segments_of(self.steps)
+
+    def _segments_of(self, steps: Iterable[Call | NumPyStep]) -> list[Segment]:
+        segments: list[Segment] = []
+        for is_native, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
+            run: list[Any] = list(group)
             if is_native:
-                self._segments.append(Table(steps, locate))
+                segments.append(Table(run, self._locate))
             else:
-                self._segments += [functools.partial(_run_in_numpy, step, locate) for step in steps]
+                segments += [functools.partial(_run_in_numpy, step, self._locate) for step in run]
+        return segments
+
+    @functools.cached_property
+    def _segments_by_node(self) -> list[tuple[Node, list[Segment]]]:
+        groups = itertools.groupby(self._origins, lambda pair: pair[0])
+        return [(node, self._segments_of(step for _, step in pairs)) for node, pairs in groups]
+
+    def _run_timed(self, buffers: Any, timings: list[Timing]) -> None:
+        for node, segments in self._segments_by_node:
+            start = time.perf_counter()
+            for segment in segments:
+                segment(buffers)
+            timings.append(Timing(node, start, time.perf_counter(), isinstance(segment, Table)))
 
     def bind(self, last: Sequence[Data]) -> Any:
         """A table of addresses with the last inputs filled in. The caller keeps those alive."""
@@ -110,6 +138,9 @@ class Program:
         for number, size in enumerate(self._sizes, len(self._input_offsets)):
             memory, buffers[number] = blocks.take(size)
             memories.append(memory)
-        for segment in self._segments:
-            segment(buffers)
+        if state.timings is not None:
+            self._run_timed(buffers, state.timings)
+        else:
+            for segment in self._segments:
+                segment(buffers)
         return list(map(View.on, self._outputs, memories))

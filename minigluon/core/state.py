@@ -48,6 +48,7 @@ class State(threading.local):
     training = False
     paused = False  # recording was switched off on purpose, which a graph has to remember
     reference = os.environ.get("MINIGLUON_REFERENCE", "0") not in ("", "0")
+    timings: list[Any] | None = None  # where compiled programs report their steps, if anywhere
     trace: Tracer | None = None
     stream: Stream | None = None  # of random keys, if not the shared one
 

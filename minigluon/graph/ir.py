@@ -58,6 +58,13 @@ class Node:
         return self.outputs[0]
 
     @property
+    def label(self) -> str:
+        """The operator's name; for a fused node, those of its parts."""
+        if self.op.name != "fused":
+            return self.op.name
+        return "+".join(node.op.name for node in self.attrs["body"].nodes)
+
+    @property
     def bodies(self) -> dict[str, Graph]:
         """The attributes that are graphs."""
         return {name: value for name, value in self.attrs.items() if isinstance(value, Graph)}

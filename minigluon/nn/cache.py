@@ -17,6 +17,7 @@ from minigluon.core.state import state
 from minigluon.graph.dynamic import InterpretedFunction
 from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
 from minigluon.nn.block import Block
+from minigluon.nn.retracing import History, why_new
 from minigluon.nn.tracing import BlockTrace, HasHooks, Signature, Traced
 from minigluon.nn.watching import Snapshot
 
@@ -83,7 +84,7 @@ def _store(block: Block, name: str, value: Any) -> None:
     old_arrays, old_structure = tree.flatten(vars(block).get(name), id)
     noticed = any(array._storage.captured for array in old_arrays)
     if noticed or old_structure != tree.flatten(value, id)[1]:
-        block._touch()
+        block._touch(name)
     vars(block)[name] = value
 
 
@@ -92,6 +93,7 @@ class GraphCache:
 
     def __init__(self) -> None:
         self.last_call: Signature | None = None
+        self.history = History()
         self._graphs: dict[Signature, CachedGraph] = {}
         self._lock = threading.RLock()
 
@@ -102,11 +104,20 @@ class GraphCache:
         with self._lock:
             self._graphs.clear()
 
+    def peek(self, signature: Signature) -> CachedGraph | None:
+        """The graph that such a call would run without tracing."""
+        graph = self._graphs.get(signature)
+        return None if graph is None or graph.snapshot.change() else graph
+
     def get(self, block: Block, signature: Signature) -> CachedGraph:
         with self._lock:
             graph = self._graphs.pop(signature, None)
-            if graph is None or not graph.snapshot.is_current():
+            change = graph and graph.snapshot.change()
+            if graph is None or change:
                 graph = CachedGraph(block, signature)
+                self.history.add(
+                    block, f"{change} changed" if change else why_new(self.last_call, signature)
+                )
             if len(self._graphs) >= _MOST_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
             self._graphs[signature], self.last_call = graph, signature

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -120,4 +122,17 @@ class BlockTrace(Trace):
                         vars(block)[name] = tree.unflatten(*before[name][::-1])
                     else:
                         del vars(block)[name]
+                elif self._live and name in before and _counts(name, before[name][1], value):
+                    warnings.warn(
+                        f"forward changed {type(block).__name__}.{name}. In a hybridized block that "
+                        "happens only while tracing; keep state that moves in an array",
+                        stacklevel=2,
+                    )
         return stored
+
+
+def _counts(name: str, before: tree.Structure, now: Any) -> bool:
+    """Whether a public number has moved, as a step counter does."""
+    was = tree.unflatten(before, itertools.repeat(None))
+    numbers = type(was) in (int, float) and type(now) in (int, float)
+    return numbers and was != now and not name.startswith("_")

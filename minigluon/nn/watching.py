@@ -16,18 +16,19 @@ class Watched:
     """Counts changes to its attributes, except those that a traced `forward` makes itself."""
 
     _revision = 0
+    _last_change = ""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if state.trace is None and vars(self).get(name, _UNSET) is not value:
-            self._touch()
+            self._touch(name)
         object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
-        self._touch()
+        self._touch(name)
 
-    def _touch(self) -> None:
-        vars(self)["_revision"] = self._revision + 1
+    def _touch(self, attribute: str = "") -> None:
+        vars(self).update(_revision=self._revision + 1, _last_change=attribute)
 
     def _report_use(self) -> None:
         """Tell the graph being traced that it depends on this object."""
@@ -45,17 +46,27 @@ class Snapshot:
     def __init__(self, watched: list[Watched]) -> None:
         self._watched = watched
         self._revisions = [each._revision for each in watched]
-        values = [value for each in watched for value in each._user_attributes().values()]
-        self._containers = [value for value in values if _is_mutable(value)]
-        self._contents = list(_contents(self._containers))
+        self._containers = [
+            (f"{type(each).__name__}.{name}", value, list(_contents(value)))
+            for each in watched
+            for name, value in each._user_attributes().items()
+            if _is_mutable(value)
+        ]
 
-    def is_current(self) -> bool:
+    def change(self) -> str:
+        """Something that has changed since, or an empty string."""
         if [each._revision for each in self._watched] != self._revisions:
-            return False
-        contents = list(_contents(self._containers)) if self._containers else []
-        return len(contents) == len(self._contents) and all(
-            map(operator.is_, contents, self._contents)
-        )
+            each = next(
+                x
+                for x, then in zip(self._watched, self._revisions, strict=True)
+                if x._revision != then
+            )
+            return f"{type(each).__name__}.{each._last_change}".rstrip(".")
+        for name, container, before in self._containers:
+            now = list(_contents(container))
+            if len(now) != len(before) or not all(map(operator.is_, now, before)):
+                return name
+        return ""
 
 
 def _is_mutable(value: Any) -> bool:
@@ -67,6 +78,6 @@ def _is_mutable(value: Any) -> bool:
 def _contents(container: Any) -> Iterator[Any]:
     for item in (*container, *container.values()) if isinstance(container, dict) else container:
         yield item
-        if isinstance(item, _CONTAINERS):
+        if isinstance(item, _CONTAINERS) and _is_mutable(item):
             yield from _contents(item)
             yield _UNSET  # marks the end, so that moving an item between lists is a change

@@ -1,0 +1,15 @@
+"""Looking at what really runs. Results print as text, and show as tables in a notebook."""
+
+from minigluon.debug.checking import check, reference
+from minigluon.debug.graphs import backward_graph, optimized_graph, retraces, traced_graph
+from minigluon.debug.profiling import profile
+
+__all__ = [
+    "backward_graph",
+    "check",
+    "optimized_graph",
+    "profile",
+    "reference",
+    "retraces",
+    "traced_graph",
+]

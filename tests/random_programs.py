@@ -1,0 +1,221 @@
+"""Random programs, run in every way and compared with eager NumPy.
+
+`python tests/random_programs.py FIRST COUNT` runs many; the tests run a few hundred.
+"""
+
+import random
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as onp
+
+import minigluon as mx
+from minigluon import autograd, debug, nn, np, npx
+
+from support import arrays_in, assert_close, block_of, reimported
+
+# All values are (batch, 4, 3, 3), which keeps the number of distinct kernels small.
+SHAPE = (4, 3, 3)
+
+# fmt: off
+EXPRESSIONS = [
+    "{a} + {b}", "{a} - {b} * 0.5", "{a} * np.tanh({b})", "{a} / (1 + abs({b}))", "npx.sigmoid({a}) * 2",
+    "npx.relu({a} + 0.1)", "np.maximum({a}, {b} + 0.3)", "np.where({a} > 0.2, {b}, {c})", "np.sin({a})",
+    "{a} + {b}.mean(0)", "{a} * {b}.mean((2, 3), keepdims=True)", "{a} - {b}[0, :, :1]", "{a} + {b}.sum() / {b}.size",
+    "{a} * self.gain.data()", "{a} + np.arange(3) / 3", "{a} + np.array([[1], [0], [-1]])",
+    "{a}.swapaxes(2, 3)", "{a}[:, ::-1]", "{a}[::-1]", "{a}[:, [1, 1, 3, 0]]", "{a}.reshape({a}.shape[0], 9, 4).swapaxes(1, 2).reshape({a}.shape)",
+    "np.concatenate([{a}[:, :1], {b}[:, 1:]], 1)", "np.stack([{a}, {b}]).mean(0)", "{a} @ {b} / 3", "npx.softmax({a}, axis=1)",
+    "{a}.detach() * {b}", "npx.stop_gradient({a}) + {b}", "{a} + np.random.uniform(size=(4, 1, 1))",
+    "self.conv({a})", "self.conv({a})", "self.grouped({a})", "self.depthwise({a})", "self.dense({a})", "self.twin({a})",
+    "self.norm({a})", "self.norm(self.conv({a}))", "npx.relu(self.norm(self.grouped({a})) + {b})", "self.drop({a})",
+    "self.average({a})", "self.largest({a} + np.arange(9).reshape(3, 3) / 7)", "{a} + self.strided({b}).mean(2, keepdims=True)[..., :1]",
+]
+WRITES = [
+    "{t} += {a}", "{t} *= 0.5", "{t}[0] = {a}[-1]", "{t}[:, 1] = 0.25", "{t}[..., ::2] = {a}[..., :2]",
+    "view = {t}[1:]; view -= {a}[:1]", "view = {t}[0]; {t} += 1; {t}[-1] = view * 0.5", "view = {t}.detach(); view *= 2",
+    "view = {t}[:, 0]; view += 9", "{t}[{a} > 0.3] = 0",
+]
+# fmt: on
+
+
+class Writer:
+    """Writes the source of a `forward`."""
+
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        self.recording = self.rng.random() < 0.6
+        self.training = self.rng.random() < 0.6
+        self.has_modes = False
+        self.lines, self.count = ["def forward(self, x, y):"], 0
+        names = self.statements(["x", "y"], 1, self.rng.randint(2, 7))
+        self.add(1, f"return {names[-1]}, [{self.rng.choice(names)} * 1]")
+
+    def add(self, depth, text):
+        self.lines.append("    " * depth + text)
+
+    def fresh(self):
+        self.count += 1
+        return f"v{self.count}"
+
+    def fill(self, template, names, **more):
+        a = names[-1] if self.rng.random() < 0.6 else self.rng.choice(names)
+        return template.format(a=a, b=self.rng.choice(names), c=self.rng.choice(names), **more)
+
+    def statements(self, names, depth, count):
+        names = list(names)
+        for _ in range(count):
+            roll, name = self.rng.random(), self.fresh()
+            if roll < 0.15 and depth < 3:
+                self.control_flow(name, names, depth)
+            elif roll < 0.3:
+                # Eager code may write only to what is off the tape, and only values that are too.
+                suffix = ".detach()" * self.recording
+                self.add(depth, self.fill(f"{name} = {{a}}{suffix} * 1", names))
+                self.add(
+                    depth, self.fill(self.rng.choice(WRITES), [n + suffix for n in names], t=name)
+                )
+            elif roll < 0.35:
+                self.has_modes = True
+                self.add(
+                    depth,
+                    f"with autograd.{self.rng.choice(['pause', 'train_mode', 'predict_mode'])}():",
+                )
+                self.add(depth + 1, f"{name} = {self.fill(self.rng.choice(EXPRESSIONS), names)}")
+            else:
+                self.add(depth, f"{name} = {self.fill(self.rng.choice(EXPRESSIONS), names)}")
+            names.append(name)
+        return names
+
+    def function(self, names, depth, parameters, result):
+        name = self.fresh()
+        self.add(depth, f"def {name}({', '.join(parameters)}):")
+        arrays = [parameter for parameter in parameters if parameter.startswith("v")]
+        inner = self.statements([*names, *arrays], depth + 1, self.rng.randint(1, 3))
+        self.add(depth + 1, f"return {result.format(last=inner[-1], other=self.rng.choice(inner))}")
+        return name
+
+    def control_flow(self, name, names, depth):
+        kind, first, second = self.rng.randrange(3), self.fresh(), self.fresh()
+        if kind == 0:
+            sides = [self.function(names, depth, [first], "{last}") for _ in range(2)]
+            call = f"npx.cond(lambda v: v.mean() > 0.05, {sides[0]}, {sides[1]}, [{{a}}])"
+        elif kind == 1:
+            step = self.function(names, depth, [first, second], "{other}, np.tanh({last})")
+            self.add(
+                depth,
+                self.fill(
+                    f"rows, last = npx.foreach({step}, np.stack([{{a}}, {{b}}]), {{c}})", names
+                ),
+            )
+            call = "rows.mean(0) + last"
+        else:
+            step = self.function(names, depth, ["i", first], "{other}, [i + 1, np.tanh({last})]")
+            test = "lambda i, v: i < 1 + (v.mean() > 0.05)"
+            self.add(
+                depth,
+                self.fill(
+                    f"rows, last = npx.while_loop({test}, {step}, [np.zeros(()), {{a}}], 3)", names
+                ),
+            )
+            call = "rows.mean(0) + last[1]"
+        self.add(depth, self.fill(f"{name} = {call}", names))
+
+
+def build(source, seed):
+    scope = {"np": np, "npx": npx, "autograd": autograd}
+    exec(source, scope)
+    mx.random.seed(seed)
+    dense = nn.Dense(3, flatten=False, in_units=3, weight_initializer="xavier")
+    block = block_of(
+        scope["forward"],
+        conv=nn.Conv2D(4, 3, padding=1, in_channels=4, weight_initializer="xavier"),
+        grouped=nn.Conv2D(
+            4, 1, groups=2, use_bias=False, in_channels=4, weight_initializer="xavier"
+        ),
+        depthwise=nn.Conv2D(4, 3, padding=2, dilation=2, groups=4, in_channels=4),
+        strided=nn.Conv2D(4, 2, strides=2, padding=1, in_channels=4),
+        dense=dense,
+        twin=nn.Dense(3, "tanh", flatten=False, in_units=3).share_parameters(
+            {"weight": dense.weight}
+        ),
+        norm=nn.BatchNorm(epsilon=0.1, in_channels=4, beta_initializer="uniform"),
+        drop=nn.Dropout(0.25),
+        average=nn.AvgPool2D(3, 1, 1, count_include_pad=False),
+        largest=nn.MaxPool2D(3, 1, 1),
+        gain=nn.Parameter(shape=(4, 1, 1), init=mx.init.Normal(1)),
+    )
+    return block
+
+
+def observe(block, writer, seed, nudge=0):
+    """Everything that two calls leave behind."""
+    rng, found = onp.random.default_rng(seed), {}
+    mx.random.seed(seed)
+    for call, batch in enumerate((2, 3)):
+        values = rng.standard_normal((2, batch, *SHAPE), "float32")
+        x, y = np.array(values * (1 + nudge * rng.standard_normal(values.shape, "float32")))
+        x, y = x.copy(), y.copy()
+        x.attach_grad()
+        block.zero_grad()
+        with mx.core.state.modes(recording=writer.recording, training=writer.training):
+            results = arrays_in(block(x, y))
+            loss = sum(np.sin(result).sum() for result in (*results, x))
+        if writer.recording:
+            loss.backward()
+        found |= {
+            (call, index): array.asnumpy() for index, array in enumerate([*results, x.grad, y])
+        }
+        for name, param in block.collect_params().items():
+            found[call, name] = (
+                param.data() if param.grad_req == "null" else param.grad()
+            ).asnumpy()
+    return found | {"next draw": np.random.uniform().asnumpy()}
+
+
+def compare(found, expected, tolerance=3e-4):
+    for key, array in found.items():
+        if key in expected:
+            assert_close(array, expected[key], tolerance)
+
+
+def check_program(seed, folder):
+    """False if the program is too sensitive to rounding to judge; raises if it is judged wrong."""
+    writer = Writer(seed)
+    source = "\n".join(writer.lines)
+    sample = np.ones((2, 1, *SHAPE))
+    with debug.reference():
+        expected = observe(build(source, seed), writer, seed)
+    hybridized, optimized = build(source, seed), build(source, seed)
+    hybridized.hybridize()
+    optimized.optimize_for(*sample, backend="ONEDNN")
+    blocks = [hybridized, optimized]
+    if not writer.has_modes:  # a file has no place for a mode that forward sets
+        blocks.append(reimported(build(source, seed), folder, *(x.copy() for x in sample)))
+    try:
+        for block in blocks:
+            compare(observe(block, writer, seed), expected)
+    except AssertionError as error:
+        try:
+            for nudge in (3e-7, -3e-7, 1e-6, -1e-6):
+                with debug.reference():
+                    compare(observe(build(source, seed), writer, seed, nudge), expected, 1e-4)
+        except AssertionError:
+            return False
+        raise AssertionError(f"seed {seed}, block {blocks.index(block)}:\n{source}") from error
+    return True
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    outcomes = {True: 0, False: 0, None: 0}
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed in range(first, first + count):
+            try:
+                outcomes[check_program(seed, Path(scratch))] += 1
+            except Exception:
+                outcomes[None] += 1
+                print(f"seed {seed}", traceback.format_exc(-3), flush=True)
+    print("{} agree, {} too sensitive to judge, {} wrong".format(*outcomes.values()))
+    sys.exit(outcomes[None] > 0)

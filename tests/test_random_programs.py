@@ -1,0 +1,9 @@
+import pytest
+
+from random_programs import check_program
+
+
+@pytest.mark.parametrize("first", range(0, 200, 20))
+def test_random_programs_agree_with_eager_numpy(first, tmp_path):
+    judged = [check_program(seed, tmp_path) for seed in range(first, first + 20)]
+    assert sum(judged) >= 18
