@@ -57,7 +57,7 @@ def is_recording() -> bool:
 
 def is_training() -> bool:
     """Whether this thread is in training mode."""
-    return state.training
+    return bool(state.training)
 
 
 def set_recording(is_recording: bool) -> bool:

@@ -47,7 +47,6 @@ class Writer:
         self.rng = random.Random(seed)
         self.recording = self.rng.random() < 0.6
         self.training = self.rng.random() < 0.6
-        self.has_modes = False
         self.lines, self.count = ["def forward(self, x, y):"], 0
         names = self.statements(["x", "y"], 1, self.rng.randint(2, 7))
         self.add(1, f"return {names[-1]}, [{self.rng.choice(names)} * 1]")
@@ -77,7 +76,6 @@ class Writer:
                     depth, self.fill(self.rng.choice(WRITES), [n + suffix for n in names], t=name)
                 )
             elif roll < 0.35:
-                self.has_modes = True
                 self.add(
                     depth,
                     f"with autograd.{self.rng.choice(['pause', 'train_mode', 'predict_mode'])}():",
@@ -128,7 +126,7 @@ def build(source, seed):
     exec(source, scope)
     mx.random.seed(seed)
     dense = nn.Dense(3, flatten=False, in_units=3, weight_initializer="xavier")
-    block = block_of(
+    return block_of(
         scope["forward"],
         conv=nn.Conv2D(4, 3, padding=1, in_channels=4, weight_initializer="xavier"),
         grouped=nn.Conv2D(
@@ -146,7 +144,6 @@ def build(source, seed):
         largest=nn.MaxPool2D(3, 1, 1),
         gain=nn.Parameter(shape=(4, 1, 1), init=mx.init.Normal(1)),
     )
-    return block
 
 
 def observe(block, writer, seed, nudge=0):
@@ -191,7 +188,7 @@ def check_program(seed, folder):
     hybridized.hybridize()
     optimized.optimize_for(*sample, backend="ONEDNN")
     blocks = [hybridized, optimized]
-    if not writer.has_modes:  # a file has no place for a mode that forward sets
+    if "train_mode" not in source or "norm" not in source:  # a file cannot update statistics
         blocks.append(reimported(build(source, seed), folder, *(x.copy() for x in sample)))
     try:
         for block in blocks:

@@ -137,3 +137,20 @@ def test_check_finds_a_faulty_kernel(net, x, monkeypatch):
     monkeypatch.setitem(stages._CONVERTING, "relu", abs)
     monkeypatch.setattr("minigluon.compiler.program.compiled", kernel.compiled.__wrapped__)
     assert repr(debug.check(net, x)).startswith("relu in block '2': compiled code gives")
+
+
+def test_viz_summarizes_and_draws_a_symbol(capsys):
+    hidden = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=4, name="hidden")
+    symbol = mx.sym.Activation(hidden, act_type="relu", name="act")
+    mx.viz.print_summary(symbol, shape={"data": (2, 3)})
+    assert [line.split() for line in capsys.readouterr().out.splitlines()[1:]] == [
+        ["hidden", "(fully_connected)", "f32[2,4]", "16", "data"],
+        ["act", "(relu)", "f32[2,4]", "0", "hidden"],
+        ["Total", "params:", "16"],
+    ]
+    assert [box.lines[0] for box in mx.viz.plot_network(symbol).boxes] == [
+        "data",
+        "fully_connected",
+        "relu",
+    ]
+    assert "hidden_weight" in mx.viz.plot_network(symbol, hide_weights=False).source

@@ -41,6 +41,11 @@ class Tracer(Protocol):
         """Explain why Python cannot have an array's values now."""
 
 
+# The training mode while a block is traced for export. It counts as false, but can be told from a
+# predict mode that `forward` asked for: the exported graph is to follow its caller's mode.
+CALLERS_MODE: Any = 0
+
+
 class State(threading.local):
     """One thread's modes."""
 

@@ -36,7 +36,7 @@ def reference() -> AbstractContextManager[None]:
 
 @dataclass(repr=False)
 class Verdict:
-    """True if nothing was found. Otherwise `problem` says what, and `node` where if that is known."""
+    """True if nothing was found. Otherwise `problem` says what, and `node` perhaps where."""
 
     problem: str = ""
     node: Node | None = None

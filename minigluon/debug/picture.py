@@ -78,29 +78,37 @@ class Picture:
         return [corners[index] for index in range(len(rows))]
 
     def _repr_svg_(self) -> str:
-        corners, edges, shapes = self._corners(), [], []
-        for box, (x, y) in zip(self.boxes, corners, strict=True):
-            for from_x, from_y in (corners[source] for source in box.sources):
-                if y - from_y > _HEIGHT + _GAP:  # it goes round the boxes in between
-                    middle, side = _HEIGHT // 2, min(x, from_x) - _GAP
-                    path = f"M{from_x} {from_y + middle} C{side} {from_y + middle} {side} {y + middle} {x} {y + middle}"
-                else:
-                    path = f"M{from_x + _WIDTH // 2} {from_y + _HEIGHT} L{x + _WIDTH // 2} {y}"
-                edges.append(f'<path d="{path}" fill="none" stroke="#777"/>')
-            shapes.append(
-                f'<rect x="{x}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="6" fill="{_colour(box)}"/>'
-            )
-            for line, text in enumerate(filter(None, box.lines), 1):
-                shapes.append(
-                    f'<text x="{x + _WIDTH // 2}" y="{y + line * _LINE + 1}">{_as_xml(text)}</text>'
-                )
+        corners = self._corners()
+        placed = list(zip(self.boxes, corners, strict=True))
+        parts = [
+            _edge(*corners[source], *corner) for box, corner in placed for source in box.sources
+        ]
+        parts += [_shape(box, *corner) for box, corner in placed]
         width = max((x for x, _ in corners), default=0) + _WIDTH + _GAP
         height = max((y for _, y in corners), default=0) + _HEIGHT
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
             f'viewBox="{-_GAP} 0 {width} {height}" font-family="sans-serif" font-size="12" '
-            f'text-anchor="middle"><title>{_as_xml(self.title)}</title>{"".join(edges + shapes)}</svg>'
+            f'text-anchor="middle"><title>{_as_xml(self.title)}</title>{"".join(parts)}</svg>'
         )
+
+
+def _edge(from_x: int, from_y: int, x: int, y: int) -> str:
+    if y - from_y > _HEIGHT + _GAP:  # it goes round the boxes in between
+        start, end, side = from_y + _HEIGHT // 2, y + _HEIGHT // 2, min(x, from_x) - _GAP
+        path = f"M{from_x} {start} C{side} {start} {side} {end} {x} {end}"
+    else:
+        path = f"M{from_x + _WIDTH // 2} {from_y + _HEIGHT} L{x + _WIDTH // 2} {y}"
+    return f'<path d="{path}" fill="none" stroke="#777"/>'
+
+
+def _shape(box: Box, x: int, y: int) -> str:
+    size = f'width="{_WIDTH}" height="{_HEIGHT}" rx="6"'
+    texts = (
+        f'<text x="{x + _WIDTH // 2}" y="{y + line * _LINE + 1}">{_as_xml(text)}</text>'
+        for line, text in enumerate(filter(None, box.lines), 1)
+    )
+    return f'<rect x="{x}" y="{y}" {size} fill="{_colour(box)}"/>{"".join(texts)}'
 
 
 def _colour(box: Box) -> str:

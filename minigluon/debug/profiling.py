@@ -47,8 +47,13 @@ class Profile:
         origin = min((timing.start for timing in self.timings), default=0)
         events = [
             {
-                "name": node.label, "cat": node.scope, "ph": "X", "pid": 0, "tid": 0,
-                "ts": (start - origin) * 1e6, "dur": (end - start) * 1e6,
+                "name": node.label,
+                "cat": node.scope,
+                "ph": "X",
+                "pid": 0,
+                "tid": 0,
+                "ts": (start - origin) * 1e6,
+                "dur": (end - start) * 1e6,
                 "args": {
                     "block": node.scope,
                     "result": str(node.output.type),

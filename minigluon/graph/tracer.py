@@ -94,6 +94,8 @@ class Trace:
     `parent` is the body of a node in the parent's graph.
     """
 
+    for_export = False
+
     def __init__(self, *, portable: bool = False, parent: Trace | None = None) -> None:
         self.portable, self.parent = portable, parent
         self.outermost: Trace = parent.outermost if parent else self
@@ -188,7 +190,9 @@ class Trace:
         return self._own[leaf] if isinstance(leaf, Value) else leaf
 
     def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
-        if op.infer is None and not self.portable:
+        # An exported node would follow its caller's mode, even where `forward` has set its own.
+        keeps_mode = op.in_training and self.outermost.for_export and state.training is False
+        if keeps_mode or (op.infer is None and not self.portable):
             assert op.formula is not None
             return op.formula(*inputs, **attrs)
         if op.dynamic and not self.portable:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device
+from minigluon.core.state import CALLERS_MODE
 from minigluon.core.types import ArrayType
 from minigluon.graph.ir import Graph
 from minigluon.graph.sizes import pinned
@@ -52,7 +53,7 @@ class BlockTrace(Trace):
 
     def __init__(self, root: Block, *, portable: bool = False, live: bool = False) -> None:
         super().__init__(portable=portable)
-        self.root, self._live = root, live or not portable
+        self.root, self.for_export = root, portable and not live
         self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
         self._watched: dict[int, tuple[Watched, dict[str, Any]]] = {}
@@ -81,7 +82,7 @@ class BlockTrace(Trace):
 
     def _refuse_hooks(self, candidates: Sequence[Watched]) -> None:
         for block in candidates:
-            inner = isinstance(block, Block) and block is not self.root and self._live
+            inner = isinstance(block, Block) and block is not self.root and not self.for_export
             if inner and (block._forward_hooks or block._forward_pre_hooks):  # type: ignore[attr-defined]
                 raise HasHooks
 
@@ -92,11 +93,12 @@ class BlockTrace(Trace):
         inputs = list(map(self.input, signature.types, names, signature.devices))
         args, kwargs = tree.unflatten(signature.structure, inputs)
         try:
-            with self.active(training=signature.training, recording=signature.recording):
+            training = CALLERS_MODE if self.for_export else signature.training
+            with self.active(training=training, recording=signature.recording):
                 result = self.root._forward(args, kwargs)
         finally:
             stored = self._take_stored()
-        stored = stored if self._live else {}
+        stored = {} if self.for_export else stored
         arrays, structure = tree.flatten((result, tuple(stored.values())), pinned)
         inputs += [stand_in for _, stand_in in self.captured.values()]
         written = [index for index, array in enumerate(inputs) if array._storage.version]
@@ -122,10 +124,12 @@ class BlockTrace(Trace):
                         vars(block)[name] = tree.unflatten(*before[name][::-1])
                     else:
                         del vars(block)[name]
-                elif self._live and name in before and _counts(name, before[name][1], value):
+                elif (
+                    not self.for_export and name in before and _counts(name, before[name][1], value)
+                ):
                     warnings.warn(
-                        f"forward changed {type(block).__name__}.{name}. In a hybridized block that "
-                        "happens only while tracing; keep state that moves in an array",
+                        f"forward changed {type(block).__name__}.{name}. In a hybridized block "
+                        "that happens only while tracing; keep state that moves in an array",
                         stacklevel=2,
                     )
         return stored
