@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as onp
@@ -61,11 +61,21 @@ def from_values(values: Any, dtype: Any = None, device: Device | None = None) ->
     if isinstance(values, ndarray):
         result = values.astype(as_dtype(dtype, values.dtype))
         return result if device is None else result.to_device(device)
+    if values is None:
+        raise DTypeError("got None; expected an array, a number or a list of them")
+    if (state.recording or state.trace is not None) and _holds_arrays(values):
+        return call("stack", *(from_values(item, as_dtype(dtype), device) for item in values))
     has_dtype = isinstance(values, onp.ndarray | onp.generic) and dtype is None
     dtype = as_dtype(values.dtype if has_dtype else dtype)
     array = wrap(onp.array(values, dtype, order="C"), Storage(resolve_device(device)))
     # A graph reads `array` on every call, so `forward` gets a copy that it may write to.
     return array if state.trace is None else array.copy()
+
+
+def _holds_arrays(values: Any) -> bool:
+    if not isinstance(values, list | tuple):
+        return False
+    return any(isinstance(item, ndarray) or _holds_arrays(item) for item in values)
 
 
 def as_array(values: Any) -> ndarray:
@@ -135,7 +145,6 @@ class ndarray:
     _grad_req: str
     _grad_is_fresh: bool  # backward has run since the last update
 
-    __array_priority__ = 1000.0
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self) -> None:
@@ -186,7 +195,7 @@ class ndarray:
 
     def as_nd_ndarray(self) -> Any:
         """The same memory and history, with the classic semantics of `mx.nd`."""
-        return importlib.import_module("minigluon.nd").from_np(self)
+        return import_module("minigluon.nd").from_np(self)
 
     def wait_to_read(self) -> None:
         """Does nothing: every operation has finished when it returns."""
@@ -206,6 +215,28 @@ class ndarray:
         if copy is False:
             raise ValueError("a minigluon array cannot be given to NumPy without a copy")
         return onp.array(self._read(), dtype, order="C")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return import_module("minigluon.np.protocols").call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return import_module("minigluon.np.protocols").call_function(function, args, kwargs)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        check_choice("api_version", api_version, None, "2021.10", "2021.12")
+        return import_module("minigluon.np")
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """A capsule that shares the memory. From then on, each use checks it for changes."""
+        capsule = self._read().__dlpack__(**options)
+        if not options.get("copy"):
+            self._storage.expose(self._data)
+        return capsule
+
+    to_dlpack_for_read = to_dlpack_for_write = __dlpack__
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
 
     def item(self, *index: int) -> Any:
         """One element as a Python number."""
@@ -238,8 +269,13 @@ class ndarray:
     def __iter__(self) -> Iterator[ndarray]:
         return (self[index] for index in range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return bool(binary("equal", self, value).any())
+
     def __repr__(self) -> str:
         shown = [onp.array2string(self._data, separator=", ", prefix="array(")]
+        if not self.size and self.ndim > 1:
+            shown.append(f"shape={self.shape}")
         if self.dtype != FLOAT32 and self.dtype.kind != "b":
             shown.append(f"dtype={self.dtype}")
         if self.device != CPU:
@@ -253,7 +289,13 @@ class ndarray:
         return format(self.item(), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return wrap, (self.asnumpy(), Storage(self.device))
+        return from_values, (self._read(), None, self.device)
+
+    def __copy__(self) -> ndarray:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ndarray:
+        return self.copy()
 
     # Gradients
 
@@ -296,9 +338,9 @@ class ndarray:
 
     def __getitem__(self, key: Any) -> ndarray:
         subscript, positions = _encode(key)
-        if any(array.dtype == bool for array in positions):
-            return self[_without_masks(self, subscript, positions)]
         if positions:
+            if any(array.dtype == BOOL for array in positions):
+                return _masked(self, subscript, positions)
             return call("gather", self, *positions, subscript=subscript)
         if not indexing.is_contiguous(subscript):
             return call("slice", self, subscript=subscript)
@@ -489,7 +531,7 @@ def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
             items.append(indexing.ELLIPSIS)
         elif item is None or (isinstance(item, int | onp.integer) and not isinstance(item, bool)):
             items.append(as_attribute(item))
-        elif isinstance(item, ndarray | onp.ndarray | list | tuple | range):
+        elif isinstance(item, ndarray | onp.ndarray | list | tuple | range | bool | onp.bool_):
             items.append(indexing.ARRAY)
             positions.append(ndarray._positions(item))
         else:
@@ -497,9 +539,9 @@ def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
     return tuple(items), positions
 
 
-def _without_masks(array: ndarray, subscript: indexing.Subscript, positions: list[ndarray]) -> Any:
-    """The same subscript with each boolean mask replaced by the positions that it selects."""
+def _masked(array: ndarray, subscript: indexing.Subscript, positions: list[ndarray]) -> ndarray:
+    """A subscript with masks. For a gradient, NumPy picks the elements' numbers instead."""
     key = indexing.decode(subscript, [index._read() for index in positions])
-    array.type.dummy()[key]  # raises if a mask has the wrong shape
-    parts = [item.nonzero() if getattr(item, "dtype", None) is BOOL else (item,) for item in key]
-    return tuple(item for part in parts for item in part)
+    if not (state.recording and array._is_on_tape()):
+        return wrap(array._read()[key], Storage(array.device))
+    return array.take(onp.arange(array.size).reshape(array.shape)[key])

@@ -15,6 +15,7 @@ from numpy import (
     int32,
     int64,
     newaxis,
+    set_printoptions,
     uint8,
     uint16,
     uint32,
@@ -24,11 +25,17 @@ from numpy import (
 from minigluon.core.array import ndarray
 from minigluon.np import linalg, random
 from minigluon.np.creation import *
+from minigluon.np.deferred import *
 from minigluon.np.elementwise import *
+from minigluon.np.inspection import *
 from minigluon.np.joining import *
 from minigluon.np.manipulation import *
+from minigluon.np.positions import *
 from minigluon.np.products import *
+from minigluon.np.ranges import *
 from minigluon.np.reduction import *
 from minigluon.np.selection import *
+from minigluon.np.sets import *
+from minigluon.np.statistics import *
 
 bool = bool_

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as onp
@@ -15,21 +16,25 @@ from minigluon.core.array import (
     from_values,
     ndarray,
     require_c_order,
+    wrap,
 )
+from minigluon.core.calling import as_number
 from minigluon.core.device import Device, resolve_device
+from minigluon.core.errors import ArgumentError
+from minigluon.core.state import state
+from minigluon.core.storage import Storage
 from minigluon.core.types import as_dtype, as_tuple
 
 __all__ = [
-    "arange",
     "array",
     "asarray",
     "empty",
     "empty_like",
     "eye",
+    "from_dlpack",
     "full",
     "full_like",
     "identity",
-    "linspace",
     "ones",
     "ones_like",
     "tri",
@@ -53,8 +58,25 @@ def asarray(
     if fits and not copy and device in (None, obj.device):
         return as_array(obj)
     if copy is False:
-        raise ValueError("this conversion needs a copy")
+        raise ArgumentError("this conversion needs a copy")
     return from_values(obj, dtype, device)
+
+
+def from_dlpack(x: Any) -> ndarray:
+    """Another library's array, or a DLPack capsule, as one of ours.
+
+    The two share memory if it is row-major and NumPy may write to it, which takes NumPy 2.1 and an
+    array, not a capsule. Otherwise this is a copy.
+    """
+    if isinstance(x, ndarray):
+        return x.detach()
+    capsule = SimpleNamespace(__dlpack__=lambda **_: x, __dlpack_device__=lambda: (1, 0))
+    data = onp.from_dlpack(x if hasattr(x, "__dlpack__") else capsule)
+    if not data.flags.carray or state.trace is not None:
+        return from_values(data)
+    storage = Storage(resolve_device())
+    storage.expose(data)
+    return wrap(data.view(as_dtype(data.dtype)), storage)
 
 
 def full(
@@ -67,39 +89,47 @@ def full(
     *,
     ctx: Device | None = None,
 ) -> ndarray:
-    """An array filled with a number, or with a broadcast array."""
+    """An array filled with a number or a broadcast array. An integer gives int64."""
     require_c_order(order)
     shape = as_tuple(as_attribute(shape))
     with resolve_device(device, ctx):
         if not isinstance(fill_value, int | float):
             return deliver(call("broadcast_to", array(fill_value, dtype), shape=shape), out)
-        dtype = bool if dtype is None and isinstance(fill_value, bool) else dtype
+        if dtype is None and isinstance(fill_value, int):
+            dtype = "bool" if isinstance(fill_value, bool) else "int64"
         return deliver(call("full", shape=shape, value=fill_value, dtype=as_dtype(dtype).name), out)
 
 
-def _filled(value: int, doc: str) -> Any:
-    def filled(
-        shape: Any,
-        dtype: Any = None,
-        order: str = "C",
-        device: Device | None = None,
-        *,
-        ctx: Device | None = None,
-    ) -> ndarray:
-        return full(shape, value, dtype, order, device or ctx)
-
-    filled.__doc__ = doc
-    return filled
+def zeros(
+    shape: Any,
+    dtype: Any = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An array of zeros."""
+    return full(shape, 0, as_dtype(dtype), order, device or ctx)
 
 
-zeros = _filled(0, "An array of zeros.")
-ones = _filled(1, "An array of ones.")
-empty = _filled(0, "An array whose values are not to be relied on.")
+def ones(
+    shape: Any,
+    dtype: Any = None,
+    order: str = "C",
+    device: Device | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """An array of ones."""
+    return full(shape, 1, as_dtype(dtype), order, device or ctx)
+
+
+empty = zeros
 
 
 def full_like(
     a: Any,
-    fill_value: float,
+    fill_value: Any,
     dtype: Any = None,
     order: str = "C",
     device: Device | None = None,
@@ -107,67 +137,56 @@ def full_like(
     *,
     ctx: Device | None = None,
 ) -> ndarray:
-    """An array with the shape and dtype of `a`, filled with a number."""
+    """An array with the shape and dtype of `a`, filled with a number or a broadcast array."""
     require_c_order(order)
     a = as_array(a)
-    with resolve_device(device or ctx or a.device):
-        value = fill_value.item() if isinstance(fill_value, onp.generic) else fill_value
-        return deliver(call("full_like", a, fill_value=value, dtype=dtype_name(dtype)), out)
+    device = device or ctx or a.device
+    if not isinstance(fill_value, int | float | onp.generic):
+        return full(a.shape, fill_value, as_dtype(dtype, a.dtype), order, device, out)
+    with resolve_device(device):
+        result = call("full_like", a, fill_value=as_number(fill_value), dtype=dtype_name(dtype))
+    return deliver(result, out)
 
 
-def _filled_like(value: int, doc: str) -> Any:
-    def filled(
-        a: Any,
-        dtype: Any = None,
-        order: str = "C",
-        device: Device | None = None,
-        out: ndarray | None = None,
-        *,
-        ctx: Device | None = None,
-    ) -> ndarray:
-        return full_like(a, value, dtype, order, device or ctx, out)
-
-    filled.__doc__ = doc
-    return filled
-
-
-zeros_like = _filled_like(0, "Zeros with the shape and dtype of `a`.")
-ones_like = _filled_like(1, "Ones with the shape and dtype of `a`.")
-empty_like = _filled_like(0, "An array like `a` whose values are not to be relied on.")
-
-
-def arange(
-    start: float,
-    stop: float | None = None,
-    step: float = 1,
+def zeros_like(
+    a: Any,
     dtype: Any = None,
+    order: str = "C",
     device: Device | None = None,
+    out: ndarray | None = None,
     *,
     ctx: Device | None = None,
 ) -> ndarray:
-    """Evenly spaced values from `start` up to `stop`, or from 0 up to the only bound given."""
-    bounds = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = (x.item() if isinstance(x, onp.generic | ndarray) else x for x in bounds)
-    with resolve_device(device, ctx):
-        return call("arange", start=start, stop=stop, step=step, dtype=as_dtype(dtype).name)
+    """Zeros with the shape and dtype of `a`."""
+    return full_like(a, 0, dtype, order, device or ctx, out)
 
 
-def linspace(
-    start: float,
-    stop: float,
-    num: int = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
+def ones_like(
+    a: Any,
     dtype: Any = None,
-    axis: int = 0,
+    order: str = "C",
     device: Device | None = None,
+    out: ndarray | None = None,
     *,
     ctx: Device | None = None,
-) -> Any:
-    """`num` evenly spaced values; with `retstep`, also the spacing."""
-    values, step = onp.linspace(start, stop, num, endpoint, retstep=True, axis=axis)
-    result = from_values(values, as_dtype(dtype), device or ctx)
-    return (result, step) if retstep else result
+) -> ndarray:
+    """Ones with the shape and dtype of `a`."""
+    return full_like(a, 1, dtype, order, device or ctx, out)
+
+
+def empty_like(
+    prototype: Any,
+    dtype: Any = None,
+    device: Device | None = None,
+    order: str = "C",
+    subok: bool = False,
+    shape: Any = None,
+) -> ndarray:
+    """`zeros_like`, or in another `shape`. `subok` has no effect: there are no subclasses."""
+    like = as_array(prototype)
+    if shape is None:
+        return zeros_like(like, dtype, order, device)
+    return zeros(shape, as_dtype(dtype, like.dtype), order, device or like.device)
 
 
 def eye(

@@ -1,13 +1,20 @@
-"""Functions of each element, with broadcasting. Each writes to `out` if it is given."""
+"""Functions of each element, with broadcasting. Each writes to `out` if it is given.
+
+As in MXNet, they give a number for numbers, so `x / np.sqrt(d)` keeps the dtype of `x` and
+`int(np.ceil(n / 2))` can be traced.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
+
+import numpy as onp
 
 from minigluon.core.array import as_array, binary, call, deliver, from_values, ndarray
 from minigluon.core.calling import as_number
+from minigluon.graph.sizes import pinned
 from minigluon.np.arguments import operands
-from minigluon.ops.elementwise import select
+from minigluon.ops.elementwise import quiet, select
 
 # fmt: off
 __all__ = [
@@ -35,18 +42,29 @@ class Binary(Protocol):
     def __call__(self, x1: Any, x2: Any, out: ndarray | None = None) -> ndarray: ...
 
 
-def _unary(name: str, doc: str) -> Unary:
-    def function(x: Any, out: ndarray | None = None) -> ndarray:
-        return deliver(call(name, as_array(x)), out)
+_NUMBERS = (int, float, onp.generic)
+
+
+def _of_numbers(name: str, *operands: Any) -> Any:
+    return quiet(getattr(onp, name))(*map(pinned, operands))
+
+
+def _unary(name: str, doc: str, op: str | None = None) -> Unary:
+    def function(x: Any, out: ndarray | None = None) -> Any:
+        if out is None and isinstance(x, _NUMBERS):
+            return _of_numbers(name, x)
+        return deliver(call(op or name, as_array(x)), out)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
 
 
-def _binary(name: str, doc: str) -> Binary:
-    def function(x1: Any, x2: Any, out: ndarray | None = None) -> ndarray:
-        return deliver(binary(name, x1, x2), out)
+def _binary(name: str, doc: str, op: str | None = None) -> Binary:
+    def function(x1: Any, x2: Any, out: ndarray | None = None) -> Any:
+        if out is None and isinstance(x1, _NUMBERS) and isinstance(x2, _NUMBERS):
+            return _of_numbers(name, x1, x2)
+        return deliver(binary(op or name, x1, x2), out)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
@@ -54,7 +72,7 @@ def _binary(name: str, doc: str) -> Binary:
 
 
 negative = _unary("negative", "-x")
-positive = _unary("copy", "+x")
+positive = _unary("positive", "+x", "copy")
 abs = absolute = fabs = _unary("absolute", "|x|")
 square = _unary("square", "x²")
 reciprocal = _unary("reciprocal", "1 / x")
@@ -124,8 +142,8 @@ logical_xor = _binary("logical_xor", "Whether exactly one of the two is non-zero
 bitwise_and = _binary("bitwise_and", "x1 & x2")
 bitwise_or = _binary("bitwise_or", "x1 | x2")
 bitwise_xor = _binary("bitwise_xor", "x1 ^ x2")
-bitwise_left_shift = left_shift = _binary("bitwise_left_shift", "x1 << x2")
-bitwise_right_shift = right_shift = _binary("bitwise_right_shift", "x1 >> x2")
+bitwise_left_shift = left_shift = _binary("left_shift", "x1 << x2", "bitwise_left_shift")
+bitwise_right_shift = right_shift = _binary("right_shift", "x1 >> x2", "bitwise_right_shift")
 
 
 def divmod(x1: Any, x2: Any) -> tuple[ndarray, ndarray]:
@@ -145,11 +163,15 @@ def real(val: Any) -> ndarray:
 
 def clip(a: Any, a_min: Any, a_max: Any, out: ndarray | None = None) -> ndarray:
     """The values limited to an interval, which is open where a bound is None."""
+    if out is None and all(x is None or isinstance(x, _NUMBERS) for x in (a, a_min, a_max)):
+        return cast("ndarray", _of_numbers("clip", a, a_min, a_max))
     return as_array(a).clip(a_min, a_max, out)
 
 
 def around(x: Any, decimals: int = 0, out: ndarray | None = None) -> ndarray:
     """Rounded to a number of decimals, and halves to the even neighbour."""
+    if out is None and isinstance(x, _NUMBERS):
+        return cast("ndarray", _of_numbers("round", x, decimals))
     return as_array(x).round(decimals, out)
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as onp
 
-from minigluon.core.array import ndarray
+from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
 from minigluon.core.types import ArrayType, Shape, as_dtype, as_tuple
@@ -82,3 +82,13 @@ def _eye(N: int, M: int, k: int, dtype: str) -> ndarray:
 _MATRIX = {"N": REQUIRED, "M": REQUIRED, "k": 0, "dtype": "float32"}
 tri = Op("tri", attrs=_MATRIX, formula=_tri, mxnet=Spelling("_npi_tri", {}, ON_ANY_DEVICE))
 eye = Op("eye", attrs=_MATRIX, formula=_eye, mxnet=Spelling("_npi_eye", {}, ON_ANY_DEVICE))
+
+
+def _linspace(start: ndarray, stop: ndarray, num: int, endpoint: bool) -> ndarray:
+    expect_at_least("num", num, 0)
+    span, steps = stop - start, max(num - endpoint, 1)
+    index = coordinates((num, *span.shape), 0)
+    return call("where", index == steps, stop, start + index * (span / steps))
+
+
+linspace = Op("linspace", attrs={"num": REQUIRED, "endpoint": True}, formula=_linspace)

@@ -23,7 +23,7 @@ from minigluon.core.types import (
     normalize_axis,
 )
 from minigluon.ops.creation import arange, coordinates, full, scalar_like
-from minigluon.ops.elementwise import select
+from minigluon.ops.elementwise import select, whole
 from minigluon.ops.shape import expand_dims
 
 SUBSCRIPT = {"subscript": REQUIRED}
@@ -157,6 +157,16 @@ def _take_along_axis(x: ndarray, positions: ndarray, axis: int) -> ndarray:
 
 
 take_along_axis = Op("take_along_axis", attrs={"axis": -1}, formula=_take_along_axis)
+
+
+unravel_index = Op(
+    "unravel_index",
+    attrs={"shape": REQUIRED},
+    infer=lambda x, shape: [x.with_dtype(whole(x.dtype))] * len(shape),
+    compute=onp.unravel_index,
+    outputs=lambda **attrs: len(attrs["shape"]),
+    grad=(),
+)
 
 
 def _embedding(positions: ndarray, table: ndarray, input_dim: int, output_dim: int) -> ndarray:

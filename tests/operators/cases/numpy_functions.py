@@ -59,6 +59,20 @@ ORDERING = """
     np.take_along_axis(t, np.argsort(t, 1)[:1, :2], 1), np.take(a, [0, 5]), np.take(a, 2, 1)
     np.searchsorted(np.sort(v), a), np.searchsorted(J, I, 'right', np.argsort(J))
 """
+STATISTICS = """
+    np.average(a), np.average(a, 1, p[0], returned=True), np.average(t, (1, 2), np.abs(t)), np.average(I, 0, returned=True)
+    np.median(t), np.median(t, (0, 2), keepdims=True), np.median(I, 0), np.percentile(a, [0, 30, 100], 1), np.quantile(t, 0.7)
+    np.quantile(a, u[:2, :2], 0), np.quantile(a, 0.5, 1, keepdims=True)
+    np.median(n, 0)
+    np.interp(a * 2, np.sort(v), p[0]), np.interp(a, [-1, 0.5], [2, 3], left=7, right=s), np.interp(b, v, p[1], period=1.5)
+"""
+POSITIONS = """
+    np.meshgrid(v, c[0]), np.meshgrid(v, c[0], s, indexing='ij'), np.meshgrid(v, c[0], sparse=True), np.indices((2, 3))
+    np.unravel_index(I, (3, 4)), np.unravel_index(J, (2, 2, 3), 'F'), np.diag_indices_from(m)
+    np.tril_indices(3, 0, 4), np.triu_indices(3, 1), np.tril_indices_from(a, -1), np.triu_indices_from(a)
+    np.linspace(v, a, 3, axis=1), np.linspace(-3, 3, 5, dtype='int32'), np.linspace(0, s, 4, False, True), np.linspace(1, 2, 1)
+    np.logspace(0, 2, 3, base=2), np.hanning(5), np.hamming(4), np.blackman(6), np.full_like(a, v)
+"""
 PADDING = """
     np.pad(a, 1), np.pad(a, ((1, 2), (0, 1)), constant_values=((1, 2), (3, 4))), np.pad(a, 0, 'edge')
     np.pad(a, ((2, 1), (1, 2)), 'edge'), np.pad(a, (2, 1), 'reflect'), np.pad(a, (3, 1), 'symmetric')
@@ -81,7 +95,19 @@ CONTRACTIONS = """
 CASES = [
     *like_numpy(
         "\n".join(
-            map(str.strip, (ELEMENTWISE, TOTALS, REARRANGING, ORDERING, PADDING, CONTRACTIONS))
+            map(
+                str.strip,
+                (
+                    ELEMENTWISE,
+                    TOTALS,
+                    REARRANGING,
+                    ORDERING,
+                    STATISTICS,
+                    POSITIONS,
+                    PADDING,
+                    CONTRACTIONS,
+                ),
+            )
         ),
         operands=MORE,
     ),
@@ -98,6 +124,18 @@ CASES = [
     Case(
         "np.trapz(a, dx=0.5), np.trapz(a.T, v, axis=0)",
         "(a[:, 1:] + a[:, :-1]).sum(1) / 4, (a[:, 1:] + a[:, :-1]) @ np.diff(v) / 2",
+    ),
+    *(
+        Case(
+            f"np.quantile(t, [0.1, 0.5, 1], 2, interpolation='{method}')",
+            f"np.quantile(t, [0.1, 0.5, 1], 2, method='{method}')",
+        )
+        for method in ("lower", "higher", "midpoint", "nearest")
+    ),
+    Case("np.bincount(J, v, minlength=12), np.bincount(J), a[:, M[0]], a[True]", traceable=False),
+    Case(
+        "np.unique(I), np.unique(J, True, True, True), np.unique(M, axis=1), np.histogram(I, 3)",
+        traceable=False,
     ),
     Case("np.nonzero(M), np.where(a > 0), np.flatnonzero(M)", traceable=False),
 ]
