@@ -149,6 +149,8 @@ def test_functions_that_write(run):
         ("np.clip(i32, 0, i32)", "int32"),
         ("np.einsum('i,i', i32, f16)", "float16"),
         ("np.pad(i32, 1, 'mean')", "int32"),
+        ("np.array(i32)", "int32"),
+        ("np.array(i32.asnumpy())", "float32"),
         ("np.full(2, 3)", "int64"),
         ("np.linspace(0, 1)", "float32"),
         ("np.zeros(1, np.result_type(i32, f16, 2.0))", "float16"),

@@ -46,7 +46,12 @@ __all__ = [
 def array(
     object: Any, dtype: Any = None, device: Device | None = None, *, ctx: Device | None = None
 ) -> ndarray:
-    """A copy of an array, which keeps its dtype, or of numbers in nested lists."""
+    """A copy of an array, which keeps its dtype, or of numbers.
+
+    As in MXNet, nested lists and NumPy's arrays become float32 unless told otherwise.
+    """
+    if isinstance(object, onp.ndarray):
+        dtype = as_dtype(dtype)
     return from_values(object, dtype, device or ctx)
 
 
@@ -59,7 +64,7 @@ def asarray(
         return as_array(obj)
     if copy is False:
         raise ArgumentError("this conversion needs a copy")
-    return from_values(obj, dtype, device)
+    return array(obj, dtype, device)
 
 
 def from_dlpack(x: Any) -> ndarray:
@@ -94,7 +99,7 @@ def full(
     shape = as_tuple(as_attribute(shape))
     with resolve_device(device, ctx):
         if not isinstance(fill_value, int | float):
-            return deliver(call("broadcast_to", array(fill_value, dtype), shape=shape), out)
+            return deliver(call("broadcast_to", from_values(fill_value, dtype), shape=shape), out)
         if dtype is None and isinstance(fill_value, int):
             dtype = "bool" if isinstance(fill_value, bool) else "int64"
         return deliver(call("full", shape=shape, value=fill_value, dtype=as_dtype(dtype).name), out)

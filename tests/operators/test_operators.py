@@ -35,7 +35,7 @@ differentiable_cases = pytest.mark.parametrize(
 
 
 def as_arrays(operands):
-    return {name: np.array(values) for name, values in operands.items()}
+    return {name: np.array(values, values.dtype) for name, values in operands.items()}
 
 
 def as_block(case, names):

@@ -11,6 +11,7 @@ MORE = {
     "z": fixed([[2, 0, 3, -1], [0, 0, 2, 4], [1.5, 2, -2, 3]]),
     "T": fixed([[1, 3, 3, 0], [-2, 0, -2, 0]]),
     "X": fixed([[1, NAN, INF], [-INF, 0, NAN], [NAN, NAN, NAN]]),
+    "N": fixed([[1, NAN, INF], [4, -5, INF], [2, 0, 1]]),
     "n": fixed([[1, NAN, 3], [4, -5, NAN]]),
 }
 
@@ -63,14 +64,14 @@ STATISTICS = """
     np.average(a), np.average(a, 1, p[0], returned=True), np.average(t, (1, 2), np.abs(t)), np.average(I, 0, returned=True)
     np.median(t), np.median(t, (0, 2), keepdims=True), np.median(I, 0), np.percentile(a, [0, 30, 100], 1), np.quantile(t, 0.7)
     np.quantile(a, u[:2, :2], 0), np.quantile(a, 0.5, 1, keepdims=True)
-    np.median(n, 0)
+    np.median(N, 0)
     np.interp(a * 2, np.sort(v), p[0]), np.interp(a, [-1, 0.5], [2, 3], left=7, right=s), np.interp(b, v, p[1], period=1.5)
 """
 POSITIONS = """
     np.meshgrid(v, c[0]), np.meshgrid(v, c[0], s, indexing='ij'), np.meshgrid(v, c[0], sparse=True), np.indices((2, 3))
     np.unravel_index(I, (3, 4)), np.unravel_index(J, (2, 2, 3), 'F'), np.diag_indices_from(m)
     np.tril_indices(3, 0, 4), np.triu_indices(3, 1), np.tril_indices_from(a, -1), np.triu_indices_from(a)
-    np.linspace(v, a, 3, axis=1), np.linspace(-3, 3, 5, dtype='int32'), np.linspace(0, s, 4, False, True), np.linspace(1, 2, 1)
+    np.linspace(v, a, 3, dtype=a.dtype, axis=1), np.linspace(-3, 3, 5, dtype='int32'), np.linspace(0, s, 4, False, True, s.dtype), np.linspace(1, 2, 1)
     np.logspace(0, 2, 3, base=2), np.hanning(5), np.hamming(4), np.blackman(6), np.full_like(a, v)
 """
 PADDING = """
