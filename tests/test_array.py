@@ -321,6 +321,12 @@ def test_numpy_writes_to_its_own_arrays_but_not_to_ours():
     assert ours.tolist() == [1, 2]
 
 
+def test_classic_arrays_take_numpys_meanings_in_np_and_stay_classic_in_arithmetic():
+    classic = grid().as_nd_ndarray()
+    assert np.ravel(classic).shape == (12,)
+    assert type(onp.float32(2) * classic) is mx.nd.NDArray
+
+
 # DLPack
 
 

@@ -13,7 +13,7 @@ REQUESTS = [r for r in product(["null", "write", "add"], repeat=3) if set(r) != 
 
 
 def variable(values, grad_req="write"):
-    array = np.array(values)
+    array = np.array(values, getattr(values, "dtype", None))
     array.attach_grad(grad_req)
     return array
 

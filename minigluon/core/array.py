@@ -79,7 +79,7 @@ def _holds_arrays(values: Any) -> bool:
 
 
 def as_array(values: Any) -> ndarray:
-    return values if isinstance(values, ndarray) else from_values(values)
+    return values.as_np_ndarray() if isinstance(values, ndarray) else from_values(values)
 
 
 def binary(name: str, left: Any, right: Any) -> ndarray:

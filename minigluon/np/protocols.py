@@ -10,6 +10,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon import np
+from minigluon.graph.faces import call_plainly
 from minigluon.np.deferring import run_in_numpy
 
 # The other functions of `linalg` follow MXNet's conventions, not NumPy's.
@@ -50,7 +51,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
     if len(kwargs.get("out", ())) == 1:
         kwargs["out"] = kwargs["out"][0]
     if method == "__call__":
-        return call_function(ufunc, inputs, kwargs)
+        return call_plainly(functools.partial(call_function, ufunc), inputs, kwargs)
     if method == "at" and isinstance(inputs[0], np.ndarray):  # it ignores the read-only flag
         raise TypeError(f"{ufunc.__name__}.at cannot write to a minigluon array; use a[i] = ...")
     return run_in_numpy(f"{ufunc.__name__}.{method}", getattr(ufunc, method), *inputs, **kwargs)
