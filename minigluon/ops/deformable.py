@@ -84,23 +84,24 @@ def _deformed(
     )
 
 
+def _spellings(*names: str) -> list[Spelling]:
+    tolerated = {**conv.TUNING, **conv.LAYOUT, "im2col_step": ANY_VALUE}
+    return [Spelling(name, {}, tolerated) for name in names]
+
+
 _ATTRS = {**conv.CONVOLUTION, "num_deformable_group": 1}
-_TOLERATED = {**conv.TUNING, **conv.LAYOUT, "im2col_step": ANY_VALUE}
 
 deformable_convolution = Op(
     "deformable_convolution",
     attrs=_ATTRS,
     formula=lambda x, offset, *weights, **attrs: _deformed(x, offset, None, *weights, **attrs),
-    mxnet=[
-        Spelling(f"{prefix}DeformableConvolution", {}, _TOLERATED) for prefix in ("", "_contrib_")
-    ],
+    mxnet=_spellings("_npx_deformable_convolution", "_contrib_DeformableConvolution"),
 )
 modulated_deformable_convolution = Op(
     "modulated_deformable_convolution",
     attrs=_ATTRS,
     formula=_deformed,
-    mxnet=[
-        Spelling(f"{prefix}ModulatedDeformableConvolution", {}, _TOLERATED)
-        for prefix in ("", "_contrib_")
-    ],
+    mxnet=_spellings(
+        "_npx_modulated_deformable_convolution", "_contrib_ModulatedDeformableConvolution"
+    ),
 )

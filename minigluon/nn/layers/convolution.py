@@ -12,7 +12,7 @@ from minigluon.core.op import Op
 from minigluon.core.types import Shape
 from minigluon.nn.layers.activations import Activation
 from minigluon.nn.layers.weights import data_of, deferred
-from minigluon.nn.layers.windows import Windowed
+from minigluon.nn.layers.windows import Windowed, checked_layout, per_axis
 from minigluon.nn.parameter import Parameter
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.convolution import convolution
@@ -49,14 +49,14 @@ class Convolution(Windowed):
         if channels % groups or max(in_channels, 0) % groups:
             raise ArgumentError(f"{groups} groups must divide both channels and in_channels")
         self._kwargs: dict[str, Any] = {
-            "kernel": self._per_axis("kernel_size", kernel_size, 1),
-            "stride": self._per_axis("strides", strides, 1),
-            "pad": self._per_axis("padding", padding, 0),
-            "dilate": self._per_axis("dilation", dilation, 1),
+            "kernel": per_axis("kernel_size", kernel_size, self._rank, 1),
+            "stride": per_axis("strides", strides, self._rank, 1),
+            "pad": per_axis("padding", padding, self._rank, 0),
+            "dilate": per_axis("dilation", dilation, self._rank, 1),
             "num_filter": channels,
             "num_group": groups,
             "no_bias": not use_bias,
-            "layout": self._layout(layout),
+            "layout": checked_layout(layout, self._rank),
         }
         shape = self._weight_shape(channels, in_channels)
         self.weight = deferred("weight", shape, weight_initializer)
@@ -153,7 +153,7 @@ class _Transposed(Convolution):
         geometry = kernel_size, strides, padding, dilation, groups, layout
         initializers = weight_initializer, bias_initializer
         super().__init__(channels, *geometry, activation, use_bias, *initializers, in_channels)
-        self._kwargs["adj"] = self._per_axis("output_padding", output_padding, 0)
+        self._kwargs["adj"] = per_axis("output_padding", output_padding, self._rank, 0)
         check_overhang("output_padding", self._kwargs["adj"], self._kwargs["stride"])
 
 

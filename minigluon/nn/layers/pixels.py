@@ -9,7 +9,7 @@ from minigluon import npx
 from minigluon.core.array import as_attribute, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.nn.hybrid_block import HybridBlock
-from minigluon.nn.layers.windows import Windowed
+from minigluon.nn.layers.windows import Windowed, checked_layout, per_axis
 from minigluon.ops.checks import expect_at_least
 
 __all__ = ["PixelShuffle1D", "PixelShuffle2D", "PixelShuffle3D", "ReflectionPad2D"]
@@ -36,13 +36,13 @@ class ReflectionPad2D(HybridBlock):
 class _PixelShuffle(Windowed):
     def __init__(self, factor: Any) -> None:
         super().__init__()
-        self._factors = self._per_axis("factor", factor, 1)
+        self._factors = per_axis("factor", factor, self._rank, 1)
 
     def forward(self, x: ndarray) -> ndarray:
         rank, block = self._rank, math.prod(self._factors)
         if x.ndim != rank + 2 or x.type.shape[1] % block:
             raise ShapeError(
-                f"the input has shape {x.type.shape}; expected {self._layout(None)} with a "
+                f"the input has shape {x.type.shape}; expected {checked_layout(None, rank)} with a "
                 f"multiple of {block} channels"
             )
         batch, channels, *sizes = x.shape

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from minigluon import npx
 from minigluon.core.array import ndarray
-from minigluon.nn.layers.windows import Windowed
+from minigluon.nn.layers.windows import Windowed, checked_layout, per_axis
 
 # fmt: off
 __all__ = [
@@ -34,11 +34,11 @@ class _Pool(Windowed):
     ) -> None:
         super().__init__()
         self._kwargs: dict[str, Any] = {
-            "kernel": self._per_axis("pool_size", size, 1),
-            "stride": self._per_axis("strides", size if strides is None else strides, 1),
-            "pad": self._per_axis("padding", padding, 0),
+            "kernel": per_axis("pool_size", size, self._rank, 1),
+            "stride": per_axis("strides", size if strides is None else strides, self._rank, 1),
+            "pad": per_axis("padding", padding, self._rank, 0),
             "pooling_convention": "full" if ceil_mode else "valid",
-            "layout": self._layout(layout),
+            "layout": checked_layout(layout, self._rank),
             **more,
         }
 

@@ -15,6 +15,18 @@ from minigluon.ops import window
 _PER_AXIS = ("kernel_size", "pool_size", "strides", "padding", "output_padding", "dilation")
 
 
+def checked_layout(layout: str | None, rank: int) -> str:
+    """Channels come first unless `layout` says otherwise."""
+    first, last = window.CHANNELS_FIRST[rank - 1], window.CHANNELS_LAST[rank - 1]
+    check_choice("layout", layout, first, last, None)
+    return layout or first
+
+
+def per_axis(name: str, value: Any, rank: int, lowest: int) -> Shape:
+    """One number for all axes, or one for each."""
+    return window.per_axis(name, as_attribute(value), rank, lowest)
+
+
 class Windowed(HybridBlock):
     """A layer that slides a window along `_rank` axes.
 
@@ -41,17 +53,6 @@ class Windowed(HybridBlock):
     @classmethod
     def _default(cls, parameter: inspect.Parameter) -> Any:
         if parameter.name == "layout":
-            return cls._layout(parameter.default)
+            return checked_layout(parameter.default, cls._rank)
         is_size = parameter.name in _PER_AXIS and isinstance(parameter.default, int)
         return (parameter.default,) * cls._rank if is_size and cls._rank > 1 else parameter.default
-
-    @classmethod
-    def _layout(cls, layout: str | None) -> str:
-        """Channels come first unless `layout` says otherwise."""
-        first, last = window.CHANNELS_FIRST[cls._rank - 1], window.CHANNELS_LAST[cls._rank - 1]
-        check_choice("layout", layout, first, last, None)
-        return layout or first
-
-    @classmethod
-    def _per_axis(cls, name: str, value: Any, lowest: int) -> Shape:
-        return window.per_axis(name, as_attribute(value), cls._rank, lowest)
