@@ -10,7 +10,7 @@ from minigluon.core.types import as_dtype
 from minigluon.debug.picture import Picture
 from minigluon.debug.table import Table
 from minigluon.graph.ir import Graph, Value
-from minigluon.sym import Symbol
+from minigluon.sym.symbol import Symbol
 
 __all__ = ["plot_network", "print_summary"]
 

@@ -47,6 +47,8 @@ class Writer:
         self.rng = random.Random(seed)
         self.recording = self.rng.random() < 0.6
         self.training = self.rng.random() < 0.6
+        # A file leaves out what the results do not depend on, with its draws and statistics.
+        self.uses_all = self.rng.random() < 0.6
         self.lines, self.count = ["def forward(self, x, y):"], 0
         names = self.statements(["x", "y"], 1, self.rng.randint(2, 7))
         self.add(1, f"return {names[-1]}, [{self.rng.choice(names)} * 1]")
@@ -84,6 +86,8 @@ class Writer:
             else:
                 self.add(depth, f"{name} = {self.fill(self.rng.choice(EXPRESSIONS), names)}")
             names.append(name)
+        if self.uses_all:
+            self.add(depth, f"{names[-1]} = ({' + '.join(names[-count:])}) / {count}")
         return names
 
     def function(self, names, depth, parameters, result):
@@ -184,11 +188,13 @@ def check_program(seed, folder):
     sample = np.ones((2, 1, *SHAPE))
     with debug.reference():
         expected = observe(build(source, seed), writer, seed)
-    hybridized, optimized = build(source, seed), build(source, seed)
-    hybridized.hybridize()
-    optimized.optimize_for(*sample, backend="ONEDNN")
-    blocks = [hybridized, optimized]
-    if "train_mode" not in source or "norm" not in source:  # a file cannot update statistics
+    blocks = [build(source, seed)]
+    if seed % 2:
+        blocks[0].hybridize()
+    else:
+        blocks[0].optimize_for(*sample, backend="ONEDNN")
+    updates_always = "train_mode" in source and "norm" in source  # which a file cannot do
+    if writer.uses_all and not updates_always:
         blocks.append(reimported(build(source, seed), folder, *(x.copy() for x in sample)))
     try:
         for block in blocks:

@@ -18,9 +18,8 @@ def optimize(graph: Graph, fixed: Sequence[bool], target: Target) -> tuple[Graph
 
     The second takes the other inputs, then the first one's outputs.
     """
-    graph = rewrite(graph, [fold_batch_norm])
-    graph = rewrite(graph, simplify.rules())
-    graph = rewrite(graph, [*products.rules(target), *pools.RULES, *simplify.rules()])
+    graph = rewrite(graph, [fold_batch_norm, simplify.quantize_before_max_pooling])
+    graph = rewrite(graph, [*simplify.rules(), *products.rules(target), *pools.RULES])
     weights = [value for value, is_fixed in zip(graph.inputs, fixed, strict=True) if is_fixed]
     preparation, main = split_constants(graph, weights)
     return preparation, fuse(main)

@@ -111,6 +111,5 @@ def rules() -> list[Rule]:
         inline_formulas(),
         concatenate_in_place,
         unslice_in_place,
-        quantize_before_max_pooling,
         quantize_in_stages,
     ]

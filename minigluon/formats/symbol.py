@@ -26,6 +26,7 @@ __all__ = ["FORMAT_VERSION", "Model", "dumps", "load", "loads"]
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "format_version"
+_BODIES_KEY = "subgraphs"  # on a node of our own: the attribute that each of its subgraphs is
 _EXTRAS_KEY = "minigluon"
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, dict)}
 
@@ -37,6 +38,10 @@ def load(path: PathLike) -> Model:
 
 
 def dumps(model: Model) -> str:
+    return json.dumps(_write_document(model), indent=1)
+
+
+def _write_document(model: Model) -> dict[str, Any]:
     graph, names = model.graph, Counter[str]()
     items: list[Node | Value] = [*graph.inputs, *graph.nodes]
     labelled = model.labels.keys() == set(items)
@@ -57,6 +62,11 @@ def dumps(model: Model) -> str:
         nodes.append(
             {"op": label.operator, "name": label.name, "attrs": label.text, "inputs": inputs}
         )
+        if isinstance(item, Node) and item.bodies:
+            bodies = (
+                Model(body, flat_structure(len(body.outputs))) for body in item.bodies.values()
+            )
+            nodes[-1]["subgraphs"] = [_write_document(body) for body in bodies]
     extras = {
         _VERSION_KEY: FORMAT_VERSION,
         "outputs": _write_structure(model.structure),
@@ -66,7 +76,7 @@ def dumps(model: Model) -> str:
             [(guard.formula, guard.source) for guard in graph.guards], entries.__getitem__
         ),
     }
-    document = {
+    return {
         "nodes": nodes,
         "arg_nodes": [entries[value][0] for value in graph.inputs],
         "heads": [entries[value] for value in graph.outputs],
@@ -76,7 +86,6 @@ def dumps(model: Model) -> str:
             _EXTRAS_KEY: ["str", json.dumps(extras)],
         },
     }
-    return json.dumps(document, indent=1)
 
 
 def _new_name(node: Node, used: Counter[str]) -> str:
@@ -91,7 +100,10 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
 
     spelling = next(filter(fits, node.op.spellings), None)
     if spelling is None:
-        own = {name: attributes.to_json(value, entry_of) for name, value in node.attrs.items()}
+        plain = {name: value for name, value in node.attrs.items() if name not in node.bodies}
+        own = {name: attributes.to_json(value, entry_of) for name, value in plain.items()}
+        if node.bodies:
+            own[_BODIES_KEY] = json.dumps(list(node.bodies))
         return OWN_PREFIX + node.op.name, {_VERSION_KEY: str(FORMAT_VERSION), **own}
     attrs = {name: value for name, value in spelling.fixed.items() if name not in node.attrs}
     for name, value in node.attrs.items():
@@ -135,6 +147,10 @@ def loads(content: str | bytes) -> Model:
         raise FormatError(f"it is not JSON ({error}); expected a -symbol.json file") from None
     if not isinstance(document, dict) or not {"nodes", "heads"} <= set(document):
         raise FormatError('it is JSON, but without the "nodes" and "heads" of a symbol file')
+    return _read_document(document)
+
+
+def _read_document(document: dict[str, Any]) -> Model:
     extras = json.loads(document.get("attrs", {}).get(_EXTRAS_KEY, ["str", "{}"])[1])
     check_version(extras.get(_VERSION_KEY, FORMAT_VERSION), FORMAT_VERSION)
 
@@ -158,7 +174,7 @@ def loads(content: str | bytes) -> Model:
             results.append((graph.inputs[-1],))
             labels[graph.inputs[-1]] = label
             continue
-        op, attrs = _read_operator(label, value_at)
+        op, attrs = _read_operator(label, item.get("subgraphs", ()), value_at)
         inputs = tuple(map(value_at, item["inputs"]))
         results.append(tuple(Value() for _ in range(op.count_outputs(attrs))))
         whole = not extras or extras.get("names_are_scopes")
@@ -173,12 +189,16 @@ def loads(content: str | bytes) -> Model:
     return Model(graph, structure, set(extras.get("frozen", ())), labels)
 
 
-def _read_operator(label: Label, value_at: Callable[[Any], Value]) -> tuple[Op, Attrs]:
+def _read_operator(
+    label: Label, subgraphs: list[Any], value_at: Callable[[Any], Value]
+) -> tuple[Op, Attrs]:
     text = label.text
     if label.operator.startswith(OWN_PREFIX):
         check_version(text[_VERSION_KEY], FORMAT_VERSION)
-        names = [name for name in text if name != _VERSION_KEY]
+        names = [name for name in text if name not in (_VERSION_KEY, _BODIES_KEY)]
         given = {name: attributes.from_json(text[name], value_at) for name in names}
+        for name, subgraph in zip(json.loads(text.get(_BODIES_KEY, "[]")), subgraphs, strict=True):
+            given[name] = _read_document(subgraph).graph
     else:
         given = {
             name: attributes.from_mxnet(value)

@@ -73,7 +73,8 @@ class Node:
         """The inputs, and the values whose sizes the attributes follow."""
         yield from self.inputs
         for attribute in self.attrs.values():
-            yield from measured(attribute)
+            if type(attribute) in (tuple, Formula):
+                yield from measured(attribute)
 
 
 @dataclass(eq=False)
@@ -115,7 +116,8 @@ def measured(attribute: Any) -> Iterator[Value]:
         yield from measured(attribute.operands)
     elif isinstance(attribute, tuple):
         for item in attribute:
-            yield from measured(item)
+            if type(item) is not int:
+                yield from measured(item)
 
 
 def map_leaves(function: Callable[[Any], Any], attribute: Any) -> Any:

@@ -81,7 +81,9 @@ def _sweep(graph: Graph, rules: dict[Op, list[Rule]], portable: bool) -> tuple[G
                 assert types == [value.type for value in node.outputs], each.replace.__name__
                 changed = True
                 return result
-        return run_node(node, arrays)
+        if portable:  # its formulas must come to name the new graph's values
+            return run_node(node, arrays)
+        return trace.repeat(node, [arrays[value] for value in node.inputs])
 
     with trace.plain():
         inputs = [trace.input(value.type, value.name) for value in graph.inputs]
