@@ -3,4 +3,5 @@
 from minigluon.data import batchify, vision
 from minigluon.data.dataset import *
 from minigluon.data.loader import DataLoader
+from minigluon.data.records import RecordFileDataset
 from minigluon.data.sampler import *

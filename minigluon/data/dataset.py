@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as onp
 
 from minigluon.core.array import from_values, ndarray
 from minigluon.core.errors import ArgumentError
+from minigluon.data.sampler import FilterSampler
 
 __all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
 
@@ -23,7 +25,7 @@ class Dataset:
         raise NotImplementedError(f"{type(self).__name__} must define __len__")
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        return (self[index] for index in range(len(self)))
 
     def sample(self, sampler: Iterable[int]) -> Dataset:
         """The samples that a sampler chooses, in its order."""
@@ -31,10 +33,12 @@ class Dataset:
 
     def filter(self, fn: Callable[[Any], Any]) -> Dataset:
         """The samples for which `fn` is true."""
-        return self.sample(index for index, sample in enumerate(self) if fn(sample))
+        return self.sample(FilterSampler(fn, self))
 
     def take(self, count: int | None) -> Dataset:
-        """At most the first `count` samples."""
+        """At most the first `count` samples; all of them for None."""
+        if count is not None and count < 0:
+            raise ArgumentError(f"cannot take {count} samples")
         return self.sample(range(len(self))[:count])
 
     def shard(self, num_shards: int, index: int) -> Dataset:
@@ -76,13 +80,11 @@ class ArrayDataset(Dataset):
         self._columns = args
 
     def __getitem__(self, idx: int) -> Any:
-        return self._bare([column[idx] for column in self._columns])
+        fields = tuple([column[idx] for column in self._columns])
+        return fields if len(fields) > 1 else fields[0]
 
     def __len__(self) -> int:
         return len(self._columns[0])
-
-    def _bare(self, fields: list[Any]) -> Any:
-        return tuple(fields) if len(fields) > 1 else fields[0]
 
     def _stacked(self, indices: Sequence[int]) -> Any:
         """What stacking these samples would give, in one step; None if that cannot be done."""
@@ -92,7 +94,9 @@ class ArrayDataset(Dataset):
         ]
         if not (plain and all(isinstance(x, onp.ndarray) and x.dtype != object for x in arrays)):
             return None
-        return self._bare([from_values(array[list(indices)]) for array in arrays])
+        rows = [operator.index(index) for index in indices]
+        fields = [from_values(array[rows]) for array in arrays]
+        return fields if len(fields) > 1 else fields[0]
 
 
 class _Mapped(Dataset):

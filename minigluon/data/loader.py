@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import functools
+import operator
+import random as python_random
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
+import numpy as onp
+
+from minigluon.core import random
 from minigluon.core.errors import ArgumentError
-from minigluon.data.batchify import Stack
+from minigluon.core.state import modes
+from minigluon.data.batchify import Batchify, Stack
 from minigluon.data.dataset import ArrayDataset
 from minigluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+from minigluon.ops.checks import expect_at_least
+
+Task: TypeAlias = tuple[int, Sequence[int]]  # a batch's seed, and the numbers of its samples
 
 
 class DataLoader:
     """Iterates over batches of a dataset.
 
+    Each batch draws its random numbers from a stream of its own, so after `mx.random.seed` the
+    batches are the same for any number and kind of workers. Worker processes also seed `random`
+    and `numpy.random` for each batch.
+
     Args:
         batch_size, shuffle, sampler, last_batch: Make a `BatchSampler`, unless `batch_sampler`
             is given instead.
         batchify_fn: From a list of samples to a batch; `Stack()` by default.
-        num_workers: Threads that prepare batches ahead, in order.
+        num_workers: Processes that prepare batches ahead, in order. They start with each pass
+            over the loader and end with it. An error in one is raised at its batch.
+        thread_pool: The workers are threads.
         prefetch: How many batches they are ahead; twice their number by default.
         timeout: Seconds to wait for a worker's batch.
-        pin_memory, pin_device_id, thread_pool, try_nopython: Have no effect.
+        pin_memory, pin_device_id, try_nopython: Have no effect: there is no GPU to copy to, and
+            no second implementation.
     """
 
     def __init__(
@@ -33,7 +50,7 @@ class DataLoader:
         sampler: Any = None,
         last_batch: str | None = None,
         batch_sampler: Any = None,
-        batchify_fn: Callable[[list[Any]], Any] | None = None,
+        batchify_fn: Batchify | None = None,
         num_workers: int = 0,
         pin_memory: bool = False,
         pin_device_id: int = 0,
@@ -54,36 +71,50 @@ class DataLoader:
             raise ArgumentError(
                 "batch_sampler replaces batch_size, shuffle, sampler and last_batch"
             )
-        self._dataset, self._batch_sampler, self._batchify_fn = dataset, batch_sampler, batchify_fn
-        self._num_workers, self._timeout = num_workers, timeout
         self._prefetch = 2 * num_workers if prefetch is None else prefetch
+        expect_at_least("num_workers", operator.index(num_workers), 0)
+        expect_at_least("prefetch", operator.index(self._prefetch), 0)
+        if not timeout > 0:
+            raise ArgumentError(f"timeout is {timeout}; expected a positive number of seconds")
+        self._dataset, self._batch_sampler, self._batchify_fn = dataset, batch_sampler, batchify_fn
+        self._num_workers, self._thread_pool, self._timeout = num_workers, thread_pool, timeout
 
     def __len__(self) -> int:
         return len(self._batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        return (
-            self._from_workers() if self._num_workers > 0 else map(self._batch, self._batch_sampler)
+        seeds = random.generator(random.next_key()).bit_generator
+        tasks = ((seeds.random_raw(), indices) for indices in self._batch_sampler)
+        make = _batch if self._thread_pool or not self._num_workers else _batch_in_own_process
+        work = functools.partial(make, self._dataset, self._batchify_fn)
+        if not self._num_workers:
+            return (work(task) for task in tasks)
+
+        from minigluon.data.workers import ordered_map  # noqa: PLC0415 (slow to import)
+
+        return ordered_map(
+            work,
+            tasks,
+            workers=self._num_workers,
+            ahead=self._prefetch,
+            timeout=min(self._timeout, threading.TIMEOUT_MAX),
+            threads=self._thread_pool,
         )
 
-    def _batch(self, indices: Sequence[int]) -> Any:
-        if self._batchify_fn is None and isinstance(self._dataset, ArrayDataset):
-            batch = self._dataset._stacked(indices)
-            if batch is not None:
-                return batch
-        return (self._batchify_fn or Stack())([self._dataset[index] for index in indices])
 
-    def _from_workers(self) -> Iterator[Any]:
-        from concurrent.futures import Future, ThreadPoolExecutor  # noqa: PLC0415 (slow to import)
+def _batch(dataset: Any, batchify_fn: Batchify | None, task: Task) -> Any:
+    seed, indices = task
+    if batchify_fn is None and isinstance(dataset, ArrayDataset):
+        batch = dataset._stacked(indices)
+        if batch is not None:
+            return batch
+    with modes(stream=random.Stream(seed)):
+        return (batchify_fn or Stack())([dataset[index] for index in indices])
 
-        workers = ThreadPoolExecutor(self._num_workers)
-        pending: deque[Future[Any]] = deque()
-        try:
-            for indices in self._batch_sampler:
-                pending.append(workers.submit(self._batch, indices))
-                if len(pending) > self._prefetch:
-                    yield pending.popleft().result(self._timeout)
-            while pending:
-                yield pending.popleft().result(self._timeout)
-        finally:
-            workers.shutdown(wait=False, cancel_futures=True)
+
+def _batch_in_own_process(dataset: Any, batchify_fn: Batchify | None, task: Task) -> Any:
+    """Forked workers would all repeat their parent's next NumPy numbers, in every epoch."""
+    seed, _ = task
+    python_random.seed(seed)
+    onp.random.seed(seed % 2**32)
+    return _batch(dataset, batchify_fn, task)

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from minigluon.core import random
-from minigluon.core.errors import check_choice
+from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.ops.checks import expect_at_least
 
-__all__ = ["BatchSampler", "RandomSampler", "Sampler", "SequentialSampler"]
+__all__ = [
+    "BatchSampler",
+    "FilterSampler",
+    "IntervalSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+]
 
 
 class Sampler:
@@ -49,6 +58,35 @@ class RandomSampler(Sampler):
         return self._length
 
 
+class IntervalSampler(Sampler):
+    """0, `interval`, 2·`interval`, ... below `length`; with `rollover` then from 1, from 2, ..."""
+
+    def __init__(self, length: int, interval: int, rollover: bool = True) -> None:
+        if not 1 <= interval <= length:
+            raise ArgumentError(f"interval is {interval}; expected 1 to the length, {length}")
+        starts = range(interval if rollover else 1)
+        self._rounds = [range(start, length, interval) for start in starts]
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.chain.from_iterable(self._rounds)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._rounds))
+
+
+class FilterSampler(Sampler):
+    """The numbers of the samples for which `fn` is true, found once."""
+
+    def __init__(self, fn: Callable[[Any], Any], dataset: Any) -> None:
+        self._indices = [index for index in range(len(dataset)) if fn(dataset[index])]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+
 class BatchSampler(Sampler):
     """Another sampler's numbers in lists of `batch_size`.
 
@@ -57,7 +95,7 @@ class BatchSampler(Sampler):
 
     def __init__(self, sampler: Any, batch_size: int, last_batch: str = "keep") -> None:
         check_choice("last_batch", last_batch, "keep", "discard", "rollover")
-        expect_at_least("batch_size", int(batch_size), 1)
+        expect_at_least("batch_size", operator.index(batch_size), 1)
         self._sampler, self._batch_size, self._last_batch = sampler, int(batch_size), last_batch
         self._left_over: list[int] = []
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import gzip
 import math
-import os
 import struct
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as onp
 
-from minigluon.core.array import from_values
 from minigluon.core.errors import FormatError
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data
-from minigluon.data.dataset import Dataset
+from minigluon.data.vision.labelled import LabelledImages, Transform, dataset_folder
 from minigluon.formats.reading import reading
 
 # The first 4,000 training and 1,000 test images of Fashion-MNIST; see the LICENSE in it.
@@ -50,37 +47,25 @@ def _read_idx(folder: Path, stem: str, ndim: int) -> Data:
         return values.reshape(shape)
 
 
-class MNIST(Dataset):
+class MNIST(LabelledImages):
     """Handwritten digits: uint8 images of shape (28, 28, 1), with int32 labels.
 
     `root` holds the files; by default it is in `$MXNET_HOME/datasets` or `~/.mxnet/datasets`.
-    `transform(image, label)` replaces each sample. `images` and `labels` are all of them, in NumPy.
     """
 
     _folder: ClassVar[str] = "mnist"
 
     def __init__(
-        self,
-        root: PathLike | None = None,
-        train: bool = True,
-        transform: Callable[..., Any] | None = None,
+        self, root: PathLike | None = None, train: bool = True, transform: Transform | None = None
     ) -> None:
-        default = Path(os.environ.get("MXNET_HOME", "~/.mxnet"), "datasets", self._folder)
-        folder, part = Path(root or default).expanduser(), "train" if train else "t10k"
-        self.images = _read_idx(folder, f"{part}-images", 3)[..., None]
-        self.labels = _read_idx(folder, f"{part}-labels", 1).astype(onp.int32)
-        if len(self.images) != len(self.labels):
+        folder, part = dataset_folder(root, self._folder), "train" if train else "t10k"
+        images = _read_idx(folder, f"{part}-images", 3)
+        labels = _read_idx(folder, f"{part}-labels", 1)
+        if len(images) != len(labels):
             raise FormatError(
-                f"'{folder}' has {len(self.images)} {part} images and {len(self.labels)} labels"
+                f"'{folder}' has {len(images)} {part} images and {len(labels)} labels"
             )
-        self._transform = transform
-
-    def __getitem__(self, idx: int) -> Any:
-        sample = from_values(self.images[idx]), self.labels[idx]
-        return self._transform(*sample) if self._transform else sample
-
-    def __len__(self) -> int:
-        return len(self.labels)
+        super().__init__(images[..., None], labels, transform)
 
 
 class FashionMNIST(MNIST):

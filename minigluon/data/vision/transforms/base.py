@@ -1,0 +1,46 @@
+"""What the transforms have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError, DTypeError
+from minigluon.core.op import Op
+from minigluon.nn.block import Block
+from minigluon.nn.hybrid_block import HybridBlock
+
+
+def probability(p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"the probability is {p}; expected a number from 0 to 1")
+    return float(p)
+
+
+class ImageTransform(Block):
+    """Changes its first argument, and passes the others on."""
+
+    def change(self, x: ndarray) -> ndarray:
+        """The new image."""
+        raise NotImplementedError
+
+    def _count_inputs(self, offered: int) -> int:
+        return 1
+
+    def forward(self, x: ndarray, *args: Any) -> Any:
+        if not isinstance(x, ndarray):
+            kind = f"{type(x).__module__}.{type(x).__name__}"
+            raise DTypeError(f"the image is a {kind}; convert it with mx.np.array")
+        return (self.change(x), *args) if args else self.change(x)
+
+
+class OperatorTransform(ImageTransform, HybridBlock):
+    """A transform that applies one operator."""
+
+    def __init__(self, op: Op, **attrs: Any) -> None:
+        super().__init__()
+        self._op, self._attrs = op, attrs
+
+    def change(self, x: ndarray) -> ndarray:
+        result: ndarray = self._op(x, **self._attrs)
+        return result

@@ -1,0 +1,81 @@
+"""Transforms made of other transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from minigluon.core import tree
+from minigluon.core.errors import ArgumentError
+from minigluon.data.vision.transforms.base import probability
+from minigluon.nn.block import Block
+from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.nn.layers.containers import HybridSequential, Sequential
+from minigluon.ops.elementwise import select
+from minigluon.ops.image.geometry import by_chance
+
+__all__ = ["Compose", "HybridCompose", "HybridRandomApply", "RandomApply"]
+
+
+class _Function(Block):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        if not callable(function):
+            raise ArgumentError(f"{function!r} is not a transform")
+        self._function = function
+
+    def forward(self, *args: Any) -> Any:
+        return self._function(*args)
+
+
+class Compose(Sequential):
+    """Blocks or functions, applied one after another."""
+
+    def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
+        super().__init__()
+        self.add(*(step if isinstance(step, Block) else _Function(step) for step in transforms))
+
+
+class HybridCompose(HybridSequential):
+    """As `Compose`, for HybridBlocks. `hybridize()` compiles it, for each size of image."""
+
+    def __init__(self, transforms: Iterable[HybridBlock]) -> None:
+        super().__init__()
+        for step in transforms:
+            if not isinstance(step, HybridBlock):
+                raise ArgumentError(f"{type(step).__name__} is not a HybridBlock; use Compose")
+            self.add(step)
+
+
+def _listed(transforms: Any) -> list[Any]:
+    return list(transforms) if isinstance(transforms, list | tuple) else [transforms]
+
+
+class RandomApply(Compose):
+    """Applies a transform, or a list of them, with probability `p`."""
+
+    def __init__(self, transforms: Any, p: float = 0.5) -> None:
+        super().__init__(_listed(transforms))
+        self.p = probability(p)
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        if by_chance(self.p):
+            return super().forward(x, *args)
+        return (x, *args) if args else x
+
+
+class HybridRandomApply(HybridCompose):
+    """As `RandomApply`. To be hybridized, the transforms must keep shapes and dtypes."""
+
+    def __init__(self, transforms: Any, p: float = 0.5) -> None:
+        super().__init__(_listed(transforms))
+        self.p = probability(p)
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        chosen = by_chance(self.p)
+        changed, plain = super().forward(x, *args), (x, *args) if args else x
+        (new, structure), (old, old_structure) = tree.flatten(changed, id), tree.flatten(plain, id)
+        if structure != old_structure or [a.type for a in new] != [a.type for a in old]:
+            return changed if chosen else plain  # transforms that change a type cannot be traced
+        mixed = [select(chosen, a, b) for a, b in zip(new, old, strict=True)]
+        return tree.unflatten(structure, mixed)

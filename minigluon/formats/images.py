@@ -1,0 +1,82 @@
+"""JPEG, PNG and the like, through Pillow. Pixels are (height, width, channels), red first."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.errors import ArgumentError, DTypeError, FormatError, ShapeError, check_choice
+from minigluon.core.types import Data
+
+UNCHANGED, GRAY, COLOR = -1, 0, 1
+
+# Pillow knows more, but hands some to other programs.
+_DECODERS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+
+
+def _pillow() -> Any:
+    try:
+        from PIL import Image  # noqa: PLC0415 (an extra)
+    except ImportError:
+        raise ImportError("images need Pillow: pip install 'minigluon[image]'") from None
+    return Image
+
+
+def decode(content: bytes, flag: int) -> Data:
+    """uint8 pixels with three channels (`flag` 1), one (0) or those of the file (-1).
+
+    As in MXNet, an EXIF orientation is not applied.
+    """
+    check_choice("flag", flag, COLOR, GRAY, UNCHANGED)
+    pillow = _pillow()
+    try:
+        image = pillow.open(io.BytesIO(content), formats=_DECODERS)
+        if image.mode.startswith("I"):  # 16 bits, which converting would clip rather than scale
+            image = pillow.fromarray((onp.asarray(image) >> 8).clip(0, 255).astype(onp.uint8))
+        if flag == UNCHANGED and ("A" in image.mode or "transparency" in image.info):
+            mode = "RGBA"
+        else:
+            is_gray = flag == GRAY or (flag == UNCHANGED and image.mode in ("1", "L", "F"))
+            mode = "L" if is_gray else "RGB"
+        return onp.atleast_3d(onp.array(image.convert(mode)))
+    except pillow.UnidentifiedImageError:
+        raise FormatError(
+            f"the data starts with {content[:8]!r}; expected an image ({', '.join(_DECODERS)})"
+        ) from None
+    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+        raise FormatError(f"the image cannot be decoded: {error}") from error
+
+
+def encode(pixels: Data, extension: str, quality: int) -> bytes:
+    """A file's content. `quality` is 0-100 for JPEG, and for PNG the compression, 9 at most."""
+    check_choice("img_fmt", extension.lower(), ".jpg", ".jpeg", ".png")
+    is_png = extension.lower() == ".png"
+    channels = (1, 3, 4) if is_png else (1, 3)
+    if not 0 <= quality <= 100:
+        raise ArgumentError(f"quality is {quality}; expected 0 to 100")
+    if pixels.dtype != onp.uint8:
+        raise DTypeError(f"the image is {pixels.dtype}; expected uint8")
+    if pixels.ndim != 3 or pixels.shape[2] not in channels or not pixels.size:
+        raise ShapeError(
+            f"the image has shape {pixels.shape}; expected (height, width, channels) with "
+            f"{' or '.join(map(str, channels))} channels"
+        )
+    image, file = _pillow().fromarray(without_lone_channel(pixels)), io.BytesIO()
+    if is_png:
+        image.save(file, "PNG", compress_level=min(quality, 9))
+    else:
+        image.save(file, "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def without_lone_channel(pixels: Data) -> Data:
+    """A gray image as (height, width); any other as it is."""
+    return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
+
+
+def swap_red_and_blue(pixels: Data) -> Data:
+    """From RGB(A) to OpenCV's BGR(A), or back."""
+    channels = pixels.shape[-1]
+    return pixels.take([2, 1, 0, *range(3, channels)], -1) if channels >= 3 else pixels
