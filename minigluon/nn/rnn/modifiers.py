@@ -1,0 +1,209 @@
+"""Cells that regularize a stack, or change what goes into and out of another cell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minigluon import np, npx
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError
+from minigluon.core.state import state
+from minigluon.nn.parameter import Parameter
+from minigluon.nn.rnn.base import HybridRecurrentCell, RecurrentCell, StateInfo, Step
+from minigluon.nn.rnn.containers import BidirectionalCell, CellGroup, expect_cell
+from minigluon.nn.rnn.sequences import Timeline
+
+__all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "VariationalDropoutCell", "ZoneoutCell"]
+
+
+def checked_rate(name: str, rate: float) -> float:
+    if not 0 <= rate <= 1:
+        raise ArgumentError(f"{name} is {rate}; expected a number from 0 to 1")
+    return rate
+
+
+def _drop(x: ndarray, rate: float, axes: Any = ()) -> ndarray:
+    return npx.dropout(x, rate, axes=axes) if rate else x
+
+
+class DropoutCell(HybridRecurrentCell):
+    """`nn.Dropout` as a cell without states.
+
+    `axes` are those of a step, or of the whole sequence if `unroll` is given it as one array.
+    """
+
+    def __init__(self, rate: float, axes: Any = ()) -> None:
+        super().__init__()
+        self._rate, self._axes = checked_rate("the dropout rate", rate), axes
+
+    def state_info(self, batch_size: int = 0) -> StateInfo:
+        return []
+
+    def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> Step:
+        return _drop(inputs, self._rate, self._axes), list(states)
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Sequence[ndarray] | None = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: ndarray | None = None,
+    ) -> tuple[Any, list[ndarray]]:
+        if not (isinstance(inputs, ndarray) if merge_outputs is None else merge_outputs):
+            return super().unroll(length, inputs, begin_state, layout, merge_outputs, valid_length)
+        timeline = Timeline(length, layout, valid_length)
+        outputs, states = self(timeline.merged(inputs), begin_state or [])
+        return timeline.masked(outputs), states
+
+    def _describe(self) -> str:
+        return f"rate={self._rate}, axes={self._axes}"
+
+
+class ModifierCell(CellGroup, HybridRecurrentCell):
+    """The base of cells that wrap `base_cell` and have its states. A subclass defines `forward`."""
+
+    def __init__(self, base_cell: RecurrentCell) -> None:
+        super().__init__()
+        self.base_cell = expect_cell(base_cell)
+
+    def _cells(self) -> list[RecurrentCell]:
+        return [self.base_cell]
+
+    @property
+    def params(self) -> dict[str, Parameter]:
+        """Those of the wrapped cell."""
+        return self.base_cell.params
+
+
+class ResidualCell(ModifierCell):
+    """Adds the input to the output of `base_cell`."""
+
+    def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> Step:
+        output, new = self.base_cell(inputs, states)
+        return output + inputs, new
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Sequence[ndarray] | None = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: ndarray | None = None,
+    ) -> tuple[Any, list[ndarray]]:
+        self.reset()
+        timeline = Timeline(length, layout, valid_length)
+        outputs, states = self.base_cell.unroll(
+            length, inputs, begin_state, layout, merge_outputs, valid_length
+        )
+        if isinstance(outputs, ndarray):
+            outputs = outputs + timeline.merged(inputs)
+        else:
+            outputs = [y + x for y, x in zip(outputs, timeline.steps(inputs), strict=True)]
+        return timeline.outputs(outputs, merge_outputs), states
+
+
+class _RememberingCell(ModifierCell):
+    def __init__(self, base_cell: RecurrentCell) -> None:
+        super().__init__(base_cell)
+        self._kept: dict[str, ndarray] | None = None
+
+    def reset(self) -> None:
+        super().reset()
+        self._kept = None
+
+    def _keep(self, name: str, array: ndarray) -> None:
+        self._kept = {**(self._kept or {}), name: array}
+
+    def _remembers(self) -> bool:
+        return True
+
+
+class ZoneoutCell(_RememberingCell):
+    """In training, each value of the output and of the states keeps its last value at these rates.
+
+    The last output starts at zero; `reset` before a new sequence.
+    """
+
+    def __init__(
+        self, base_cell: RecurrentCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0
+    ) -> None:
+        if isinstance(base_cell, BidirectionalCell):
+            raise ArgumentError("zoneout works step by step; wrap each of the two cells instead")
+        super().__init__(base_cell)
+        self.zoneout_outputs = checked_rate("zoneout_outputs", zoneout_outputs)
+        self.zoneout_states = checked_rate("zoneout_states", zoneout_states)
+
+    def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> Step:
+        def zoned(rate: float, new: ndarray, old: ndarray) -> ndarray:
+            return np.where(_drop(np.ones_like(new), rate) != 0, new, old)
+
+        output, new = self.base_cell(inputs, states)
+        if state.training and self.zoneout_outputs:
+            last = self._kept["output"] if self._kept else np.zeros_like(output)
+            output = zoned(self.zoneout_outputs, output, last)
+            self._keep("output", output)
+        if state.training and self.zoneout_states:
+            new = [zoned(self.zoneout_states, *pair) for pair in zip(new, states, strict=True)]
+        return output, new
+
+
+class VariationalDropoutCell(_RememberingCell):
+    """Dropout of the inputs, the first state and the outputs, with one mask for all steps.
+
+    The masks stay until `reset`, which `unroll` calls.
+    """
+
+    def __init__(
+        self,
+        base_cell: RecurrentCell,
+        drop_inputs: float = 0.0,
+        drop_states: float = 0.0,
+        drop_outputs: float = 0.0,
+    ) -> None:
+        if drop_states and isinstance(base_cell, BidirectionalCell):
+            raise ArgumentError(
+                "drop_states works step by step; wrap each of the two cells instead"
+            )
+        super().__init__(base_cell)
+        self.drop_inputs = checked_rate("drop_inputs", drop_inputs)
+        self.drop_states = checked_rate("drop_states", drop_states)
+        self.drop_outputs = checked_rate("drop_outputs", drop_outputs)
+
+    def _masked(self, name: str, x: ndarray, rate: float) -> ndarray:
+        if not (rate and state.training):
+            return x
+        mask = (self._kept or {}).get(name)
+        if mask is None:
+            mask = _drop(np.ones_like(x), rate)
+            self._keep(name, mask)
+        return x * mask
+
+    def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> Step:
+        states = [*(self._masked("states", h, self.drop_states) for h in states[:1]), *states[1:]]
+        output, new = self.base_cell(self._masked("inputs", inputs, self.drop_inputs), states)
+        return self._masked("outputs", output, self.drop_outputs), new
+
+    def unroll(
+        self,
+        length: int,
+        inputs: Any,
+        begin_state: Sequence[ndarray] | None = None,
+        layout: str = "NTC",
+        merge_outputs: bool | None = None,
+        valid_length: ndarray | None = None,
+    ) -> tuple[Any, list[ndarray]]:
+        if self.drop_states:
+            return super().unroll(length, inputs, begin_state, layout, merge_outputs, valid_length)
+        # Masking whole sequences leaves the unrolling to the base cell, which may be bidirectional.
+        self.reset()
+        timeline = Timeline(length, layout, valid_length)
+        inputs = _drop(timeline.merged(inputs), self.drop_inputs, (timeline.axis,))
+        outputs, states = self.base_cell.unroll(
+            length, inputs, begin_state, layout, True, valid_length
+        )
+        outputs = _drop(outputs, self.drop_outputs, (timeline.axis,))
+        return timeline.outputs(outputs, merge_outputs), states
