@@ -16,7 +16,14 @@ def operands(batch):
     rng = onp.random.default_rng(batch)
     x, y, z = rng.standard_normal((3, batch, 3))
     bits = rng.integers(0, 2, x.shape)
-    found = {"x": x, "y": y, "z": z, "bits": bits, "signs": 2 * bits - 1, "pair": 2 * bits[:, 0] - 1}
+    found = {
+        "x": x,
+        "y": y,
+        "z": z,
+        "bits": bits,
+        "signs": 2 * bits - 1,
+        "pair": 2 * bits[:, 0] - 1,
+    }
     found |= {"p": rng.dirichlet([2] * 3, batch), "w": rng.uniform(0, 2, (batch, 1))}
     found |= {"count": onp.arange(x.size).reshape(x.shape) % 4, "label": bits.sum(1) % 3}
     return {name: value.astype("float32") for name, value in found.items()}

@@ -119,7 +119,13 @@ def test_update_dict_picks_by_name():
     [
         (metric.Accuracy(), [0, 1], SCORES, ShapeError, "do not fit"),
         (metric.MSE(), X, [1, 2, 3], ShapeError, "do not fit"),
-        (metric.F1(), [0, 2], [0.1, 0.2], ArgumentError, "label is 2; expected a class from 0 to 1"),
+        (
+            metric.F1(),
+            [0, 2],
+            [0.1, 0.2],
+            ArgumentError,
+            "label is 2; expected a class from 0 to 1",
+        ),
         (metric.CrossEntropy(), [0, 1, 2, 3], SCORES, ArgumentError, "label is 3"),
         (metric.PCC(), [0, -1], [0, 1], ArgumentError, "label is -1"),
     ],
