@@ -54,7 +54,8 @@ SCORED = [
     (metric.MeanPairwiseDistance(p=3), X, Y, (9 ** (1 / 3) + 133 ** (1 / 3)) / 2),
     (metric.MeanCosineSimilarity(), X, Y, (7 / math.sqrt(70) + 84 / math.sqrt(9630)) / 2),
     (metric.MeanCosineSimilarity(eps=100), X, Y, 91 / 200),
-    (metric.PearsonCorrelation(), onp.add(X, 1e7), Y, onp.corrcoef(onp.ravel(X), onp.ravel(Y))[0, 1]),
+    (metric.PearsonCorrelation(), onp.add(X, 1e7), Y,
+     onp.corrcoef(onp.ravel(X), onp.ravel(Y))[0, 1]),
     (metric.Loss(), X, Y, 16 / 6),
     (metric.CustomMetric(lambda label, pred: ((label == pred).sum(), pred.size)), X, Y, 2 / 6),
 ]

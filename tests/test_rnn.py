@@ -243,7 +243,7 @@ def test_stepping_keeps_a_mask_until_reset(hybridize):
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [
-        (lambda x: ready(rnn.GRU(2, input_size=5))(x), ShapeError, "has 3 features; expected 5"),
+        (ready(rnn.GRU(2, input_size=5)), ShapeError, "has 3 features; expected 5"),
         (lambda x: ready(rnn.GRU(2))(x[0]), ShapeError, "time, batch, features"),
         (lambda x: ready(rnn.GRU(2))(x, [x]), ShapeError, r"state 0 .* expected \(1, 2, 2\)"),
         (lambda x: ready(rnn.LSTM(2))(x, [x]), ArgumentError, "list of 2 states"),
