@@ -34,7 +34,7 @@ def rnn(
 
     Args:
         parameters: One flat vector; `gluon.utils.split_rnn_params` names its parts.
-        state: Of shape (layers × directions, batch, size); a batch of one serves all samples.
+        state: Of shape (layers × directions, batch, size). With a batch of 0, it is zeros.
         state_cell: Likewise, an LSTM's memory.
         sequence_length: With `use_sequence_length`, each sample's number of steps. Beyond them
             its outputs are zero and its states stand still.

@@ -20,11 +20,11 @@ from minigluon.ops.checks import (
     expect_dtype_of_weights,
     expect_shape,
 )
-from minigluon.ops.creation import arange, full_like
+from minigluon.ops.creation import arange, full, full_like
 from minigluon.ops.elementwise import isnan, select, tanh
 from minigluon.ops.linear import fully_connected
 from minigluon.ops.random import dropout
-from minigluon.ops.shape import broadcast_to, concatenate, stack
+from minigluon.ops.shape import concatenate, stack
 
 MODES = {"rnn_relu": ELMAN, "rnn_tanh": ELMAN, "lstm": LSTM, "gru": GRU}
 
@@ -258,8 +258,9 @@ def _rnn(x: ndarray, vector: ndarray, *others: ndarray, **attrs: Any) -> Any:
     expect_dtype_of_weights(x.type, vector.type)
     states = []
     for index, (state, shape) in enumerate(zip(others, shapes, strict=False)):
-        shared = batch != 1 and state.shape == (shape[0], 1, shape[2])
-        states.append(broadcast_to(state, shape=shape) if shared else state)
+        # MXNet 1.x writes a first state as zeros with a batch size of 0, which means unknown.
+        unsized = state.shape == (shape[0], 0, shape[2])
+        states.append(full(shape=shape, value=0, dtype=state.dtype.name) if unsized else state)
         expect_shape(f"state {index}", states[-1].type, shape)
         expect_dtype(f"state {index}", state.type, x.dtype)
     sequences = [x]

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from minigluon import npx
-from minigluon.core.array import ndarray
+from minigluon.core.array import as_attribute, ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Shape
-from minigluon.nn.layers.windows import checked_layout, per_axis
+from minigluon.nn.layers.windows import Windowed
 from minigluon.nn.rnn.base import StateInfo
 from minigluon.nn.rnn.cells import WeightedCell
 from minigluon.ops.cells import ELMAN, GRU, LSTM, Function
-from minigluon.ops.window import CHANNELS_LAST
+from minigluon.ops.window import CHANNELS_LAST, per_axis
 
 __all__ = [
     "Conv1DGRUCell",
@@ -27,17 +27,7 @@ __all__ = [
 ]
 
 
-def _window(name: str, kernel: Any, dilate: Any, rank: int) -> tuple[dict[str, Shape], list[int]]:
-    """A convolution's options, and by how much it shortens each axis without padding."""
-    kernel = per_axis(f"{name}_kernel", kernel, rank, 1)
-    dilate = per_axis(f"{name}_dilate", dilate, rank, 1)
-    reach = [step * (size - 1) for size, step in zip(kernel, dilate, strict=True)]
-    return {"kernel": kernel, "dilate": dilate}, reach
-
-
-class _ConvCell(WeightedCell):
-    _rank: ClassVar[int]
-
+class _ConvCell(WeightedCell, Windowed):
     def __init__(
         self,
         input_shape: Any,
@@ -54,21 +44,21 @@ class _ConvCell(WeightedCell):
         conv_layout: str | None = None,
         activation: str | Function = "tanh",
     ) -> None:
-        rank, layout = self._rank, checked_layout(conv_layout, self._rank)
+        layout = self._layout(conv_layout)
         last = layout in CHANNELS_LAST
 
         def in_layout(channels: int, sizes: Any) -> Shape:
             return (*sizes, channels) if last else (channels, *sizes)
 
-        i2h, i2h_reach = _window("i2h", i2h_kernel, i2h_dilate, rank)
-        h2h, h2h_reach = _window("h2h", h2h_kernel, h2h_dilate, rank)
+        i2h, i2h_reach = self._window("i2h", i2h_kernel, i2h_dilate)
+        h2h, h2h_reach = self._window("h2h", h2h_kernel, h2h_dilate)
         if not all(size % 2 for size in h2h["kernel"]):
             raise ArgumentError(
                 f"h2h_kernel is {h2h_kernel}; only odd sizes keep the state's shape"
             )
-        i2h["pad"] = per_axis("i2h_pad", i2h_pad, rank, 0)
+        i2h["pad"] = self._per_axis("i2h_pad", i2h_pad, 0)
         h2h["pad"] = tuple(reach // 2 for reach in h2h_reach)
-        area = list(per_axis("input_shape", input_shape, rank + 1, 1))
+        area = list(per_axis("input_shape", as_attribute(input_shape), self._rank + 1, 1))
         channels = area.pop(-1 if last else 0)
         area = [n + 2 * p - reach for n, p, reach in zip(area, i2h["pad"], i2h_reach, strict=True)]
         if min(area) < 1:
@@ -78,16 +68,26 @@ class _ConvCell(WeightedCell):
         weights = i2h_weight_initializer, h2h_weight_initializer
         initializers = *weights, i2h_bias_initializer, h2h_bias_initializer
         super().__init__(hidden_channels, *rows, initializers, activation)
-        self._i2h, self._h2h, self._layout = i2h, h2h, layout
+        self._i2h, self._h2h, self._conv_layout = i2h, h2h, layout
         self._channel_axis = layout.index("C")
         self._state_shape = in_layout(self._hidden_size, area)
 
+    def _window(self, name: str, kernel: Any, dilate: Any) -> tuple[dict[str, Shape], list[int]]:
+        """A convolution's options, and by how much it shortens each axis without padding."""
+        kernel = self._per_axis(f"{name}_kernel", kernel, 1)
+        dilate = self._per_axis(f"{name}_dilate", dilate, 1)
+        reach = [step * (size - 1) for size, step in zip(kernel, dilate, strict=True)]
+        return {"kernel": kernel, "dilate": dilate}, reach
+
     def state_info(self, batch_size: int = 0) -> StateInfo:
         shape = (batch_size, *self._state_shape)
-        return [{"shape": shape, "__layout__": self._layout} for _ in range(self._kind.states)]
+        return [{"shape": shape, "__layout__": self._conv_layout} for _ in range(self._kind.states)]
 
     def _terms(self, x: ndarray, h: ndarray) -> tuple[ndarray, ndarray]:
-        both: Any = {"num_filter": self._kind.gates * self._hidden_size, "layout": self._layout}
+        both: Any = {
+            "num_filter": self._kind.gates * self._hidden_size,
+            "layout": self._conv_layout,
+        }
         return (
             npx.convolution(x, self.i2h_weight.data(), self.i2h_bias.data(), **both | self._i2h),
             npx.convolution(h, self.h2h_weight.data(), self.h2h_bias.data(), **both | self._h2h),
@@ -95,7 +95,8 @@ class _ConvCell(WeightedCell):
 
     def _describe(self) -> str:
         shape = self.i2h_weight.shape or ()
-        return f"{shape[self._channel_axis]} -> {shape[0]}, {self._activation}, {self._layout}"
+        sizes = f"{shape[self._channel_axis]} -> {shape[0]}"
+        return f"{sizes}, {self._activation}, {self._conv_layout}"
 
 
 class Conv1DRNNCell(_ConvCell):

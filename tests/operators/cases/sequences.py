@@ -78,7 +78,7 @@ CASES = [
     case("npx.rnn(x, w, h, mode='rnn_relu', state_size=3, num_layers=1)",
          lambda x, w, h: recur("rnn_relu", x, w, h)[0], w=flat(21), h=normal(1, 2, 3)),
     case("npx.rnn(x, w, h, mode='rnn_tanh', state_size=3, num_layers=2, p=0.5, state_outputs=True)",
-         lambda x, w, h: recur("rnn_tanh", x, w, h.repeat(2, 1)), w=flat(45), h=normal(2, 1, 3)),
+         lambda x, w, h: recur("rnn_tanh", x, w, onp.zeros((2, 2, 3))), w=flat(45), h=normal(2, 0, 3)),
     case("npx.rnn(x, w, h, None, L, 'gru', 2, 2, True, True, use_sequence_length=True)",
          lambda x, w, h, L: recur("gru", x, w, h, lengths=L, directions=2), w=flat(168), h=normal(4, 2, 2)),
     case("npx.rnn(x, w, h, c, None, 'lstm', 3, 1, True, True, projection_size=2, lstm_state_clip_min=-0.4, lstm_state_clip_max=0.4)",
