@@ -11,15 +11,18 @@ from typing import Any
 from minigluon import np
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
-from minigluon.core.errors import ShapeError
+from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.train.downloads import check_sha1, download
 
-__all__ = ["clip_global_norm", "split_and_load", "split_data"]
+__all__ = ["check_sha1", "clip_global_norm", "download", "split_and_load", "split_data"]
 
 
 def split_data(
     data: ndarray, num_slice: int, batch_axis: int = 0, even_split: bool = True
 ) -> list[ndarray]:
     """Equal parts of a batch. Without `even_split`, the first ones may have one sample more."""
+    if num_slice < 1:
+        raise ArgumentError(f"cannot split a batch into {num_slice} parts")
     size, rest = divmod(data.shape[batch_axis], num_slice)
     if rest and even_split:
         raise ShapeError(
@@ -35,7 +38,8 @@ def split_and_load(
 ) -> list[ndarray]:
     """`split_data`, with one part on each device."""
     data = as_array(data)
-    parts = split_data(data, len(ctx_list), batch_axis, even_split) if ctx_list[1:] else [data]
+    count = len(ctx_list)
+    parts = [data] if count == 1 else split_data(data, count, batch_axis, even_split)
     return [part.to_device(device) for part, device in zip(parts, ctx_list, strict=True)]
 
 
