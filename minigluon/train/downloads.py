@@ -53,7 +53,11 @@ def download(
         if name in ("", ".", ".."):
             raise ArgumentError(f"{url} does not end in a file name; give one as path")
         target = os.path.join(target, name)
-    if os.path.exists(target) and not overwrite and (not sha1_hash or check_sha1(target, sha1_hash)):
+    if (
+        os.path.exists(target)
+        and not overwrite
+        and (not sha1_hash or check_sha1(target, sha1_hash))
+    ):
         return target
     if not verify_ssl:
         warnings.warn(f"verify_ssl=False lets anyone pose as {parts.hostname}", stacklevel=2)

@@ -126,7 +126,9 @@ class Estimator:
                 f"give a positive number of either epochs or batches; got {epochs} and {batches}"
             )
         self.max_epoch, self.max_batch, self.batch_axis = epochs, batches, batch_axis
-        validation = [] if val_data is None else [handlers.ValidationHandler(val_data, self.evaluate)]
+        validation = (
+            [] if val_data is None else [handlers.ValidationHandler(val_data, self.evaluate)]
+        )
         chosen = _in_order(
             event_handlers,
             handlers.GradientUpdateHandler(),

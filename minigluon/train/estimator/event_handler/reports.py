@@ -35,7 +35,11 @@ class LoggingHandler(Counting, TrainEnd, EpochBegin, BatchBegin):
     ) -> None:
         if log_interval != "epoch" and not (isinstance(log_interval, int) and log_interval > 0):
             raise ArgumentError(f"log_interval is {log_interval!r}; expected 'epoch' or a count")
-        self.log_interval, self.metrics, self.priority = log_interval, metric_list(metrics), priority
+        self.log_interval, self.metrics, self.priority = (
+            log_interval,
+            metric_list(metrics),
+            priority,
+        )
         self.batch_index = self.processed_samples = 0
         self._training = False  # as opposed to `evaluate`, which has no train_begin
 
@@ -87,7 +91,7 @@ class ProgressBarHandler(EpochBegin, BatchEnd, EpochEnd):
 
     def __init__(self, metrics: Any = None, priority: float = -1000, **options: Any) -> None:
         self.metrics, self.priority = metric_list(metrics), priority
-        self._options = {"disable": None, "leave": False, "unit": "batch"} | options
+        self._options: dict[str, Any] = {"disable": None, "leave": False, "unit": "batch"} | options
         self._bar: Any = None
 
     def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.train.estimator.event_handler.events import Counting, TrainEnd
-from minigluon.train.metric import EvalMetric, Loss
+from minigluon.train.metric import CompositeEvalMetric, EvalMetric, Loss
 
 __all__ = ["EarlyStoppingHandler", "StoppingHandler"]
 
@@ -20,9 +20,9 @@ class Best:
 
     def __init__(self, monitor: Any, mode: str, min_delta: float = 0) -> None:
         check_choice("mode", mode, "auto", "min", "max")
-        if not isinstance(monitor, EvalMetric):
+        if not isinstance(monitor, EvalMetric) or isinstance(monitor, CompositeEvalMetric):
             raise ArgumentError(
-                f"monitor is {monitor!r}; expected one of the Estimator's train_metrics or val_metrics"
+                f"monitor is {monitor!r}; expected one of the train_metrics or val_metrics"
             )
         if mode == "auto":
             named = any(word in monitor.name.lower() for word in _HIGHER_IS_BETTER)
@@ -36,7 +36,7 @@ class Best:
     def update(self) -> bool | None:
         """Whether the metric beats the best score by over `min_delta`; None if it has no score."""
         name, score = self._monitor.get()
-        if math.isnan(score) and not self._monitor.num_inst:
+        if math.isnan(score) and not getattr(self._monitor, "num_inst", 0):
             warnings.warn(f"'{name}' has not been computed, so it is not monitored", stacklevel=2)
             return None
         if self._sign * (score - self.score) > self._min_delta:

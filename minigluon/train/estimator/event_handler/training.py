@@ -25,8 +25,7 @@ def metric_list(metrics: Any) -> list[metric.EvalMetric]:
     for each in as_list(metrics):
         if not isinstance(each, metric.EvalMetric):
             raise ArgumentError(f"expected a metric such as gluon.metric.Accuracy(); got {each!r}")
-        parts = getattr(each, "metrics", None)
-        found += [each] if parts is None else metric_list(parts)
+        found += metric_list(each.metrics) if isinstance(each, metric.CompositeEvalMetric) else [each]
     return found
 
 
@@ -56,7 +55,9 @@ class MetricHandler(EpochBegin, BatchEnd):
 
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         for each in self.metrics:
-            each.update(kwargs["label"], kwargs["loss" if isinstance(each, metric.Loss) else "pred"])
+            each.update(
+                kwargs["label"], kwargs["loss" if isinstance(each, metric.Loss) else "pred"]
+            )
 
 
 class ValidationHandler(Counting):

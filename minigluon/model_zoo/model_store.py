@@ -1,0 +1,25 @@
+"""Finding the weight files that MXNet downloaded."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from minigluon.core.files import PathLike
+
+
+def get_model_file(name: str, root: PathLike | None = None) -> str:
+    """The newest `NAME-HASH.params` or `NAME.params` in `root`.
+
+    By default that is MXNet's folder: `models` in `$MXNET_HOME`, or in `~/.mxnet`.
+    """
+    folder = Path(root or Path(os.environ.get("MXNET_HOME", "~/.mxnet"), "models")).expanduser()
+    pattern = re.escape(name) + r"(-[0-9a-f]{8})?\.params"
+    found = [path for path in folder.glob("*.params") if re.fullmatch(pattern, path.name)]
+    if not found:
+        raise FileNotFoundError(
+            f"there is no {name}-HASH.params or {name}.params in '{folder}', and minigluon has no "
+            "source of pretrained weights. Put MXNet's file there, or pass its folder as root="
+        )
+    return str(max(found, key=os.path.getmtime))

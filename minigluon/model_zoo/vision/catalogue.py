@@ -1,0 +1,56 @@
+"""The models by name, and the loading of their weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from minigluon.core.errors import check_choice
+from minigluon.core.files import PathLike
+from minigluon.model_zoo.model_store import get_model_file
+from minigluon.model_zoo.vision.parts import Classifier
+from minigluon.nn.parameter import Devices
+
+__all__ = ["get_model"]
+
+Net = TypeVar("Net", bound=Classifier)
+_MODELS: dict[str, Callable[..., Classifier]] = {}
+
+
+def get_model(name: str, **kwargs: Any) -> Classifier:
+    """The model with a name such as "resnet18_v1" or "mobilenetv2_1.0".
+
+    With `pretrained=True`, it loads MXNet's file for that name from the folder `root` onto
+    `device`; nothing is downloaded. Otherwise those two have no effect: call `initialize`.
+    """
+    check_choice("the model", name.lower(), *sorted(_MODELS))
+    return _MODELS[name.lower()](**kwargs)
+
+
+def build(
+    name: str,
+    kind: Callable[..., Net],
+    sizes: tuple[Any, ...],
+    pretrained: bool = False,
+    device: Devices = None,
+    root: PathLike | None = None,
+    *,
+    ctx: Devices = None,
+    **options: Any,
+) -> Net:
+    net = kind(*sizes, **options)
+    if pretrained:
+        net.load_parameters(get_model_file(name, root), device or ctx)
+    return net
+
+
+def listed(name: str, make: Callable[..., Net], *variant: Any, **fixed: Any) -> Callable[..., Net]:
+    """Make `make(*variant, **fixed)` known to `get_model`, and return it as a function."""
+
+    def model(*args: Any, **kwargs: Any) -> Net:
+        return make(*variant, *args, **fixed, **kwargs)
+
+    model.__name__ = model.__qualname__ = name
+    model.__doc__ = f'The model "{name}". The options are those of `get_model`.'
+    _MODELS[name] = model
+    return model
