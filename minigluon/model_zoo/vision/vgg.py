@@ -23,7 +23,7 @@ _FILTERS = (64, 128, 256, 512, 512)
 
 
 class VGG(Classifier):
-    """Stages of `layers` 3×3 convolutions with `filters` channels (Simonyan and Zisserman, 2014)."""
+    """Stages of `layers` 3×3 convolutions of `filters` channels (Simonyan and Zisserman, 2014)."""
 
     def __init__(
         self,

@@ -25,7 +25,9 @@ def metric_list(metrics: Any) -> list[metric.EvalMetric]:
     for each in as_list(metrics):
         if not isinstance(each, metric.EvalMetric):
             raise ArgumentError(f"expected a metric such as gluon.metric.Accuracy(); got {each!r}")
-        found += metric_list(each.metrics) if isinstance(each, metric.CompositeEvalMetric) else [each]
+        found += (
+            metric_list(each.metrics) if isinstance(each, metric.CompositeEvalMetric) else [each]
+        )
     return found
 
 

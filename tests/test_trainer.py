@@ -1,0 +1,156 @@
+"""The trainer, its files, training on several devices, and the helpers for training loops."""
+
+import io
+import pickle
+
+import numpy as onp
+import pytest
+
+import minigluon as mx
+from minigluon import autograd, gluon, nn, np
+from minigluon.core.errors import FormatError
+from minigluon.gluon.utils import clip_global_norm, split_and_load, split_data
+from minigluon.train import states
+
+from support import assert_close
+
+DEVICES = [mx.cpu(0), mx.cpu(1), mx.cpu(2)]
+
+
+def dense(units=1, **options):
+    net = nn.Dense(units, in_units=2)
+    net.initialize("ones", **options)
+    return net
+
+
+def backward(net, *parts):
+    losses = []
+    for part in parts:
+        with autograd.record(), part.device:
+            losses.append(net(part) ** 2)
+    autograd.backward(losses)
+
+
+def test_a_shared_parameter_is_updated_once_and_a_frozen_one_never():
+    net = dense()
+    net.bias.grad_req = "null"
+    trainer = gluon.Trainer({"a": net.weight, "b": net.weight, "c": net.bias}, "sgd")
+    trainer.set_learning_rate(0.5)
+    backward(net, np.ones((1, 2)))
+    trainer.step(4)
+    assert (net.weight.data().tolist(), net.bias.data().tolist()) == ([[0.5, 0.5]], [0])
+
+
+def test_a_stale_gradient_is_an_error_that_changes_nothing():
+    used, unused = dense(), dense()
+    trainer = gluon.Trainer({"used": used.weight, "unused": unused.weight}, "sgd", {"wd": 1})
+    backward(used, np.ones((1, 2)))
+    with pytest.raises(UserWarning, match="'unused' has had no gradient"):
+        trainer.step(1)
+    assert used.weight.data().tolist() == [[1, 1]]
+    trainer.step(1, ignore_stale_grad=True)
+    assert_close(used.weight.data(), [[0.5, 0.5]])
+    assert unused.weight.data().tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda p: gluon.Trainer([np.ones(1)], "sgd"), TypeError, "must be Parameters"),
+        (lambda p: gluon.Trainer(p, "sgd", kvstore="dist_sync"), NotImplementedError, "kvstore"),
+        (lambda p: gluon.Trainer(p, mx.optimizer.SGD(), {"wd": 1}), TypeError, "not an instance"),
+        (lambda p: gluon.Trainer(p, "sgd", {"lr": 1}), TypeError, "'lr'"),
+        (lambda p: gluon.Trainer(p, "sgd").step(0), ValueError, "batch_size is 0"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call(dense().collect_params())
+
+
+def trained(net, name="adam", **options):
+    trainer = gluon.Trainer(net.collect_params(), name, options)
+    backward(net, np.ones((1, 2)))
+    trainer.step(1)
+    return trainer
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: trained(dense(), "sgd").save_states(path), "for SGD, not Adam"),
+        (lambda path: trained(dense(3)).save_states(path), r"\(3,\) where 'bias' is"),
+        (lambda path: trained(dense(), lr_scheduler=lambda t: 1).save_states(path), "a function"),
+        (lambda path: dense().save_parameters(path), "not from minigluon's save_states"),
+        (lambda path: path.write_bytes(pickle.dumps({})), "pickles"),
+        (lambda path: path.write_bytes(states.dumps({"optimizer": "Adam"})), "damaged"),
+        (lambda path: path.write_bytes(states.dumps([onp.ones(9)])[:-30]), "damaged"),
+    ],
+)
+def test_states_that_do_not_fit_change_nothing(write, message, tmp_path):
+    trainer = trained(dense(), learning_rate=0.5)
+    before = trainer._updater.get_states(dump_optimizer=True)
+    write(tmp_path / "bad")
+    with pytest.raises(FormatError, match=f"bad'.*{message}"):
+        trainer.load_states(tmp_path / "bad")
+    assert trainer._updater.get_states(dump_optimizer=True) == before
+
+
+def test_states_of_a_later_format_are_refused():
+    header = onp.frombuffer(b'{"format_version": 2}', "uint8")
+    onp.savez(buffer := io.BytesIO(), header=header)
+    with pytest.raises(FormatError, match="upgrade minigluon"):
+        mx.optimizer.get_updater(mx.optimizer.SGD()).set_states(buffer.getvalue())
+
+
+def test_several_devices_train_like_one(hybridize, rng):
+    data, results = rng.normal(size=(7, 4)).astype("float32"), []
+    for devices in (DEVICES[:1], DEVICES):
+        mx.random.seed(1)
+        net = nn.HybridSequential()
+        net.add(nn.Dense(3, "tanh"), nn.Dense(1))
+        net.initialize(mx.init.Xavier(), device=devices)
+        net.hybridize(hybridize)
+        trainer = gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9})
+        for _ in range(3):
+            backward(net, *split_and_load(data, devices, even_split=False))
+            trainer.step(len(data))
+        results.append(net[0].weight.list_data())
+    assert [copy.device for copy in results[1]] == DEVICES
+    for copy in results[1]:
+        assert_close(copy, results[0][0])
+
+
+def test_only_new_gradients_are_summed_over_devices():
+    net = dense(device=DEVICES)
+    trainer = gluon.Trainer([net.weight], "sgd", {"learning_rate": 0})
+    parts = split_and_load(np.ones((3, 2)), DEVICES)
+    backward(net, *parts)
+    trainer.allreduce_grads()
+    assert [grad.tolist() for grad in net.weight.list_grad()] == [[[12, 12]]] * 3
+    trainer.update(3)
+    backward(net, *parts[1:])
+    with pytest.raises(UserWarning, match="on some of its devices"):
+        trainer.step(2)
+    trainer.step(2, ignore_stale_grad=True)
+    assert net.weight.grad().tolist() == [[8, 8]]
+
+
+def test_splitting():
+    data = np.arange(10).reshape(2, 5)
+    parts = split_data(data, 3, batch_axis=1, even_split=False)
+    assert [part[0].tolist() for part in parts] == [[0, 1], [2, 3], [4]]
+    with pytest.raises(ValueError, match="even_split=False"):
+        split_data(data, 3, batch_axis=1)
+    with pytest.raises(ValueError, match="into 0 parts"):
+        split_and_load(data, [])
+
+
+def test_clipping_the_global_norm():
+    arrays = [np.array([3e20]), np.array([[4e20]])]
+    assert clip_global_norm(arrays, 10) == pytest.approx(5e20)
+    assert [array.item() for array in arrays] == pytest.approx([6, 8])
+    assert clip_global_norm(arrays, 20, check_isfinite=False).item() == pytest.approx(10)
+    assert arrays[0].item() == pytest.approx(6)
+    with pytest.warns(UserWarning, match="the norm is nan"):
+        clip_global_norm([np.array([np.nan])], 1)
