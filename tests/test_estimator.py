@@ -35,7 +35,7 @@ class Scripted(gluon.metric.EvalMetric):
     """Has the next of the given scores after each epoch."""
 
     def __init__(self, name, values):
-        self.values = iter([None, *values])
+        self.values = iter([math.nan, *values])
         super().__init__(name)
 
     def reset(self):

@@ -190,7 +190,7 @@ def test_steps_follow_the_equations(name, options, equations, rng):
     common = {"learning_rate": LR / 2, "wd": 2 * WD, "clip_gradient": CLIP, "rescale_grad": 2}
     descend(gluon.Trainer([param], name, options | common), [param], 2 * gradients, batch_size=4)
     state = SimpleNamespace(m=0, v=0, u=0)
-    for state.t, raw in enumerate(gradients, 1):  # noqa: B020
+    for state.t, raw in enumerate(gradients, 1):
         expected = equations(state, expected, raw, clip(raw) + WD * expected)
     assert_close(param.data(), expected, 1e-12)
 

@@ -167,7 +167,7 @@ def test_orthogonal(shape):
 
 
 def test_bilinear_and_lstm_bias():
-    assert_close(filled("bilinear", 1, 3, 4)[0], onp.outer([1, 2, 1], [1, 3, 3, 1]) / 8)
+    assert_close(filled("bilinear", 1, 5, 4)[0], onp.outer([1, 2, 3, 2, 1], [1, 3, 3, 1]) / 12)
     assert filled(init.LSTMBias(3), 8, name="bias").tolist() == [0, 0, 3, 3, 0, 0, 0, 0]
 
 

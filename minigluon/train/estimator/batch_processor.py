@@ -35,7 +35,10 @@ class BatchProcessor:
         self, net: Any, loss: Any, batch: Any, devices: Sequence[Device], batch_axis: int
     ) -> Processed:
         data, label = self._get_data_and_label(batch, devices, batch_axis)
-        pred = [net(x) for x in data]
+        pred = []
+        for x in data:
+            with x.device:
+                pred.append(net(x))
         return data, label, pred, list(map(loss, pred, label))
 
     def evaluate_batch(self, estimator: Any, val_batch: Any, batch_axis: int = 0) -> Processed:
