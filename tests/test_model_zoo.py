@@ -30,7 +30,7 @@ def test_the_number_of_trained_weights_is_the_published_one(name, width, count):
     net = vision.get_model(name)
     for param in net.collect_params().values():
         param.initialize(lambda name, array: None)  # untouched pages take no memory
-    net.infer_type(np.zeros((1, 3, width, width)))
+    net.infer_shape(np.zeros((1, 3, width, width)))
     params = net.collect_params().values()
     assert sum(math.prod(param.shape) for param in params if param.grad_req != "null") == count
 
