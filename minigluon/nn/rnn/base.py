@@ -11,7 +11,7 @@ from minigluon.core.errors import ArgumentError
 from minigluon.core.state import state
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
-from minigluon.nn.rnn.sequences import Timeline
+from minigluon.nn.rnn.sequences import Timeline, Unrolled
 from minigluon.ops.elementwise import select
 
 StateInfo: TypeAlias = list[dict[str, Any]]
@@ -86,7 +86,7 @@ class RecurrentCell(Stateful):
         layout: str = "NTC",
         merge_outputs: bool | None = None,
         valid_length: ndarray | None = None,
-    ) -> tuple[Any, list[ndarray]]:
+    ) -> Unrolled:
         """Run the cell for `length` steps, and return the outputs and the final states.
 
         A graph of this holds only for that length; the fused layers serve any.
@@ -101,16 +101,21 @@ class RecurrentCell(Stateful):
         """
         self.reset()
         timeline = Timeline(length, layout, valid_length)
+        outputs, states = self._unroll(timeline, inputs, begin_state, merge_outputs)
+        return timeline.outputs(outputs, merge_outputs), list(states)
+
+    def _unroll(self, timeline: Timeline, inputs: Any, first: Any, merge: bool | None) -> Unrolled:
+        """The outputs, in either form and perhaps unmasked, and the final states."""
         steps, outputs = timeline.steps(timeline.masked(inputs)), []
-        if begin_state is None:
+        if first is None:
             dtype: Any = {"dtype": steps[0].dtype.name} if steps[0].dtype.kind == "f" else {}
-            begin_state = self.begin_state(batch_size=steps[0].shape[0], **dtype)
-        states = begin_state
+            first = self.begin_state(batch_size=steps[0].shape[0], **dtype)
+        states, lengths = first, timeline.valid_length
         for time, step in enumerate(steps):
             output, new = self(step, states)
             outputs.append(output)
-            states = new if valid_length is None else _advanced(valid_length > time, new, states)
-        return timeline.outputs(outputs, merge_outputs), list(states)
+            states = new if lengths is None else _advanced(lengths > time, new, states)
+        return outputs, states
 
 
 def _advanced(valid: ndarray, new: Sequence[ndarray], old: Sequence[ndarray]) -> list[ndarray]:

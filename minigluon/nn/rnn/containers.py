@@ -9,7 +9,7 @@ from minigluon import np
 from minigluon.core.array import ndarray
 from minigluon.core.errors import UnsupportedError
 from minigluon.nn.rnn.base import HybridRecurrentCell, RecurrentCell, StateInfo, Step, expect_states
-from minigluon.nn.rnn.sequences import Timeline
+from minigluon.nn.rnn.sequences import Timeline, Unrolled
 
 __all__ = ["BidirectionalCell", "HybridSequentialRNNCell", "SequentialRNNCell"]
 
@@ -65,21 +65,11 @@ class _Stack(CellGroup):
             new += last
         return inputs, new
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Sequence[ndarray] | None = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: ndarray | None = None,
-    ) -> tuple[Any, list[ndarray]]:
+    def _unroll(self, timeline: Timeline, inputs: Any, first: Any, merge: bool | None) -> Unrolled:
         """Unroll one cell after the other, so that they may be bidirectional."""
-        self.reset()
         states: list[ndarray] = []
-        for depth, (cell, own) in enumerate(self._share_out(begin_state), 1):
-            merge = merge_outputs if depth == len(self) else None
-            inputs, last = cell.unroll(length, inputs, own, layout, merge, valid_length)
+        for depth, (cell, own) in enumerate(self._share_out(first), 1):
+            inputs, last = timeline.unroll(cell, inputs, own, merge if depth == len(self) else None)
             states += last
         return inputs, states
 
@@ -102,21 +92,9 @@ class BidirectionalCell(CellGroup, HybridRecurrentCell):
     def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> NoReturn:
         raise UnsupportedError("it needs the whole sequence, so it cannot take a step; use unroll")
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Sequence[ndarray] | None = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: ndarray | None = None,
-    ) -> tuple[Any, list[ndarray]]:
-        self.reset()
-        timeline = Timeline(length, layout, valid_length)
-        (_, l_first), (_, r_first) = self._share_out(begin_state)
-        options = layout, None, valid_length
-        left, l_last = self.l_cell.unroll(length, inputs, l_first, *options)
-        right, r_last = self.r_cell.unroll(length, timeline.backwards(inputs), r_first, *options)
+    def _unroll(self, timeline: Timeline, inputs: Any, first: Any, merge: bool | None) -> Unrolled:
+        (_, l_first), (_, r_first) = self._share_out(first)
+        left, l_last = timeline.unroll(self.l_cell, inputs, l_first)
+        right, r_last = timeline.unroll(self.r_cell, timeline.backwards(inputs), r_first)
         pairs = zip(timeline.steps(left), timeline.steps(timeline.backwards(right)), strict=True)
-        outputs = [np.concatenate(pair, 1) for pair in pairs]
-        return timeline.outputs(outputs, merge_outputs), [*l_last, *r_last]
+        return [np.concatenate(pair, 1) for pair in pairs], [*l_last, *r_last]

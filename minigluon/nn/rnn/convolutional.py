@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from minigluon import npx
-from minigluon.core.array import as_attribute, ndarray
+from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Shape
-from minigluon.nn.layers.windows import Windowed
+from minigluon.nn.layers.windows import checked_layout, per_axis
 from minigluon.nn.rnn.base import StateInfo
 from minigluon.nn.rnn.cells import WeightedCell
 from minigluon.ops.cells import ELMAN, GRU, LSTM, Function
-from minigluon.ops.window import CHANNELS_LAST, per_axis
+from minigluon.ops.window import CHANNELS_LAST
 
 __all__ = [
     "Conv1DGRUCell",
@@ -27,7 +27,9 @@ __all__ = [
 ]
 
 
-class _ConvCell(WeightedCell, Windowed):
+class _ConvCell(WeightedCell):
+    _rank: ClassVar[int]
+
     def __init__(
         self,
         input_shape: Any,
@@ -44,7 +46,7 @@ class _ConvCell(WeightedCell, Windowed):
         conv_layout: str | None = None,
         activation: str | Function = "tanh",
     ) -> None:
-        layout = self._layout(conv_layout)
+        layout = checked_layout(conv_layout, self._rank)
         last = layout in CHANNELS_LAST
 
         def in_layout(channels: int, sizes: Any) -> Shape:
@@ -56,9 +58,9 @@ class _ConvCell(WeightedCell, Windowed):
             raise ArgumentError(
                 f"h2h_kernel is {h2h_kernel}; only odd sizes keep the state's shape"
             )
-        i2h["pad"] = self._per_axis("i2h_pad", i2h_pad, 0)
+        i2h["pad"] = per_axis("i2h_pad", i2h_pad, self._rank, 0)
         h2h["pad"] = tuple(reach // 2 for reach in h2h_reach)
-        area = list(per_axis("input_shape", as_attribute(input_shape), self._rank + 1, 1))
+        area = list(per_axis("input_shape", input_shape, self._rank + 1, 1))
         channels = area.pop(-1 if last else 0)
         area = [n + 2 * p - reach for n, p, reach in zip(area, i2h["pad"], i2h_reach, strict=True)]
         if min(area) < 1:
@@ -74,8 +76,8 @@ class _ConvCell(WeightedCell, Windowed):
 
     def _window(self, name: str, kernel: Any, dilate: Any) -> tuple[dict[str, Shape], list[int]]:
         """A convolution's options, and by how much it shortens each axis without padding."""
-        kernel = self._per_axis(f"{name}_kernel", kernel, 1)
-        dilate = self._per_axis(f"{name}_dilate", dilate, 1)
+        kernel = per_axis(f"{name}_kernel", kernel, self._rank, 1)
+        dilate = per_axis(f"{name}_dilate", dilate, self._rank, 1)
         reach = [step * (size - 1) for size, step in zip(kernel, dilate, strict=True)]
         return {"kernel": kernel, "dilate": dilate}, reach
 

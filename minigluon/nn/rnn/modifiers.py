@@ -12,7 +12,7 @@ from minigluon.core.state import state
 from minigluon.nn.parameter import Parameter
 from minigluon.nn.rnn.base import HybridRecurrentCell, RecurrentCell, StateInfo, Step
 from minigluon.nn.rnn.containers import BidirectionalCell, CellGroup, expect_cell
-from minigluon.nn.rnn.sequences import Timeline
+from minigluon.nn.rnn.sequences import Timeline, Unrolled
 
 __all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "VariationalDropoutCell", "ZoneoutCell"]
 
@@ -43,20 +43,11 @@ class DropoutCell(HybridRecurrentCell):
     def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> Step:
         return _drop(inputs, self._rate, self._axes), list(states)
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Sequence[ndarray] | None = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: ndarray | None = None,
-    ) -> tuple[Any, list[ndarray]]:
-        if not (isinstance(inputs, ndarray) if merge_outputs is None else merge_outputs):
-            return super().unroll(length, inputs, begin_state, layout, merge_outputs, valid_length)
-        timeline = Timeline(length, layout, valid_length)
-        outputs, states = self(timeline.merged(inputs), begin_state or [])
-        return timeline.masked(outputs), states
+    def _unroll(self, timeline: Timeline, inputs: Any, first: Any, merge: bool | None) -> Unrolled:
+        if not (isinstance(inputs, ndarray) if merge is None else merge):
+            return super()._unroll(timeline, inputs, first, merge)
+        outputs, states = self(timeline.merged(inputs), first or [])
+        return outputs, states
 
     def _describe(self) -> str:
         return f"rate={self._rate}, axes={self._axes}"
@@ -85,25 +76,11 @@ class ResidualCell(ModifierCell):
         output, new = self.base_cell(inputs, states)
         return output + inputs, new
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Sequence[ndarray] | None = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: ndarray | None = None,
-    ) -> tuple[Any, list[ndarray]]:
-        self.reset()
-        timeline = Timeline(length, layout, valid_length)
-        outputs, states = self.base_cell.unroll(
-            length, inputs, begin_state, layout, merge_outputs, valid_length
-        )
+    def _unroll(self, timeline: Timeline, inputs: Any, first: Any, merge: bool | None) -> Unrolled:
+        outputs, states = timeline.unroll(self.base_cell, inputs, first, merge)
         if isinstance(outputs, ndarray):
-            outputs = outputs + timeline.merged(inputs)
-        else:
-            outputs = [y + x for y, x in zip(outputs, timeline.steps(inputs), strict=True)]
-        return timeline.outputs(outputs, merge_outputs), states
+            return outputs + timeline.merged(inputs), states
+        return [y + x for y, x in zip(outputs, timeline.steps(inputs), strict=True)], states
 
 
 class _RememberingCell(ModifierCell):
@@ -187,23 +164,10 @@ class VariationalDropoutCell(_RememberingCell):
         output, new = self.base_cell(self._masked("inputs", inputs, self.drop_inputs), states)
         return self._masked("outputs", output, self.drop_outputs), new
 
-    def unroll(
-        self,
-        length: int,
-        inputs: Any,
-        begin_state: Sequence[ndarray] | None = None,
-        layout: str = "NTC",
-        merge_outputs: bool | None = None,
-        valid_length: ndarray | None = None,
-    ) -> tuple[Any, list[ndarray]]:
+    def _unroll(self, timeline: Timeline, inputs: Any, first: Any, merge: bool | None) -> Unrolled:
         if self.drop_states:
-            return super().unroll(length, inputs, begin_state, layout, merge_outputs, valid_length)
+            return super()._unroll(timeline, inputs, first, merge)
         # Masking whole sequences leaves the unrolling to the base cell, which may be bidirectional.
-        self.reset()
-        timeline = Timeline(length, layout, valid_length)
         inputs = _drop(timeline.merged(inputs), self.drop_inputs, (timeline.axis,))
-        outputs, states = self.base_cell.unroll(
-            length, inputs, begin_state, layout, True, valid_length
-        )
-        outputs = _drop(outputs, self.drop_outputs, (timeline.axis,))
-        return timeline.outputs(outputs, merge_outputs), states
+        outputs, states = timeline.unroll(self.base_cell, inputs, first, merge=True)
+        return _drop(outputs, self.drop_outputs, (timeline.axis,)), states

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, TypeAlias
 
 from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.recurrent import time_steps
+
+Unrolled: TypeAlias = tuple[Any, list[ndarray]]  # the outputs and the final states
 
 
 class Timeline:
@@ -19,8 +21,15 @@ class Timeline:
         if layout[:2] not in ("NT", "TN"):
             raise ArgumentError(f"layout is {layout!r}; expected 'NTC' or 'TNC'")
         self.length, self.axis = operator.index(length), layout.index("T")
-        self.valid_length = valid_length
+        self.layout, self.valid_length = layout, valid_length
         expect_at_least("length", self.length, 1)
+
+    def unroll(self, cell: Any, inputs: Any, first: Any, merge: bool | None = None) -> Unrolled:
+        """Unroll an inner cell over the same steps."""
+        result: Unrolled = cell.unroll(
+            self.length, inputs, first, self.layout, merge, self.valid_length
+        )
+        return result
 
     def _check(self, sequence: Any) -> None:
         if isinstance(sequence, ndarray):
