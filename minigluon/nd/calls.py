@@ -43,7 +43,7 @@ def read_call(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any
     given = {
         "value" if name == "val" else name: _attribute(name, value)
         for name, value in arguments.items()
-        if value is not None
+        if value is not None or name == "axis"
     }
     op, attrs = spellings.resolve(operator, given, operator)
     for name in inputs.keys() & table.OPTIONAL.keys():
@@ -89,7 +89,7 @@ def main_functions(apply: Callable[..., Any]) -> Functions:
             for array, number, stem in ((lhs, rhs, right), (rhs, lhs, left)):
                 if isinstance(number, int | float | onp.generic):
                     signature = Signature(f"_{stem}scalar", f"_{stem}_scalar", ("data",), ())
-                    return apply(signature, array, scalar=number)
+                    return apply(signature, array, scalar=number, is_int=isinstance(number, int))
             return apply(Signature(f"_{right}", of_arrays, ("lhs", "rhs"), ()), lhs, rhs)
 
         call.__name__ = call.__qualname__ = name

@@ -19,25 +19,29 @@ class Signature(NamedTuple):
 
 _RELATIONS = "equal not_equal lesser lesser_equal greater greater_equal"
 _LOGICAL = "logical_and logical_or logical_xor"
-_BROADCAST = f"add plus sub minus mul div mod power maximum minimum {_RELATIONS} {_LOGICAL}"
+_BROADCAST = f"add plus sub minus mul div mod power maximum minimum hypot {_RELATIONS} {_LOGICAL}"
 _CONVOLUTION = "num_filter num_group workspace no_bias cudnn_tune cudnn_off layout"
 
 # Operators, to "inputs; attributes". A function with another name than its operator is written
 # `function=operator`.
 _ROWS = {
-    f"{SAME_NAME} abs erf round rint rsqrt logical_not identity=_copy": "data;",
-    "relu sigmoid softsign log_sigmoid mish argmax_channel zeros_like ones_like": "data;",
+    f"{SAME_NAME} abs erf round rint fix rsqrt rcbrt logical_not identity=_copy": "data;",
+    "relu sigmoid softsign log_sigmoid mish argmax_channel zeros_like ones_like shape_array": "data;",
     "Flatten flatten=Flatten BlockGrad stop_gradient=BlockGrad": "data;",
     "elemwise_add elemwise_sub elemwise_mul elemwise_div reshape_like": "lhs rhs;",
     " ".join(f"broadcast_{name}" for name in _BROADCAST.split()): "lhs rhs;",
     "Cast cast=Cast": "data; dtype",
     "clip": "data; a_min a_max",
     "hard_sigmoid": "data; alpha beta",
+    "smooth_l1": "data; scalar",
     "where": "condition x y;",
     # Reductions and products
-    "sum sum_axis mean max max_axis min min_axis": "data; axis keepdims exclude",
+    "sum sum_axis mean prod max max_axis min min_axis": "data; axis keepdims exclude",
     "argmax argmin": "data; axis keepdims",
-    "dot": "lhs rhs; transpose_a transpose_b forward_stype",
+    "norm": "data; ord axis out_dtype keepdims",
+    "sort argsort": "data; axis is_ascend dtype",
+    "topk": "data; axis k ret_typ is_ascend dtype",
+    "dot batch_dot": "lhs rhs; transpose_a transpose_b forward_stype",
     "linalg_gemm2=_linalg_gemm2": "A B; transpose_a transpose_b alpha axis",
     # New arrays
     "zeros=_zeros ones=_ones": "; shape ctx dtype",
@@ -51,9 +55,18 @@ _ROWS = {
     "broadcast_to": "data; shape",
     "broadcast_axis broadcast_axes": "data; axis size",
     "depth_to_space space_to_depth": "data; block_size",
-    "Concat concat=Concat stack": "*data;",
+    "Concat concat=Concat stack add_n ElementWiseSum=add_n": "*data;",
     "SliceChannel split=SliceChannel": "data; num_outputs axis squeeze_axis",
     "slice_axis": "data; axis begin end",
+    "slice": "data; begin end step",
+    "slice_like": "data shape_like; axes",
+    "broadcast_like": "lhs rhs; lhs_axes rhs_axes",
+    "tile": "data; reps",
+    "repeat": "data; repeats axis",
+    "Pad pad=Pad": "data; mode pad_width constant_value",
+    "gather_nd": "data indices;",
+    "SequenceMask": "data sequence_length; use_sequence_length value axis",
+    "SequenceLast SequenceReverse": "data sequence_length; use_sequence_length axis",
     "take": "a indices; axis mode",
     "pick": "data index; axis keepdims mode",
     "one_hot": "indices; depth on_value off_value dtype",
@@ -74,6 +87,11 @@ _ROWS = {
     "BatchNorm": "data gamma beta moving_mean moving_var; eps momentum fix_gamma use_global_stats"
     " output_mean_var axis cudnn_off",
     "LayerNorm": "data gamma beta; axis eps output_mean_var",
+    "GroupNorm": "data gamma beta; num_groups eps output_mean_var",
+    "InstanceNorm": "data gamma beta; eps",
+    "RNN": "data parameters state state_cell sequence_length; state_size num_layers bidirectional"
+    " mode p state_outputs projection_size",
+    "ROIPooling": "data rois; pooled_size spatial_scale",
     "L2Normalization": "data; eps mode",
     "LRN": "data; alpha beta knorm nsize",
     "SoftmaxOutput": "data label; grad_scale ignore_label multi_output use_ignore preserve_shape"
@@ -81,7 +99,10 @@ _ROWS = {
     "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput": "data label; grad_scale",
 }
 
-_CONTRIB_ROWS = {"div_sqrt_dim": "data;"}
+_CONTRIB_ROWS = {
+    "div_sqrt_dim round_ste sign_ste": "data;",
+    "arange_like": "data; start step repeat ctx axis",
+}
 
 
 def _signatures(rows: dict[str, str], prefix: str = "") -> dict[str, Signature]:
@@ -101,8 +122,10 @@ CONTRIB = _signatures(_CONTRIB_ROWS, "_contrib_")
 # The inputs that only some attributes call for.
 OPTIONAL: dict[str, Callable[[dict[str, Any]], Any]] = {
     "bias": lambda attrs: not attrs["no_bias"],
-    "gamma": lambda attrs: attrs.get("act_type", "prelu") == "prelu",
+    "gamma": lambda attrs: "eps" in attrs or attrs.get("act_type") == "prelu",
     "length": lambda attrs: attrs.get("use_length"),
+    "sequence_length": lambda attrs: attrs["use_sequence_length"],
+    "state_cell": lambda attrs: attrs["mode"] == "lstm",
 }
 
 # Operations between arrays and numbers: the operator for two arrays, then the stems of the

@@ -21,6 +21,7 @@ _ARITHMETIC = {
     "power": "_power broadcast_power _Power",
     "maximum": "_maximum _Maximum",
     "minimum": "_minimum _Minimum",
+    "hypot": "_hypot broadcast_hypot",
 }
 _COMPARISONS = {
     "equal": "equal",
@@ -44,7 +45,10 @@ _WITH_NUMBERS = {
     **{ours: [f"_{name}_scalar"] for ours, name in _COMPARISONS.items()},
 }
 # Functions that have the same name here and there.
-SAME_NAME = "negative square reciprocal sqrt exp expm1 log log1p sin cos tanh sign floor ceil"
+SAME_NAME = (
+    "negative square reciprocal sqrt cbrt exp expm1 log log1p log2 log10 sign floor ceil trunc"
+    " sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh degrees radians"
+)
 
 
 def _of_two_arrays(ours: str, names: str) -> None:
@@ -78,6 +82,7 @@ def _define_tables() -> None:
 
 _define_tables()
 also_spelled(elementwise.absolute, "abs")
+also_spelled(elementwise.trunc, "fix")
 also_spelled(elementwise.copy, "identity")
 also_spelled(elementwise.cast, "cast", "amp_cast")
 also_spelled(elementwise.stop_gradient, "stop_gradient")
@@ -90,8 +95,7 @@ also_spelled(
 
 def _round(x: ndarray) -> Any:
     """Halves go away from zero."""
-    whole = call("floor", abs(x))
-    return with_dtype_of(call("sign", x) * (whole + (abs(x) - whole >= 0.5)), x)
+    return elementwise.stop_gradient(activation.round_ste(x)) if x.dtype.kind == "f" else x.copy()
 
 
 def _rint(x: ndarray) -> Any:
@@ -111,6 +115,11 @@ classic("round", _round)
 classic("rint", _rint)
 classic("where", _where)
 classic("rsqrt", lambda x: 1 / sqrt(x))
+classic("rcbrt", lambda x: 1 / elementwise.cbrt(x))
 classic("logical_not", lambda x: with_dtype_of(x == 0, x))
 classic("hard_sigmoid", lambda x, alpha, beta: (alpha * x + beta).clip(0, 1), alpha=0.2, beta=0.5)
+classic(
+    [Spelling(name, counts_inputs=True) for name in ("add_n", "ElementWiseSum")],
+    lambda first, *others: sum(others, first) if others else first.copy(),
+)
 classic("_contrib_div_sqrt_dim", lambda x: x / x.shape[-1] ** 0.5)

@@ -10,16 +10,16 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
 from minigluon.core.types import ArrayType, Shape
-from minigluon.ops.activation import sigmoid, softmax
+from minigluon.ops.activation import leaky_relu, log_softmax, prelu, sigmoid, softmax
 from minigluon.ops.checks import expect_at_least, expect_float
-from minigluon.ops.classic.define import classic
+from minigluon.ops.classic.define import also_spelled, classic
 from minigluon.ops.creation import full
 from minigluon.ops.shape import concatenate, move_axis
 
 
 def _softmax_activation(x: ndarray, mode: str) -> Any:
     check_choice("mode", mode, "instance", "channel")
-    return softmax(x if mode == "channel" else call("flatten", x), axis=1).reshape(x.shape)
+    return softmax(x, axis=1 if mode == "channel" else -1)
 
 
 def _lrn(x: ndarray, nsize: int, alpha: float, beta: float, knorm: float) -> Any:
@@ -36,14 +36,28 @@ def _upsampling(x: ndarray, scale: int) -> ndarray:
     expect_at_least("scale", scale, 1)
     if x.ndim != 4:
         raise ShapeError(f"UpSampling: the input has shape {x.shape}; expected four axes")
-    batch, channels, height, width = x.shape
-    pixels = x.reshape(batch, channels, height, 1, width, 1)
-    blocks = call("broadcast_to", pixels, shape=(batch, channels, height, scale, width, scale))
-    return blocks.reshape(batch, channels, height * scale, width * scale)
+    return call("repeat", call("repeat", x, repeats=scale, axis=2), repeats=scale, axis=3)
 
 
+def _tempered(name: str, function: Op, sign: int) -> None:
+    """For the attributes that `softmax` and `log_softmax` themselves do not take."""
+
+    def formula(x: ndarray, axis: int, temperature: float, dtype: str | None) -> Any:
+        return function(x.astype(dtype or x.dtype, copy=False) / (sign * temperature), axis=axis)
+
+    spelling = Spelling(name, {}, {"use_length": (False, None)})
+    classic(spelling, formula, axis=-1, temperature=1.0, dtype=None)
+
+
+_tempered("softmax", softmax, 1)
+_tempered("log_softmax", log_softmax, 1)
+_tempered("softmin", softmax, -1)
+# Without an `act_type`, it is the leaky one.
+also_spelled(
+    leaky_relu, Spelling("LeakyReLU", {"act_type": None}, leaky_relu.spellings[0].tolerated)
+)
+prelu.weights = lambda shape: [shape[1:2] or shape]
 classic("SoftmaxActivation", _softmax_activation, mode="instance")
-classic("softmin", lambda x, axis: softmax(-x, axis=axis), axis=-1)
 classic("LRN", _lrn, nsize=REQUIRED, alpha=1e-4, beta=0.75, knorm=2)
 classic(
     Spelling(

@@ -1,7 +1,8 @@
-"""Classic reductions and products."""
+"""Classic reductions, sorting and products."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -9,8 +10,8 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.op import Spelling
 from minigluon.core.types import Axes, normalize_axes
-from minigluon.ops.classic.define import classic, with_an_axis, with_dtype_of
-from minigluon.ops.reduction import ALONG
+from minigluon.ops.classic.define import also_spelled, classic, with_an_axis, with_dtype_of
+from minigluon.ops.reduction import ALONG, sum_
 from minigluon.ops.shape import move_axis
 
 _DENSE_RESULT = {"forward_stype": (None, "default")}
@@ -37,11 +38,27 @@ def _position(name: str) -> None:
 
 _reduction("sum", "sum_axis")
 _reduction("mean")
+_reduction("prod")
 _reduction("max", "max_axis")
 _reduction("min", "min_axis")
+also_spelled(sum_, Spelling("_np_sum", {}, {"initial": (None,)}))
 _position("argmax")
 _position("argmin")
 classic("argmax_channel", lambda x: with_dtype_of(x.argmax(1), x))
+
+
+def _ordered(name: str, x: ndarray, axis: int | None, is_ascend: bool) -> ndarray:
+    return call(name, x.flatten() if axis is None else x, axis=axis or 0, descending=not is_ascend)
+
+
+classic("sort", functools.partial(_ordered, "sort"), axis=-1, is_ascend=True)
+classic(
+    "argsort",
+    lambda x, dtype, **attrs: _ordered("argsort", x, **attrs).astype(dtype),
+    axis=-1,
+    is_ascend=True,
+    dtype="float32",
+)
 
 
 def _dot(a: ndarray, b: ndarray, transpose_a: bool, transpose_b: bool) -> ndarray:

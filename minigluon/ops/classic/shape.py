@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import REQUIRED, Spelling
 from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
-from minigluon.ops import creation, shape
+from minigluon.ops import creation, rearranging, shape
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis
 from minigluon.ops.creation import ON_ANY_DEVICE
 
 also_spelled(shape.flatten, "flatten")
+also_spelled(rearranging.flip, "reverse", "flip")
+also_spelled(shape.reshape, Spelling("_np_reshape", {}, {"order": ("C",)}))
 also_spelled(shape.swapaxes, "swapaxes")
 also_spelled(
     shape.concatenate,
@@ -45,18 +46,11 @@ def _reshape(
 
 def _arange(start: float, stop: float | None, step: float, repeat: int, dtype: str) -> ndarray:
     start, stop = (0, start) if stop is None else (start, stop)
-    column = creation.arange(start=start, stop=stop, step=step, dtype=dtype).reshape(-1, 1)
-    return call("broadcast_to", column, shape=(column.shape[0], repeat)).flatten()
+    return _repeat(creation.arange(start=start, stop=stop, step=step, dtype=dtype), repeat, 0)
 
 
 def _slice_axis(x: ndarray, axis: int, begin: int | None, end: int | None) -> ndarray:
     return call("slice", x, subscript=shape.along(normalize_axis(axis, x.ndim), begin, end))
-
-
-def _reverse(x: ndarray, axis: Axes) -> ndarray:
-    axes = normalize_axes(axis, x.ndim)
-    steps = [-1 if index in axes else None for index in range(x.ndim)]
-    return call("slice", x, subscript=tuple((None, None, step) for step in steps))
 
 
 def _broadcast_to(x: ndarray, shape: Shape) -> ndarray:
@@ -95,8 +89,8 @@ def _space_to_depth(x: ndarray, block_size: int) -> ndarray:
     return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, -1, rows, columns)
 
 
-def _transpose(x: ndarray, axes: Any) -> ndarray:
-    return x.transpose(as_tuple(axes))
+def _repeat(x: ndarray, repeats: int, axis: int | None) -> ndarray:
+    return call("repeat", x.flatten() if axis is None else x, repeats=repeats, axis=axis or 0)
 
 
 classic(
@@ -111,10 +105,10 @@ classic(
     repeat=1,
     dtype="float32",
 )
-classic("transpose", _transpose, axes=())
+classic("transpose", lambda x, axes: x.transpose(as_tuple(axes)), axes=())
+classic("repeat", _repeat, repeats=REQUIRED, axis=None)
 classic("squeeze", lambda x, axis: with_an_axis(x.squeeze(axis)), axis=None)
 classic("slice_axis", _slice_axis, axis=REQUIRED, begin=None, end=None)
-classic(["reverse", "flip"], _reverse, axis=REQUIRED)
 classic("broadcast_to", _broadcast_to, shape=REQUIRED)
 classic(["broadcast_axis", "broadcast_axes"], _broadcast_axis, axis=(), size=())
 classic("depth_to_space", _depth_to_space, block_size=REQUIRED)

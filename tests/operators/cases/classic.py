@@ -40,6 +40,10 @@ CASES = [
         nd.logical_and(L, 2), nd.logical_or(L, 0), nd.logical_xor(L, 1) => L > 0, L > 0, L == 0
         nd.round(H), nd.rint(H) => np.array([1, 2, 3, -3, 0, -2]), np.array([0, 1, 2, -3, 0, -2])
         nd.rsqrt(p), nd.hard_sigmoid(a, 0.4), nd.contrib.div_sqrt_dim(a) => p ** -0.5, np.clip(0.4 * a + 0.5, 0, 1), a / 2
+        nd.rcbrt(p), nd.add_n(a, b, p), nd.prod(a, 1), nd.maximum(I, 3) => p ** (-1 / 3), a + b + p, a.prod(1), np.maximum(I, 3)
+        nd.sort(a), nd.sort(a, 0, False), nd.argsort(a, is_ascend=False) => np.sort(a), -np.sort(-a, 0), np.argsort(-a)
+        nd.sort(a, axis=None), nd.LeakyReLU(a) => np.sort(a, None), np.maximum(a, a / 4)
+        nd.repeat(a, 2), nd.repeat(a, 2, 1) => a.repeat(2), a.repeat(2, 1)
         nd.where(L, a, b), nd.where(M, a, b) => np.stack([b[0], a[1], a[2]]), np.where(M, a, b)
         nd.sum(t), nd.sum(t, 1, exclude=True), nd.mean(t, (0, 2), True), nd.max(t, ()), nd.min(t, -1) => t.sum()[None], t.sum((0, 2)), t.mean((0, 2), keepdims=True), t.max()[None], t.min(-1)
         nd.argmax(a), nd.argmin(t, 1), nd.argmax_channel(a) => a.argmax()[None], t.argmin(1), a.argmax(1)
@@ -57,6 +61,7 @@ CASES = [
     """),
     Case("mx.nd.LRN(x, 0.3, nsize=3)", lrn, OPERANDS),
     Case("mx.nd.softmin(a), mx.nd.SoftmaxActivation(a)", lambda a: (softmax(-a, 1), softmax(a, 1))),
+    Case("mx.nd.softmax(a, temperature=2), mx.nd.log_softmax(a, 0, 0.5)", lambda a: (softmax(a / 2, 1), onp.log(softmax(a * 2, 0)))),
     Case("mx.nd.SoftmaxOutput(a, L)", lambda a, L: softmax(a, 1), OPERANDS, smooth=False),
     *rows(
         "nd.LinearRegressionOutput(a, b), nd.MAERegressionOutput(a, b), nd.LogisticRegressionOutput(a, b) => a, a, 1 / (1 + np.exp(-a))",
