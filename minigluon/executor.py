@@ -38,8 +38,8 @@ class Executor:
     ) -> None:
         self._names = [value.name for value in model.arguments()]
         self._output_names = output_names
-        self.arg_dict = _arrays("args", args, self._names)
-        self.aux_dict = _arrays("aux_states", aux_states or {}, [v.name for v in model.states()])
+        self._args = _arrays("args", args, self._names)
+        self._states = _arrays("aux_states", aux_states or {}, [v.name for v in model.states()])
         self._requests = requests_by_name(grad_req, self._names)
         offered = _by_name("args_grad", args_grad or {}, self._names)
         wanted = [n for n in offered if offered[n] is not None and self._requests[n] != "null"]
@@ -47,6 +47,14 @@ class Executor:
         self.outputs: list[NDArray] = []
         self._block = SymbolBlock(model, [*self.arg_dict, *self.aux_dict])
         self._recorded = False
+
+    @property
+    def arg_dict(self) -> dict[str, NDArray]:
+        return dict(self._args)
+
+    @property
+    def aux_dict(self) -> dict[str, NDArray]:
+        return dict(self._states)
 
     @property
     def grad_dict(self) -> dict[str, NDArray | None]:
@@ -58,7 +66,7 @@ class Executor:
 
     @property
     def arg_arrays(self) -> list[NDArray]:
-        return [self.arg_dict[name] for name in self._names]
+        return [self._args[name] for name in self._names]
 
     @property
     def grad_arrays(self) -> list[NDArray | None]:

@@ -31,7 +31,7 @@ def _table(operator_count: int) -> dict[str, list[tuple[Op, Spelling]]]:
 def resolve(name: str, given: Mapping[str, Any], where: str) -> tuple[Op, Attrs]:
     """The first operator of this name that takes the attributes, and all of its attributes.
 
-    None means the default, except for `axis`. `where` is what errors call the operator.
+    For MXNet, None means the default, except for `axis`. `where` is what errors call the operator.
     """
     problem: MXNetError | None = None
     for op, spelling in by_name().get(name, ()):
@@ -48,7 +48,8 @@ def _complete(op: Op, spelling: Spelling, given: Mapping[str, Any], where: str) 
     for name, value in given.items():
         allowed = spelling.tolerated.get(name)
         if name in op.attrs:
-            attrs[name] = attrs[name] if value is None and name != "axis" else value
+            if value is not None or name == "axis" or spelling.name.startswith(OWN_PREFIX):
+                attrs[name] = value
         elif name in spelling.fixed or (name == "num_args" and spelling.counts_inputs):
             continue
         elif allowed is None or (allowed and value not in allowed):

@@ -203,7 +203,7 @@ def _read_operator(
         given = {
             name: attributes.from_mxnet(value)
             for name, value in text.items()
-            if not name.startswith("__") and name not in PLAIN_HINTS
+            if not name.startswith("__") and not name.endswith(PLAIN_HINTS)
         }
         for name in given:
             if _formula_key(name) in text:

@@ -9,7 +9,8 @@ from typing import Any
 from minigluon import aliases
 from minigluon.nd import contrib, random
 from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS
-from minigluon.nd.ndarray import NDArray, from_np
+from minigluon.nd.ndarray import NDArray as NDArray
+from minigluon.nd.ndarray import from_np
 from minigluon.nd.random import normal, shuffle, uniform
 from minigluon.nd.utils import *
 from minigluon.npx import waitall

@@ -26,7 +26,8 @@ _CONVOLUTION = "num_filter num_group workspace no_bias cudnn_tune cudnn_off layo
 # `function=operator`.
 _ROWS = {
     f"{SAME_NAME} abs erf round rint fix rsqrt rcbrt logical_not identity=_copy": "data;",
-    "relu sigmoid softsign log_sigmoid mish argmax_channel zeros_like ones_like shape_array": "data;",
+    "relu sigmoid softsign log_sigmoid mish gamma gammaln digamma erfinv": "data;",
+    "argmax_channel zeros_like ones_like shape_array": "data;",
     "Flatten flatten=Flatten BlockGrad stop_gradient=BlockGrad": "data;",
     "elemwise_add elemwise_sub elemwise_mul elemwise_div reshape_like": "lhs rhs;",
     " ".join(f"broadcast_{name}" for name in _BROADCAST.split()): "lhs rhs;",

@@ -10,7 +10,8 @@ from minigluon import aliases
 from minigluon.sym import contrib
 from minigluon.sym.building import FUNCTIONS as _FUNCTIONS
 from minigluon.sym.building import Group, var
-from minigluon.sym.symbol import Symbol, fromjson, load
+from minigluon.sym.symbol import Symbol as Symbol
+from minigluon.sym.symbol import fromjson, load
 
 globals().update(_FUNCTIONS)
 Variable, load_json = var, fromjson

@@ -19,7 +19,7 @@ from minigluon.ops.shape import concatenate, move_axis
 
 def _softmax_activation(x: ndarray, mode: str) -> Any:
     check_choice("mode", mode, "instance", "channel")
-    return softmax(x, axis=1 if mode == "channel" else -1)
+    return softmax(x if mode == "channel" else call("flatten", x), axis=1).reshape(x.shape)
 
 
 def _lrn(x: ndarray, nsize: int, alpha: float, beta: float, knorm: float) -> Any:
