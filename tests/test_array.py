@@ -194,6 +194,7 @@ def test_an_exported_graph_serves_other_sizes(tmp_path):
             np.pad(np.roll(np.flip(x), 1, 0), 2, "reflect").tile(2).repeat(2, 0),
             np.take_along_axis(x, x.argsort(0), 0).cumsum(0).prod(1),
             np.median(x, 0) + np.average(x, 0, np.linspace(1, 2, rows)),
+            x[rows - 1] * np.array(rows),
             *np.array_split(np.triu(x), 2),
             *np.meshgrid(np.diag(x), x[:, 0]),
         ]
@@ -203,6 +204,13 @@ def test_an_exported_graph_serves_other_sizes(tmp_path):
     other = np.random.normal(size=(5, 6))
     for got, expected in zip(model(other), forward(None, other), strict=True):
         assert_close(got, expected)
+
+
+def test_a_size_in_a_list_of_indices_pins_an_exported_graph(tmp_path):
+    model = reimported(block_of(lambda self, x: x[[x.shape[0] - 1, 0]]), tmp_path, grid())
+    assert model(grid())[:, 0].tolist() == [8, 0]
+    with pytest.raises(ShapeError, match="does not hold"):
+        model(grid().T)
 
 
 @pytest.mark.parametrize(
@@ -348,7 +356,6 @@ def test_a_compiled_graph_sees_an_outsiders_write_to_its_weights():
         assert layer(grid())[0, :2].tolist() == [6 * value, 6]
 
 
-@pytest.mark.skipif(not SHARES_WITH_NUMPY, reason="this NumPy takes DLPack memory as read-only")
 def test_the_tape_notices_an_outsiders_write_and_nothing_else():
     outside = onp.array([3, 4], "float32")
     shared = np.from_dlpack(outside)

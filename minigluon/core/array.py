@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -10,19 +9,24 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as onp
 
 from minigluon.core import indexing, methods
-from minigluon.core.calling import as_attribute, call, deliver, dtype_name, require_c_order
-from minigluon.core.device import CPU, Device, resolve_device
+from minigluon.core.calling import (
+    as_attribute,
+    as_number,
+    call,
+    deliver,
+    dtype_name,
+    require_c_order,
+)
+from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import DTypeError, GradientError, TraceError, check_choice
+from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
 from minigluon.core.state import state
 from minigluon.core.storage import Storage
 from minigluon.core.types import (
     BOOL,
-    FLOAT32,
-    ArrayType,
+    INT64,
     Data,
-    DType,
-    Shape,
     as_dtype,
     with_scalar,
 )
@@ -67,6 +71,9 @@ def from_values(values: Any, dtype: Any = None, device: Device | None = None) ->
         return call("stack", *(from_values(item, as_dtype(dtype), device) for item in values))
     has_dtype = isinstance(values, onp.ndarray | onp.generic) and dtype is None
     dtype = as_dtype(values.dtype if has_dtype else dtype)
+    if state.trace is not None and isinstance(values, int | float):  # it may be a symbolic size
+        with resolve_device(device):
+            return call("full", shape=(), value=as_number(values), dtype=dtype.name)
     array = wrap(onp.array(values, dtype, order="C"), Storage(resolve_device(device)))
     # A graph reads `array` on every call, so `forward` gets a copy that it may write to.
     return array if state.trace is None else array.copy()
@@ -122,24 +129,14 @@ def _arithmetic(name: str) -> tuple[Method, Method, Method]:
     return _operator(name), _operator(name, reflected=True), in_place
 
 
-class ndarray:
+class ndarray(Readable):
     """An n-dimensional array. Make one with `np.array`, `np.zeros` and their relatives.
 
     Contiguous basic slices (`x[1]`, `x[2:5]`) and `detach()` share memory with their base. All
     other results, those of `reshape` and `transpose` too, are copies.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_data",
-        "_grad",
-        "_grad_is_fresh",
-        "_grad_req",
-        "_source",
-        "_storage",
-    )
-    _data: Data  # its axes may lie in memory in any order
-    _storage: Storage
+    __slots__ = ("__weakref__", "_grad", "_grad_is_fresh", "_grad_req", "_source")
     _source: tuple[Entry, int] | None  # the step of the tape that produced it
     _grad: ndarray | None
     _grad_req: str
@@ -150,34 +147,7 @@ class ndarray:
     def __init__(self) -> None:
         raise TypeError("make arrays with np.array, np.zeros and their relatives")
 
-    # Type and place
-
-    @property
-    def type(self) -> ArrayType:
-        """Shape and dtype. Unlike `shape`, an exported graph does not follow sizes read here."""
-        return ArrayType(self._data.shape, self._data.dtype)
-
-    @property
-    def shape(self) -> Shape:
-        return self._data.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._data.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def device(self) -> Device:
-        return self._storage.device
-
-    ctx = context = device
+    # Place and face
 
     def to_device(self, device: Device) -> ndarray:
         """This array if it is on `device`, otherwise a copy there."""
@@ -197,96 +167,13 @@ class ndarray:
         """The same memory and history, with the classic semantics of `mx.nd`."""
         return import_module("minigluon.nd").from_np(self)
 
-    def wait_to_read(self) -> None:
-        """Does nothing: every operation has finished when it returns."""
-
-    # Values for Python
-
-    def _read(self) -> Data:
-        if state.trace is not None:
-            state.trace.refuse_read()
-        return self._data
-
-    def asnumpy(self) -> Data:
-        """A NumPy copy."""
-        return self._read().copy()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
-        if copy is False:
-            raise ValueError("a minigluon array cannot be given to NumPy without a copy")
-        return onp.array(self._read(), dtype, order="C")
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return import_module("minigluon.np.protocols").call_ufunc(ufunc, method, inputs, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return import_module("minigluon.np.protocols").call_function(function, args, kwargs)
-
-    def __array_namespace__(self, api_version: str | None = None) -> Any:
-        check_choice("api_version", api_version, None, "2021.10", "2021.12")
-        return import_module("minigluon.np")
-
-    def __dlpack__(self, **options: Any) -> Any:
-        """A capsule that shares the memory. From then on, each use checks it for changes."""
-        capsule = self._read().__dlpack__(**options)
-        if not options.get("copy"):
-            self._storage.expose(self._data)
-        return capsule
-
-    to_dlpack_for_read = to_dlpack_for_write = __dlpack__
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._data.__dlpack_device__()
-
-    def item(self, *index: int) -> Any:
-        """One element as a Python number."""
-        return self._read().item(*index)
-
-    def tolist(self) -> Any:
-        """The values as nested lists."""
-        return self._read().tolist()
-
-    def __bool__(self) -> bool:
-        data = self._read()
-        return data.size > 0 and bool(data)
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.ndim:
-            raise TypeError(f"only an integer scalar can be an index, not {self.type}")
-        return int(self)
-
-    def __len__(self) -> int:
-        if not self.ndim:
-            raise TypeError("an array of zero dimensions has no length")
-        return self.shape[0]
+    # As a Python container
 
     def __iter__(self) -> Iterator[ndarray]:
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
         return bool(binary("equal", self, value).any())
-
-    def __repr__(self) -> str:
-        shown = [onp.array2string(self._data, separator=", ", prefix="array(")]
-        if not self.size and self.ndim > 1:
-            shown.append(f"shape={self.shape}")
-        if self.dtype != FLOAT32 and self.dtype.kind != "b":
-            shown.append(f"dtype={self.dtype}")
-        if self.device != CPU:
-            shown.append(f"device={self.device}")
-        return f"array({', '.join(shown)})"
-
-    def __str__(self) -> str:
-        return str(self._data)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_values, (self._read(), None, self.device)
@@ -374,8 +261,9 @@ class ndarray:
         if isinstance(indices, ndarray):
             return indices
         if isinstance(indices, int) and not isinstance(indices, bool):
-            return call("full", shape=(), value=indices, dtype="int64")
-        return from_values(onp.asarray(indices))
+            return from_values(indices, INT64)
+        values = onp.asarray(indices)
+        return from_values(values, INT64 if values.dtype == object else None)  # symbolic sizes
 
     def _scalar(self, value: float) -> ndarray:
         return call("full", shape=(), value=value, dtype=self.dtype.name)

@@ -61,7 +61,7 @@ def clip(a: ndarray, min: Any = None, max: Any = None, out: ndarray | None = Non
 
 def round(a: ndarray, decimals: int = 0, out: ndarray | None = None) -> ndarray:
     """Rounded to a number of decimals, and halves to the even neighbour."""
-    return deliver(call("around", a, decimal=as_attribute(decimals)), out)
+    return deliver(call("around", a, decimals=as_attribute(decimals)), out)
 
 
 def dot(a: ndarray, b: Any, out: ndarray | None = None) -> ndarray:

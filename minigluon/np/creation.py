@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as onp
@@ -67,21 +66,31 @@ def asarray(
     return array(obj, dtype, device)
 
 
+class _Capsule:
+    """NumPy takes a capsule only from an object that makes one."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self.capsule
+
+
 def from_dlpack(x: Any) -> ndarray:
     """Another library's array, or a DLPack capsule, as one of ours.
 
-    The two share memory if it is row-major and NumPy may write to it, which takes NumPy 2.1 and an
-    array, not a capsule. Otherwise this is a copy.
+    The two share memory if it is row-major and writable, and otherwise this is a copy. NumPy
+    counts a capsule as read-only, and before version 2.1 any other library's array.
     """
     if isinstance(x, ndarray):
         return x.detach()
-    capsule = SimpleNamespace(__dlpack__=lambda **_: x, __dlpack_device__=lambda: (1, 0))
-    data = onp.from_dlpack(x if hasattr(x, "__dlpack__") else capsule)
-    if not data.flags.carray or state.trace is not None:
+    source = x if hasattr(x, "__dlpack__") else _Capsule(x)
+    data = onp.asarray(x) if isinstance(x, onp.ndarray) else onp.from_dlpack(source)
+    if not data.flags.carray or as_dtype(data.dtype) != data.dtype or state.trace is not None:
         return from_values(data)
     storage = Storage(resolve_device())
     storage.expose(data)
-    return wrap(data.view(as_dtype(data.dtype)), storage)
+    return wrap(data.view(), storage)
 
 
 def full(

@@ -60,4 +60,4 @@ unpackbits = defer(onp.unpackbits)
 unwrap = defer(onp.unwrap)
 vander = defer(onp.vander)
 
-__all__ = [name for name, value in globals().items() if hasattr(value, "__wrapped__")]
+__all__ = [name for name, value in globals().copy().items() if hasattr(value, "__wrapped__")]

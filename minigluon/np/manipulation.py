@@ -12,7 +12,7 @@ from minigluon.core import methods
 from minigluon.core.array import as_array, as_attribute, call, deliver, ndarray
 from minigluon.core.calling import as_number
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.types import as_tuple, normalize_axis
+from minigluon.core.types import as_tuple, normalize_axes
 from minigluon.np.arguments import as_function
 from minigluon.ops.padding import MODES
 from minigluon.ops.rearranging import at_least
@@ -111,15 +111,13 @@ def moveaxis(a: Any, source: Any, destination: Any) -> ndarray:
 
 def rollaxis(a: Any, axis: int, start: int = 0) -> ndarray:
     """An axis moved to stand before the one that is now at `start`."""
-    a = as_array(a)
-    axis = normalize_axis(axis, a.ndim)
-    start = start if start == a.ndim else normalize_axis(start, a.ndim)
-    return moveaxis(a, axis, start - (axis < start))
+    return call("rollaxis", as_array(a), axis=as_attribute(axis), start=as_attribute(start))
 
 
 def flip(m: Any, axis: Any = None, out: ndarray | None = None) -> ndarray:
     """Reversed along the given axes, or all."""
-    return deliver(call("flip", as_array(m), axis=as_attribute(axis)), out)
+    m = as_array(m)
+    return deliver(call("flip", m, axis=normalize_axes(as_attribute(axis), m.ndim)), out)
 
 
 def flipud(m: Any) -> ndarray:

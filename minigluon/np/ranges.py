@@ -49,12 +49,7 @@ def linspace(
     """`num` evenly spaced values along a new axis; with `retstep`, also the spacing."""
     num, dtype = as_attribute(num), as_dtype(dtype)
     with resolve_device(device, ctx):
-        first, last = (
-            call("full", shape=(), value=end, dtype="float64")
-            if isinstance(end, int | float)
-            else from_values(end, "float64")
-            for end in (start, stop)
-        )
+        first, last = from_values(start, "float64"), from_values(stop, "float64")
         values = call("linspace", first, last, num=num, endpoint=bool(endpoint))
     values = move_axis(call("floor", values) if dtype.kind in "iu" else values, 0, axis)
     if not retstep:

@@ -269,14 +269,14 @@ radians = Op("radians", formula=lambda x: x * (math.pi / 180), mxnet="_npi_radia
 
 around = Op(
     "around",
-    attrs={"decimal": 0},
-    infer=lambda x, decimal: x.with_dtype(numeric(x.dtype)),
-    # NumPy scales by 10 ** decimal in the array's own dtype, which overflows in the narrow ones.
-    compute=lambda x, decimal: onp.round(
-        x.astype(float) if x.dtype.kind == "f" and decimal else x.copy(), decimal
+    attrs={"decimals": 0},
+    infer=lambda x, decimals: x.with_dtype(numeric(x.dtype)),
+    # NumPy scales by 10 ** decimals in the array's own dtype, which overflows in the narrow ones.
+    compute=lambda x, decimals: onp.round(
+        x.astype(float) if x.dtype.kind == "f" and decimals else x.copy(), decimals
     ),
     grad=(),
-    mxnet="_npi_around",
+    mxnet=Spelling("_npi_around", {}, {"decimal": (0,)}),  # MXNet writes a name that it cannot read
 )
 
 where = Op(

@@ -74,12 +74,12 @@ def _repeat(x: ndarray, repeats: int, axis: int) -> ndarray:
 
 repeat = Op("repeat", attrs={"repeats": REQUIRED, "axis": 0}, formula=_repeat)
 
-# The axes that an array of 0, 1, ... dimensions gains on its way to 1, 2 or 3.
-_NEW_AXES: dict[int, list[Shape]] = {1: [(0,)], 2: [(0, 1), (0,)], 3: [(0, 1, 2), (0, 2), (2,)]}
-
 
 def at_least(x: ndarray, ndim: int) -> ndarray:
-    return x if x.ndim >= ndim else call("expand_dims", x, axis=_NEW_AXES[ndim][x.ndim])
+    """With axes of size one added: in front up to two dimensions, and the third at the end."""
+    while x.ndim < ndim:
+        x = call("expand_dims", x, axis=0 if x.ndim < 2 else 2)
+    return x
 
 
 def _hstack(*parts: ndarray) -> ndarray:

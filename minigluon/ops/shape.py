@@ -153,6 +153,17 @@ moveaxis = Op(
 )
 
 
+def _rollaxis(x: ndarray, axis: int, start: int) -> ndarray:
+    axis = normalize_axis(axis, x.ndim)
+    start = start if start == x.ndim else normalize_axis(start, x.ndim)
+    return move_axis(x, axis, start - (axis < start))
+
+
+rollaxis = Op(
+    "rollaxis", attrs={"axis": REQUIRED, "start": 0}, formula=_rollaxis, mxnet="_npi_rollaxis"
+)
+
+
 def _broadcast_type(x: ArrayType, shape: Shape) -> ArrayType:
     expect_at_least("shape", shape, 0)
     if broadcast_shapes(x.shape, as_tuple(shape)) != as_tuple(shape):

@@ -138,5 +138,19 @@ CASES = [
         "np.unique(I), np.unique(J, True, True, True), np.unique(M, axis=1), np.histogram(I, 3)",
         traceable=False,
     ),
+    *(
+        Case(f"mx.core.registry.OPS['np_{name}']({arguments})", expected)
+        for name, arguments, expected in [
+            ("where_lscalar", "M, a, scalar=2", "np.where(M, 2, a)"),
+            ("where_rscalar", "M, a, scalar=2", "np.where(M, a, 2)"),
+            ("where_scalar2", "M, x=1, y=2", "np.where(M, 1, 2)"),
+            ("repeats", "a, repeats=(2,)", "np.repeat(a, 2)"),
+            ("repeats", "a, repeats=(2, 0, 1), axis=0", "np.repeat(a, (2, 0, 1), 0)"),
+            ("hsplit", "a, axis=0, indices=(0, 3)", "np.hsplit(a, [3])"),
+            ("identity", "shape=(2, 2)", "np.identity(2)"),
+            ("full", "shape=(2,), value_type=2, double_value=1.5", "np.full(2, 1.5)"),
+            ("linspace", "num=3, value_type=0, stop_int=5", "np.linspace(0, 5, 3)"),
+        ]
+    ),
     Case("np.nonzero(M), np.where(a > 0), np.flatnonzero(M)", traceable=False),
 ]

@@ -1,0 +1,139 @@
+"""The half of the array that is only looked at: its type, and its values for code outside."""
+
+from __future__ import annotations
+
+import math
+from importlib import import_module
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.device import CPU, Device
+from minigluon.core.errors import check_choice
+from minigluon.core.state import state
+from minigluon.core.storage import Storage
+from minigluon.core.types import FLOAT32, ArrayType, Data, DType, Shape
+
+
+class Readable:
+    """The base of `ndarray`. Values leave through `_read`, which a trace refuses."""
+
+    __slots__ = ("_data", "_storage")
+    _data: Data  # its axes may lie in memory in any order
+    _storage: Storage
+
+    @property
+    def type(self) -> ArrayType:
+        """Shape and dtype. Unlike `shape`, an exported graph does not follow sizes read here."""
+        return ArrayType(self._data.shape, self._data.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self._data.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._data.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return self._storage.device
+
+    ctx = context = device
+
+    def wait_to_read(self) -> None:
+        """Does nothing: every operation has finished when it returns."""
+
+    # Values
+
+    def _read(self) -> Data:
+        if state.trace is not None:
+            state.trace.refuse_read()
+        return self._data
+
+    def asnumpy(self) -> Data:
+        """A NumPy copy."""
+        return self._read().copy()
+
+    # For NumPy and other libraries
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+        if copy is False:
+            raise ValueError("a minigluon array cannot be given to NumPy without a copy")
+        return onp.array(self._read(), dtype, order="C")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return import_module("minigluon.np.protocols").call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return import_module("minigluon.np.protocols").call_function(function, args, kwargs)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        check_choice("api_version", api_version, None, "2021.10", "2021.12")
+        return import_module("minigluon.np")
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """A capsule that shares the memory. From then on, each use checks it for changes."""
+        capsule = self._read().__dlpack__(**options)
+        if not options.get("copy"):
+            self._storage.expose(self._data)
+        return capsule
+
+    to_dlpack_for_read = to_dlpack_for_write = __dlpack__
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._read().__dlpack_device__()
+
+    # For Python
+
+    def item(self, *index: int) -> Any:
+        """One element as a Python number."""
+        return self._read().item(*index)
+
+    def tolist(self) -> Any:
+        """The values as nested lists."""
+        return self._read().tolist()
+
+    def __bool__(self) -> bool:
+        data = self._read()
+        return data.size > 0 and bool(data)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise TypeError(f"only an integer scalar can be an index, not {self.type}")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("an array of zero dimensions has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        shown = [onp.array2string(self._data, separator=", ", prefix="array(")]
+        if not self.size and self.ndim > 1:
+            shown.append(f"shape={self.shape}")
+        if self.dtype != FLOAT32 and self.dtype.kind != "b":
+            shown.append(f"dtype={self.dtype}")
+        if self.device != CPU:
+            shown.append(f"device={self.device}")
+        return f"array({', '.join(shown)})"
+
+    def __str__(self) -> str:
+        return str(self._data)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)

@@ -1,0 +1,77 @@
+"""Operators that MXNet's `np` writes to its files, where ours uses more general ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ShapeError
+from minigluon.core.methods import on_axis
+from minigluon.core.op import REQUIRED, Op, Spelling
+from minigluon.core.types import Shape, as_tuple
+from minigluon.ops.creation import ON_ANY_DEVICE, eye, full, linspace
+from minigluon.ops.elementwise import where
+from minigluon.ops.shape import cut, join, split
+
+
+def _form(name: str, formula: Any, outputs: Any = None, **attrs: Any) -> Op:
+    spelling = Spelling(f"_npi_{name}", {}, {**ON_ANY_DEVICE, "squeeze_axis": (False,)})
+    return Op(f"np_{name}", attrs=attrs, formula=formula, outputs=outputs, mxnet=spelling)
+
+
+def _number(value: float, dtype: str = "float32") -> Any:
+    return full(shape=(), value=value, dtype=dtype)
+
+
+# A number stands in one of three attributes, and `value_type` says in which.
+_KINDS = ("int", "uint", "double")
+_ENDS = ("start", "stop")
+
+
+def _full(shape: Shape, dtype: str, value_type: int, **values: float) -> Any:
+    return full(shape=shape, value=values[f"{_KINDS[value_type]}_value"], dtype=dtype)
+
+
+def _linspace(num: int, endpoint: bool, dtype: str, value_type: int, **ends: float) -> Any:
+    start, stop = (_number(ends[f"{end}_{_KINDS[value_type]}"], "float64") for end in _ENDS)
+    return linspace(start, stop, num=num, endpoint=endpoint).astype(dtype)
+
+
+def _repeats(x: ndarray, repeats: Shape, axis: int | None) -> ndarray:
+    """A formula may not make an array of positions, so unequal counts go slice by slice."""
+    if len(as_tuple(repeats)) == 1:
+        return x.repeat(repeats, axis)
+    x, axis = on_axis(x, axis)
+    if len(repeats) != x.shape[axis]:
+        raise ShapeError(f"got {len(repeats)} counts for axis {axis} of shape {x.shape}")
+    return join([cut(x, axis, i, i + 1).repeat(n, axis) for i, n in enumerate(repeats)], axis)
+
+
+def _hsplit(x: ndarray, axis: int, sections: int, indices: Shape) -> Any:
+    return split(x, axis=int(x.ndim > 1), sections=sections, indices=indices)
+
+
+_TYPED = {"dtype": "float32", "value_type": REQUIRED}
+
+_form("where_lscalar", lambda test, y, scalar: where(test, y._operand(scalar), y), scalar=REQUIRED)
+_form("where_rscalar", lambda test, x, scalar: where(test, x, x._operand(scalar)), scalar=REQUIRED)
+_form(
+    "where_scalar2", lambda test, x, y: where(test, _number(x), _number(y)), x=REQUIRED, y=REQUIRED
+)
+_form("repeats", _repeats, repeats=REQUIRED, axis=None)
+_form("hsplit", _hsplit, split.outputs, **split.attrs)
+_form(
+    "identity",
+    lambda shape, dtype: eye(N=shape[0], M=shape[1], dtype=dtype),
+    shape=REQUIRED,
+    dtype="float32",
+)
+_form("full", _full, shape=REQUIRED, **_TYPED, **{f"{kind}_value": 0 for kind in _KINDS})
+_form(
+    "linspace",
+    _linspace,
+    num=REQUIRED,
+    endpoint=True,
+    **_TYPED,
+    **{f"{end}_{kind}": 0 for end in _ENDS for kind in _KINDS},
+)
