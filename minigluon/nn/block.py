@@ -9,12 +9,13 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from minigluon.core.errors import MXNetError
+from minigluon.core.errors import MXNetError, UnsupportedError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
-from minigluon.nn import checkpoint
+from minigluon.nn import checkpoint, saving
 from minigluon.nn.legacy import refuse_hybrid_forward
 from minigluon.nn.parameter import Devices, Parameter
+from minigluon.nn.summary import summarize
 from minigluon.nn.watching import Watched
 
 Self = TypeVar("Self", bound="Block")
@@ -57,6 +58,7 @@ class Block(Watched):
     """
 
     _BOOKKEEPING = ("_children", "_reg_params", "_forward_hooks", "_forward_pre_hooks", "_cache")
+    _is_summarized = True  # has a row in the table of `summary`
 
     def __init__(self) -> None:
         refuse_hybrid_forward(type(self))
@@ -153,6 +155,17 @@ class Block(Watched):
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Have `hook(block, inputs, output)` called after each forward pass."""
         return HookHandle(self, self._forward_hooks, hook)
+
+    def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
+        """Not supported: a compiled graph fuses its operators, and keeps no values between them."""
+        raise UnsupportedError(
+            "operators are fused, so they cannot be watched one by one; "
+            "use register_forward_hook on the blocks of interest"
+        )
+
+    def summary(self, *inputs: Any) -> None:
+        """Run on `inputs`, and print each layer's output shape and number of parameters."""
+        print(summarize(self, inputs))  # noqa: T201
 
     # The tree
 
@@ -270,6 +283,17 @@ class Block(Watched):
             param.reset_device(device)
 
     reset_ctx = reset_device
+
+    def save(self, prefix: PathLike) -> None:
+        """Write `PREFIX-model.params`, and the tree's classes and modes to `PREFIX-model.json`."""
+        saving.save(self, prefix)
+
+    def load(self, prefix: PathLike) -> None:
+        """Restore what `save` wrote: parameters, their dtypes, and which blocks are hybridized.
+
+        The files hold no code, so this block must have been built like the saved one.
+        """
+        saving.load(self, prefix)
 
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
         """Write the values by path, as an npz. `deduplicate` writes shared ones only once."""

@@ -7,6 +7,7 @@ from minigluon.npx.arrays import *
 from minigluon.npx.attention import *
 from minigluon.npx.control_flow import *
 from minigluon.npx.ctc import *
+from minigluon.npx.detection import *
 from minigluon.npx.files import *
 from minigluon.npx.layers import *
 from minigluon.npx.norms import *

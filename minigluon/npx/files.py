@@ -1,14 +1,37 @@
-"""Saving and loading arrays."""
+"""Arrays to and from files, and from NumPy."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from minigluon.core.array import from_values, ndarray
-from minigluon.core.files import PathLike
-from minigluon.formats import params
+import numpy as onp
 
-__all__ = ["load", "save", "savez"]
+from minigluon.core.array import from_values, ndarray, wrap
+from minigluon.core.device import resolve_device
+from minigluon.core.errors import DTypeError
+from minigluon.core.files import PathLike
+from minigluon.core.state import state
+from minigluon.core.storage import Storage
+from minigluon.core.types import Data, as_dtype
+from minigluon.formats import params
+from minigluon.np.creation import from_dlpack
+
+__all__ = ["from_dlpack", "from_numpy", "load", "save", "savez"]
+
+
+def from_numpy(ndarray: Data, zero_copy: bool = True) -> ndarray:
+    """A NumPy array as one of ours, with its dtype.
+
+    With `zero_copy` the two share memory, if it is row-major and may be written to.
+    """
+    if not isinstance(ndarray, onp.ndarray):
+        raise DTypeError(f"expected a NumPy array, got {type(ndarray).__name__}; use np.array")
+    fits = ndarray.flags.carray and ndarray.dtype == as_dtype(ndarray.dtype)
+    if not (zero_copy and fits) or state.trace is not None:
+        return from_values(ndarray)
+    data, storage = ndarray.view(onp.ndarray), Storage(resolve_device())
+    storage.expose(data)
+    return wrap(data, storage)
 
 
 def save(file: PathLike, arr: ndarray) -> None:

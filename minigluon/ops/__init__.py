@@ -3,6 +3,7 @@
 from minigluon.ops import (
     activation,
     attention,
+    boxes,
     contraction,
     convolution,
     creation,
@@ -18,6 +19,7 @@ from minigluon.ops import (
     indexing,
     linalg,
     linear,
+    multibox,
     normalization,
     norms,
     ordering,
@@ -41,6 +43,7 @@ from minigluon.ops import (
 __all__ = [
     "activation",
     "attention",
+    "boxes",
     "contraction",
     "convolution",
     "creation",
@@ -56,6 +59,7 @@ __all__ = [
     "indexing",
     "linalg",
     "linear",
+    "multibox",
     "normalization",
     "norms",
     "ordering",

@@ -12,10 +12,9 @@ from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import ANY_VALUE, Op, Rule, Spelling
 from minigluon.core.types import BOOL, INT64, ArrayType, broadcast_shapes, floating, normalize_axis
 from minigluon.ops.checks import expect_float, expect_shape
-from minigluon.ops.creation import scalar_like
+from minigluon.ops.creation import coordinates, scalar_like
 from minigluon.ops.elementwise import erf, exp, expm1, log, log1p, quiet, same, select, tanh, unary
 from minigluon.ops.random import random_key, standard_uniform
-from minigluon.ops.selection import positions_along
 
 # The fixed point at which SELU keeps mean 0 and variance 1.
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -163,9 +162,7 @@ def _of_prefixes(name: str, *mxnet: Spelling) -> Op:
     def formula(x: ndarray, lengths: ndarray, axis: int, temperature: float) -> ndarray:
         axis = normalize_axis(axis, x.ndim)
         expect_shape(f"{name}: length", lengths.type, x.shape[:axis] + x.shape[axis + 1 :])
-        mask = positions_along(x.shape, axis) < call(
-            "expand_dims", lengths.astype(INT64), axis=axis
-        )
+        mask = coordinates(x.shape, axis) < call("expand_dims", lengths.astype(INT64), axis=axis)
         return call(f"masked_{name}", x, mask, axis=axis, temperature=temperature)
 
     return Op(f"{name}_of_prefixes", attrs=masked_softmax.attrs, formula=formula, mxnet=mxnet)

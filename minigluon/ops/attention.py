@@ -11,9 +11,8 @@ from minigluon.core.errors import ShapeError
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Rule, Spelling
 from minigluon.core.types import INT64
 from minigluon.ops.checks import expect_at_least, expect_shape
-from minigluon.ops.creation import arange
+from minigluon.ops.creation import arange, coordinates
 from minigluon.ops.elementwise import select
-from minigluon.ops.selection import positions_along
 
 
 def _batch_dot(a: ndarray, b: ndarray, transpose_a: bool, transpose_b: bool) -> ndarray:
@@ -79,7 +78,7 @@ def _window(x: ndarray, dilation: ndarray, w: int, symmetric: bool) -> ndarray:
         raise ShapeError(f"the input has shape {x.shape}; expected batch, time, heads and one more")
     expect_shape("dilation", dilation.type, x.shape[2:3])
     offsets: ndarray = arange(start=-w, stop=w * symmetric + 1, dtype="int64")
-    return positions_along(x.shape[1:], 0) + dilation.astype(INT64)[:, None] * offsets
+    return coordinates(x.shape[1:], 0) + dilation.astype(INT64)[:, None] * offsets
 
 
 def _neighbours(x: ndarray, steps: ndarray) -> Iterator[ndarray]:
@@ -88,7 +87,7 @@ def _neighbours(x: ndarray, steps: ndarray) -> Iterator[ndarray]:
     One place at a time, so that inference never holds a copy of `x` for each.
     """
     inside = (steps >= 0) & (steps < x.shape[1])
-    safe, heads = select(inside, steps, 0), positions_along(x.shape[2:3], 0)
+    safe, heads = select(inside, steps, 0), coordinates(x.shape[2:3], 0)
     for place in range(steps.shape[2]):
         yield select(inside[..., place, None], x[:, safe[..., place], heads], 0)
 
@@ -112,7 +111,7 @@ def _window_mask(score: ndarray, dilation: ndarray, lengths: ndarray, **attrs: A
     expect_shape("score", score.type, score.shape[:1] + steps.shape)
     expect_shape("valid_length", lengths.type, score.shape[:1])
     ends = lengths.astype(INT64)[:, None, None, None]
-    valid = (steps >= 0) & (steps < ends) & (positions_along(score.shape, 1) < ends)
+    valid = (steps >= 0) & (steps < ends) & (coordinates(score.shape, 1) < ends)
     return valid.astype(score.dtype)
 
 

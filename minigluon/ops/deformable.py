@@ -12,9 +12,9 @@ from minigluon.core.types import INT64
 from minigluon.ops import convolution as conv
 from minigluon.ops import window
 from minigluon.ops.checks import expect_at_least, expect_shape
+from minigluon.ops.creation import coordinates
 from minigluon.ops.elementwise import select
 from minigluon.ops.normalization import statistics_dtype
-from minigluon.ops.selection import positions_along
 
 
 def _neighbours(at: ndarray, size: int, fades: bool) -> list[tuple[ndarray, ndarray]]:
@@ -37,11 +37,11 @@ def _sample(x: ndarray, offset: ndarray, axes: tuple[window.Slide, ...], fades: 
     grid = offset.shape[:4] + offset.shape[5:]
     sides = []
     for index, axis in enumerate(axes):
-        taps, starts = positions_along(grid, 2 + index), positions_along(grid, 4 + index)
+        taps, starts = coordinates(grid, 2 + index), coordinates(grid, 4 + index)
         regular = starts * axis.stride + taps * axis.dilate - axis.pad
         sides.append(_neighbours(regular + offset[:, :, :, :, index], axis.size, fades))
     grouped = x.reshape(*grid[:2], x.shape[1] // grid[1], *x.shape[2:]).transpose(0, 1, 3, 4, 2)
-    sample, group = positions_along(grid, 0), positions_along(grid, 1)
+    sample, group = coordinates(grid, 0), coordinates(grid, 1)
     return sum(
         grouped[sample, group, row, column] * (row_share * column_share)[..., None]
         for row, row_share in sides[0]

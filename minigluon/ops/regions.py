@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from typing import Any
 
@@ -12,7 +11,7 @@ from minigluon.core.op import REQUIRED, Op, Spelling
 from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import ON_ANY_DEVICE, arange, full
-from minigluon.ops.shape import along, broadcast_to, concatenate, split
+from minigluon.ops.shape import broadcast_to, concatenate, split
 
 
 def _slice_ranges(x: ndarray, begin: Any, end: Any, step: Any) -> ndarray:
@@ -107,29 +106,13 @@ def _shape_array(x: ndarray) -> Any:
 shape_array = Op("shape_array", formula=_shape_array, mxnet="shape_array")
 
 
-def _margin(x: ndarray, axis: int, width: int, mode: str, value: float, *, at_end: bool) -> Any:
-    size, shape = x.shape[axis], (*x.shape[:axis], width, *x.shape[axis + 1 :])
-    if mode == "constant":
-        return full(shape=shape, value=value, dtype=x.dtype.name)
-    if size <= (width if mode == "reflect" else 0):
-        raise ShapeError(f"pad: axis {axis} of {x.shape} is too short for {width} in mode {mode!r}")
-    if mode == "edge":
-        edge = along(axis, -1, None) if at_end else along(axis, 0, 1)
-        return broadcast_to(call("slice", x, subscript=edge), shape=shape)
-    mirrored = (-2, -2 - width, -1) if at_end else (width, 0, -1)
-    return call("slice", x, subscript=(*along(axis, None, None)[:-1], mirrored))
-
-
 def _pad_sides(x: ndarray, mode: str, pad_width: Shape, constant_value: float) -> ndarray:
     check_choice("mode", mode, "constant", "edge", "reflect")
-    expect_at_least("pad_width", pad_width, 0)
     if len(as_tuple(pad_width)) != 2 * x.ndim:
         raise ShapeError(f"pad: pad_width is {pad_width}; expected two for each axis of {x.shape}")
-    for axis, (before, after) in enumerate(zip(pad_width[::2], pad_width[1::2], strict=True)):
-        margin = functools.partial(_margin, x, axis, mode=mode, value=constant_value)
-        if before or after:
-            x = concatenate(margin(before, at_end=False), x, margin(after, at_end=True), dim=axis)
-    return x if any(pad_width) else x.copy()
+    widths = tuple(zip(pad_width[::2], pad_width[1::2], strict=True))
+    values = ((constant_value, constant_value),) * x.ndim
+    return call("pad", x, widths=widths, mode=mode, values=values)
 
 
 pad_sides = Op(

@@ -10,15 +10,14 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.indexing import ARRAY
 from minigluon.core.op import REQUIRED, Op
-from minigluon.core.types import INT64, ArrayType, Data, Shape, normalize_axis
-from minigluon.ops.creation import arange, full
+from minigluon.core.types import INT64, ArrayType, Data, normalize_axis
+from minigluon.ops.creation import coordinates, full
 from minigluon.ops.shape import broadcast_to
 
 
-def positions_along(shape: Shape, axis: int) -> ndarray:
-    """0, 1, 2 and so on along one axis of `shape`, with size 1 on the others."""
-    counted: ndarray = arange(stop=shape[axis], dtype="int64")
-    return counted.reshape([size if index == axis else 1 for index, size in enumerate(shape)])
+def along_rows(x: ndarray, positions: ndarray, axis: int) -> ndarray:
+    """x[i, ..., positions[i, ..., j]], where `positions` has the axes of `x` up to `axis`."""
+    return x[(*(coordinates(positions.shape, index) for index in range(axis)), positions)]
 
 
 def _ranked_type(x: ArrayType, axis: int, k: int, is_ascend: bool) -> ArrayType:
@@ -58,13 +57,13 @@ def _topk(
     best = top_positions(x, axis=axis, k=k if k > 0 else x.shape[axis], is_ascend=is_ascend)
     if ret_typ == "indices":
         return (best.astype(dtype),)
-    places = [best if index == axis else positions_along(x.shape, index) for index in range(x.ndim)]
     if ret_typ == "mask":
+        places = [best if each == axis else coordinates(x.shape, each) for each in range(x.ndim)]
         blank, one = (
             full(shape=s, value=v, dtype=x.dtype.name) for s, v in ((x.shape, 0), ((), 1))
         )
         return (call("scatter", blank, one, *places, subscript=(ARRAY,) * x.ndim),)
-    values = x[tuple(places)]
+    values = call("take_along_axis", x, best, axis=axis)
     return (values,) if ret_typ == "value" else (values, best.astype(dtype))
 
 

@@ -9,8 +9,8 @@ from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import Op, Rule
 from minigluon.core.types import INT64
 from minigluon.ops.checks import expect_shape
+from minigluon.ops.creation import coordinates
 from minigluon.ops.elementwise import select
-from minigluon.ops.selection import positions_along
 
 
 def _sequence_op(name: str, mxnet: str, whole: Rule, cut: Rule, **attrs: Any) -> Op:
@@ -40,12 +40,12 @@ def _where(test: ndarray, x: ndarray, value: float) -> ndarray:
 
 
 def _at_steps(x: ndarray, steps: ndarray, axis: int) -> ndarray:
-    samples = positions_along(x.shape[:2], 1 - axis)
+    samples = coordinates(x.shape[:2], 1 - axis)
     return x[samples, steps] if axis else x[steps, samples]
 
 
 def _mask(x: ndarray, ends: ndarray, axis: int, value: float) -> ndarray:
-    return _where(positions_along(x.shape[:2], axis) < ends, x, value)
+    return _where(coordinates(x.shape[:2], axis) < ends, x, value)
 
 
 def _last(x: ndarray, ends: ndarray, axis: int) -> ndarray:
@@ -53,7 +53,7 @@ def _last(x: ndarray, ends: ndarray, axis: int) -> ndarray:
 
 
 def _reverse(x: ndarray, ends: ndarray, axis: int) -> ndarray:
-    steps = positions_along(x.shape[:2], axis)
+    steps = coordinates(x.shape[:2], axis)
     return _at_steps(x, select(steps < ends, ends - 1 - steps, steps), axis)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from minigluon.core.array import ndarray
+from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.op import Op, Spelling
-from minigluon.core.types import ArrayType, Axes, Shape, as_dtype, floating, normalize_axes
+from minigluon.core.types import ArrayType, Axes, Shape, as_dtype, normalize_axes
 from minigluon.ops.checks import expect_at_least, expect_float
 from minigluon.ops.convolution import per_channel
-from minigluon.ops.elementwise import select, sqrt, square
+from minigluon.ops.elementwise import sqrt, square
 from minigluon.ops.normalization import channel_vectors, normalized_type, statistics_dtype
 
 WITHOUT_MOMENTS = {"output_mean_var": (False, None)}
@@ -109,18 +109,10 @@ instance_norm = Op(
 )
 
 
-def root(total: ndarray, degree: int) -> ndarray:
-    """The root that ends a norm. At 0, where it has no slope, the gradient is 0 and not NaN."""
-    safe = select(total == 0, 1, total)
-    return select(total == 0, 0, sqrt(safe) if degree == 2 else safe ** (1 / degree))
-
-
 def _norm(x: ndarray, ord: int, axis: Axes, keepdims: bool, out_dtype: str | None) -> ndarray:
     check_choice("ord", ord, 1, 2)
-    dtype = as_dtype(out_dtype, floating(x.dtype))
-    wide = x.astype(statistics_dtype(dtype), copy=False)
-    total = (abs(wide) if ord == 1 else square(wide)).sum(axis, keepdims=keepdims)
-    result = (total if ord == 1 else root(total, 2)).astype(dtype, copy=False)
+    x = x.astype(as_dtype(out_dtype, x.dtype), copy=False)
+    result = call("vector_norm", x, ord=ord, axis=axis, keepdims=keepdims)
     return result if result.ndim else result.reshape(1)
 
 

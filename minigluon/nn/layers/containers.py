@@ -23,6 +23,8 @@ __all__ = [
 
 
 class _Chain(Block):
+    _is_summarized = False
+
     def add(self, *blocks: Block) -> None:
         """Append blocks."""
         for block in blocks:
@@ -73,6 +75,8 @@ class Identity(HybridBlock):
 
 
 class _Branches(_Chain):
+    _is_summarized = True
+
     def __init__(self, axis: int = -1) -> None:
         super().__init__()
         self.axis = axis
