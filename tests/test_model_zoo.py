@@ -6,6 +6,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import np, npx
+from minigluon.core.state import modes
 from minigluon.gluon.model_zoo import vision
 from minigluon.gluon.model_zoo.vision.mobilenet import LinearBottleneck
 
@@ -15,8 +16,9 @@ from support import assert_close, reimported, scrambled
 @pytest.mark.parametrize(
     ("name", "width", "count"),
     [
-        ("alexnet", 224, 61_100_840),
-        ("vgg11", 224, 132_863_336),
+        # Smaller images leave the first dense layer one position, not 36 or 49.
+        ("alexnet", 67, 61_100_840 - 35 * 256 * 4096),
+        ("vgg11", 32, 132_863_336 - 48 * 512 * 4096),
         ("resnet18_v1", 32, 11_689_512),
         ("resnet50_v2", 32, 25_549_480),
         ("squeezenet1.0", 224, 1_248_424),
@@ -29,8 +31,9 @@ from support import assert_close, reimported, scrambled
 def test_the_number_of_trained_weights_is_the_published_one(name, width, count):
     net = vision.get_model(name)
     for param in net.collect_params().values():
-        param.initialize(lambda name, array: None)  # untouched pages take no memory
-    net.infer_shape(np.zeros((1, 3, width, width)))
+        param.initialize("zeros")
+    with modes(reference=True):  # compiling a kernel for each layer would take longer
+        assert net(np.zeros((1, 3, width, width))).shape == (1, 1000)
     params = net.collect_params().values()
     assert sum(math.prod(param.shape) for param in params if param.grad_req != "null") == count
 
