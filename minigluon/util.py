@@ -5,14 +5,24 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
-from minigluon.npx.settings import is_np_array, is_np_shape, set_np
+from minigluon.npx.settings import (
+    is_np_array,
+    is_np_default_dtype,
+    is_np_shape,
+    reset_np,
+    set_np,
+    set_np_default_dtype,
+)
 
 __all__ = [
     "is_np_array",
+    "is_np_default_dtype",
     "is_np_shape",
     "np_array",
     "np_shape",
+    "reset_np",
     "set_np",
+    "set_np_default_dtype",
     "set_np_shape",
     "use_np",
     "use_np_array",
