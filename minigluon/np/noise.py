@@ -138,7 +138,8 @@ def expect_square_for(mean: ndarray, matrix: ndarray) -> None:
     vector, square = mean.type.shape, matrix.type.shape
     if not vector or square[-2:] != vector[-1:] * 2:
         raise ShapeError(
-            f"the mean has shape {vector} and its matrix {square}; expected (..., n) and (..., n, n)"
+            f"the mean has shape {vector} and its matrix {square}; "
+            "expected (..., n) and (..., n, n)"
         )
 
 

@@ -32,7 +32,7 @@ CASES = [
         "M * 1.0, np.arange(3).repeat(2).reshape(3, 2)",
     ),
     Case(
-        "np.noise.draw(mx.ops.sampling.binomial, I, M, shape=(3, 4)), np.noise.draw(mx.ops.sampling.poisson, M * 0, shape=(3, 4))",
+        "mx.probability.Binomial(I, M).sample(), mx.probability.Poisson(M * 0).sample()",
         "I * M, M * 0",
     ),
 ]
