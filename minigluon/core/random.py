@@ -52,7 +52,10 @@ PARAMETER_STREAM = Stream()
 
 
 def seed(value: int) -> None:
-    """Restart the shared streams."""
+    """Restart the shared streams, or this thread's own if it has one."""
+    if state.stream is not None:
+        state.stream.restart(operator.index(value))
+        return
     MAIN_STREAM.restart(operator.index(value))
     PARAMETER_STREAM.restart(~_scramble(operator.index(value) & _MASK))
 
