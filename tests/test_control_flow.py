@@ -305,3 +305,41 @@ def test_a_function_must_give_a_gradient_for_each_input():
         ShapeError, match=r"Short\.backward gave \[\(2,\)\]; expected \[\(2,\), \(2,\)\]"
     ):
         y.backward()
+
+
+@pytest.mark.parametrize("mode", ["hybridized", "imported"])
+def test_sizes_that_depend_on_the_data(mode, tmp_path):
+    calls = []
+
+    def forward(self, x):
+        calls.append(1)
+        positive = self.norm(x[x > 0].reshape(-1, 1))
+        total = npx.foreach(lambda row, s: (None, s + np.unique(row).sum()), positive, x[0] * 0)[1]
+        return total / positive.shape[0] + np.square(positive).sum(), np.nonzero(x)[0]
+
+    def run(block, values):
+        x = np.array(values)
+        x.attach_grad()
+        with autograd.record():
+            y, positions = block(x)
+        y.backward()
+        return y, positions, x.grad, block.collect_params()["norm.running_mean"].data()
+
+    eager, block = (
+        block_of(forward, norm=nn.BatchNorm(epsilon=1, in_channels=1)) for _ in range(2)
+    )
+    block.hybridize()
+    block = reimported(block, tmp_path, np.ones(4)) if mode == "imported" else block
+    for turn, values in enumerate(([6, -1, 0, 2], [1, 2, -5, 6], [3, 1, 4, 2])):
+        expected = run(eager, values)
+        calls.clear()
+        for got, want in zip(run(block, values), expected, strict=True):
+            assert_close(got, want)
+        assert not (turn and calls)
+
+
+def test_such_a_size_may_not_steer_python():
+    block = block_of(lambda self, x: x * len(x[x > 0]))
+    block.hybridize()
+    with pytest.raises(ShapeError, match=r"a size steered Python at test_control_flow\.py"):
+        block(np.array([1, -1]))

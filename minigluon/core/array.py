@@ -227,7 +227,7 @@ class ndarray(Readable):
         subscript, positions = _encode(key)
         if positions:
             if any(array.dtype == BOOL for array in positions):
-                return _masked(self, subscript, positions)
+                return call("masked", self, *positions, subscript=subscript)
             return call("gather", self, *positions, subscript=subscript)
         if not indexing.is_contiguous(subscript):
             return call("slice", self, subscript=subscript)
@@ -425,11 +425,3 @@ def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
         else:
             raise IndexError(f"{item!r} is not an index; use integers, slices, ..., None or arrays")
     return tuple(items), positions
-
-
-def _masked(array: ndarray, subscript: indexing.Subscript, positions: list[ndarray]) -> ndarray:
-    """A subscript with masks. For a gradient, NumPy picks the elements' numbers instead."""
-    key = indexing.decode(subscript, [index._read() for index in positions])
-    if not (state.recording and array._is_on_tape()):
-        return wrap(array._read()[key], Storage(array.device))
-    return array.take(onp.arange(array.size).reshape(array.shape)[key])

@@ -148,9 +148,9 @@ def take(
 
 
 def nonzero(a: ndarray) -> tuple[ndarray, ...]:
-    """The positions of the non-zero elements, as an array for each axis. It cannot be traced."""
-    found = onp.atleast_1d(a._read()).nonzero()
-    return tuple(a._positions(positions).to_device(a.device) for positions in found)
+    """The positions of the non-zero elements, as an array for each axis."""
+    rows = call("argwhere", a)
+    return tuple(rows[:, axis] for axis in range(a.ndim or 1))
 
 
 def _ordered(name: str, a: ndarray, axis: int | None, descending: bool) -> ndarray:

@@ -22,7 +22,7 @@ class Named(Generic[Base]):
         self.classes.update(dict.fromkeys((klass.__name__.lower(), *aliases), klass))
         return klass
 
-    def create(self, name: str | Base, *args: Any, **kwargs: Any) -> Base:
+    def create(self, name: str | Base, /, *args: Any, **kwargs: Any) -> Base:
         """An instance of the class with this name. Given an instance, returns it."""
         if not isinstance(name, str):
             if args or kwargs:

@@ -35,7 +35,7 @@ class Stream:
         self.restart(seed)
 
     def restart(self, seed: int) -> None:
-        self._origin, self._position = _scramble(seed & _MASK), 0
+        self._origin, self._position = _scramble(seed + _GOLDEN_RATIO & _MASK), 0
 
     def advance(self, count: int) -> Data:
         """Skip `count` keys, and return the counter, (origin, position), of the first of them."""

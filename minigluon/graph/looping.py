@@ -95,6 +95,7 @@ def _in_python(
         blank = [x.type for x in next(iter(rows.values()))]
     else:  # only a trace can tell what the outputs would have been
         trace = Trace()
+        trace.for_types = True
         with trace.active():
             results = list(step(*map(trace.input, _step_types(states, sequences))))
         blank = [x.type.with_shape((1, *x.type.shape)) for x in results[1 + len(states) :]]

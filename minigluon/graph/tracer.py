@@ -95,6 +95,7 @@ class Trace:
     """
 
     for_export = False
+    for_types = False  # its graph will be thrown away
 
     def __init__(self, *, portable: bool = False, parent: Trace | None = None) -> None:
         self.portable, self.parent = portable, parent
@@ -195,7 +196,7 @@ class Trace:
         if keeps_mode or (op.infer is None and not self.portable):
             assert op.formula is not None
             return op.formula(*inputs, **attrs)
-        if op.dynamic and not self.portable:
+        if op.dynamic and not (self.portable or self.outermost.for_types):
             raise NeedsSymbolicSizes
         if op is random_key and not self.portable:
             key, following = next_key(COUNTER)
@@ -261,6 +262,7 @@ def result_types(op: Op, types: Sequence[ArrayType], attrs: Attrs) -> tuple[Arra
     if op.infer is not None:
         return op.result_types(types, attrs)
     scratch = Trace()
+    scratch.for_types = True
     with scratch.plain():
         return tuple(array.type for array in op.results(op(*map(scratch.input, types), **attrs)))
 

@@ -24,7 +24,6 @@ __all__ = [
 sum = as_function(methods.sum)
 prod = as_function(methods.prod)
 cumsum = as_function(methods.cumsum)
-mean = as_function(methods.mean)
 var = as_function(methods.var)
 std = as_function(methods.std)
 max = amax = as_function(methods.max)
@@ -33,6 +32,14 @@ argmax = as_function(methods.argmax)
 argmin = as_function(methods.argmin)
 all = as_function(methods.all)
 any = as_function(methods.any)
+
+
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: ndarray | None = None, keepdims: bool = False
+) -> ndarray:
+    """The mean over the given axes, or all. As in MXNet, it is float32 unless told otherwise."""
+    result = as_array(a).mean(axis, dtype, out, keepdims)
+    return result.astype("float32", copy=False) if dtype is None and out is None else result
 
 
 def cumprod(

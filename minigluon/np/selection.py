@@ -32,7 +32,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> ndarray:
 
 
 def flatnonzero(a: Any) -> ndarray:
-    """The positions of the non-zero elements in the flattened array. It cannot be traced."""
+    """The positions of the non-zero elements in the flattened array."""
     return as_array(a).flatten().nonzero()[0]
 
 

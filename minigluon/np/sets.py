@@ -1,14 +1,14 @@
-"""Distinct values. NumPy finds them, so they have no gradient and cannot be traced."""
+"""Distinct values. The gradient of each goes to where it first occurs."""
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
-import numpy as onp
-
 from minigluon.core.array import as_array, ndarray
+from minigluon.core.methods import on_axis
 from minigluon.np.deferred import isin
-from minigluon.np.deferring import run_in_numpy
+from minigluon.ops.dynamic import distinct
 
 __all__ = ["in1d", "unique", "unique_all", "unique_inverse", "unique_values"]
 
@@ -36,9 +36,11 @@ def unique(
 
     If asked, also vectors of where each first occurs, of which one each element is, and of counts.
     """
-    asked = (return_index, return_inverse, return_counts)
-    found = run_in_numpy("unique", onp.unique, as_array(ar), *asked, axis)
-    return (found[0], *(extra.flatten() for extra in found[1:])) if any(asked) else found
+    array, axis = on_axis(as_array(ar), axis)
+    extras = distinct(array, axis=axis)
+    asked = list(itertools.compress(extras, (return_index, return_inverse, return_counts)))
+    values = array.take(extras[0], axis)
+    return (values, *asked) if asked else values
 
 
 def unique_values(x: Any) -> ndarray:

@@ -76,7 +76,7 @@ CASES = [
         "assign(a, K, b)",
         {"K": fixed([0, 2, 0], "int32")},
     ),
-    Case("a[M], a[a > 0]", traceable=False),
+    Case("a[M], a[a > 0], t[:, M], a[M[:, 0], 1:]"),
     Case("npx.reshape(t, (-2, -5)), npx.reshape(t, (-4,))", "t.reshape(2, 12), t"),
     Case("npx.reshape(t, (-2, -2, -6, 2, -1))", "t.reshape(2, 3, 2, 2)"),
     Case(

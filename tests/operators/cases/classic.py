@@ -61,7 +61,10 @@ CASES = [
     """),
     Case("mx.nd.LRN(x, 0.3, nsize=3)", lrn, OPERANDS),
     Case("mx.nd.softmin(a), mx.nd.SoftmaxActivation(a)", lambda a: (softmax(-a, 1), softmax(a, 1))),
-    Case("mx.nd.softmax(a, temperature=2), mx.nd.log_softmax(a, 0, 0.5)", lambda a: (softmax(a / 2, 1), onp.log(softmax(a * 2, 0)))),
+    Case(
+        "mx.nd.softmax(a, temperature=2), mx.nd.log_softmax(a, 0, 0.5)",
+        lambda a: (softmax(a / 2, 1), onp.log(softmax(a * 2, 0))),
+    ),
     Case("mx.nd.SoftmaxOutput(a, L)", lambda a, L: softmax(a, 1), OPERANDS, smooth=False),
     *rows(
         "nd.LinearRegressionOutput(a, b), nd.MAERegressionOutput(a, b), nd.LogisticRegressionOutput(a, b) => a, a, 1 / (1 + np.exp(-a))",

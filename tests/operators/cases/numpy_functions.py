@@ -133,11 +133,8 @@ CASES = [
         )
         for method in ("lower", "higher", "midpoint", "nearest")
     ),
-    Case("np.bincount(J, v, minlength=12), np.bincount(J), a[:, M[0]], a[True]", traceable=False),
-    Case(
-        "np.unique(I), np.unique(J, True, True, True), np.unique(M, axis=1), np.histogram(I, 3)",
-        traceable=False,
-    ),
+    Case("np.bincount(J, v, minlength=12), np.bincount(J), np.histogram(I, 3)", traceable=False),
+    Case("np.unique(I), np.unique(J, True, True, True), np.unique(M, axis=1), np.unique(a)"),
     *(
         Case(f"mx.core.registry.OPS['np_{name}']({arguments})", expected)
         for name, arguments, expected in [
@@ -152,5 +149,5 @@ CASES = [
             ("linspace", "num=3, value_type=0, stop_int=5", "np.linspace(0, 5, 3)"),
         ]
     ),
-    Case("np.nonzero(M), np.where(a > 0), np.flatnonzero(M)", traceable=False),
+    Case("np.nonzero(M), np.where(a > 0), np.flatnonzero(M), a[:, M[0]], a[True]"),
 ]

@@ -1,0 +1,57 @@
+"""Operators whose result is as long as the data makes it. Their type rules give the longest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.indexing import Subscript, decode
+from minigluon.core.op import Op
+from minigluon.core.types import BOOL, INT64, ArrayType, Data, normalize_axis
+from minigluon.ops.indexing import gather
+
+# A row of coordinates for each element that is not zero.
+argwhere = Op(
+    "argwhere",
+    infer=lambda x: ArrayType((x.size, max(x.ndim, 1)), INT64),
+    compute=lambda x: onp.argwhere(onp.atleast_1d(x)),
+    grad=(),
+    dynamic=True,
+    mxnet="_npx_nonzero",
+)
+
+
+def _distinct(x: Data, axis: int) -> Any:
+    _, *found = onp.unique(x, True, True, True, axis if x.ndim > 1 else None)
+    return [positions.reshape(-1) for positions in found]
+
+
+# For the distinct slices along an axis, in order: where each first occurs, which of them each
+# slice is, and how often each occurs.
+distinct = Op(
+    "distinct",
+    attrs={"axis": 0},
+    infer=lambda x, axis: [ArrayType((x.shape[normalize_axis(axis, x.ndim)],), INT64)] * 3,
+    compute=_distinct,
+    grad=(),
+    outputs=3,
+    dynamic=True,
+)
+
+
+def _masked_type(x: ArrayType, *indices: ArrayType, subscript: Subscript) -> ArrayType:
+    """As if every mask were all true."""
+    stand_ins = [onp.ones(i.shape, BOOL) if i.dtype == BOOL else i.dummy() for i in indices]
+    return x.with_shape(x.with_dtype(BOOL).dummy()[decode(subscript, stand_ins)].shape)
+
+
+# `gather`, where some indices are boolean masks.
+masked = Op(
+    "masked",
+    attrs=gather.attrs,
+    infer=_masked_type,
+    compute=gather.compute,
+    grad=gather.grad,
+    dynamic=True,
+)
