@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,6 +12,10 @@ from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Shape, as_tuple
 
 Result = TypeVar("Result")
+
+_ADDED = [
+    inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in ("out", "name")
+]
 
 
 def takes_out(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -21,6 +26,9 @@ def takes_out(function: Callable[..., Result]) -> Callable[..., Result]:
         result = function(*args, **options)
         return result if out is None else _deliver_all(result, out)
 
+    own = inspect.signature(function)
+    parameters = sorted([*own.parameters.values(), *_ADDED], key=lambda parameter: parameter.kind)
+    vars(face)["__signature__"] = own.replace(parameters=parameters)
     note = "`out=` receives the result. `name=` has no effect."
     face.__doc__ = f"{(function.__doc__ or '').rstrip()}\n\n    {note}\n    "
     return face

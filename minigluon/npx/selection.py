@@ -53,9 +53,6 @@ def topk(
     `ret_typ` asks for their "indices" (of `dtype`), their "value", "both" as [values, indices],
     or a "mask" with ones in their places. Ties keep their order, and NaN comes last.
     """
-    if axis is None:
-        result = topk(data.reshape(-1), 0, k, ret_typ, is_ascend, dtype)
-        return call("reshape_like", result, data) if ret_typ == "mask" else result
     options = {"ret_typ": ret_typ, "is_ascend": bool(is_ascend), "dtype": as_dtype(dtype).name}
     return one_or_list(selection.topk(data, axis=as_attribute(axis), k=as_attribute(k), **options))
 

@@ -50,9 +50,12 @@ top_positions = Op(
 
 
 def _topk(
-    x: ndarray, axis: int, k: int, ret_typ: str, is_ascend: bool, dtype: str
+    x: ndarray, axis: int | None, k: int, ret_typ: str, is_ascend: bool, dtype: str
 ) -> tuple[ndarray, ...]:
     check_choice("ret_typ", ret_typ, "indices", "value", "mask", "both")
+    if axis is None:
+        results = _topk(x.reshape(-1), 0, k, ret_typ, is_ascend, dtype)
+        return (results[0].reshape(x.shape),) if ret_typ == "mask" else results
     axis = normalize_axis(axis, x.ndim)
     best = top_positions(x, axis=axis, k=k if k > 0 else x.shape[axis], is_ascend=is_ascend)
     if ret_typ == "indices":

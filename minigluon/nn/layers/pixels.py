@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from minigluon import npx
 from minigluon.core.array import as_attribute, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.nn.hybrid_block import HybridBlock
-from minigluon.nn.layers.windows import Windowed, checked_layout, per_axis
+from minigluon.nn.layers.windows import checked_layout, per_axis
 from minigluon.ops.checks import expect_at_least
 
 __all__ = ["PixelShuffle1D", "PixelShuffle2D", "PixelShuffle3D", "ReflectionPad2D"]
@@ -33,7 +33,9 @@ class ReflectionPad2D(HybridBlock):
         return npx.pad(x, "reflect", self._padding)
 
 
-class _PixelShuffle(Windowed):
+class _PixelShuffle(HybridBlock):
+    _rank: ClassVar[int]
+
     def __init__(self, factor: Any) -> None:
         super().__init__()
         self._factors = per_axis("factor", factor, self._rank, 1)

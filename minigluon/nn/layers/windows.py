@@ -36,7 +36,8 @@ class Windowed(HybridBlock):
 
     _rank: ClassVar[int]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if "_rank" not in vars(cls):
             return
         shared = cls.__init__
