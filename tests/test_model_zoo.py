@@ -6,9 +6,10 @@ import pytest
 
 import minigluon as mx
 from minigluon import np, npx
-from minigluon.core.state import modes
 from minigluon.gluon.model_zoo import vision
 from minigluon.gluon.model_zoo.vision.mobilenet import LinearBottleneck
+from minigluon.nn.cache import signature_of
+from minigluon.nn.tracing import BlockTrace
 
 from support import assert_close, reimported, scrambled
 
@@ -32,8 +33,9 @@ def test_the_number_of_trained_weights_is_the_published_one(name, width, count):
     net = vision.get_model(name)
     for param in net.collect_params().values():
         param.initialize("zeros")
-    with modes(reference=True):  # compiling a kernel for each layer would take longer
-        assert net(np.zeros((1, 3, width, width))).shape == (1, 1000)
+    signature = signature_of((np.zeros((1, 3, width, width)),), {})[1]
+    graph = BlockTrace(net).run(signature).graph  # settles the shapes, and computes nothing
+    assert graph.outputs[0].type.shape == (1, 1000)
     params = net.collect_params().values()
     assert sum(math.prod(param.shape) for param in params if param.grad_req != "null") == count
 

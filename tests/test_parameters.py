@@ -70,6 +70,12 @@ def test_a_constant_is_never_trained():
     assert (constant.data().tolist(), constant.grad_req) == ([1, 2], "null")
 
 
+def test_a_variable_carries_the_settings_to_an_optimizer():
+    variable = gluon.Parameter("w", shape=(2, 3), lr_mult=4).var()
+    assert (variable.name, variable.infer_shape()[0]) == ("w", [(2, 3)])
+    assert mx.optimizer.SGD(0.5, sym=variable, param_idx2name={0: "w"})._get_lrs([0, 1]) == [2, 0.5]
+
+
 def test_each_device_has_its_own_copy():
     param = gluon.Parameter(shape=3)
     param.initialize(device=TWO)

@@ -146,6 +146,12 @@ def test_splitting():
         split_and_load(data, [])
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_classic_arrays_stay_classic(count):
+    parts = split_and_load(mx.nd.ones((2, 3)), DEVICES[:count])
+    assert [(type(x), x.device) for x in parts] == [(mx.nd.NDArray, d) for d in DEVICES[:count]]
+
+
 def test_clipping_the_global_norm():
     arrays = [np.array([3e20]), np.array([[4e20]])]
     assert clip_global_norm(arrays, 10) == pytest.approx(5e20)

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as onp
@@ -16,8 +16,8 @@ from minigluon.core.array import as_array, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.files import PathLike
 from minigluon.core.named import Named
-from minigluon.core.types import Shape
 from minigluon.formats import params as files
+from minigluon.ops.recurrent import CellStack
 
 # fmt: off
 __all__ = [
@@ -272,8 +272,6 @@ class RNNFused(Initializer):
     Weights without an initializer get that of the block, and biases get zeros.
     """
 
-    _GATES: Mapping[str, int] = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
-
     def __init__(
         self,
         mode: str,
@@ -287,7 +285,7 @@ class RNNFused(Initializer):
         h2h_bias_initializer: Any = None,
         h2r_weight_initializer: Any = None,
     ) -> None:
-        check_choice("mode", mode, *self._GATES)
+        self._cells = CellStack(mode, num_layers, state_size, bidirectional, projection_size)
         super().__init__(
             mode=mode,
             num_layers=num_layers,
@@ -301,33 +299,18 @@ class RNNFused(Initializer):
             h2r_weight_initializer=h2r_weight_initializer,
         )
 
-    def _parts(self, inputs: int) -> Iterator[tuple[str, Shape]]:
-        """The kind and shape of each part, in the vector's order."""
-        options = self._kwargs
-        hidden, projected = options["state_size"], options["projection_size"]
-        rows, state = self._GATES[options["mode"]] * hidden, projected or hidden
-        directions = 2 if options["bidirectional"] else 1
-        cells = range(options["num_layers"] * directions)
-        for cell in cells:
-            yield "i2h_weight", (rows, inputs if cell < directions else directions * state)
-            yield "h2h_weight", (rows, state)
-            if projected:
-                yield "h2r_weight", (projected, hidden)
-        for _ in cells:
-            yield from (("i2h_bias", (rows,)), ("h2h_bias", (rows,)))
-
     def _init_weight(self, name: str, arr: ndarray) -> None:
-        fixed, with_one = (sum(math.prod(shape) for _, shape in self._parts(n)) for n in (0, 1))
-        inputs, rest = divmod(arr.size - fixed, with_one - fixed)
-        if inputs < 1 or rest:
+        inputs = self._cells.input_size(arr.size)
+        if inputs is None:
             raise ShapeError(f"'{name}' has {arr.size} values, which fits no input size of {self}")
         shared = getattr(name, "global_init", None)
         shared = Uniform() if shared is None or shared is self else shared
         values = []
-        for kind, shape in self._parts(inputs):
+        for part_name, shape in self._cells.part_shapes(inputs).items():
+            kind = part_name.partition("_")[2]
             fill = self._kwargs[f"{kind}_initializer"] or ("zeros" if "bias" in kind else shared)
             part = np.zeros(shape, arr.dtype)
-            create(fill)._init_weight(f"{name}_{kind}", part)
+            create(fill)._init_weight(part_name, part)
             values.append(part.asnumpy().ravel())
         arr[...] = onp.concatenate(values).reshape(arr.shape)
 

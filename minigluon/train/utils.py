@@ -12,6 +12,7 @@ from minigluon import np
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.graph.faces import call_plainly
 from minigluon.train.downloads import check_sha1, download
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "split_and_load", "split_data"]
@@ -30,15 +31,17 @@ def split_data(
             "pass even_split=False"
         )
     cuts = itertools.accumulate(size + (index < rest) for index in range(num_slice - 1))
-    return np.split(data, list(cuts), batch_axis)
+    parts: list[ndarray] = call_plainly(
+        lambda args, _: np.split(args[0], list(cuts), batch_axis), (data,), {}
+    )
+    return parts
 
 
 def split_and_load(
     data: Any, ctx_list: Sequence[Device], batch_axis: int = 0, even_split: bool = True
 ) -> list[ndarray]:
     """`split_data`, with one part on each device."""
-    data = as_array(data)
-    count = len(ctx_list)
+    data, count = data if isinstance(data, ndarray) else as_array(data), len(ctx_list)
     parts = [data] if count == 1 else split_data(data, count, batch_axis, even_split)
     return [part.to_device(device) for part, device in zip(parts, ctx_list, strict=True)]
 
