@@ -19,6 +19,7 @@ from minigluon.ops import (
     normalization,
     pooling,
     quantized,
+    standardization,
 )
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def install() -> None:
         pooling.unpool,
         normalization.batch_norm,
         normalization.batch_norm_training,
+        standardization.standardize,
         activation.softmax,
         activation.log_softmax,
         elementwise.erf,

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from minigluon.core.array import ndarray
+from minigluon.core.device import current_device
 from minigluon.core.errors import MXNetError, UnsupportedError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
@@ -120,10 +122,8 @@ class Block(Watched):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
             if state.trace is not None:
-                calling = getattr(state.trace, "calling", None)
-                if calling is not None:
-                    with calling(self):
-                        return self._forward(args, kwargs)
+                with state.trace.calling(self):
+                    return self._forward(args, kwargs)
             for hook in tuple(self._forward_pre_hooks.values()):
                 hook(self, args)
             result = self._run(args, kwargs)
@@ -140,6 +140,9 @@ class Block(Watched):
                 if not param.has_shape:
                     self.infer_shape(*args or kwargs.values())
                 param._finish_deferred_init()
+        if args and isinstance(args[0], ndarray) and args[0].device is not current_device():
+            with args[0].device:  # where parameters on several devices are then read
+                return self.forward(*args, **kwargs)
         return self.forward(*args, **kwargs)
 
     _run = _forward

@@ -8,6 +8,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike, replacing
 from minigluon.formats import params, symbol
+from minigluon.formats.legalizing import legalize
 from minigluon.formats.model import Model
 from minigluon.nn.block import Block
 from minigluon.nn.tracing import BlockTrace, Signature
@@ -37,6 +38,7 @@ def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarra
 def contents(block: Block, signature: Signature) -> tuple[str, dict[str, ndarray]]:
     """The text of the symbol file, and the arrays under their names in the other file."""
     model, arrays = capture(block, signature)
+    model.graph = legalize(model.graph)
     for value in model.graph.inputs[: len(signature.types)]:
         value.known_type = None  # MXNet would take the sample's shape for a requirement
     auxiliary = model.auxiliary()

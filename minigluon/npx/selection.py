@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as onp
-
-from minigluon.core.array import as_attribute, call, from_values, ndarray
-from minigluon.core.types import INT64, as_dtype
+from minigluon.core.array import as_attribute, call, ndarray
+from minigluon.core.types import as_dtype
 from minigluon.npx.faces import one_or_list, optional_input, takes_out
 from minigluon.ops import selection
 
@@ -74,8 +72,8 @@ def index_update(a: ndarray, ind: ndarray, val: ndarray) -> ndarray:
 
 
 def nonzero(a: ndarray) -> ndarray:
-    """A row of coordinates for each element that is not 0. It cannot be hybridized."""
-    return from_values(onp.argwhere(onp.atleast_1d(a._read())), INT64, a.device)
+    """A row of coordinates for each element that is not 0."""
+    return call("argwhere", a)
 
 
 def _of_sequences(

@@ -45,3 +45,9 @@ def expect_at_least(name: str, value: Any, lowest: int) -> None:
     for item in value if isinstance(value, tuple) else (value,):
         if not isinstance(item, int) or item < lowest:
             raise ArgumentError(f"{name} is {value!r}; expected integers of at least {lowest}")
+
+
+def expect_probability(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ArgumentError(f"{name} is {value}; expected a number from 0 to 1")
+    return value

@@ -9,7 +9,7 @@ import numpy as onp
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
-from minigluon.core.types import ArrayType, Shape, as_dtype, as_tuple
+from minigluon.core.types import ArrayType, Data, Shape, as_dtype, as_tuple
 from minigluon.ops.checks import expect_at_least
 
 ON_ANY_DEVICE = {"ctx": ANY_VALUE}
@@ -20,11 +20,16 @@ def declared_type(shape: Shape, dtype: str | None, **_: object) -> ArrayType:
     return ArrayType(as_tuple(shape), as_dtype(dtype))
 
 
+def _full(shape: Shape, value: float, dtype: str) -> Data:
+    with onp.errstate(over="ignore"):  # such as a mask's -1e9, which is infinite in float16
+        return onp.full(shape, onp.array(value).astype(dtype))
+
+
 full = Op(
     "full",
     attrs={"shape": REQUIRED, "value": REQUIRED, "dtype": "float32"},
     infer=declared_type,
-    compute=lambda shape, value, dtype: onp.full(shape, onp.array(value).astype(dtype)),
+    compute=_full,
     mxnet=[
         Spelling("_npi_zeros", {"value": 0}, ON_ANY_DEVICE),
         Spelling("_npi_ones", {"value": 1}, ON_ANY_DEVICE),

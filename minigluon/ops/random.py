@@ -12,7 +12,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Rule, Spelling
 from minigluon.core.types import ArrayType, Data, Shape, as_dtype, normalize_axes
-from minigluon.ops.checks import expect_float
+from minigluon.ops.checks import expect_float, expect_probability
 from minigluon.ops.creation import declared_type
 
 random_key = Op(
@@ -64,8 +64,7 @@ shuffled = Op(
 
 
 def _drop(x: ndarray, p: float, mode: str, axes: Shape) -> ndarray:
-    if not 0 <= p <= 1:
-        raise ArgumentError(f"dropout: the rate is {p}; expected a number from 0 to 1")
+    expect_probability("the dropout rate", p)
     shared = normalize_axes(axes or (), expect_float("the input of dropout", x.type).ndim)
     shape = tuple(1 if axis in shared else size for axis, size in enumerate(x.shape))
     kept: ndarray = standard_uniform(random_key(), shape=shape) >= p

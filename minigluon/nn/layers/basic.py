@@ -6,12 +6,12 @@ from typing import Any
 
 from minigluon import npx
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, UnsupportedError
+from minigluon.core.errors import UnsupportedError
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.layers.activations import Activation
 from minigluon.nn.layers.weights import data_of, deferred, settle_shapes
 from minigluon.nn.parameter import Parameter
-from minigluon.ops.checks import expect_at_least
+from minigluon.ops.checks import expect_at_least, expect_probability
 from minigluon.ops.linear import fully_connected
 
 __all__ = ["Dense", "Dropout", "Embedding", "Flatten"]
@@ -91,9 +91,7 @@ class Dropout(HybridBlock):
 
     def __init__(self, rate: float, axes: Any = ()) -> None:
         super().__init__()
-        if not 0 <= rate <= 1:
-            raise ArgumentError(f"the dropout rate is {rate}; expected a number from 0 to 1")
-        self._rate, self._axes = rate, axes
+        self._rate, self._axes = expect_probability("the dropout rate", rate), axes
 
     def forward(self, x: ndarray) -> ndarray:
         return npx.dropout(x, self._rate, axes=self._axes) if self._rate else x

@@ -13,8 +13,7 @@ from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.initializer import RNNFused
 from minigluon.nn.layers.weights import deferred
 from minigluon.nn.rnn.base import Stateful, StateInfo, expect_states
-from minigluon.nn.rnn.modifiers import checked_rate
-from minigluon.ops.checks import expect_shape
+from minigluon.ops.checks import expect_probability, expect_shape
 from minigluon.ops.recurrent import CellStack, expect_sequence, memory_clip, rnn
 
 __all__ = ["GRU", "LSTM", "RNN", "split_rnn_params"]
@@ -59,7 +58,7 @@ class _FusedLayer(Stateful, HybridBlock):
         super().__init__()
         check_choice("layout", layout, "TNC", "NTC")
         self._stack, self._layout = cells, layout
-        self._options = {**asdict(cells), "p": checked_rate("dropout", dropout), **options}
+        self._options = {**asdict(cells), "p": expect_probability("dropout", dropout), **options}
         size = cells.vector_size(input_size) if input_size > 0 else -1
         fill = RNNFused(*asdict(cells).values(), *initializers)
         self.rnn_param = deferred("rnn_param", size, fill, dtype=dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon import np, npx
+from minigluon import np
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import state
@@ -13,18 +13,9 @@ from minigluon.nn.parameter import Parameter
 from minigluon.nn.rnn.base import HybridRecurrentCell, RecurrentCell, StateInfo, Step
 from minigluon.nn.rnn.containers import BidirectionalCell, CellGroup, expect_cell
 from minigluon.nn.rnn.sequences import Timeline, Unrolled
+from minigluon.ops.checks import expect_probability
 
 __all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "VariationalDropoutCell", "ZoneoutCell"]
-
-
-def checked_rate(name: str, rate: float) -> float:
-    if not 0 <= rate <= 1:
-        raise ArgumentError(f"{name} is {rate}; expected a number from 0 to 1")
-    return rate
-
-
-def _drop(x: ndarray, rate: float, axes: Any = ()) -> ndarray:
-    return npx.dropout(x, rate, axes=axes) if rate else x
 
 
 class DropoutCell(HybridRecurrentCell):
@@ -35,7 +26,7 @@ class DropoutCell(HybridRecurrentCell):
 
     def __init__(self, rate: float, axes: Any = ()) -> None:
         super().__init__()
-        self._rate, self._axes = checked_rate("the dropout rate", rate), axes
+        self._rate, self._axes = expect_probability("the dropout rate", rate), axes
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
         return []
@@ -111,8 +102,8 @@ class ZoneoutCell(_RememberingCell):
         if isinstance(base_cell, BidirectionalCell):
             raise ArgumentError("zoneout works step by step; wrap each of the two cells instead")
         super().__init__(base_cell)
-        self.zoneout_outputs = checked_rate("zoneout_outputs", zoneout_outputs)
-        self.zoneout_states = checked_rate("zoneout_states", zoneout_states)
+        self.zoneout_outputs = expect_probability("zoneout_outputs", zoneout_outputs)
+        self.zoneout_states = expect_probability("zoneout_states", zoneout_states)
 
     def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> Step:
         def zoned(rate: float, new: ndarray, old: ndarray) -> ndarray:
@@ -146,9 +137,9 @@ class VariationalDropoutCell(_RememberingCell):
                 "drop_states works step by step; wrap each of the two cells instead"
             )
         super().__init__(base_cell)
-        self.drop_inputs = checked_rate("drop_inputs", drop_inputs)
-        self.drop_states = checked_rate("drop_states", drop_states)
-        self.drop_outputs = checked_rate("drop_outputs", drop_outputs)
+        self.drop_inputs = expect_probability("drop_inputs", drop_inputs)
+        self.drop_states = expect_probability("drop_states", drop_states)
+        self.drop_outputs = expect_probability("drop_outputs", drop_outputs)
 
     def _masked(self, name: str, x: ndarray, rate: float) -> ndarray:
         if not (rate and state.training):

@@ -314,7 +314,7 @@ SELECTION = [
     ),
     case("npx.index_add(a, POS, s)", added_at),
     case("npx.index_update(a, POS[0, :2], b[:2])", "assign(a, [0, 2], b[:2])"),
-    case("npx.nonzero(M)", "np.argwhere(M)", {"traceable": False}),
+    case("npx.nonzero(M)", "np.argwhere(M)"),
 ]
 
 REGIONS = [

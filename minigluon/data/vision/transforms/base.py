@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, DTypeError
+from minigluon.core.errors import DTypeError
 from minigluon.core.op import Op
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.ops.checks import expect_probability
 
 
 def probability(p: float) -> float:
-    if not 0 <= p <= 1:
-        raise ArgumentError(f"the probability is {p}; expected a number from 0 to 1")
-    return float(p)
+    return float(expect_probability("the probability", p))
 
 
 class ImageTransform(Block):
