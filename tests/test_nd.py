@@ -161,3 +161,15 @@ def test_saving_and_loading(tmp_path):
 def test_bad_calls_say_why(action, error, message):
     with pytest.raises(error, match=message):
         action(nd.ones((2, 3)))
+
+
+def test_rules_never_meet_a_classic_array():
+    def gradient(make):
+        x, head = make([[1, 2], [3, 5], [4, 9]]), make([[1, 0], [0, 2], [5, 1]])
+        x.attach_grad()
+        with autograd.record():
+            y = mx.npx.batch_norm(x, *(np.ones(2) for _ in range(4)))
+        autograd.backward([y], [head])
+        return x.grad
+
+    assert_close(gradient(nd.array), gradient(np.array))

@@ -24,28 +24,26 @@ _MOST_CHECKED = 8192
 
 def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
     """Apply `op` to arrays, giving an array or, if it has `outputs`, a tuple of them."""
+    for array in inputs:
+        if type(array) is not ndarray:  # rules are written for NumPy's meanings, not mx.nd's
+            check_arrays(op, inputs)
+            inputs = tuple([each.as_np_ndarray() for each in inputs])
+            break
     if op.attrs:
         attrs = op.attrs | attrs
     if op.in_training is not None and state.training:
-        check_arrays(op, inputs)
         with modes(training=False):
             result = op.in_training(*inputs, **attrs)
         if result is not None:
             return result
     trace = state.trace
     if trace is not None:
-        check_arrays(op, inputs)
         return trace.apply(op, inputs, attrs)
     if op.infer is None:
         assert op.formula is not None
-        check_arrays(op, inputs)
         return op.formula(*inputs, **attrs)
 
-    try:
-        arrays = [array._data for array in inputs]
-    except AttributeError:
-        check_arrays(op, inputs)
-        raise
+    arrays = [array._data for array in inputs]
     device = inputs[0]._storage.device if inputs else resolve_device()
     result = evaluate(op, arrays, attrs)
     if op.outputs is None:

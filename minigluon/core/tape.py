@@ -196,4 +196,4 @@ def _head_gradient(head: ndarray, given: ndarray | None) -> ndarray:
         return wrap(ones._data, Storage(head.device))
     if given.shape != head.shape:
         raise ShapeError(f"the head gradient has shape {given.shape}; expected {head.shape}")
-    return given.astype(head.dtype, copy=False)
+    return given.as_np_ndarray().astype(head.dtype, copy=False)

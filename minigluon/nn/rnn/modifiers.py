@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon import np
+from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import state
@@ -16,6 +16,10 @@ from minigluon.nn.rnn.sequences import Timeline, Unrolled
 from minigluon.ops.checks import expect_probability
 
 __all__ = ["DropoutCell", "ModifierCell", "ResidualCell", "VariationalDropoutCell", "ZoneoutCell"]
+
+
+def _drop(x: ndarray, rate: float, axes: Any = ()) -> ndarray:
+    return npx.dropout(x, rate, axes=axes) if rate else x
 
 
 class DropoutCell(HybridRecurrentCell):
