@@ -14,7 +14,23 @@ aliases.install()
 _eager.install()
 
 if TYPE_CHECKING:
-    from minigluon import base, compat, contrib, debug, executor, gluon, nd, nn, optimizer, sym
+    from minigluon import (
+        base,
+        compat,
+        contrib,
+        debug,
+        executor,
+        gluon,
+        image,
+        io,
+        nd,
+        nn,
+        optimizer,
+        recordio,
+        sym,
+        test_utils,
+        viz,
+    )
     from minigluon.nn import initializer
     from minigluon.nn import initializer as init
     from minigluon.train import lr_scheduler

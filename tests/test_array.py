@@ -286,7 +286,6 @@ def test_deferred_functions_give_arrays():
     "function",
     [
         np.nanstd,
-        np.unique,
         onp.sinc,
         onp.add.reduce,
         lambda x: onp.fft.fft(x).real,

@@ -171,3 +171,24 @@ def test_a_long_history_needs_no_recursion():
             y = y + x
     y.backward()
     assert_close(x.grad, [5001.0])
+
+
+def test_batch_norm_in_both_modes_before_one_backward(hybridize):
+    def forward(self, x):
+        with autograd.predict_mode():
+            frozen = self.norm(x)
+        return frozen + 0 * self.norm(x)
+
+    block, x = block_of(forward, norm=nn.BatchNorm(epsilon=0)), variable([[1.0], [9.0]])
+    block.hybridize(hybridize)
+    with autograd.record():
+        y = block(x)
+    y.backward()
+    assert_close(x.grad, [[1.0], [1.0]])
+    assert_close(block.norm.gamma.grad(), [10.0])
+
+
+def test_a_block_may_use_everyday_private_names(hybridize):
+    block = block_of(lambda self, x: self._forward(x), _forward=abs, _run=None, _cache={}, _walk=1)
+    block.hybridize(hybridize)
+    assert block(np.array([-2])).tolist() == [2]

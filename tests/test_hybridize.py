@@ -127,7 +127,7 @@ def test_packed_weights_are_shared_between_batch_sizes():
     for rows in (1, 7):
         net(np.ones((rows, 64)))
     first, second = (
-        graph.function.inference._weights.prepared for graph in net._cache._graphs.values()
+        graph.function.inference._weights.prepared for graph in net._graph_cache._graphs.values()
     )
     assert [id(each.data) for each in first] == [id(each.data) for each in second]
 

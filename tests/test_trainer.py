@@ -26,7 +26,7 @@ def dense(units=1, **options):
 def backward(net, *parts):
     losses = []
     for part in parts:
-        with autograd.record(), part.device:
+        with autograd.record():
             losses.append(net(part) ** 2)
     autograd.backward(losses)
 

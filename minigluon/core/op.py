@@ -57,7 +57,7 @@ class Op:
         outputs: The number of results, or a function of the attributes; None for one bare array.
         view: `compute` rearranges its first input without reading any values.
         pure: Equal inputs give equal results.
-        dynamic: A result's size depends on the values, and `infer` gives its largest.
+        dynamic: A result's size depends on the values, and `infer` gives only a sample.
         scalar_forms: The operators for `array ∘ number` and `number ∘ array`.
         mxnet: Its names in MXNet's files; the first is the one written.
         in_files: It may stand in a file. Those that only gradients and passes emit trust their

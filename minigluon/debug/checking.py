@@ -59,7 +59,7 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
     fresh, arguments = traced(block, args, kwargs)
     graph = fresh.traced.graph
     if isinstance(block, HybridBlock):
-        stale = _find_stale(block._cache.peek(signature_of(args, kwargs)[1]), graph)
+        stale = _find_stale(block._graph_cache.peek(signature_of(args, kwargs)[1]), graph)
         if not stale:
             return stale
     arrays = [*arguments, *fresh.traced.captured]
@@ -94,7 +94,7 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
         return Verdict(f"compiled code {miscompiled(node.outputs) or problem}", node)
 
     with _eagerly(block, [arrays[index] for index in fresh.traced.written]):
-        eager = [x.asnumpy() for x in tree.flatten(block._forward(args, kwargs))[0]]
+        eager = [x.asnumpy() for x in tree.flatten(block._settle_and_forward(args, kwargs))[0]]
     problem = _difference(
         [values[value] for value in graph.outputs[: len(eager)]], eager, tolerance
     )
@@ -119,7 +119,7 @@ def _outline(node: Node) -> tuple[str, ...]:
 
 @contextmanager
 def _eagerly(block: Block, written: Sequence[ndarray]) -> Iterator[None]:
-    hybridized = [each for _, each in block._walk() if vars(each).get("_active")]
+    hybridized = [each for _, each in block._walk_blocks() if vars(each).get("_active")]
     before = [array.asnumpy() for array in written]
     try:
         for each in hybridized:

@@ -96,8 +96,8 @@ def retraces(block: Block) -> Table:
     """The latest traces of each hybridized block in the tree, and the reason for each."""
     rows = [
         (path[:-1] or type(block).__name__, number, reason)
-        for path, each in block._walk()
+        for path, each in block._walk_blocks()
         if isinstance(each, HybridBlock)
-        for number, reason in each._cache.history.entries
+        for number, reason in each._graph_cache.history.entries
     ]
     return Table(("block", "trace", "reason"), rows)

@@ -63,10 +63,10 @@ def load(path: PathLike) -> Data | list[Data] | dict[str, Data]:
         if content.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 return {
-                    n.removesuffix(".npy"): _read_npy(archive.read(n)) for n in archive.namelist()
+                    n.removesuffix(".npy"): read_npy(archive.read(n)) for n in archive.namelist()
                 }
         if content.startswith(npy.MAGIC_PREFIX):
-            return _read_npy(content)
+            return read_npy(content)
         if content.startswith(struct.pack("<Q", _LIST_MAGIC)):
             return _read_list(_Reader(content))
         found = f"it starts with {content[:24]!r}" if content else "it is empty"
@@ -116,7 +116,7 @@ class _Reader:
         return values.reshape(shape, order=order).astype(as_dtype(dtype), order="C")
 
 
-def _read_npy(content: bytes) -> Data:
+def read_npy(content: bytes) -> Data:
     stream = io.BytesIO(content)
     read_header = (
         npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0

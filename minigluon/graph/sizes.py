@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from minigluon.core.array import ndarray
@@ -22,6 +23,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in (*_ARITHMETIC, *_COMPARISONS)
 }
 
+# The source of the guard that is being checked. A trace that copies the guard keeps it.
+_checking: ContextVar[str] = ContextVar("guard", default="")
+
 
 class Size:
     """A number that remembers how it came from shapes. `isinstance` takes it for that number."""
@@ -33,7 +37,7 @@ class Size:
 
     def pin(self) -> Any:
         """The plain number. From now on the graph holds only where it is the same."""
-        self.guard(Guard(self.formula, user_line(with_folder=False)))
+        self.guard(Guard(self.formula, _checking.get() or user_line(with_folder=False)))
         return self.formula.sample
 
     def combine(self, name: str, *operands: Any) -> Any:
@@ -114,7 +118,11 @@ def resolve(attribute: Any, arrays: Mapping[Value, ndarray]) -> Any:
 
 def check(guard: Guard, arrays: Mapping[Value, ndarray]) -> None:
     """Raise unless Python would have gone the same way with these arrays."""
-    found = resolve(guard.formula, arrays)
+    token = _checking.set(guard.source)
+    try:
+        found = pinned(resolve(guard.formula, arrays))
+    finally:
+        _checking.reset(token)
     if found != guard.formula.sample:
         shapes = " and ".join(str(arrays[value].type.shape) for value in measured(guard.formula))
         raise ShapeError(

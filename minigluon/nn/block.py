@@ -59,7 +59,13 @@ class Block(Watched):
     `forward`. Parameters are named by their path of attributes, such as `features.0.weight`.
     """
 
-    _BOOKKEEPING = ("_children", "_reg_params", "_forward_hooks", "_forward_pre_hooks", "_cache")
+    _BOOKKEEPING = (
+        "_children",
+        "_reg_params",
+        "_forward_hooks",
+        "_forward_pre_hooks",
+        "_graph_cache",
+    )
     _is_summarized = True  # has a row in the table of `summary`
 
     def __init__(self) -> None:
@@ -123,10 +129,10 @@ class Block(Watched):
         try:
             if state.trace is not None:
                 with state.trace.calling(self):
-                    return self._forward(args, kwargs)
+                    return self._settle_and_forward(args, kwargs)
             for hook in tuple(self._forward_pre_hooks.values()):
                 hook(self, args)
-            result = self._run(args, kwargs)
+            result = self._dispatch_call(args, kwargs)
             for hook in tuple(self._forward_hooks.values()):
                 hook(self, args, result)
         except MXNetError as error:
@@ -134,7 +140,7 @@ class Block(Watched):
             raise
         return result
 
-    def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for param in self._reg_params.values():
             if param._deferred is not None:
                 if not param.has_shape:
@@ -145,7 +151,7 @@ class Block(Watched):
                 return self.forward(*args, **kwargs)
         return self.forward(*args, **kwargs)
 
-    _run = _forward
+    _dispatch_call = _settle_and_forward
 
     def _count_inputs(self, offered: int) -> int:
         """How many of a batch's fields `forward` needs; the rest are labels."""
@@ -179,14 +185,14 @@ class Block(Watched):
         self._children[str(len(self._children)) if name is None else name] = block
         self._touch()
 
-    def _walk(self, path: str = "") -> Iterator[tuple[str, Block]]:
+    def _walk_blocks(self, path: str = "") -> Iterator[tuple[str, Block]]:
         """This block and all below it. Their paths end in a dot, but this one's is empty."""
         yield path, self
         for name, child in self._children.items():
-            yield from child._walk(f"{path}{name}.")
+            yield from child._walk_blocks(f"{path}{name}.")
 
     def _path_to(self, inner: object) -> str | None:
-        return next((path[:-1] for path, block in self._walk() if block is inner), None)
+        return next((path[:-1] for path, block in self._walk_blocks() if block is inner), None)
 
     def apply(self: Self, fn: Callable[[Block], Any]) -> Self:
         """Call `fn` on every block of the tree, children first."""
@@ -210,7 +216,7 @@ class Block(Watched):
     def collect_params(self, select: str | None = None) -> dict[str, Parameter]:
         """The parameters of the tree by path; with `select`, those whose path matches it."""
         found = {}
-        for path, block in self._walk():
+        for path, block in self._walk_blocks():
             block._warn_of_strays()
             found.update({path + name: param for name, param in block._reg_params.items()})
         return {name: param for name, param in found.items() if re.match(select or "", name)}
@@ -246,7 +252,7 @@ class Block(Watched):
 
     def share_parameters(self: Self, shared: Mapping[str, Parameter] | None) -> Self:
         """Use these parameters in place of the ones with the same paths."""
-        shared, blocks = dict(shared or {}), list(self._walk())
+        shared, blocks = dict(shared or {}), list(self._walk_blocks())
         paths = {path + name: (block, name) for path, block in blocks for name in block._reg_params}
         for path, param in shared.items():
             if not isinstance(param, Parameter):

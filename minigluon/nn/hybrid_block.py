@@ -25,20 +25,20 @@ class HybridBlock(Block):
     def __init__(self) -> None:
         super().__init__()
         self._active = False
-        self._cache = GraphCache()
+        self._graph_cache = GraphCache()
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _dispatch_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._active:
             return call_plainly(self._run_graph, args, kwargs)
-        return self._forward(args, kwargs)
+        return self._settle_and_forward(args, kwargs)
 
     def _run_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arrays, signature = signature_of(args, kwargs)
-        graph = self._cache.get(self, signature)
-        return self._forward(args, kwargs) if graph.function is None else graph(arrays)
+        graph = self._graph_cache.get(self, signature)
+        return self._settle_and_forward(args, kwargs) if graph.function is None else graph(arrays)
 
-    def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return call_plainly(super()._forward, args, kwargs)
+    def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return call_plainly(super()._settle_and_forward, args, kwargs)
 
     def hybridize(  # type: ignore[override]
         self,
@@ -56,7 +56,7 @@ class HybridBlock(Block):
         inlined, and planned for its shapes.
         """
         self._active = active
-        self._cache.clear()
+        self._graph_cache.clear()
         super().hybridize(active)
 
     def optimize_for(
@@ -70,7 +70,7 @@ class HybridBlock(Block):
         check_choice("backend", backend, "ONEDNN", "MKLDNN", None)
         self.hybridize(**options)
         arrays, signature = signature_of((x, *args), {})
-        graph = self._cache.get(self, signature._replace(training=False, recording=False))
+        graph = self._graph_cache.get(self, signature._replace(training=False, recording=False))
         if graph.function is not None:
             graph.function.compile([*arrays, *graph.traced.captured])
 
@@ -91,11 +91,11 @@ class HybridBlock(Block):
 
         With `path=None` it returns what the files would hold: a `Symbol` and a dict of arrays.
         """
-        if self._cache.last_call is None:
+        if self._graph_cache.last_call is None:
             raise MXNetError(
                 f"{type(self).__name__} has not been traced: hybridize() it and call it once first"
             )
-        text, arrays = exporting.contents(self, self._cache.last_call)
+        text, arrays = exporting.contents(self, self._graph_cache.last_call)
         if path is not None:
             return exporting.write(text, arrays, path, epoch)
         symbol = importlib.import_module("minigluon.sym").fromjson(text)  # it is built on blocks

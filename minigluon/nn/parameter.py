@@ -85,11 +85,6 @@ class Parameter(Watched):
             array.attach_grad(self._grad_req)
 
     @property
-    def _array(self) -> ndarray | None:
-        """The values on the first device, if there are any yet."""
-        return self._arrays[0] if self._arrays else None
-
-    @property
     def name(self) -> str:
         return self._name
 

@@ -23,7 +23,7 @@ def _files(prefix: PathLike) -> tuple[str, str]:
 
 def _blocks(root: Block) -> dict[str, Block]:
     """By path, parents before their children."""
-    return {path.removesuffix("."): block for path, block in root._walk()}
+    return {path.removesuffix("."): block for path, block in root._walk_blocks()}
 
 
 def save(root: Block, prefix: PathLike) -> None:

@@ -43,7 +43,7 @@ def summarize(root: Block, inputs: Sequence[Any]) -> str:
         used.extend(own)
 
     with ExitStack() as hooks:
-        for block in {id(block): block for _, block in root._walk()}.values():
+        for block in {id(block): block for _, block in root._walk_blocks()}.values():
             if block._is_summarized:
                 hooks.enter_context(block.register_forward_hook(note))
         root(*inputs)

@@ -54,7 +54,7 @@ class BlockTrace(Trace):
     def __init__(self, root: Block, *, portable: bool = False, live: bool = False) -> None:
         super().__init__(portable=portable)
         self.root, self.for_export = root, portable and not live
-        self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk()))}
+        self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk_blocks()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
         self._watched: dict[int, tuple[Watched, dict[str, Any]]] = {}
         self.watch(root)
@@ -95,7 +95,7 @@ class BlockTrace(Trace):
         try:
             training = CALLERS_MODE if self.for_export else signature.training
             with self.active(training=training, recording=signature.recording):
-                result = self.root._forward(args, kwargs)
+                result = self.root._settle_and_forward(args, kwargs)
         finally:
             stored = self._take_stored()
         stored = {} if self.for_export else stored
@@ -106,7 +106,9 @@ class BlockTrace(Trace):
 
         captured = [array for array, _ in self.captured.values()]
         paths = {
-            id(param._array): name for name, param in reversed(self.root.collect_params().items())
+            id(array): name
+            for name, param in reversed(self.root.collect_params().items())
+            for array in param._arrays
         }
         for index, (value, array) in enumerate(zip(graph.inputs[count:], captured, strict=True)):
             value.name = "counter" if array is COUNTER else paths.get(id(array), f"constant{index}")

@@ -1,4 +1,4 @@
-"""Operators whose result is as long as the data makes it. Their type rules give the longest."""
+"""Operators whose result is as long as the data makes it. Their type rules give a sample."""
 
 from __future__ import annotations
 
@@ -41,8 +41,15 @@ distinct = Op(
 
 
 def _masked_type(x: ArrayType, *indices: ArrayType, subscript: Subscript) -> ArrayType:
-    """As if every mask were all true."""
-    stand_ins = [onp.ones(i.shape, BOOL) if i.dtype == BOOL else i.dummy() for i in indices]
+    """As if a lone mask were all true. Among other indices, one true element fits any of them."""
+
+    def stand_in(index: ArrayType) -> Data:
+        if index.dtype != BOOL:
+            return index.dummy()
+        count = index.size if len(indices) == 1 else 1
+        return onp.asarray(onp.arange(index.size).reshape(index.shape) < count)
+
+    stand_ins = map(stand_in, indices)
     return x.with_shape(x.with_dtype(BOOL).dummy()[decode(subscript, stand_ins)].shape)
 
 

@@ -17,7 +17,7 @@ import numpy as onp
 
 from minigluon.core.array import from_values
 from minigluon.core.errors import FormatError, UnsupportedError
-from minigluon.formats.params import _read_npy
+from minigluon.formats.params import read_npy
 from minigluon.formats.reading import check_version
 
 FORMAT_VERSION = 1
@@ -46,7 +46,7 @@ def loads(content: bytes) -> Any:
     arrays = {}
     if content.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(content)) as zipped:
-            arrays = {n.removesuffix(".npy"): _read_npy(zipped.read(n)) for n in zipped.namelist()}
+            arrays = {n.removesuffix(".npy"): read_npy(zipped.read(n)) for n in zipped.namelist()}
     if _HEADER not in arrays:
         raise FormatError(
             "it is not from minigluon's save_states; MXNet's are pickles, which are not read"

@@ -13,9 +13,17 @@ from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.graph.faces import call_plainly
+from minigluon.nn.rnn import split_rnn_params
 from minigluon.train.downloads import check_sha1, download
 
-__all__ = ["check_sha1", "clip_global_norm", "download", "split_and_load", "split_data"]
+__all__ = [
+    "check_sha1",
+    "clip_global_norm",
+    "download",
+    "split_and_load",
+    "split_data",
+    "split_rnn_params",
+]
 
 
 def split_data(

@@ -129,8 +129,8 @@ def _advanced(valid: ndarray, new: Sequence[ndarray], old: Sequence[ndarray]) ->
 class HybridRecurrentCell(RecurrentCell, HybridBlock):
     """A cell whose step can be hybridized."""
 
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _dispatch_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # Such a step would be traced anew for each kept array, so only its parts run as graphs.
         if state.training and self._remembers():
-            return self._forward(args, kwargs)
-        return super()._run(args, kwargs)
+            return self._settle_and_forward(args, kwargs)
+        return super()._dispatch_call(args, kwargs)

@@ -35,10 +35,7 @@ class BatchProcessor:
         self, net: Any, loss: Any, batch: Any, devices: Sequence[Device], batch_axis: int
     ) -> Processed:
         data, label = self._get_data_and_label(batch, devices, batch_axis)
-        pred = []
-        for x in data:
-            with x.device:
-                pred.append(net(x))
+        pred = list(map(net, data))
         return data, label, pred, list(map(loss, pred, label))
 
     def evaluate_batch(self, estimator: Any, val_batch: Any, batch_axis: int = 0) -> Processed:
