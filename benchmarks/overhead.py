@@ -24,7 +24,7 @@ def microseconds(expression, module):
     if autograd.is_recording():
         a.attach_grad()
     names = {"np": module, "a": a, "b": b}
-    return min(timeit.repeat(expression, globals=names, number=2000, repeat=30)) / 2000 * 1e6
+    return min(timeit.repeat(expression, globals=names, number=200, repeat=500)) / 200 * 1e6
 
 
 def main():

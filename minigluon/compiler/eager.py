@@ -43,14 +43,17 @@ def _is_large(arrays: Sequence[Data]) -> bool:
 
 
 def _is_large_product(arrays: Sequence[Data]) -> bool:
-    rows = math.prod(arrays[0].shape[:-1])
-    return rows >= _MANY_ROWS and rows * arrays[1].size >= _MANY_PRODUCTS and arrays[1].ndim > 1
+    a, b = arrays[:2]
+    if a.size * b.size < _MANY_PRODUCTS:
+        return False
+    rows = math.prod(a.shape[:-1])
+    return rows >= _MANY_ROWS and rows * b.size >= _MANY_PRODUCTS and b.ndim > 1
 
 
 def _run_if(
     worthwhile: Callable[[Sequence[Data]], bool], op: Op, arrays: Sequence[Data], attrs: Attrs
 ) -> Any:
-    if arrays[0].dtype not in (FLOAT32, INT8, UINT8) or not worthwhile(arrays):
+    if not worthwhile(arrays) or arrays[0].dtype not in (FLOAT32, INT8, UINT8):
         return None
     types = tuple([ArrayType(data.shape, data.dtype) for data in arrays])
     return op.bare(_executable(op, types, tuple(attrs.items()))([wrap(data) for data in arrays]))

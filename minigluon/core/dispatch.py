@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +13,15 @@ from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import resolve_device
 from minigluon.core.errors import DTypeError
 from minigluon.core.state import modes, state
-from minigluon.core.types import ArrayType, Data
+from minigluon.core.types import ArrayType, Data, DType
 
 if TYPE_CHECKING:
     from minigluon.core.op import Attrs, Op
 
 # Checking a call costs more than a small operation does, so each kind of call is checked once.
-_checked: dict[tuple[Any, ...], tuple[ArrayType, ...]] = {}
+_checked: dict[tuple[Any, ...], list[DType]] = {}
 _MOST_CHECKED = 8192
+_data_of, _as_data = operator.attrgetter("_data"), onp.asarray
 
 
 def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
@@ -36,45 +38,47 @@ def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
             result = op.in_training(*inputs, **attrs)
         if result is not None:
             return result
-    trace = state.trace
-    if trace is not None:
-        return trace.apply(op, inputs, attrs)
+    if state.trace is not None:
+        return state.trace.apply(op, inputs, attrs)
     if op.infer is None:
         assert op.formula is not None
         return op.formula(*inputs, **attrs)
 
-    arrays = [array._data for array in inputs]
+    result = evaluate(op, [*map(_data_of, inputs)], attrs)
     device = inputs[0]._storage.device if inputs else resolve_device()
-    result = evaluate(op, arrays, attrs)
     if op.outputs is None:
         result = wrap(result.copy("K") if op.view else result, Storage(device))
+        results: tuple[ndarray, ...] = (result,)
     else:
-        result = tuple([wrap(data, Storage(device)) for data in result])
+        result = results = tuple([wrap(data, Storage(device)) for data in result])
     if state.recording:
-        tape.record_operator(op, attrs, inputs, op.results(result))
+        tape.record_operator(op, attrs, inputs, results)
     return result
 
 
 def evaluate(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
     """Check and compute `op` on NumPy arrays."""
-    key = (op, *attrs.values())
+    key = (op, *attrs.values()) if attrs else (op,)
     for data in arrays:
         key += (data.shape, data.dtype)
-    types = _checked.get(key)
-    if types is None:
+    dtypes = _checked.get(key)
+    if dtypes is None:
         if len(_checked) > _MOST_CHECKED:
             _checked.clear()
         given = [ArrayType(data.shape, data.dtype) for data in arrays]
-        types = _checked[key] = op.result_types(given, attrs)
+        dtypes = _checked[key] = [kind.dtype for kind in op.result_types(given, attrs)]
 
     if op.fast is not None and not state.reference:
         result = op.fast(op, arrays, attrs)
         if result is not None:
             return result
-    result = op.compute(*arrays, **attrs) if op.compute else _compute_formula(op, arrays, attrs)
+    if op.compute is None:
+        result = _compute_formula(op, arrays, attrs)
+    else:
+        result = op.compute(*arrays, **attrs) if attrs else op.compute(*arrays)
     if op.outputs is None:
-        return onp.asarray(result, types[0].dtype)
-    return tuple([onp.asarray(data, kind.dtype) for data, kind in zip(result, types, strict=True)])
+        return _as_data(result, dtypes[0])
+    return tuple([_as_data(data, dtype) for data, dtype in zip(result, dtypes, strict=True)])
 
 
 def _compute_formula(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:

@@ -16,6 +16,7 @@ from minigluon.core.calling import (
     require_c_order,
 )
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
+from minigluon.core.registry import OPS
 from minigluon.core.types import as_dtype, as_tuple, normalize_axis
 
 if TYPE_CHECKING:
@@ -191,6 +192,8 @@ def sum(
     where: Any = None,
 ) -> ndarray:
     """The sum over the given axes, or all: of `initial` and the elements `where` a mask holds."""
+    if axis is dtype is out is initial is where is None and not keepdims:
+        return OPS["sum"](a)  # type: ignore[no-any-return]
     if where is not None:
         a = call("where", a._operand(where), a, a._scalar(0))
     if initial is not None:

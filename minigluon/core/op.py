@@ -54,6 +54,7 @@ class Op:
             broadcast shape. `()` says that none flows at all; None makes asking an error.
         weights: From the data's shape to the shapes of the remaining inputs.
         in_training: A formula that replaces the operator in training mode, unless it returns None.
+        statistics: The positions of the inputs that `in_training` updates.
         outputs: The number of results, or a function of the attributes; None for one bare array.
         view: `compute` rearranges its first input without reading any values.
         pure: Equal inputs give equal results.
@@ -74,6 +75,7 @@ class Op:
     grad: Sequence[Rule | None] | Rule | None = None
     weights: Callable[..., Sequence[Shape]] | None = None
     in_training: Rule | None = None
+    statistics: tuple[int, ...] = ()
     outputs: int | Callable[..., int] | None = None
     view: bool = False
     pure: bool = True

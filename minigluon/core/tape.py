@@ -11,6 +11,7 @@ from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.errors import GradientError, ShapeError, TraceError
 from minigluon.core.registry import OPS
 from minigluon.core.state import modes, state
+from minigluon.core.types import Data
 
 if TYPE_CHECKING:
     from minigluon.core.op import Attrs, Op
@@ -42,14 +43,20 @@ class Entry:
         self.name = name
         self.time = next(_clock)
         self.pullback: Pullback | None = pullback
-        self.places = [place_of(array) for array in inputs]
-        # An array that is not on the tape may yet be assigned to, which can move it to new memory.
-        self.inputs: Sequence[ndarray] = [
-            array if place else wrap(array._data, array._storage)
-            for array, place in zip(inputs, self.places, strict=True)
-        ]
-        self.outputs = [(array._data, array._storage) for array in outputs]
-        self.versions = [(array._storage, array._storage.version) for array in reads]
+        # Plain loops: this runs for every recorded operation, and comprehensions cost a call each.
+        self.places: list[Place | None] = []
+        self.inputs: list[ndarray] = []
+        for array in inputs:
+            place = place_of(array)
+            self.places.append(place)
+            # An array off the tape may yet be assigned to, which can move it to new memory.
+            self.inputs.append(array if place else wrap(array._data, array._storage))
+        self.outputs: list[tuple[Data, Storage]] = []
+        for array in outputs:
+            self.outputs.append((array._data, array._storage))
+        self.versions: list[tuple[Storage, int]] = []
+        for array in reads:
+            self.versions.append((array._storage, array._storage.version))
 
     def pull(
         self, wanted: Sequence[bool], heads: Sequence[ndarray | None]
@@ -66,7 +73,7 @@ class Entry:
         return self.pullback(wanted, heads, outputs, self.inputs)
 
     def release(self) -> None:
-        self.pullback, self.inputs, self.places, self.outputs, self.versions = None, (), [], [], []
+        self.pullback, self.inputs, self.places, self.outputs, self.versions = None, [], [], [], []
 
 
 def place_of(array: ndarray) -> Place | None:
@@ -95,7 +102,11 @@ def record_operator(
     op: Op, attrs: Attrs, inputs: Sequence[ndarray], outputs: Sequence[ndarray]
 ) -> None:
     for array in inputs:
-        if place_of(array) is not None:
+        if array._grad is not None or place_of(array) is not None:
+            if op.statistics:  # a call in training mode may move them before this one is pulled
+                inputs = [
+                    x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)
+                ]
             pullback = partial(op.gradients, attrs=attrs)
             record(op.name, pullback, inputs, outputs, (*inputs, *outputs))
             return

@@ -11,7 +11,6 @@ from minigluon.formats import attributes
 from minigluon.formats.params import DTYPE_FLAGS
 from minigluon.graph import inference
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.ops.normalization import RUNNING_STATISTICS, batch_norm
 
 VARIABLE = "null"  # in the place of an operator
 # Hints that older files write without the underscores of `__lr_mult__`.
@@ -69,8 +68,7 @@ class Model:
 
     def auxiliary(self) -> set[str]:
         """The parameters that MXNet keeps apart because the forward pass updates them."""
-        norms = (node for node in self.graph.nodes if node.op is batch_norm)
-        return {value.name for node in norms for value in node.inputs[RUNNING_STATISTICS]}
+        return {node.inputs[n].name for node in self.graph.nodes for n in node.op.statistics}
 
     def arguments(self) -> list[Value]:
         """The inputs that are not auxiliary."""

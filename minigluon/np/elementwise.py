@@ -12,6 +12,7 @@ import numpy as onp
 
 from minigluon.core.array import as_array, binary, call, deliver, from_values, ndarray
 from minigluon.core.calling import as_number
+from minigluon.core.registry import OPS
 from minigluon.graph.sizes import pinned
 from minigluon.np.arguments import operands
 from minigluon.ops.elementwise import quiet, select
@@ -51,6 +52,8 @@ def _of_numbers(name: str, *operands: Any) -> Any:
 
 def _unary(name: str, doc: str, op: str | None = None) -> Unary:
     def function(x: Any, out: ndarray | None = None) -> Any:
+        if out is None and type(x) is ndarray:
+            return OPS[op or name](x)
         if out is None and isinstance(x, _NUMBERS):
             return _of_numbers(name, x)
         return deliver(call(op or name, as_array(x)), out)

@@ -6,7 +6,6 @@ from typing import Any
 
 from minigluon.core.array import as_attribute, call, dtype_name, ndarray
 from minigluon.core.errors import UnsupportedError
-from minigluon.core.state import state
 from minigluon.npx.faces import takes_out
 from minigluon.ops.normalization import batch_statistics
 from minigluon.ops.standardization import by_group, moments
@@ -47,9 +46,6 @@ def batch_norm(
     MXNet's integer kernels read, have no effect.
     """
     options = {"axis": axis, "use_global_stats": use_global_stats}
-    if state.recording and not state.training and state.trace is None:
-        # A call in training mode may move them before the gradient of this one is taken.
-        running_mean, running_var = running_mean.copy(), running_var.copy()
     inputs = x, gamma, beta, running_mean, running_var
     y = call("batch_norm", *inputs, eps=eps, fix_gamma=fix_gamma, momentum=momentum, **options)
     if not output_mean_var:

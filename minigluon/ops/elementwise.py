@@ -56,6 +56,8 @@ def whole(dtype: DType) -> DType:
 
 def quiet(function: Rule) -> Rule:
     """`function` giving infinity and NaN without a warning, as generated code does."""
+    if int(onp.__version__.partition(".")[0]) >= 2:  # its decorator is faster, and safe for threads
+        return onp.errstate(all="ignore")(function)
 
     def silenced(*operands: Any) -> Any:
         with onp.errstate(all="ignore"):
@@ -69,7 +71,7 @@ def unary(name: str, function: Rule, kind: Kind, grad: Rule | None, *mxnet: str 
     return Op(
         name,
         infer=lambda x: x.with_dtype(kind(x.dtype)),
-        compute=(lambda x: function(onp.asarray(x, floating(x.dtype))))
+        compute=(lambda x: function(x if x.dtype.kind == "f" else x.astype(floating(x.dtype))))
         if kind is floating
         else function,
         grad=[grad],

@@ -24,6 +24,8 @@ def _matmul_type(a: ArrayType, b: ArrayType) -> ArrayType:
 
 
 def _multiply(a: Data, b: Data) -> Any:
+    if a.dtype == b.dtype:
+        return a @ b
     dtype = promote(a.dtype, b.dtype)
     return onp.matmul(a.astype(dtype, copy=False), b.astype(dtype, copy=False))
 

@@ -170,12 +170,12 @@ batch_norm: Op = Op(
     grad=_batch_norm_grad,
     weights=lambda shape, axis, **_: channel_vectors(shape, axis, 4),
     in_training=_train,
+    statistics=(3, 4),
     mxnet=[
         Spelling("BatchNorm", {}, _TOLERATED),
         Spelling("_contrib_SyncBatchNorm", {}, _TOLERATED | {"ndev": ANY_VALUE, "key": ANY_VALUE}),
     ],
 )
-RUNNING_STATISTICS = slice(3, 5)  # among its inputs
 
 # The mean and variance that `batch_norm` uses, from its data and its running statistics.
 batch_statistics = Op(

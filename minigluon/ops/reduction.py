@@ -85,7 +85,7 @@ def total_type(x: ArrayType, axis: Axes, keepdims: bool, dtype: str | None) -> A
 
 def accumulator(x: Data, dtype: str | None) -> Any:
     """The `dtype` argument with which NumPy is to add or multiply the elements of `x`."""
-    return dtype or (FLOAT32 if x.dtype == onp.float16 else None)
+    return dtype or (FLOAT32 if x.dtype.type is onp.float16 else None)
 
 
 def as_rows(x: ndarray, axis: Axes) -> ndarray:
@@ -99,8 +99,8 @@ sum_ = Op(
     "sum",
     attrs={**ALONG, "dtype": None},
     infer=total_type,
-    compute=lambda x, axis, keepdims, dtype: x.sum(
-        axis, accumulator(x, dtype), keepdims=bool(keepdims)
+    compute=lambda x, axis, keepdims, dtype: onp.add.reduce(
+        x, axis, accumulator(x, dtype), keepdims=keepdims
     ),
     grad=[lambda dy, y, x, axis, **_: broadcast_to(with_kept_axes(dy, x, axis), shape=x.shape)],
     mxnet=_spelling("sum"),
