@@ -192,7 +192,7 @@ def sum(
     where: Any = None,
 ) -> ndarray:
     """The sum over the given axes, or all: of `initial` and the elements `where` a mask holds."""
-    if axis is dtype is out is initial is where is None and not keepdims:
+    if axis is dtype is where is None and out is None and initial is None and not keepdims:
         return OPS["sum"](a)  # type: ignore[no-any-return]
     if where is not None:
         a = call("where", a._operand(where), a, a._scalar(0))
