@@ -11,7 +11,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, gluon, nn, np, npx
-from minigluon.core.errors import FormatError, ShapeError
+from minigluon.core.errors import FormatError, ShapeError, TraceError
 from minigluon.formats import params
 
 from support import assert_close, block_of, chain, reimported, scrambled
@@ -194,3 +194,74 @@ def test_a_failed_save_leaves_the_previous_file(net, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         net.save_parameters(path)
     assert (path.read_bytes(), os.listdir(tmp_path)) == (before, ["net.params"])
+
+
+def test_an_imported_block_binds_keywords_by_name_and_refuses_the_rest(tmp_path):
+    x, y = np.ones(1), np.zeros(1)
+    block = reimported(block_of(lambda self, a, b: a - b), tmp_path, x, y)
+    assert block(data1=y, data0=x).item() == block(x, data1=y).item() == 1
+    with pytest.raises(ValueError, match="'b' is not among the inputs"):
+        block(x, b=y)
+    with pytest.raises(ValueError, match="'data0' is not among the inputs"):
+        block(x, data0=y)
+    with pytest.raises(ValueError, match="an argument is int"):
+        block(x, y, 5)
+
+
+def test_names_in_an_export_do_not_collide(tmp_path):
+    net = block_of(
+        lambda self, x: x * self.factor + self.constant0.data() + 10 * self.data.data(),
+        factor=np.full(1, 3.0),
+        constant0=gluon.Parameter("c", shape=(1,), init="ones"),
+        data=gluon.Parameter("d", shape=(1,), init="ones"),
+    )
+    block = reimported(net, tmp_path, np.ones(1))
+    assert block(np.full(1, 2.0)).item() == 17
+    assert block.collect_params()["data_"].grad_req == "write"
+
+
+def test_state_that_forward_carries_is_not_frozen_into_an_export(tmp_path):
+    def forward(self, x):
+        self.total = self.total + x
+        return self.total
+
+    with pytest.raises(TraceError, match=r"carries Custom\.total"):
+        reimported(block_of(forward, total=np.zeros(1)), tmp_path, np.ones(1))
+
+
+def test_exporting_warns_of_hooks(tmp_path):
+    net = chain(nn.Dense(2))
+    net[0].register_forward_hook(lambda *_: None)
+    with pytest.warns(UserWarning, match="Dense inside has hooks"):
+        reimported(net, tmp_path, np.ones((1, 2)))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda cell: gluon.rnn.ZoneoutCell(cell, 0.5, 0.5),
+        lambda cell: gluon.rnn.VariationalDropoutCell(cell, 0.5, 0.5, 0.5),
+    ],
+)
+def test_an_exported_cell_regularizes_in_training(tmp_path, wrap):
+    cell, x = wrap(gluon.rnn.RNNCell(8)), np.ones((2, 3, 2))
+    net = block_of(lambda self, x: self.cell.unroll(3, x, merge_outputs=True)[0], cell=cell)
+    block = reimported(net, tmp_path, x)
+    assert_close(block(x), net(x))
+    results = []
+    for each in (net, block):
+        mx.random.seed(1)
+        with autograd.train_mode():
+            results.append(each(x))
+    assert_close(*results)
+
+
+def test_numpy_functions_and_text_of_a_size(tmp_path):
+    scaled = block_of(lambda self, x: x / onp.sqrt(x.shape[1]) + onp.float32(2) * x.shape[0])
+    block = reimported(scaled, tmp_path, np.ones((1, 4)))
+    assert_close(block(np.ones((3, 4))), np.full((3, 4), 6.5))
+    with pytest.raises(ShapeError, match="steered"):
+        block(np.ones((1, 9)))
+    keyed = block_of(lambda self, x: x * {"1": 2, "3": 5}[str(x.shape[0])])
+    with pytest.raises(ShapeError, match="steered"):
+        reimported(keyed, tmp_path, np.ones(1))(np.ones(3))

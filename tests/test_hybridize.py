@@ -1,5 +1,6 @@
 """A hybridized block gives the eager result or a clear error."""
 
+import collections
 import copy
 import gc
 import pickle
@@ -274,3 +275,63 @@ def test_an_empty_batch(hybridize):
     assert y.shape == (0, 4)
     assert not net[0].weight.grad().any()
     assert np.isfinite(net[1].running_mean.data()).all()
+
+
+def test_changes_to_list_and_dict_arguments_reach_the_caller():
+    def forward(self, x, cache, states):
+        cache["keys"] = np.concatenate([cache["keys"], x]) if "keys" in cache else x * 1
+        cache.pop("old", None)
+        states[1][0] = states[1][0] + x
+        return cache["keys"].sum()
+
+    block, other = hybridized(forward), np.zeros(1)
+    cache, states = {"old": 1}, [None, [np.zeros(2), other]]
+    assert [block(np.ones(2), cache, states).item() for _ in range(3)] == [2, 4, 6]
+    assert list(cache) == ["keys"]
+    assert states[1][0].tolist() == [3, 3]
+    assert states[1][1] is other
+
+
+@pytest.mark.parametrize("members", [{"ready": False}, {"ready": None}, {}], ids=str)
+def test_a_first_call_flag_steers_only_the_first_call(members):
+    def forward(self, x):
+        if not getattr(self, "ready", False):
+            self.centre.set_data(x)
+            self.ready = True
+        return x - self.centre.data()
+
+    block = hybridized(forward, centre=gluon.Parameter("centre", shape=(1,)), **members)
+    assert [block(np.full(1, value)).item() for value in (1.0, 2.0, 3.0)] == [0, 1, 2]
+    assert len(block._graph_cache.history.entries) == 2
+
+
+def test_forward_may_swap_array_attributes():
+    def forward(self, x):
+        self.a, self.b = self.b, self.a
+        return x * self.a
+
+    block = hybridized(forward, a=np.ones(1), b=np.full(1, 2.0))
+    assert [block(np.ones(1)).item() for _ in range(4)] == [2, 1, 2, 1]
+
+
+def test_a_change_inside_a_deque_is_seen():
+    block = hybridized(lambda self, x: x * self.recent[-1], recent=collections.deque([2]))
+    block(np.ones(1))
+    block.recent.append(3)
+    assert block(np.ones(1)).item() == 3
+
+
+def test_seeding_in_forward_is_refused():
+    with pytest.raises(TraceError, match="cannot seed"):
+        hybridized(lambda self, x: mx.random.seed(3) or x)(np.ones(1))
+
+
+def test_a_body_may_not_keep_arrays_on_a_block():
+    def forward(self, x):
+        outputs, _ = npx.foreach(self.cell, x, self.cell.begin_state(1))
+        self.cell.reset()
+        return outputs
+
+    cell = gluon.rnn.VariationalDropoutCell(gluon.rnn.RNNCell(6), drop_outputs=0.5)
+    with autograd.record(), pytest.raises(TraceError, match="keeps an array in Variational"):
+        hybridized(forward, cell=cell)(np.ones((3, 1, 2)))

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as onp
 import pytest
 
+import minigluon as mx
 from minigluon import autograd, debug, gluon, nn, np, npx
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.errors import FormatError, GradientError
@@ -148,3 +149,18 @@ def test_excluded_layers_stay_float(net, x, options, count):
 def test_bad_requests_name_the_cause(net, x, attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt(net, x)
+
+
+def test_calibration_takes_nested_inputs_and_data_iterators(net, x):
+    batches = mx.io.NDArrayIter(x.asnumpy(), onp.arange(16), batch_size=8)
+    assert_int8_close(quantize_net(net, calib_data=batches, calib_mode="naive")(x), net(x))
+    cell, step = gluon.rnn.LSTMCell(8), np.random.normal(size=(4, 3))
+    cell.initialize()
+    states = [np.random.normal(size=(4, 8)) for _ in range(2)]
+    quantized = quantize_net(cell, calib_data=[(step, states)], calib_mode="naive")
+    assert_int8_close(quantized(step, states)[0], cell(step, states)[0])
+
+
+def test_a_misspelled_operator_is_refused(net, x):
+    with pytest.raises(ValueError, match="no operator 'fullyconnected'"):
+        naive(net, x, exclude_operators=["fullyconnected"])

@@ -61,6 +61,11 @@ class State(threading.local):
 state = State()
 
 
+def may_train() -> bool:
+    """Whether this is training mode, or a trace for a graph that will follow its caller's mode."""
+    return state.training is not False
+
+
 @contextmanager
 def modes(**settings: Any) -> Iterator[None]:
     """Set fields of `state` for the length of a `with` statement."""

@@ -95,8 +95,8 @@ class Picture:
 
 def _edge(from_x: int, from_y: int, x: int, y: int) -> str:
     if y - from_y > _HEIGHT + _GAP:  # it goes round the boxes in between
-        start, end, side = from_y + _HEIGHT // 2, y + _HEIGHT // 2, min(x, from_x) - _GAP
-        path = f"M{from_x} {start} C{side} {start} {side} {end} {x} {end}"
+        start, end, side = from_y + _HEIGHT // 2, y + _HEIGHT // 2, from_x - _GAP // 2
+        path = f"M{from_x} {start} H{side} V{end} H{x if x >= from_x else x + _WIDTH}"
     else:
         path = f"M{from_x + _WIDTH // 2} {from_y + _HEIGHT} L{x + _WIDTH // 2} {y}"
     return f'<path d="{path}" fill="none" stroke="#777"/>'

@@ -31,6 +31,7 @@ class Body:
             self.results = list(function(*self.arguments))
             for array in self.results:
                 self._trace.value_of(array)
+        parent.outermost.leave_body(self._trace)
         pairs = self._trace.captured.values()
         self.captured = [outer for outer, _ in pairs]
         self.written = [outer for outer, inner in pairs if inner._storage.version]

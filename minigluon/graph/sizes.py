@@ -18,6 +18,13 @@ from minigluon.graph.ir import Formula, Guard, Value, map_leaves, measured
 from minigluon.graph.source import user_line
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_UFUNCS = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "truediv",
+    "floor_divide": "floordiv",
+}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 OPERATORS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in (*_ARITHMETIC, *_COMPARISONS)
@@ -70,7 +77,17 @@ class Size:
         return repr(self.formula.sample)
 
     def __format__(self, spec: str) -> str:
-        return format(self.formula.sample, spec)
+        return format(self.pin(), spec)
+
+    def __str__(self) -> str:
+        return str(self.pin())
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        name = _UFUNCS.get(ufunc.__name__) if method == "__call__" and not options else None
+        result = self.combine(name, *operands) if name else NotImplemented
+        if result is NotImplemented:
+            return getattr(ufunc, method)(*map(pinned, operands), **options)
+        return result
 
 
 def _define_operators() -> None:
@@ -128,5 +145,6 @@ def check(guard: Guard, arrays: Mapping[Value, ndarray]) -> None:
         raise ShapeError(
             f"this graph does not hold for shape {shapes}: when it was traced, a size steered "
             f"Python at {guard.source}, giving {guard.formula.sample}; now it would give {found}. "
-            "Pass sizes to operators only, or export the block again for this shape"
+            "Pass sizes to operators only (x.shape[0], not len(x)) and branch with npx.cond; a "
+            "graph from a file can also be exported again for this shape"
         )

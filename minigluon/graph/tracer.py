@@ -14,7 +14,7 @@ from minigluon.core.device import CPU, Device, current_device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import Attrs, Op
 from minigluon.core.random import key_at
-from minigluon.core.state import modes, state
+from minigluon.core.state import may_train, modes, state
 from minigluon.core.types import ArrayType, DType, Shape
 from minigluon.graph.ir import Formula, Graph, Guard, Node, Value, map_leaves, sampled
 from minigluon.graph.sizes import Size, as_formula
@@ -119,6 +119,9 @@ class Trace:
         if self.parent:
             self.parent.watch(watched)
 
+    def leave_body(self, body: Trace) -> None:
+        """Raise if the body of a loop or branch has kept its arrays where they would outlive it."""
+
     def calling(self, block: Any) -> AbstractContextManager[None]:
         return self.parent.calling(block) if self.parent else nullcontext()
 
@@ -192,7 +195,7 @@ class Trace:
 
     def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         # An exported node would follow its caller's mode, even where `forward` has set its own.
-        keeps_mode = op.in_training and self.outermost.for_export and state.training is False
+        keeps_mode = op.in_training and self.outermost.for_export and not may_train()
         if keeps_mode or (op.infer is None and not self.portable):
             assert op.formula is not None
             return op.formula(*inputs, **attrs)

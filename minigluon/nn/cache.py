@@ -17,6 +17,7 @@ from minigluon.core.state import state
 from minigluon.graph.dynamic import InterpretedFunction
 from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
 from minigluon.nn.block import Block
+from minigluon.nn.edits import Containers
 from minigluon.nn.retracing import History, why_new
 from minigluon.nn.tracing import BlockTrace, HasHooks, Signature, Traced
 from minigluon.nn.watching import Snapshot
@@ -60,13 +61,17 @@ class CachedGraph:
                 self.traced = trace.run(signature)
                 self.function = InterpretedFunction(self.traced.graph, self.traced.written)
         self.snapshot = Snapshot(trace.watched)
+        for changed, name in trace.changed:  # as a first-call flag is: this graph serves one call
+            changed._touch(name)
 
-    def __call__(self, arrays: list[ndarray]) -> Any:
+    def __call__(self, arrays: list[ndarray], arguments: Any) -> Any:
         assert self.function is not None
         outputs = self.function([*arrays, *self.traced.captured])
-        result, values = tree.unflatten(self.traced.structure, outputs)
+        result, values, edits = tree.unflatten(self.traced.structure, outputs)
         for (block, name), value in zip(self.traced.stored, values, strict=True):
             _store(block, name, value)
+        if edits:
+            Containers(arguments).apply(edits)
         return result
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import warnings
 
+from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike, replacing
@@ -16,9 +18,12 @@ from minigluon.nn.tracing import BlockTrace, Signature
 
 def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarray]]:
     """The block's graph in predict mode, for any input sizes that it can serve, and its arrays."""
-    traced = BlockTrace(block, portable=True).run(
-        signature._replace(training=False, recording=False)
-    )
+    trace = BlockTrace(block, portable=True)
+    traced = trace.run(signature._replace(training=False, recording=False))
+    for hooked in trace.hooked(trace.watched)[:1]:
+        warnings.warn(
+            f"a {type(hooked).__name__} inside has hooks, which the graph leaves out", stacklevel=4
+        )
     graph, count = traced.graph, len(signature.types)
     if traced.written:
         raise TraceError(
@@ -29,10 +34,18 @@ def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarra
     pairs = zip(graph.inputs[count:], traced.captured, strict=True)
     weights = {value: array for value, array in pairs if used[value]}
     graph.inputs = [*graph.inputs[:count], *weights]
-    trainable = {name for name, param in block.collect_params().items() if param._differentiable}
     arrays = {value.name: array for value, array in weights.items()}
+    read = set(map(id, arrays.values()))
+    for owner, name in traced.stored:
+        if read.intersection(map(id, tree.flatten(vars(owner).get(name))[0])):
+            raise TraceError(
+                f"forward carries {type(owner).__name__}.{name} from call to call, which an "
+                "exported graph cannot do; pass it in as an argument, and return it"
+            )
+    trainable = {id(x) for p in block._distinct_params() if p._differentiable for x in p._arrays}
+    frozen = {name for name, array in arrays.items() if id(array) not in trainable}
     result_structure = traced.structure[2][0]
-    return Model(graph, result_structure, arrays.keys() - trainable), arrays
+    return Model(graph, result_structure, frozen), arrays
 
 
 def contents(block: Block, signature: Signature) -> tuple[str, dict[str, ndarray]]:

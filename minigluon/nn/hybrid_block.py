@@ -35,7 +35,9 @@ class HybridBlock(Block):
     def _run_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arrays, signature = signature_of(args, kwargs)
         graph = self._graph_cache.get(self, signature)
-        return self._settle_and_forward(args, kwargs) if graph.function is None else graph(arrays)
+        if graph.function is None:
+            return self._settle_and_forward(args, kwargs)
+        return graph(arrays, (args, kwargs))
 
     def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return call_plainly(super()._settle_and_forward, args, kwargs)

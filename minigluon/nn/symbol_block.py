@@ -138,18 +138,31 @@ class SymbolBlock(HybridBlock):
     def _describe(self) -> str:
         return f"{', '.join(self._input_names)} -> {len(self._model.graph.nodes)} operators"
 
-    def _data(self, *args: Any) -> dict[str, ndarray]:
-        data = tree.flatten(args)[0]
-        if len(data) != len(self._input_names):
+    def _data(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, ndarray]:
+        """The inputs by name, in their order. None stands for an input that the graph lacks."""
+        names = self._input_names
+        data = tree.flatten(args, _expect_none)[0]
+        named = {name: value for name, value in kwargs.items() if value is not None}
+        for name, value in named.items():
+            if name not in names[len(data) :]:
+                raise ArgumentError(f"{name!r} is not among the inputs left: {names[len(data) :]}")
+            if not isinstance(value, ndarray):
+                _expect_none(value)
+        if len(data) + len(named) != len(names):
             raise ArgumentError(
-                f"got {len(data)} minigluon arrays; expected {len(self._input_names)}, "
-                f"for {list(self._input_names)}"
+                f"got {len(data) + len(named)} minigluon arrays; expected {len(names)}, "
+                f"for {list(names)}"
             )
-        return dict(zip(self._input_names, data, strict=True))
+        return dict(zip(names, [*data, *(named[name] for name in names[len(data) :])], strict=True))
+
+    def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if kwargs and type(self).forward is SymbolBlock.forward:  # infer_shape goes by position
+            args, kwargs = tuple(self._data(args, kwargs).values()), {}
+        return super()._settle_and_forward(args, kwargs)
 
     def infer_shape(self, *args: Any) -> None:
         """Set the unknown shapes of the parameters from these inputs."""
-        params, data = self._reg_params, self._data(args)
+        params, data = self._reg_params, self._data(args, {})
         shapes = {name: as_tuple(p.shape) for name, p in params.items() if p.has_shape}
         shapes |= {name: array.type.shape for name, array in data.items()}
         dtypes = {name: param.dtype for name, param in params.items()}
@@ -170,6 +183,14 @@ class SymbolBlock(HybridBlock):
                 graph, [arrays[value.name] for value in graph.inputs], _run_in_scope
             )
         return tree.unflatten(self._model.structure, outputs)
+
+
+def _expect_none(argument: Any) -> None:
+    if argument is not None:
+        raise ArgumentError(
+            f"an argument is {type(argument).__name__}; a graph takes minigluon arrays only, and "
+            "has its other arguments fixed as they were when it was traced"
+        )
 
 
 def _run_in_scope(node: Node, arrays: Arrays) -> Any:

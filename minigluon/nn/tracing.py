@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +12,17 @@ from typing import Any, NamedTuple
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device
+from minigluon.core.errors import TraceError
 from minigluon.core.state import CALLERS_MODE
 from minigluon.core.types import ArrayType
 from minigluon.graph.ir import Graph
 from minigluon.graph.sizes import pinned
 from minigluon.graph.tracer import COUNTER, Trace, TracedArray
 from minigluon.nn.block import Block
+from minigluon.nn.edits import Containers
 from minigluon.nn.watching import Watched
+
+_ABSENT = object()
 
 
 class Signature(NamedTuple):
@@ -38,7 +42,8 @@ class HasHooks(Exception):
 @dataclass
 class Traced:
     """The graph's inputs are the arguments, then `captured`. Its outputs are the arrays of
-    (result, the values of `stored`), then the new values of the inputs numbered in `written`.
+    (result, the values of `stored`, the edits to list and dict arguments), then the new values of
+    the inputs numbered in `written`.
     """
 
     graph: Graph
@@ -57,6 +62,8 @@ class BlockTrace(Trace):
         self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk_blocks()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
         self._watched: dict[int, tuple[Watched, dict[str, Any]]] = {}
+        # Attributes that `forward` changed, so that its next call may go another way.
+        self.changed: list[tuple[Watched, str]] = []
         self.watch(root)
 
     @property
@@ -80,11 +87,23 @@ class BlockTrace(Trace):
         with self.within(self._paths.get(id(block), self.scope)):
             yield
 
+    def leave_body(self, body: Trace) -> None:
+        for block in self.watched:
+            for name, value in block._user_attributes().items():
+                if any(getattr(x, "_trace", None) is body for x in tree.flatten(value)[0]):
+                    raise TraceError(
+                        f"the body of a loop or branch keeps an array in {type(block).__name__}."
+                        f"{name}, which a graph cannot follow; return it, as an output or a state"
+                    )
+
+    def hooked(self, candidates: Sequence[Watched]) -> list[Block]:
+        """Those that are blocks inside the root, and have hooks."""
+        inner = (x for x in candidates if isinstance(x, Block) and x is not self.root)
+        return [block for block in inner if block._forward_hooks or block._forward_pre_hooks]
+
     def _refuse_hooks(self, candidates: Sequence[Watched]) -> None:
-        for block in candidates:
-            inner = isinstance(block, Block) and block is not self.root and not self.for_export
-            if inner and (block._forward_hooks or block._forward_pre_hooks):  # type: ignore[attr-defined]
-                raise HasHooks
+        if not self.for_export and self.hooked(candidates):
+            raise HasHooks
 
     def run(self, signature: Signature) -> Traced:
         self._refuse_hooks(self.watched)
@@ -92,27 +111,36 @@ class BlockTrace(Trace):
         names = ["data"] if count == 1 else [f"data{index}" for index in range(count)]
         inputs = list(map(self.input, signature.types, names, signature.devices))
         args, kwargs = tree.unflatten(signature.structure, inputs)
+        containers = Containers((args, kwargs))
         try:
             training = CALLERS_MODE if self.for_export else signature.training
             with self.active(training=training, recording=signature.recording):
                 result = self.root._settle_and_forward(args, kwargs)
         finally:
             stored = self._take_stored()
-        stored = {} if self.for_export else stored
-        arrays, structure = tree.flatten((result, tuple(stored.values())), pinned)
+        effects = ((), {}) if self.for_export else (tuple(stored.values()), containers.edits())
+        arrays, structure = tree.flatten((result, *effects), pinned)
         inputs += [stand_in for _, stand_in in self.captured.values()]
         written = [index for index, array in enumerate(inputs) if array._storage.version]
         graph = self.graph([*arrays, *(inputs[index] for index in written)])
-
         captured = [array for array, _ in self.captured.values()]
-        paths = {
-            id(array): name
-            for name, param in reversed(self.root.collect_params().items())
-            for array in param._arrays
-        }
-        for index, (value, array) in enumerate(zip(graph.inputs[count:], captured, strict=True)):
-            value.name = "counter" if array is COUNTER else paths.get(id(array), f"constant{index}")
+        for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
+            value.name = name
         return Traced(graph, structure, captured, list(stored), written)
+
+    def _names(self, captured: Sequence[ndarray], taken: Sequence[str]) -> Iterator[str]:
+        """Distinct names for these arrays; a parameter's is its path."""
+        params = self.root.collect_params()
+        paths = {id(x): name for name, param in reversed(params.items()) for x in param._arrays}
+        used = {*taken, *params}
+        for index, array in enumerate(captured):
+            name = paths.get(id(array))
+            if name is None or name in taken:
+                name = name or ("counter" if array is COUNTER else f"constant{index}")
+                while name in used:
+                    name += "_"
+                used.add(name)
+            yield name
 
     def _take_stored(self) -> dict[tuple[Block, str], Any]:
         """The attributes that now hold traced arrays, which are put back as they were."""
@@ -126,19 +154,31 @@ class BlockTrace(Trace):
                         vars(block)[name] = tree.unflatten(*before[name][::-1])
                     else:
                         del vars(block)[name]
-                elif (
-                    not self.for_export and name in before and _counts(name, before[name][1], value)
-                ):
-                    warnings.warn(
-                        f"forward changed {type(block).__name__}.{name}. In a hybridized block "
-                        "that happens only while tracing; keep state that moves in an array",
-                        stacklevel=2,
-                    )
+                elif not self.for_export:
+                    self._notice(block, name, before.get(name), value)
         return stored
 
+    def _notice(
+        self, block: Watched, name: str, before: tuple[list[ndarray], Any] | None, now: Any
+    ) -> None:
+        """A counter or a log would make every call a new trace, so they count as no change."""
+        was = _ABSENT if before is None else tree.unflatten(*before[::-1])
+        if type(was) in (int, float) and type(now) in (int, float):
+            if was != now and not name.startswith("_"):
+                warnings.warn(
+                    f"forward changed {type(block).__name__}.{name}. In a hybridized block "
+                    "that happens only while tracing; keep state that moves in an array",
+                    stacklevel=2,
+                )
+        elif not (isinstance(was, list | dict) and type(was) is type(now)) and _differ(was, now):
+            self.changed.append((block, name))
 
-def _counts(name: str, before: tree.Structure, now: Any) -> bool:
-    """Whether a public number has moved, as a step counter does."""
-    was = tree.unflatten(before, itertools.repeat(None))
-    numbers = type(was) in (int, float) and type(now) in (int, float)
-    return numbers and was != now and not name.startswith("_")
+
+def _differ(first: Any, second: Any) -> bool:
+    """Arrays count by identity, numbers and strings by value, and other objects by type."""
+
+    def essence(leaf: Any) -> Any:
+        return repr(leaf) if isinstance(leaf, int | float | str) else type(leaf)
+
+    (old, old_rest), (new, new_rest) = tree.flatten(first, essence), tree.flatten(second, essence)
+    return old_rest != new_rest or any(map(operator.is_not, old, new))

@@ -10,10 +10,13 @@ from typing import Any
 
 from minigluon import np
 from minigluon.compiler.folding import fold_batch_norm
-from minigluon.core.array import as_array, ndarray
+from minigluon.core import tree
+from minigluon.core.array import as_array
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, UnsupportedError, check_choice
 from minigluon.core.state import modes
+from minigluon.formats import spellings
+from minigluon.graph.faces import plain
 from minigluon.graph.ir import Graph, Node
 from minigluon.graph.rewrite import rewrite
 from minigluon.nn.block import Block
@@ -53,7 +56,8 @@ def quantize_net(
         exclude_layers_match: Regular expressions that find such paths.
         exclude_operators: "Convolution" or "FullyConnected".
         calib_data: Batches, such as a `DataLoader`. Fields after the network's inputs are ignored.
-        data_shapes: The shape of each input. It is needed only without `calib_data`.
+        data_shapes: The shape of each input. It is needed without `calib_data`, or if fields of
+            a batch are to fill optional arguments of `forward`.
         calib_mode: "naive" takes each activation's range from the calibration data; values outside
             it saturate. "none" finds the range on every call.
         logger: Is told which layers are quantized.
@@ -78,9 +82,10 @@ def quantize_net(
         first = next(batches, None)
         if first is None:
             raise ArgumentError("calib_data holds no samples")
-        model, arrays = capture(network, signature_of(tuple(first), {})[1])
+        inputs, signature = signature_of(tuple(first), {})
+        model, arrays = capture(network, signature)
         graph = rewrite(model.graph, [fold_batch_norm], portable=True)
-        layers = conversion.quantizable(graph, graph.inputs[len(first) :])
+        layers = conversion.quantizable(graph, graph.inputs[len(inputs) :])
         layers = _without_excluded(
             graph, layers, exclude_layers, exclude_layers_match, exclude_operators
         )
@@ -98,7 +103,7 @@ def quantize_net(
 
 def _batches(
     network: Block, data: Iterable[Any] | None, shapes: Sequence[Any] | None, limit: int | None
-) -> Iterator[list[ndarray]]:
+) -> Iterator[list[Any]]:
     """The network's inputs, batch by batch."""
     if data is None:
         if not shapes:
@@ -108,9 +113,16 @@ def _batches(
     if hasattr(data, "shape"):
         raise TypeError("calib_data must give batches: pass a DataLoader, or a list such as [x]")
     for batch in itertools.islice(data, limit):
-        fields = batch if isinstance(batch, list | tuple) else [batch]
+        fields = batch.data if hasattr(batch, "label") else batch  # an mx.io.DataBatch
+        fields = fields if isinstance(fields, list | tuple) else [fields]
         count = len(shapes) if shapes else network._count_inputs(len(fields))
-        yield [as_array(field) for field in fields[:count]]
+        yield [_as_input(field) for field in fields[:count]]
+
+
+def _as_input(field: Any) -> Any:
+    """Nested arrays, such as a cell's states, stay nested."""
+    arrays, structure = tree.flatten(field)
+    return tree.unflatten(structure, map(plain, arrays)) if arrays else as_array(field)
 
 
 def _without_excluded(
@@ -130,6 +142,11 @@ def _without_excluded(
         if not any(is_under(node, path) for node in graph.nodes):
             raise ArgumentError(
                 f"there is no layer {path!r}; these can be quantized: {[n.scope for n in layers]}"
+            )
+    for name in operators or ():
+        if name not in spellings.by_name():
+            raise ArgumentError(
+                f"there is no operator {name!r}; 'Convolution' and 'FullyConnected' are quantized"
             )
     kept = [
         node

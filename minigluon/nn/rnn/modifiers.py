@@ -8,7 +8,8 @@ from typing import Any
 from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
-from minigluon.core.state import state
+from minigluon.core.state import may_train, state
+from minigluon.graph.tracer import TracedArray
 from minigluon.nn.parameter import Parameter
 from minigluon.nn.rnn.base import HybridRecurrentCell, RecurrentCell, StateInfo, Step
 from minigluon.nn.rnn.containers import BidirectionalCell, CellGroup, expect_cell
@@ -90,6 +91,11 @@ class _RememberingCell(ModifierCell):
     def _keep(self, name: str, array: ndarray) -> None:
         self._kept = {**(self._kept or {}), name: array}
 
+    def _recall(self, name: str) -> ndarray | None:
+        kept = (self._kept or {}).get(name)
+        # An exported graph starts afresh on each call.
+        return kept if state.training or isinstance(kept, TracedArray) else None
+
     def _remembers(self) -> bool:
         return True
 
@@ -114,11 +120,12 @@ class ZoneoutCell(_RememberingCell):
             return np.where(_drop(np.ones_like(new), rate) != 0, new, old)
 
         output, new = self.base_cell(inputs, states)
-        if state.training and self.zoneout_outputs:
-            last = self._kept["output"] if self._kept else np.zeros_like(output)
+        if may_train() and self.zoneout_outputs:
+            last = self._recall("output")
+            last = np.zeros_like(output) if last is None else last
             output = zoned(self.zoneout_outputs, output, last)
             self._keep("output", output)
-        if state.training and self.zoneout_states:
+        if may_train() and self.zoneout_states:
             new = [zoned(self.zoneout_states, *pair) for pair in zip(new, states, strict=True)]
         return output, new
 
@@ -146,9 +153,9 @@ class VariationalDropoutCell(_RememberingCell):
         self.drop_outputs = expect_probability("drop_outputs", drop_outputs)
 
     def _masked(self, name: str, x: ndarray, rate: float) -> ndarray:
-        if not (rate and state.training):
+        if not (rate and may_train()):
             return x
-        mask = (self._kept or {}).get(name)
+        mask = self._recall(name)
         if mask is None:
             mask = _drop(np.ones_like(x), rate)
             self._keep(name, mask)
