@@ -20,9 +20,10 @@ def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarra
     """The block's graph in predict mode, for any input sizes that it can serve, and its arrays."""
     trace = BlockTrace(block, portable=True)
     traced = trace.run(signature._replace(training=False, recording=False))
-    for hooked in trace.hooked(trace.watched)[:1]:
+    if hooked := trace.hooked(trace.watched):
         warnings.warn(
-            f"a {type(hooked).__name__} inside has hooks, which the graph leaves out", stacklevel=4
+            f"a {type(hooked[0]).__name__} inside has hooks, which the graph leaves out",
+            stacklevel=4,
         )
     graph, count = traced.graph, len(signature.types)
     if traced.written:

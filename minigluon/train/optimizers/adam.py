@@ -44,13 +44,7 @@ class Adam(_AdamLike):
         return weight - self._corrected(lr, t) * mean / (np.sqrt(var) + self.epsilon), mean, var
 
 
-@register
-class AdamW(_AdamLike):
-    """`Adam` with weight decay kept out of the moments:  w ← w - rate (m / (√v + ε) + wd w).
-
-    The rate is lr, times √(1 - β₂ᵗ) / (1 - β₁ᵗ) with `correct_bias`.
-    """
-
+class _OptionallyCorrected(_AdamLike):
     def __init__(
         self,
         learning_rate: float | None = None,
@@ -63,6 +57,14 @@ class AdamW(_AdamLike):
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
         self.correct_bias = correct_bias
+
+
+@register
+class AdamW(_OptionallyCorrected):
+    """`Adam` with weight decay kept out of the moments:  w ← w - rate (m / (√v + ε) + wd w).
+
+    The rate is lr, times √(1 - β₂ᵗ) / (1 - β₁ᵗ) with `correct_bias`.
+    """
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
         mean, var = self._moments(self._clipped(grad), state)
@@ -71,24 +73,11 @@ class AdamW(_AdamLike):
 
 
 @register
-class AdaBelief(_AdamLike):
+class AdaBelief(_OptionallyCorrected):
     """`Adam` with the spread around the mean:  v ← β₂ v + (1 - β₂) (g - m)² + ε.
 
     Weight decay is added before clipping.
     """
-
-    def __init__(
-        self,
-        learning_rate: float | None = None,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-6,
-        correct_bias: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
-        self.correct_bias = correct_bias
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
         grad = self._clipped(grad + wd * weight)
