@@ -11,6 +11,7 @@ from minigluon.compiler.executable import Executable
 from minigluon.compiler.lowering import NumPyStep, lower
 from minigluon.compiler.prepared import prepare
 from minigluon.core.array import wrap
+from minigluon.core.state import modes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.tracer import trace
 from minigluon.kernels import jit
@@ -258,3 +259,27 @@ def test_inner_loop_uses_the_instruction_and_spills_no_vector(
     uses = re.findall(rf"{instruction}.*%{register}", loop)
     assert len(uses) >= target.tile_rows * target.tile_vectors
     assert not re.findall(r".*mm\d.*\(%rsp\).*|.*\(%rsp\).*mm\d.*", loop)
+
+
+@pytest.mark.parametrize("reference", [False, True])
+@pytest.mark.parametrize(
+    ("function", "in_one_kernel"),
+    [
+        (lambda a, b: [a - (v := 0.9 * b + a), v], True),
+        (lambda a, b: [a + 2 * b, b * 0.5 - a], False),
+        (lambda a, b: [b, a], False),
+        (lambda a, b: [a.T + 1, b[::-1] * 2], False),
+        (lambda a, b: [a @ b + a, b - b.mean(0)], False),
+    ],
+)
+def test_results_are_stored_over_inputs(function, in_one_kernel, reference):
+    rng = onp.random.default_rng(0)
+    arrays = [np.array(rng.standard_normal((70, 70), "float32")) for _ in range(2)]
+    expected = [x.asnumpy() for x in function(*arrays)]
+    executable = Executable(trace(function, [x.type for x in arrays]), written=[0, 1])
+    with modes(reference=reference):
+        assert executable(arrays) == []
+    for got, want in zip(arrays, expected, strict=True):
+        assert_close(got, want)
+    if in_one_kernel and not reference:
+        assert [len(program.steps) for program in executable._programs.values()] == [1]

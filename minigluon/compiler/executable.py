@@ -31,11 +31,20 @@ class _Weights:
 
 
 class Executable:
-    """A typed graph. What depends only on its `fixed` inputs is kept until one is written to."""
+    """A typed graph. What depends only on its `fixed` inputs is kept until one is written to.
+
+    Its last outputs are stored over the inputs numbered in `written`, which must share no memory
+    with any other input. The caller counts those writes in their storages' versions.
+    """
 
     def __init__(
-        self, graph: Graph, fixed: Sequence[bool] = (), target: Target | None = None
+        self,
+        graph: Graph,
+        fixed: Sequence[bool] = (),
+        target: Target | None = None,
+        written: Sequence[int] = (),
     ) -> None:
+        self._written = written
         self.graph = graph
         self._target = target or current_target()
         self._fixed = list(fixed) or [False] * len(graph.inputs)
@@ -53,7 +62,10 @@ class Executable:
         """The outputs, each in new memory."""
         if state.reference:
             with modes(recording=False, training=False):
-                return [array._data.copy() for array in interpret(self.graph, arrays)]
+                results = [array._data.copy() for array in interpret(self.graph, arrays)]
+            for index in reversed(self._written):
+                arrays[index]._data[...] = results.pop()
+            return results
         weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
         return self._run(weights, [x._data for x in itertools.compress(arrays, self._variable)])
 
@@ -79,7 +91,9 @@ class Executable:
             views = [*map(View.strided, self._types, strides)]
             views += [View.allocate(value.type) for value in preparation.outputs]
             nodes = [self._with_compiled_bodies(node) for node in main.nodes]
-            self._programs[strides] = Program(replace(main, nodes=nodes), views, self._target)
+            written = [sum(self._variable[:index]) for index in self._written]
+            graph = replace(main, nodes=nodes)
+            self._programs[strides] = Program(graph, views, self._target, written)
         return self._programs[strides]
 
     def _with_compiled_bodies(self, node: Node) -> Node:

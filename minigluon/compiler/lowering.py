@@ -58,6 +58,12 @@ def lower(
     return list(zip(origins, lowering.steps, strict=True)), outputs
 
 
+def copy_step(target: Target, source: View, destination: View) -> Call | NumPyStep:
+    if source.dtype not in DTYPES:
+        return NumPyStep(copy, {}, [source], [destination])
+    return plan_map(target, Stages.identity(source.dtype), [source], [destination])
+
+
 def natural_order(shape: Shape, operands: Sequence[View]) -> Order:
     """The order of the largest operand. In this way channels-last spreads from a convolution."""
 
@@ -149,11 +155,8 @@ class _Lowering:
         return result
 
     def _copy(self, source: View, destination: View) -> None:
-        if source.dtype not in DTYPES:
-            self.steps.append(NumPyStep(copy, {}, [source], [destination]))
-        elif destination.size:
-            body = Stages.identity(source.dtype)
-            self.steps.append(plan_map(self.target, body, [source], [destination]))
+        if destination.size:
+            self.steps.append(copy_step(self.target, source, destination))
 
     def _add_kernel(self, body: Graph) -> None:
         anchor = next((n for n in body.nodes if n.op is product or n.op in COMBINERS), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigluon.compiler import pools, products, simplify
+from minigluon.compiler import loops, pools, products, simplify
 from minigluon.compiler.folding import fold_batch_norm
 from minigluon.compiler.fusion import fuse
 from minigluon.graph.constants import split_constants
@@ -18,7 +18,7 @@ def optimize(graph: Graph, fixed: Sequence[bool], target: Target) -> tuple[Graph
 
     The second takes the other inputs, then the first one's outputs.
     """
-    graph = rewrite(graph, [fold_batch_norm, simplify.quantize_before_max_pooling])
+    graph = rewrite(graph, [fold_batch_norm, simplify.quantize_before_max_pooling, *loops.RULES])
     graph = rewrite(graph, [*simplify.rules(), *products.rules(target), *pools.RULES])
     weights = [value for value, is_fixed in zip(graph.inputs, fixed, strict=True) if is_fixed]
     preparation, main = split_constants(graph, weights)

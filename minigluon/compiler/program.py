@@ -13,6 +13,7 @@ import numpy as onp
 
 from minigluon.compiler.lowering import NumPyStep, lower
 from minigluon.compiler.memory import blocks, plan_arena
+from minigluon.compiler.overwriting import overwrite
 from minigluon.compiler.pool import pool
 from minigluon.core.state import state
 from minigluon.core.types import UINT8, Data
@@ -78,11 +79,18 @@ class Program:
     """Runs a graph of kernels on inputs with the given strides. Threads may run it at once.
 
     Buffers are numbered: the inputs, the outputs, then the arena. Each run takes its own arena
-    and outputs, and passes their addresses to the kernels.
+    and outputs, and passes their addresses to the kernels. The graph's last outputs are stored over
+    the inputs numbered in `written`.
     """
 
-    def __init__(self, graph: Graph, inputs: Sequence[View], target: Target) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[View], target: Target, written: Sequence[int] = ()
+    ) -> None:
         self._origins, self._outputs = lower(graph, inputs, target)
+        if written:
+            pairs = zip(self._outputs[-len(written) :], (inputs[i] for i in written), strict=True)
+            self._origins = overwrite(self._origins, list(pairs), target)
+            del self._outputs[-len(written) :]
         self.steps = [step for _, step in self._origins]
         self._input_offsets = [view.offset for view in inputs]
         numbers = {view.buffer: n for n, view in enumerate((*inputs, *self._outputs))}

@@ -1,0 +1,7 @@
+"""Rules for loops and branches."""
+
+from __future__ import annotations
+
+from minigluon.graph.rewrite import Rule
+
+RULES: list[Rule] = []
