@@ -1,0 +1,3 @@
+"""Text encoders and classifiers, which take token ids."""
+
+from minigluon.model_zoo.text.bert import *
