@@ -82,7 +82,7 @@ _ROWS = {
     "Deconvolution": f"data weight bias; kernel stride dilate pad adj target_shape {_CONVOLUTION}",
     "Pooling": "data; kernel pool_type global_pool cudnn_off pooling_convention stride pad"
     " p_value count_include_pad layout",
-    "UpSampling": "*data;",
+    "UpSampling Crop": "*data;",
     "Embedding": "data weight; input_dim output_dim dtype sparse_grad",
     "Dropout": "data; p mode axes cudnn_off",
     "BatchNorm": "data gamma beta moving_mean moving_var; eps momentum fix_gamma use_global_stats"
@@ -103,6 +103,9 @@ _ROWS = {
 _CONTRIB_ROWS = {
     "div_sqrt_dim round_ste sign_ste": "data;",
     "arange_like": "data; start step repeat ctx axis",
+    "AdaptiveAvgPooling2D": "data; output_size",
+    "BilinearResize2D": "data like; height width scale_height scale_width mode align_corners",
+    "ROIAlign": "data rois; pooled_size spatial_scale sample_ratio position_sensitive aligned",
 }
 
 
@@ -124,6 +127,7 @@ CONTRIB = _signatures(_CONTRIB_ROWS, "_contrib_")
 OPTIONAL: dict[str, Callable[[dict[str, Any]], Any]] = {
     "bias": lambda attrs: not attrs["no_bias"],
     "gamma": lambda attrs: "eps" in attrs or attrs.get("act_type") == "prelu",
+    "like": lambda attrs: attrs["mode"] == "like",
     "length": lambda attrs: attrs.get("use_length"),
     "sequence_length": lambda attrs: attrs["use_sequence_length"],
     "state_cell": lambda attrs: attrs["mode"] == "lstm",

@@ -5,4 +5,4 @@ NumPy's in three habits: a result keeps its input's dtype, comparisons and posit
 result has zero dimensions; and a 0 in a shape means "as it was".
 """
 
-from minigluon.ops.classic import elementwise, layers, reduction, shape
+from minigluon.ops.classic import elementwise, layers, reduction, resizing, shape

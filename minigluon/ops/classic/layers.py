@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.core.array import call, ndarray
-from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.core.op import REQUIRED, Op, Spelling
 from minigluon.core.types import ArrayType, Shape
 from minigluon.ops.activation import leaky_relu, log_softmax, prelu, sigmoid, softmax
-from minigluon.ops.checks import expect_at_least, expect_float
+from minigluon.ops.checks import expect_float
 from minigluon.ops.classic.define import also_spelled, classic
 from minigluon.ops.creation import full
 from minigluon.ops.shape import concatenate, move_axis
@@ -30,13 +30,6 @@ def _lrn(x: ndarray, nsize: int, alpha: float, beta: float, knorm: float) -> Any
     squares = concatenate(margin, x * x, margin, dim=1)
     total = sum(squares[:, first : first + x.shape[1]] for first in range(nsize))
     return x * (knorm + alpha / nsize * total) ** -beta
-
-
-def _upsampling(x: ndarray, scale: int) -> ndarray:
-    expect_at_least("scale", scale, 1)
-    if x.ndim != 4:
-        raise ShapeError(f"UpSampling: the input has shape {x.shape}; expected four axes")
-    return call("repeat", call("repeat", x, repeats=scale, axis=2), repeats=scale, axis=3)
 
 
 def _tempered(name: str, function: Op, sign: int) -> None:
@@ -59,15 +52,6 @@ also_spelled(
 prelu.weights = lambda shape: [shape[1:2] or shape]
 classic("SoftmaxActivation", _softmax_activation, mode="instance")
 classic("LRN", _lrn, nsize=REQUIRED, alpha=1e-4, beta=0.75, knorm=2)
-classic(
-    Spelling(
-        "UpSampling",
-        {"sample_type": "nearest", "num_args": 1},
-        dict.fromkeys(["workspace", "num_filter", "multi_input_mode"], ANY_VALUE),
-    ),
-    _upsampling,
-    scale=REQUIRED,
-)
 
 # The outputs give a prediction. Backward sends on the gradient of a loss, whatever arrives.
 
