@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import ctypes
+import threading
 import weakref
 from collections import deque
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from collections.abc import Mapping
 import numpy as onp
 
 from minigluon.core.types import UINT8, Data
+from minigluon.kernels.kernel import SCRATCH_BYTES
 from minigluon.kernels.view import Buffer
 
 ALIGNMENT = 64
@@ -81,3 +83,13 @@ class Blocks:
 
 
 blocks = Blocks()
+
+
+class _Scratch(threading.local):
+    """Each thread's working memory for kernels. Being used by all of them, it stays in cache."""
+
+    def __init__(self) -> None:
+        self._memory, self.address = blocks.take(SCRATCH_BYTES)
+
+
+scratch = _Scratch()

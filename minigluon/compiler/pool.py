@@ -13,6 +13,7 @@ from typing import Any
 
 from minigluon.compiler import scheduler
 from minigluon.compiler.cpus import thread_count
+from minigluon.compiler.memory import scratch
 from minigluon.kernels.jit import Function
 
 
@@ -21,8 +22,8 @@ def _native() -> tuple[Any, Any, list[Function]]:
     functions = [
         Function(str(code), code.name) for code in (scheduler.leader(), scheduler.worker())
     ]
-    lead = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p, c_void_p, c_int64)
-    serve = ctypes.CFUNCTYPE(None, c_void_p, c_int64)
+    lead = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_void_p)
+    serve = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p)
     return lead(functions[0].address), serve(functions[1].address), functions
 
 
@@ -52,17 +53,17 @@ class Pool:
 
     def _live(self, me: int) -> None:
         while self._alarms[me].acquire() and not self._board[scheduler.STOP]:
-            self._serve(self._board, me)
+            self._serve(self._board, me, scratch.address)
 
     def run(self, table: Any, rows: int, buffers: Any, *, shared: bool) -> None:
         """A caller who finds the pool in use, or whose work is not worth sharing, works alone."""
         if not (shared and self._in_use.acquire(blocking=False)):
-            self._lead(table, rows, buffers, None, 1)
+            self._lead(table, rows, buffers, None, 1, scratch.address)
             return
         try:
             if self._board[scheduler.SLEEPERS]:
                 self._wake()
-            self._lead(table, rows, buffers, self._board, self.threads)
+            self._lead(table, rows, buffers, self._board, self.threads, scratch.address)
         finally:
             self._in_use.release()
 

@@ -91,13 +91,14 @@ def _work(code: Code, board: Reg, me: Reg) -> None:
 
 def _call(row: Reg, buffers: Reg, begin: Reg, end: Reg) -> None:
     function, arguments = row.word(FUNCTION, ADDRESS), row.word(ARGUMENTS, ADDRESS)
-    row.code.call_address(function, arguments, buffers, begin, end)
+    scratch = row.code.parameters[-1]  # of the thread, in both `lead` and `serve`
+    row.code.call_address(function, arguments, buffers, begin, end, scratch)
 
 
 def leader() -> Code:
-    """`lead(table, rows, buffers, board, threads)`. With one thread it never touches the board."""
-    code = Code("lead", ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX)
-    table, rows, buffers, board, threads = code.parameters
+    """`lead(table, rows, buffers, board, threads, scratch)`. One thread never touches the board."""
+    code = Code("lead", ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX, ADDRESS)
+    table, rows, buffers, board, threads, _ = code.parameters
     for index in code.loop(0, rows):
         row = table.plus(index * (8 * ROW_WORDS))
         pieces = row.word(MOST_PIECES).at_most(threads * _PIECES_PER_THREAD)
@@ -120,9 +121,9 @@ def leader() -> Code:
 
 
 def worker() -> Code:
-    """`serve(board, me)`: works until there has been nothing to do for a while."""
-    code = Code("serve", ADDRESS, INDEX)
-    board, me = code.parameters
+    """`serve(board, me, scratch)`: works until there has been nothing to do for a while."""
+    code = Code("serve", ADDRESS, INDEX, ADDRESS)
+    board, me, _ = code.parameters
     spins = Variable(code.index(0))
     with code.forever() as carry_on:
         carry_on((spins.get() < _IDLE_SPINS) & _read(board.plus(8 * STOP)).equals(0))

@@ -1,8 +1,9 @@
 """What all kernels share: how they are called, and how they walk strided arrays.
 
-A kernel is `void kernel(int64 *arguments, void **buffers, int64 begin, int64 end)`. It does tasks
-`begin` to `end`, which are independent of each other. `arguments` holds a buffer's number and an
-offset for each array, then the sizes that are left open so that other batch sizes reuse the code.
+A kernel is `void kernel(int64 *arguments, void **buffers, int64 begin, int64 end, void *scratch)`.
+It does tasks `begin` to `end`, which are independent of each other. `arguments` holds a buffer's
+number and an offset for each array, then the sizes that are left open so that other batch sizes
+reuse the code. `scratch` is memory of the calling thread's own.
 Kernels check no bounds: their views must come from verified types.
 """
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from minigluon.kernels.jit import Function
 
 OPEN = 0  # the size of an axis that the kernel learns when it runs
+SCRATCH_BYTES = 1 << 20
 
 
 class Kernel(Protocol):
@@ -51,8 +53,8 @@ def compiled(kernel: Kernel) -> Function:
 
 def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg], list[Reg]]:
     """A new kernel, the loop over its tasks, its arrays' addresses and its sizes."""
-    code = Code("kernel", ADDRESS, ADDRESS, INDEX, INDEX)
-    arguments, buffers, begin, end = code.parameters
+    code = Code("kernel", ADDRESS, ADDRESS, INDEX, INDEX, ADDRESS)
+    arguments, buffers, begin, end, _ = code.parameters
     addresses = [
         buffers.plus(arguments.word(2 * index) * 8)
         .load(ADDRESS)
@@ -61,6 +63,10 @@ def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg]
     ]
     numbers = [arguments.word(2 * arrays + index) for index in range(sizes)]
     return code, code.loop(begin, end), addresses, numbers
+
+
+def scratch_of(code: Code) -> Reg:
+    return code.parameters[-1]
 
 
 class Axis(NamedTuple):

@@ -56,6 +56,7 @@ class Target:
     tile_vectors: int
     dot: Dot
     features: tuple[str, ...] = ()
+    bfloat16: Dot | None = None
 
     def panel_width(self, columns: int) -> int:
         """The columns of a tile."""
