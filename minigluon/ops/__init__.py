@@ -26,6 +26,7 @@ from minigluon.ops import (
     ordering,
     padding,
     pooling,
+    precision,
     quantized,
     random,
     rearranging,
