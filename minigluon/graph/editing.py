@@ -1,0 +1,55 @@
+"""Changing a graph without tracing it anew, which is cheap and needs no types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves
+
+Renaming = Mapping[Value, Value]
+
+
+def moved(attribute: Any, renaming: Renaming) -> Any:
+    """An attribute whose formulas measure other values."""
+
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, Formula):
+            return replace(leaf, operands=map_leaves(move, leaf.operands))
+        return renaming.get(leaf, leaf) if isinstance(leaf, Value) else leaf
+
+    return map_leaves(move, attribute)
+
+
+def redirected(node: Node, renaming: Renaming) -> Node:
+    """The node reading other values; the very same node if it reads none of those."""
+    if not renaming or not any(value in renaming for value in node.reads()):
+        return node
+    attrs = {name: moved(value, renaming) for name, value in node.attrs.items()}
+    return replace(node, inputs=moved(node.inputs, renaming), attrs=attrs)
+
+
+def with_nodes(graph: Graph, nodes: list[Node], renaming: Renaming) -> Graph:
+    """The graph with other nodes, and with its outputs and guards following `renaming`."""
+    guards = [replace(guard, formula=moved(guard.formula, renaming)) for guard in graph.guards]
+    return Graph(list(graph.inputs), nodes, [renaming.get(v, v) for v in graph.outputs], guards)
+
+
+def with_bodies(node: Node, transform: Callable[[Graph], Graph]) -> Node:
+    """The node with `transform` applied to each graph that it holds."""
+    bodies = {name: transform(body) for name, body in node.bodies.items()}
+    return replace(node, attrs=node.attrs | bodies) if bodies else node
+
+
+def bypassed(graph: Graph, is_identity: Callable[[Node], bool]) -> Graph:
+    """Without the chosen nodes, in bodies too: their readers get their first input instead."""
+    renaming: dict[Value, Value] = {}
+    nodes = []
+    for original in graph.nodes:
+        node = redirected(original, renaming)
+        if is_identity(node):
+            renaming[node.output] = node.inputs[0]
+        else:
+            nodes.append(with_bodies(node, lambda body: bypassed(body, is_identity)))
+    return with_nodes(graph, nodes, renaming)
