@@ -19,7 +19,7 @@ def get_model_file(name: str, root: PathLike | None = None) -> str:
     found = [path for path in folder.glob("*.params") if re.fullmatch(pattern, path.name)]
     if not found:
         raise FileNotFoundError(
-            f"there is no {name}-HASH.params or {name}.params in '{folder}', and minigluon has no "
-            "source of pretrained weights. Put MXNet's file there, or pass its folder as root="
+            f"there is no {name}-HASH.params or {name}.params in '{folder}', and no source of "
+            "pretrained weights in MXNet's format. Put the file there, or pass its folder as root="
         )
     return str(max(found, key=os.path.getmtime))

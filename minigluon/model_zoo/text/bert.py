@@ -9,14 +9,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.ops.checks import expect_shape
 
-__all__ = [
-    "BERTClassifier",
-    "BERTEncoder",
-    "EncoderLayer",
-    "SelfAttention",
-    "bert_base",
-    "distilbert_base",
-]
+__all__ = ["BERTClassifier", "BERTEncoder", "EncoderLayer", "SelfAttention"]
 
 
 def _dense(units: int, in_units: int, activation: str | None = None) -> nn.Dense:
@@ -171,14 +164,3 @@ class BERTClassifier(nn.HybridBlock):
     ) -> Any:
         first = self.encoder(tokens, token_types, valid_length, mask)[:, 0]
         return self.output(self.dropout(self.pooler(first)))
-
-
-def bert_base(classes: int = 2, **sizes: Any) -> BERTClassifier:
-    """BERT with 12 layers. The other options are those of `BERTEncoder`."""
-    return BERTClassifier(BERTEncoder(**sizes), classes)
-
-
-def distilbert_base(classes: int = 2, **sizes: Any) -> BERTClassifier:
-    """DistilBERT: 6 layers and no token types. The other options are those of `BERTEncoder`."""
-    encoder = BERTEncoder(**{"num_layers": 6, "num_token_types": 0, **sizes})
-    return BERTClassifier(encoder, classes, "relu")

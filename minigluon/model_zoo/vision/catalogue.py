@@ -1,4 +1,4 @@
-"""The models by name, and the loading of their weights."""
+"""The models by name."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from minigluon.core.errors import check_choice
 from minigluon.core.files import PathLike
-from minigluon.model_zoo.model_store import get_model_file
 from minigluon.model_zoo.vision.parts import Classifier
+from minigluon.model_zoo.vision.pretrained import load_pretrained
 from minigluon.nn.parameter import Devices
 
 __all__ = ["get_model"]
@@ -20,8 +20,14 @@ _MODELS: dict[str, Callable[..., Classifier]] = {}
 def get_model(name: str, **kwargs: Any) -> Classifier:
     """The model with a name such as "resnet18_v1" or "mobilenetv2_1.0".
 
-    With `pretrained=True`, it loads MXNet's file for that name from the folder `root` onto
-    `device`; nothing is downloaded. Otherwise those two have no effect: call `initialize`.
+    Args:
+        pretrained: True loads MXNet's file for that name from the folder `root`, or if there is
+            none, the weights that Hugging Face has for resnet18_v1 and resnet50_v1b. A ResNet
+            that PyTorch also has takes any repository or folder with a `model.safetensors`.
+        device: Where the weights go.
+        root: The folder with MXNet's files, which also keeps what is downloaded.
+
+    Without `pretrained`, `device` and `root` have no effect: call `initialize`.
     """
     check_choice("the model", name.lower(), *sorted(_MODELS))
     return _MODELS[name.lower()](**kwargs)
@@ -31,7 +37,7 @@ def build(
     name: str,
     kind: Callable[..., Net],
     sizes: tuple[Any, ...],
-    pretrained: bool = False,
+    pretrained: bool | PathLike = False,
     device: Devices = None,
     root: PathLike | None = None,
     *,
@@ -40,7 +46,7 @@ def build(
 ) -> Net:
     net = kind(*sizes, **options)
     if pretrained:
-        net.load_parameters(get_model_file(name, root), device or ctx)
+        load_pretrained(net, name, pretrained, device or ctx, root)
     return net
 
 

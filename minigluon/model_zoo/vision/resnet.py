@@ -17,9 +17,10 @@ from minigluon.model_zoo.vision.parts import Classifier, chain, conv, relu, stem
 
 # fmt: off
 __all__ = [
-    "BasicBlockV1", "BasicBlockV2", "BottleneckV1", "BottleneckV2", "ResNetV1", "ResNetV2",
-    "get_resnet", "resnet18_v1", "resnet18_v2", "resnet34_v1", "resnet34_v2", "resnet50_v1",
-    "resnet50_v2", "resnet101_v1", "resnet101_v2", "resnet152_v1", "resnet152_v2",
+    "BasicBlockV1", "BasicBlockV2", "BottleneckV1", "BottleneckV1b", "BottleneckV2", "ResNetV1",
+    "ResNetV2", "get_resnet", "resnet18_v1", "resnet18_v2", "resnet34_v1", "resnet34_v2",
+    "resnet50_v1", "resnet50_v1b", "resnet50_v2", "resnet101_v1", "resnet101_v1b", "resnet101_v2",
+    "resnet152_v1", "resnet152_v1b", "resnet152_v2",
 ]
 # fmt: on
 
@@ -76,6 +77,11 @@ def _basic(channels: int, stride: int, in_channels: int) -> list[nn.Block]:
     return [conv(channels, 3, stride, in_channels=in_channels), conv(channels, 3)]
 
 
+def _bottleneck(channels: int, stride: int, in_channels: int) -> list[nn.Block]:
+    first = conv(channels // 4, 1, in_channels=in_channels)
+    return [first, conv(channels // 4, 3, stride), conv(channels, 1)]
+
+
 class BasicBlockV1(_ResidualV1):
     """relu(x + two 3×3 convolutions of x)"""
 
@@ -96,12 +102,16 @@ class BottleneckV1(_ResidualV1):
         return [first, conv(channels // 4, 3), conv(channels, 1, bias=True)]
 
 
+class BottleneckV1b(_ResidualV1):
+    """As `BottleneckV1`, with the stride on the 3×3 convolution and no biases, as in PyTorch."""
+
+    _convolutions = staticmethod(_bottleneck)
+
+
 class BottleneckV2(_ResidualV2):
     """As `BasicBlockV2`, with a 3×3 on a quarter of the channels between two 1×1 convolutions."""
 
-    def _convolutions(self, channels: int, stride: int, in_channels: int) -> list[nn.Block]:
-        first = conv(channels // 4, 1, in_channels=in_channels)
-        return [first, conv(channels // 4, 3, stride), conv(channels, 1)]
+    _convolutions = staticmethod(_bottleneck)
 
 
 def _trunk(
@@ -175,6 +185,15 @@ def get_resnet(version: int, num_layers: int, *args: Any, **kwargs: Any) -> Clas
     return build(f"resnet{num_layers}_v{version}", kind, sizes, *args, **kwargs)
 
 
+def _resnet_v1b(num_layers: int, *args: Any, **kwargs: Any) -> Classifier:
+    (_, channels), layers = _SIZES[num_layers]
+    sizes = BottleneckV1b, layers, channels
+    return build(f"resnet{num_layers}_v1b", ResNetV1, sizes, *args, **kwargs)
+
+
+resnet50_v1b, resnet101_v1b, resnet152_v1b = (
+    listed(f"resnet{n}_v1b", _resnet_v1b, n) for n in (50, 101, 152)
+)
 resnet18_v1, resnet34_v1, resnet50_v1, resnet101_v1, resnet152_v1 = (
     listed(f"resnet{n}_v1", get_resnet, 1, n) for n in _SIZES
 )
