@@ -38,7 +38,8 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._lead, self._serve, _ = _native()
+        # Threads that start at once may each load the code, and only one copy stays cached.
+        self._lead, self._serve, self._loaded = _native()
         self._board = (c_int64 * (scheduler.QUEUES + threads * scheduler.LINE))()
         self._board[scheduler.THREADS] = threads
         self._board[scheduler.YIELD] = ctypes.cast(_yield_function(), c_void_p).value or 0
