@@ -1,20 +1,30 @@
-"""One kind of error for every bad file."""
+"""One kind of error for every bad file, and sizes checked before anything is allocated."""
 
 from __future__ import annotations
 
 import gzip
+import math
 import os
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import numpy as onp
 
 from minigluon.core.errors import FormatError, MXNetError
 from minigluon.core.files import PathLike
+from minigluon.core.types import Data, DType, Shape, as_dtype
+
+MOST_AXES = 32
+MOST_EXPANSION = 1032  # of stored bytes into values: the best that deflate can do
 
 _SIGNS_OF_DAMAGE = (
-    *(ValueError, TypeError, LookupError, AttributeError, EOFError, OverflowError, RuntimeError),
+    *(ValueError, TypeError, LookupError, AttributeError, EOFError, ArithmeticError, RuntimeError),
+    *(SyntaxError, StopIteration, tokenize.TokenError),
     *(struct.error, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
 )
 
@@ -26,7 +36,24 @@ def reading(path: PathLike) -> Iterator[None]:
         yield
     except _SIGNS_OF_DAMAGE as error:
         cause = str(error) if isinstance(error, MXNetError) else f"it is damaged ({error!r})"
-        raise FormatError(f"cannot read '{os.fspath(path)}': {cause}") from error
+        if isinstance(error, RecursionError):
+            cause = "it is nested too deeply"
+        raise FormatError(f"cannot read '{os.fsdecode(path)}': {cause}") from error
+
+
+@contextmanager
+def content_of(path: PathLike) -> Iterator[bytes]:
+    """A file's bytes, for `reading`. What a failed download leaves in its place is refused."""
+    with open(os.fspath(path), "rb") as file:
+        content = file.read()
+    with reading(path):
+        if not content:
+            raise FormatError("it is empty")
+        if content.startswith(b"version https://git-lfs"):
+            raise FormatError("it is a Git LFS pointer; fetch the file itself with `git lfs pull`")
+        if content[:256].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+            raise FormatError("it is a web page; download the raw file")
+        yield content
 
 
 def check_version(found: int | str, newest: int) -> None:
@@ -35,3 +62,48 @@ def check_version(found: int | str, newest: int) -> None:
             f"it has format version {found}, and this minigluon reads up to {newest}; "
             "upgrade minigluon"
         )
+
+
+def count_elements(shape: Shape) -> int:
+    """The size of an array whose shape a file claims."""
+    if len(shape) > MOST_AXES:
+        raise FormatError(f"an array has {len(shape)} axes; the limit is {MOST_AXES}")
+    if min(shape, default=0) < 0:
+        raise FormatError(f"an array has the shape {shape}")
+    return math.prod(shape)
+
+
+def from_bfloat16(bits: Data) -> Data:
+    """The float32 values, which are exact: a bfloat16 is the upper half of one."""
+    wide = bits.astype(onp.uint32)
+    wide <<= 16
+    return wide.view(onp.float32)
+
+
+class Reader:
+    """Takes little-endian data from the front, once it has seen that so much is left."""
+
+    def __init__(self, content: bytes, position: int = 0) -> None:
+        self._rest = memoryview(content)[position:]
+
+    def take(self, size: int) -> memoryview:
+        if not 0 <= size <= len(self._rest):
+            raise FormatError(
+                f"it is cut short: {size} more bytes are due, but {len(self._rest)} are left"
+            )
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def numbers(self, code: str, count: int) -> tuple[int, ...]:
+        data = self.take(count * struct.calcsize(code))
+        return struct.unpack(f"<{count}{code}", data)
+
+    def number(self, code: str) -> int:
+        return self.numbers(code, 1)[0]
+
+    def array(self, shape: Shape, dtype: DType, order: Any = "C") -> Data:
+        native = as_dtype(dtype)  # refuses pickled objects
+        values = onp.frombuffer(self.take(count_elements(shape) * dtype.itemsize), dtype)
+        if dtype.kind == "b":  # any other byte than 0 or 1 would upset the kernels
+            values = values.view(onp.uint8)
+        return values.reshape(shape, order=order).astype(native, order="C")

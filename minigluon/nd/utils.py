@@ -39,14 +39,18 @@ def concatenate(arrays: Sequence[ndarray], axis: int = 0) -> Any:
 
 
 def save(fname: PathLike, data: ndarray | Sequence[ndarray] | Mapping[str, ndarray]) -> None:
-    """Write an array, a list of them or a dict of them by name, in MXNet's layout."""
+    """Write an array, a list of them or a dict of them by name, in MXNet's layout.
+
+    A file named `*.safetensors` gets that format, which takes a dict only.
+    """
     names = list(data) if isinstance(data, Mapping) else []
     arrays: Any = [*data.values()] if isinstance(data, Mapping) else data
     arrays = arrays if isinstance(arrays, list | tuple) else [arrays]
     if not all(isinstance(x, ndarray) for x in arrays) or not all(type(n) is str for n in names):
         raise DTypeError("nd.save takes a minigluon array, a list of them or a dict by name")
     values = [x.asnumpy() for x in arrays]
-    params.save_mxnet(fname, dict(zip(names, values, strict=True)) if names else values)
+    content = dict(zip(names, values, strict=True)) if isinstance(data, Mapping) else values
+    params.save(fname, content, params.save_mxnet)
 
 
 def load(fname: PathLike) -> Any:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as onp
 
 from minigluon.core.array import as_array
 from minigluon.core.errors import FormatError, check_choice
@@ -13,6 +17,14 @@ from minigluon.core.files import PathLike
 from minigluon.core.types import Data
 from minigluon.formats import params as files
 from minigluon.nn.parameter import Devices, Parameter, device_list
+
+# MXNet 1.x keeps a recurrent layer in pieces: `_unfused.0.l_cell.i2h_weight` or `l0_i2h_weight`.
+_RNN_PIECE = re.compile(
+    r"(?P<block>(.*\.)?)"
+    r"(_unfused\.(?P<cell>\d+)\.((?P<side>[lr])_cell\.)?|(?P<short_side>[lr])(?P<layer>\d+)_)"
+    r"(?P<role>i2h|h2h|h2r)_(?P<kind>weight|bias)"
+)
+_RNN_ROLES = ("i2h", "h2h", "h2r")
 
 
 @dataclass(frozen=True)
@@ -30,11 +42,11 @@ def save(path: PathLike, params: Mapping[str, Parameter], deduplicate: bool) -> 
     if deduplicate:  # under the first of its paths, which is that of the layer that made it
         first = {param: name for name, param in reversed(list(params.items()))}
         params = {name: param for name, param in params.items() if first[param] == name}
-    files.save_npz(path, {name: param._merged() for name, param in params.items()})
+    files.save(path, {name: param._merged() for name, param in params.items()})
 
 
 def load_file(path: PathLike, params: Mapping[str, Parameter], options: Options) -> None:
-    _load(files.load_named(path), f"'{os.fspath(path)}'", params, options)
+    _load(files.load_named(path), f"'{os.fsdecode(path)}'", params, options)
 
 
 def load_dict(arrays: Mapping[str, Any], params: Mapping[str, Parameter], options: Options) -> None:
@@ -47,12 +59,28 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
+def _with_fused_rnns(values: dict[str, Data], params: Mapping[str, Parameter]) -> dict[str, Data]:
+    """The pieces of each recurrent layer joined into its `rnn_param`: weights, then biases."""
+    layers: dict[str, dict[tuple[Any, ...], str]] = defaultdict(dict)
+    for name in values:
+        piece = None if name in params else _RNN_PIECE.fullmatch(name)
+        if piece and (whole := f"{piece['block']}rnn_param") in params and whole not in values:
+            layer, side = int(piece["cell"] or piece["layer"]), piece["side"] or piece["short_side"]
+            place = piece["kind"] == "bias", layer, side == "r", _RNN_ROLES.index(piece["role"])
+            layers[whole][place] = name
+    fused = dict(values)
+    for whole, pieces in layers.items():
+        fused[whole] = onp.concatenate([fused.pop(pieces[at]).ravel() for at in sorted(pieces)])
+    return fused
+
+
 def _load(
     values: dict[str, Data], source: str, params: Mapping[str, Parameter], options: Options
 ) -> None:
     """Check everything first, so that a failure leaves all parameters as they were."""
     check_choice("dtype_source", options.dtype_source, "current", "saved")
     device_list(options.device)
+    values = _with_fused_rnns(values, params)
     matched = {name: param for name, param in params.items() if name in values}
     covered = set(matched.values())
     missing = [name for name, param in params.items() if param not in covered]

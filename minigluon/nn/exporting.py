@@ -63,10 +63,11 @@ def contents(block: Block, signature: Signature) -> tuple[str, dict[str, ndarray
 def write(
     text: str, arrays: dict[str, ndarray], path: PathLike, epoch: int
 ) -> tuple[str, str | None]:
-    symbol_file = f"{os.fspath(path)}-symbol.json"
-    params_file = f"{os.fspath(path)}-{epoch:04d}.params"
-    if arrays:
-        params.save_mxnet(params_file, {name: array.asnumpy() for name, array in arrays.items()})
+    symbol_file = f"{os.fsdecode(path)}-symbol.json"
+    params_file = f"{os.fsdecode(path)}-{epoch:04d}.params"
     with replacing(symbol_file) as file:
         file.write(text.encode())
+        file.flush()  # a full disk must show before the other file is replaced
+        if arrays:
+            params.save_mxnet(params_file, {name: x.asnumpy() for name, x in arrays.items()})
     return symbol_file, params_file if arrays else None

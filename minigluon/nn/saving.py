@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from minigluon.core.errors import FormatError
 from minigluon.core.files import PathLike, replacing
-from minigluon.formats.reading import check_version, reading
+from minigluon.formats.reading import check_version, content_of
 
 if TYPE_CHECKING:
     from minigluon.nn.block import Block
@@ -18,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 def _files(prefix: PathLike) -> tuple[str, str]:
-    return f"{os.fspath(prefix)}-model.json", f"{os.fspath(prefix)}-model.params"
+    return f"{os.fsdecode(prefix)}-model.json", f"{os.fsdecode(prefix)}-model.params"
 
 
 def _blocks(root: Block) -> dict[str, Block]:
@@ -32,16 +31,17 @@ def save(root: Block, prefix: PathLike) -> None:
         path: {"class": type(block).__name__, "hybridized": bool(vars(block).get("_active"))}
         for path, block in _blocks(root).items()
     }
-    root.save_parameters(params_file, deduplicate=True)
     with replacing(outline_file) as file:
         outline = {"format_version": FORMAT_VERSION, "blocks": blocks}
         file.write(json.dumps(outline, indent=1).encode())
+        file.flush()  # a full disk must show before the other file is replaced
+        root.save_parameters(params_file, deduplicate=True)
 
 
 def load(root: Block, prefix: PathLike) -> None:
     outline_file, params_file = _files(prefix)
-    content, blocks = Path(outline_file).read_bytes(), _blocks(root)
-    with reading(outline_file):
+    blocks = _blocks(root)
+    with content_of(outline_file) as content:
         outline = json.loads(content)
         if "format_version" not in outline:
             raise FormatError(

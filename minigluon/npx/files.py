@@ -40,15 +40,18 @@ def save(file: PathLike, arr: ndarray) -> None:
 
 
 def savez(file: PathLike, *args: ndarray, **kwds: ndarray) -> None:
-    """Write arrays in NumPy's npz format. Those without a name are `arr_0`, `arr_1` and so on."""
+    """Write arrays in NumPy's npz format. Those without a name are `arr_0`, `arr_1` and so on.
+
+    A file named `*.safetensors` gets that format.
+    """
     arrays = {f"arr_{index}": array for index, array in enumerate(args)}
     if clashes := arrays.keys() & kwds.keys():
         raise ValueError(f"the name {min(clashes)!r} is taken by an unnamed array")
-    params.save_npz(file, {name: array.asnumpy() for name, array in (arrays | kwds).items()})
+    params.save(file, {name: array.asnumpy() for name, array in (arrays | kwds).items()})
 
 
 def load(file: PathLike) -> Any:
-    """The array, list of arrays or dict of arrays in an npy, npz or MXNet `.params` file."""
+    """The array, list of arrays or dict of arrays in an npy, npz, safetensors or MXNet file."""
     content = params.load(file)
     if isinstance(content, dict):
         return {name: from_values(data) for name, data in content.items()}

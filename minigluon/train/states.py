@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 import json
-import zipfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
@@ -17,7 +16,7 @@ import numpy as onp
 
 from minigluon.core.array import from_values
 from minigluon.core.errors import FormatError, UnsupportedError
-from minigluon.formats.params import read_npy
+from minigluon.formats.params import read_npz
 from minigluon.formats.reading import check_version
 
 FORMAT_VERSION = 1
@@ -43,10 +42,7 @@ def dumps(record: Any) -> bytes:
 
 
 def loads(content: bytes) -> Any:
-    arrays = {}
-    if content.startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(content)) as zipped:
-            arrays = {n.removesuffix(".npy"): read_npy(zipped.read(n)) for n in zipped.namelist()}
+    arrays = read_npz(content) if content.startswith(b"PK") else {}
     if _HEADER not in arrays:
         raise FormatError(
             "it is not from minigluon's save_states; MXNet's are pickles, which are not read"
