@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         io,
         nd,
         nn,
+        onnx,
         optimizer,
         recordio,
         sym,

@@ -13,6 +13,7 @@ from minigluon.core.errors import UnsupportedError
 
 MXNET_PATHS = {
     "context": "device",
+    "contrib.onnx": "onnx",
     "img": "image",
     "init": "nn.initializer",
     "initializer": "nn.initializer",

@@ -1,0 +1,14 @@
+"""Writing graphs as ONNX models.
+
+`lowering` replaces operators that have no rule by their formulas, `probing` finds the sizes that
+follow the free axes, and `translating` applies the `rules`, which add nodes to a `builder`.
+"""
+
+from minigluon.core.errors import UnsupportedError
+
+try:
+    import onnx
+except ImportError as error:
+    raise UnsupportedError(
+        "writing ONNX needs the package onnx: pip install 'minigluon[onnx]'"
+    ) from error
