@@ -11,6 +11,7 @@ from minigluon.npx.detection import *
 from minigluon.npx.files import *
 from minigluon.npx.layers import *
 from minigluon.npx.norms import *
+from minigluon.npx.quantized import *
 from minigluon.npx.recurrent import *
 from minigluon.npx.selection import *
 from minigluon.npx.settings import *

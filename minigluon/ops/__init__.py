@@ -28,6 +28,8 @@ from minigluon.ops import (
     pooling,
     precision,
     quantized,
+    quantized_layers,
+    quantized_ranges,
     random,
     rearranging,
     recurrent,

@@ -12,23 +12,36 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon.core.array import ndarray
 from minigluon.core.errors import GradientError, ShapeError
 from minigluon.core.op import Op, Rule
-from minigluon.core.types import FLOAT32, INT8, UINT8, ArrayType, Data, DType, Shape, as_dtype
+from minigluon.core.types import (
+    FLOAT32,
+    INT8,
+    INT32,
+    UINT8,
+    ArrayType,
+    Data,
+    DType,
+    Shape,
+    as_dtype,
+)
 from minigluon.ops.checks import expect_bias, expect_dtype, expect_shape
 from minigluon.ops.convolution import CONVOLUTION, convolve, convolved_shape, per_channel
-from minigluon.ops.linear import DENSE, dense, dense_shape
+from minigluon.ops.linear import DENSE, dense, dense_shape, matmul
 
 # The most products of a uint8 and an int8 that an int32 can always sum.
 LONGEST_SUM = (2**31 - 1) // (255 * 128)
 
 
 def limits(dtype: DType) -> tuple[int, int]:
-    """The integers in use. int8 leaves out -128, to be symmetric."""
+    """The integers in use. int8 leaves out -128, to be symmetric; int32 ends on a float32."""
+    if dtype == INT32:
+        return -(2**31 - 256), 2**31 - 256
     return (0, 255) if dtype == UINT8 else (-127, 127)
 
 
-def _refuse_gradient(*arguments: Any, **attrs: Any) -> Any:
+def refuse_gradient(*arguments: Any, **attrs: Any) -> Any:
     raise GradientError(
         "a quantized network has no gradient with respect to its input; "
         "differentiate the float network, or detach() the input"
@@ -40,7 +53,7 @@ def _quantized_type(x: ArrayType, scale: ArrayType, dtype: str) -> tuple[ArrayTy
     expect_dtype("the scale", scale, FLOAT32)
     expect_shape("the scale", scale, (1,))
     result = x.with_dtype(as_dtype(dtype))
-    expect_dtype("the result", result, INT8, UINT8)
+    expect_dtype("the result", result, INT8, UINT8, INT32)
     return result, scale
 
 
@@ -58,11 +71,39 @@ quantize = Op(
     infer=_quantized_type,
     compute=_quantize,
     outputs=2,
-    grad=_refuse_gradient,
+    grad=refuse_gradient,
 )
 
 
-def _layer(name: str, attrs: dict[str, Any], shape_of: Rule, sums_of: Rule, axis: int) -> Op:
+def _dequantize(integers: ndarray, scale: ndarray) -> ndarray:
+    return integers.astype(FLOAT32) * (scale if integers.ndim else scale.reshape(()))
+
+
+dequantize = Op("dequantize", formula=_dequantize)
+
+
+def _expect_summable(count: int, what: str) -> None:
+    if count > LONGEST_SUM:
+        raise ShapeError(f"sums over {what} could overflow int32")
+
+
+def _expect_scale(what: str, scale: ArrayType, size: int = 1) -> None:
+    expect_shape(f"the scale of the {what}", scale, (size,))
+    expect_dtype(f"the scale of the {what}", scale, FLOAT32)
+
+
+def _layer(
+    name: str, attrs: dict[str, Any], shape_of: Rule, sums_of: Rule, axis: int
+) -> tuple[Op, Op]:
+    """The layer, and its int32 sums alone, of (data, weight)."""
+
+    def infer_sums(x: ArrayType, weight: ArrayType, **attrs: Any) -> ArrayType:
+        shape: Shape = shape_of(x, weight, **attrs)
+        expect_dtype("the input", x, INT8, UINT8)
+        expect_dtype("the weight", weight, INT8)
+        _expect_summable(math.prod(weight.shape[1:]), f"a weight of shape {weight.shape}")
+        return ArrayType(shape, INT32)
+
     def infer(
         x: ArrayType,
         scale: ArrayType,
@@ -71,31 +112,55 @@ def _layer(name: str, attrs: dict[str, Any], shape_of: Rule, sums_of: Rule, axis
         *bias: ArrayType,
         **attrs: Any,
     ) -> ArrayType:
-        shape: Shape = shape_of(x, weight, **attrs)
-        expect_dtype("the input", x, INT8, UINT8)
-        expect_dtype("the weight", weight, INT8)
-        for what, array, size in (("input", scale, 1), ("weight", scales, shape[axis])):
-            expect_shape(f"the scale of the {what}", array, (size,))
-            expect_dtype(f"the scale of the {what}", array, FLOAT32)
-        expect_bias(bias, attrs["no_bias"], shape[axis], FLOAT32)
-        if math.prod(weight.shape[1:]) > LONGEST_SUM:
-            raise ShapeError(f"sums over a weight of shape {weight.shape} could overflow int32")
-        return ArrayType(shape, FLOAT32)
+        sums = infer_sums(x, weight, **attrs)
+        _expect_scale("input", scale)
+        _expect_scale("weight", scales, sums.shape[axis])
+        expect_bias(bias, attrs["no_bias"], sums.shape[axis], FLOAT32)
+        return sums.with_dtype(FLOAT32)
+
+    def compute_sums(x: Data, weight: Data, **attrs: Any) -> Any:
+        # float64 holds every int32 exactly, and has a fast matrix product.
+        return sums_of(x.astype(onp.float64), weight.astype(onp.float64), **attrs)
 
     def compute(x: Data, scale: Data, weight: Data, scales: Data, *bias: Data, **attrs: Any) -> Any:
-        # float64 holds every int32 exactly, and has a fast matrix product.
-        sums = sums_of(x.astype(onp.float64), weight.astype(onp.float64), **attrs).astype(FLOAT32)
+        sums = compute_sums(x, weight, **attrs).astype(FLOAT32)
         y = sums * per_channel(scale * scales, sums.ndim, axis)
         return y + per_channel(bias[0], sums.ndim, axis) if bias else y
 
-    return Op(name, attrs=attrs, infer=infer, compute=compute, grad=_refuse_gradient)
+    return (
+        Op(f"quantized_{name}", attrs=attrs, infer=infer, compute=compute, grad=refuse_gradient),
+        Op(f"{name}_sums", attrs=attrs, infer=infer_sums, compute=compute_sums, grad=()),
+    )
 
 
-quantized_convolution = _layer("quantized_convolution", CONVOLUTION, convolved_shape, convolve, 1)
-quantized_fully_connected = _layer(
-    "quantized_fully_connected",
+quantized_convolution, convolution_sums = _layer(
+    "convolution", CONVOLUTION, convolved_shape, convolve, 1
+)
+quantized_fully_connected, fully_connected_sums = _layer(
+    "fully_connected",
     DENSE,
     lambda x, weight, num_hidden, flatten, **_: dense_shape(x, weight, num_hidden, flatten),
     dense,
     -1,
+)
+
+
+def _batch_dot_type(a: ArrayType, a_scale: ArrayType, b: ArrayType, b_scale: ArrayType) -> Any:
+    (result,) = matmul.result_types([a, b], {})
+    expect_dtype("the left operand", a, INT8, UINT8)
+    expect_dtype("the right operand", b, INT8)
+    _expect_scale("left operand", a_scale)
+    _expect_scale("right operand", b_scale)
+    _expect_summable(a.shape[-1], f"the last axis of shape {a.shape}")
+    return result.with_dtype(FLOAT32)
+
+
+def _batch_dot(a: Data, a_scale: Data, b: Data, b_scale: Data) -> Any:
+    sums = onp.matmul(a.astype(onp.float64), b.astype(onp.float64))
+    return sums.astype(FLOAT32) * (a_scale * b_scale)[0]
+
+
+# `matmul` of (a, its scale, b, its scale). Like a weight, b is signed.
+quantized_batch_dot = Op(
+    "quantized_batch_dot", infer=_batch_dot_type, compute=_batch_dot, grad=refuse_gradient
 )

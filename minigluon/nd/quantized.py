@@ -1,0 +1,27 @@
+"""The INT8 operators of `mx.nd.contrib` and `mx.sym.contrib`, from the table of `npx`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from minigluon.nd.calls import Functions
+from minigluon.nd.table import Signature
+from minigluon.npx.quantized import ROWS, Row
+
+
+def functions(apply: Callable[..., Any]) -> Functions:
+    """A function for each row. `apply(signature, **arguments)` does the work."""
+
+    def function(name: str, row: Row) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            inputs, others = row.read(args, kwargs)
+            signature = Signature(name, f"_contrib_{name}", tuple(inputs), ())
+            return apply(signature, **inputs, **others)
+
+        call.__name__ = call.__qualname__ = name
+        arguments = ", ".join(f"{row.inputs} {row.attributes}".split())
+        call.__doc__ = f"`{name}({arguments})`. {row.summary}"
+        return call
+
+    return {name: function(name, row) for name, row in ROWS.items()}

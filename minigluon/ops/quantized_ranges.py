@@ -1,0 +1,184 @@
+"""To and from MXNet's form of a quantized tensor: a triple of integers, min and max.
+
+real = integer × max(|min|, |max|) / T, where T is 127 for int8, 255 for uint8 and 2³¹ - 1 for
+int32. Both ends are float32 arrays of one element.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as onp
+
+from minigluon.core.array import call, ndarray
+from minigluon.core.errors import ArgumentError, ShapeError, check_choice
+from minigluon.core.op import Op, Rule
+from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, ArrayType, DType, as_dtype
+from minigluon.ops.checks import expect_dtype
+from minigluon.ops.creation import full
+from minigluon.ops.quantized import dequantize, quantize, refuse_gradient
+
+Triple: TypeAlias = tuple[ndarray, ndarray, ndarray]
+
+CALIBRATED = {"min_calib_range": None, "max_calib_range": None}
+SMALLEST_SCALE = float(onp.finfo(FLOAT32).tiny)  # for values that are all zero
+_END = ArrayType((1,), FLOAT32)
+
+
+def steps(dtype: DType) -> float:
+    """T: the integer that stands for the end of a range."""
+    return float(onp.iinfo(dtype).max)
+
+
+def number(value: float) -> ndarray:
+    """A number as an end of a range."""
+    result: ndarray = full(shape=(1,), value=float(value), dtype="float32")
+    return result
+
+
+def _expect_end(end: ArrayType) -> None:
+    expect_dtype("an end of a range", end, FLOAT32)
+    if end.size != 1:
+        raise ShapeError(f"an end of a range has shape {end.shape}; expected one element")
+
+
+def magnitude(low: ndarray, high: ndarray) -> ndarray:
+    _expect_end(low.type)
+    _expect_end(high.type)
+    return call("maximum", abs(low.reshape(1)), abs(high.reshape(1)))
+
+
+def scale_of(dtype: DType, low: ndarray, high: ndarray) -> ndarray:
+    """What one step of such integers stands for."""
+    return call("maximum_scalar", magnitude(low, high) / steps(dtype), scalar=SMALLEST_SCALE)
+
+
+def real(integers: ndarray, low: ndarray, high: ndarray) -> ndarray:
+    """The floats that a triple stands for."""
+    expect_dtype("a quantized input", integers.type, INT8, UINT8, INT32)
+    result: ndarray = dequantize(integers, scale_of(integers.dtype, low, high))
+    return result
+
+
+def rounded(x: ndarray, dtype: DType, low: ndarray, high: ndarray) -> Triple:
+    """Floats as a triple with this range, which signed integers make symmetric."""
+    integers = quantize(x, scale_of(dtype, low, high), dtype=dtype.name)[0]
+    if dtype == UINT8:
+        return integers, low.reshape(1).copy(), high.reshape(1).copy()
+    return integers, -magnitude(low, high), magnitude(low, high)
+
+
+def is_calibrated(min_calib_range: float | None, max_calib_range: float | None, **_: Any) -> bool:
+    if min_calib_range is None and max_calib_range is None:
+        return False
+    low, high = min_calib_range, max_calib_range
+    if low is None or high is None or not -math.inf < low <= high < math.inf:
+        raise ArgumentError(
+            f"min_calib_range is {low} and max_calib_range is {high}; expected two finite "
+            "numbers in order, or neither"
+        )
+    return True
+
+
+def chosen_dtype(out_type: str, **calibration: Any) -> DType:
+    """The type "auto" is uint8 if the calibrated minimum is not negative, and otherwise int8."""
+    check_choice("out_type", out_type, "auto", "int8", "uint8")
+    unsigned = is_calibrated(**calibration) and calibration["min_calib_range"] >= 0
+    return (UINT8 if unsigned else INT8) if out_type == "auto" else as_dtype(out_type)
+
+
+def _range(x: ndarray, **calibration: Any) -> tuple[ndarray, ndarray]:
+    if is_calibrated(**calibration):
+        return number(calibration["min_calib_range"]), number(calibration["max_calib_range"])
+    return (x.min().reshape(1), x.max().reshape(1)) if x.type.size else (number(0), number(0))
+
+
+def to_triple(x: ndarray, out_type: str, **calibration: Any) -> Triple:
+    """Floats as a triple with the calibrated range, or else with their own."""
+    return rounded(x, chosen_dtype(out_type, **calibration), *_range(x, **calibration))
+
+
+def _to_range(x: ndarray, out_type: str, **calibration: Any) -> Any:
+    dtype = chosen_dtype(out_type, **calibration)
+    return quantize(x, scale_of(dtype, *_range(x, **calibration)), dtype=dtype.name)
+
+
+# `quantize_v2` with the results of `quantize`: integers and their scale. The converter emits it.
+quantize_to_range = Op(
+    "quantize_to_range", attrs={"out_type": "int8", **CALIBRATED}, formula=_to_range, outputs=2
+)
+
+
+def _converter(name: str, formula: Rule, dtype_of: Rule, takes: list[DType], **attrs: Any) -> Op:
+    """An operator from data, and perhaps its range, to a triple."""
+
+    def infer(x: ArrayType, *ends: ArrayType, **attrs: Any) -> tuple[ArrayType, ...]:
+        expect_dtype("the input", x, *takes)
+        for end in ends:
+            _expect_end(end)
+        return x.with_dtype(dtype_of(x, **attrs)), _END, _END
+
+    return Op(
+        f"contrib_{name}",
+        attrs=attrs,
+        infer=infer,
+        formula=formula,
+        grad=refuse_gradient,
+        weights=lambda shape, **_: [(1,), (1,)],
+        outputs=3,
+        mxnet=f"_contrib_{name}",
+    )
+
+
+def _fixed_dtype(x: ArrayType, out_type: str) -> DType:
+    check_choice("out_type", out_type, "int8", "uint8")
+    return as_dtype(out_type)
+
+
+def _quantize_v2(x: ndarray, **attrs: Any) -> Triple:
+    """Integers stay as they are. Without a calibrated range they stand for themselves."""
+    if x.dtype == FLOAT32:
+        return to_triple(x, **attrs)
+    if is_calibrated(**attrs):
+        return x.copy(), *_range(x, **attrs)
+    return x.copy(), number(0 if x.dtype == UINT8 else -127), number(steps(x.dtype))
+
+
+contrib_quantize = _converter(
+    "quantize",
+    lambda x, low, high, out_type: rounded(x, as_dtype(out_type), low, high),
+    _fixed_dtype,
+    [FLOAT32],
+    out_type="uint8",
+)
+contrib_quantize_v2 = _converter(
+    "quantize_v2",
+    _quantize_v2,
+    lambda x, **attrs: chosen_dtype(**attrs) if x.dtype == FLOAT32 else x.dtype,
+    [FLOAT32, INT8, UINT8],
+    out_type="int8",
+    **CALIBRATED,
+)
+contrib_requantize = _converter(
+    "requantize",
+    lambda sums, low, high, **attrs: to_triple(real(sums, low, high), **attrs),
+    lambda x, **attrs: chosen_dtype(**attrs),
+    [INT32],
+    out_type="int8",
+    **CALIBRATED,
+)
+
+
+def _dequantize(integers: ndarray, low: ndarray, high: ndarray, out_type: str) -> ndarray:
+    check_choice("out_type", out_type, "float32")
+    return real(integers, low, high)
+
+
+contrib_dequantize = Op(
+    "contrib_dequantize",
+    attrs={"out_type": "float32"},
+    formula=_dequantize,
+    weights=lambda shape, **_: [(1,), (1,)],
+    mxnet="_contrib_dequantize",
+)
