@@ -50,7 +50,7 @@ def test_only_install_makes_a_module_named_mxnet():
 
 def test_install_refuses_another_version_or_another_mxnet(monkeypatch):
     with pytest.raises(UnsupportedError, match=r"2\.0"):
-        compat.install("1.9")
+        compat.install("3.0")
     monkeypatch.setitem(sys.modules, "mxnet", sys)
     with pytest.raises(mx.MXNetError, match="imported already"):
         compat.install()

@@ -9,6 +9,8 @@ import functools
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
 import minigluon
 from minigluon import aliases
@@ -16,27 +18,44 @@ from minigluon.core.errors import MXNetError, UnsupportedError
 
 __all__ = ["install"]
 
+# What programs see as `mxnet.__version__`, to the ways of asking for it.
+_VERSIONS = {"2.0.0": ("2", "2.0", "2.0.0"), "1.9.1": ("1", "1.9", "1.9.0", "1.9.1")}
+
 
 def install(version: str = "2.0") -> None:
     """Make `import mxnet` and all its submodules give minigluon's, for the rest of this process.
 
-    `version` is the MXNet that the program was written for.
+    `version` is the MXNet that the program was written for: "2.0", or "1.9" for any Gluon 1.x code.
     """
-    if str(version) not in ("2", "2.0", "2.0.0"):
-        raise UnsupportedError(f"version is {version!r}; only programs for MXNet 2.0 can be run")
+    full = next((full for full, names in _VERSIONS.items() if str(version) in names), None)
+    if full is None:
+        raise UnsupportedError(f"version is {version!r}; expected '2.0', or '1.9' for any 1.x")
     present = sys.modules.get("mxnet")
     if present is not None:
         if present.__doc__ != minigluon.__doc__:
             raise MXNetError("another mxnet is imported already; call install() before that import")
+        if present.__version__ != full:
+            raise MXNetError(f"mxnet is installed as {present.__version__}; a process has only one")
         return
-    # A module of its own, so that it can have the version that programs look for.
+    mxnet, finder = _gluon_2() if full == "2.0.0" else _gluon_1()
+    vars(mxnet)["__version__"] = full
+    sys.meta_path.insert(0, finder)
+    sys.modules["mxnet"] = mxnet
+
+
+def _gluon_2() -> tuple[ModuleType, Any]:
+    """A module of its own, so that it can have the version that programs look for."""
     mxnet = importlib.util.module_from_spec(ModuleSpec("mxnet", None, is_package=True))
     vars(mxnet).update(
         __doc__=minigluon.__doc__,
-        __version__="2.0.0",
         __file__=minigluon.__file__,
         __getattr__=functools.partial(getattr, minigluon),
         __dir__=functools.partial(dir, minigluon),
     )
-    sys.meta_path.insert(0, aliases.Aliases({"mxnet": "minigluon"}))
-    sys.modules["mxnet"] = mxnet
+    return mxnet, aliases.Aliases({"mxnet": "minigluon"})
+
+
+def _gluon_1() -> tuple[ModuleType, Any]:
+    from minigluon.compat.v1 import namespace  # noqa: PLC0415 (2.0 programs need none of it)
+
+    return namespace.view("minigluon"), namespace.Finder()

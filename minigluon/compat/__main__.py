@@ -16,7 +16,7 @@ def main() -> None:
         prog="python -m minigluon.compat",
         description="Run a Python script in which `import mxnet` gives minigluon.",
     )
-    parser.add_argument("--version", default="2.0", help="the MXNet that it was written for")
+    parser.add_argument("--version", default="2.0", help="its MXNet: 2.0, or 1.9 for any 1.x")
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
     options = parser.parse_args()

@@ -67,9 +67,11 @@ class Block(Watched):
         "_graph_cache",
     )
     _is_summarized = True  # has a row in the table of `summary`
+    _takes_hybrid_forward = False  # only the blocks of `minigluon.compat` do
 
     def __init__(self) -> None:
-        refuse_hybrid_forward(type(self))
+        if not self._takes_hybrid_forward:
+            refuse_hybrid_forward(type(self))
         self._children: dict[str, Block] = {}
         self._reg_params: dict[str, Parameter] = {}
         self._forward_hooks: dict[HookHandle, Callable[..., Any]] = {}
@@ -223,7 +225,7 @@ class Block(Watched):
 
     def _warn_of_strays(self) -> None:
         for name, value in self._user_attributes().items():
-            if isinstance(value, list | tuple | dict):
+            if isinstance(value, list | tuple | dict) and not name.startswith("__"):
                 items = value.values() if isinstance(value, dict) else value
                 if any(isinstance(x, Block) and self._path_to(x) is None for x in items):
                     warnings.warn(

@@ -19,7 +19,9 @@ def refuse_hybrid_forward(cls: type) -> None:
         f"{cls.__name__} defines hybrid_forward, which is Gluon 1.x. Write instead:\n\n"
         f"    def forward(self, {inputs or 'x'}):\n{fetches}"
         "        ...  # the same body, with np.NAME or npx.NAME in place of F.NAME\n\n"
-        "Parameters are no longer passed in: read each with self.NAME.data()."
+        "Parameters are no longer passed in: read each with self.NAME.data().\n"
+        'Or run the code as it is: call minigluon.compat.install(version="1.9") before '
+        "`import mxnet`, or use `python -m minigluon.compat --version 1.9 script.py`."
     )
 
 

@@ -1,0 +1,136 @@
+"""The layers that differ in 1.x by more than their names, and those of `gluon.contrib.nn`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from minigluon import nn, npx
+from minigluon.compat.v1.adapters import adapter_of, adopt, name, replaces
+from minigluon.compat.v1.block import Block, HybridBlock, operators
+from minigluon.compat.v1.mode import plainly
+from minigluon.compat.v1.naming import Scope
+from minigluon.compat.v1.parameter import Parameter, ParameterDict
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError
+from minigluon.nn.layers.containers import _Branches, _Chain
+
+__all__ = ["Concurrent", "HybridConcurrent", "SparseEmbedding"]
+
+
+@replaces(_Chain)
+class Chain(adapter_of(_Chain)):
+    """Each block gets the result of the one before as one argument, even if it is a list."""
+
+    def _forward_in_turn(self, x: Any) -> Any:
+        for block in self._children.values():
+            x = block(x)
+        return x
+
+    def __getitem__(self, key: int | slice) -> Any:
+        part = super().__getitem__(key)
+        return adopt(part, self.prefix) if isinstance(key, slice) else part
+
+
+@replaces(nn.Sequential)
+class Sequential(adapter_of(nn.Sequential)):
+    """Blocks applied one after another."""
+
+    forward = Chain._forward_in_turn
+
+
+@replaces(nn.HybridSequential)
+class HybridSequential(adapter_of(nn.HybridSequential)):
+    """Blocks applied one after another, which hybridize into one graph."""
+
+    _built_in = Chain._forward_in_turn
+
+
+class Concurrent(adapter_of(nn.Concatenate)):
+    """Blocks that all get the same input, with their results joined along `axis`."""
+
+    forward = _Branches.forward
+
+
+class HybridConcurrent(adapter_of(nn.HybridConcatenate)):
+    """`Concurrent`, hybridized into one graph."""
+
+    _built_in = _Branches.forward
+
+
+class SparseEmbedding(adapter_of(nn.Embedding)):
+    """An `Embedding`. Its gradient is dense, so weight decay and momentum reach every row."""
+
+
+def _checked(function: Any) -> Any:
+    if not (hasattr(operators("nd"), function) if isinstance(function, str) else callable(function)):
+        raise ArgumentError(f"{function!r} is neither a function nor one's name in mx.nd")
+    return function
+
+
+@replaces(nn.Lambda)
+class Lambda(Block):
+    """A function as a block. It may be given by its name in `mx.nd`."""
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix)
+        self._func = _checked(function)
+
+    def _runs_1x_code(self) -> bool:
+        return True
+
+    def forward(self, *args: Any) -> Any:
+        named = isinstance(self._func, str)
+        return (getattr(operators("nd"), self._func) if named else self._func)(*args)
+
+
+@replaces(nn.HybridLambda)
+class HybridLambda(HybridBlock):
+    """A function of `F` and the inputs as a block, or one of `F`'s by its name."""
+
+    def __init__(self, function: str | Callable[..., Any], prefix: str | None = None) -> None:
+        super().__init__(prefix)
+        self._func = _checked(function)
+
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:  # type: ignore[override]
+        if isinstance(self._func, str):
+            return getattr(F, self._func)(x, *args)
+        return self._func(F, x, *args)
+
+
+@replaces(nn.GroupNorm)
+class GroupNorm(adapter_of(nn.GroupNorm)):
+    """As in 2.0, but with one gamma and beta for each group."""
+
+    def _rearrange(self) -> None:
+        self.gamma.shape = self.beta.shape = (self._kwargs["num_groups"],)
+
+    def _built_in(self, x: ndarray) -> ndarray:
+        each = x.shape[1] // self._kwargs["num_groups"]
+        gamma, beta = (plainly(param.data()).repeat(each) for param in (self.gamma, self.beta))
+        return npx.group_norm(x, gamma, beta, **self._kwargs)
+
+
+@replaces(nn.SymbolBlock)
+class SymbolBlock(HybridBlock, nn.SymbolBlock):
+    """Runs a symbol. Its parameters are named as their variables, and `params` may supply them."""
+
+    def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
+        nn.SymbolBlock.__init__(self, outputs, inputs, params)
+        name(self)
+
+    def _new_scope(self, prefix: str | None, params: ParameterDict | None) -> Scope:
+        scope = Scope("", ParameterDict(), "")
+        scope.prefix = ""
+        scope.params.update({n: x for n, x in self._reg_params.items() if isinstance(x, Parameter)})
+        return scope
+
+    def _names_in_files(self) -> dict[str, nn.Parameter]:
+        start = len(os.path.commonprefix(list(self._reg_params)))
+        return {name[start:]: param for name, param in self._reg_params.items()}
+
+    @staticmethod
+    def imports(*args: Any, **kwargs: Any) -> Any:
+        """Open the files that `export` wrote. The arguments are those of 2.0."""
+        return adopt(nn.SymbolBlock.imports(*args, **kwargs))

@@ -1,0 +1,140 @@
+"""MXNet 1.9's modules, as views of ours in which 1.x's names come first."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from minigluon import nn
+from minigluon.compat.v1 import adapters, data, layers, mode, rnn, zoo  # noqa: F401 (register)
+from minigluon.data.dataset import Dataset
+
+# What a module has in 1.x besides, or in place of, its own names: "module" for all that the module
+# exports, "module:name,name" for some. Paths are below `minigluon`, and `~` is this package.
+_ADDED = {
+    "": "~mode",
+    "autograd": "~custom:Function",
+    "data": "~data",
+    "gluon": "~parameter nn.parameter:DeferredInitializationError",
+    "nd": "~custom:Custom",
+    "nn": "~block ~layers ~parameter",
+    "nn.loss": "~loss",
+    "nn.parameter": "~parameter",
+    "npx": "~mode",
+    "random": "nd.random",
+    "util": "~mode",
+    "compat.v1.metric": "train.metric:alias,check_label_shapes,register",
+}
+# The submodules that only 1.x has, by parent.
+_SUBMODULES = {
+    "": {
+        "metric": "~metric",
+        "mod module": "compat.module",
+        "name": "sym.naming",
+        "operator": "~custom",
+    },
+    "data": {"dataloader": "data"},
+    "data.vision": {"datasets": "data.vision"},
+    "gluon.contrib": {"cnn nn": "nn", "rnn": "nn.rnn"},
+    "image": {"image": "image"},
+    "nd": {"np": "np", "npx": "npx"},
+    "nn": {"activations basic_layers conv_layers": "nn"},
+    "nn.rnn": {"conv_rnn_cell rnn_cell rnn_layer": "nn.rnn"},
+}
+# Functions whose results would be arrays of `mx.np`.
+_HANDING_OUT = {"autograd": ["grad"], "train.utils": ["split_and_load", "split_data"]}
+
+
+def _full(path: str) -> str:
+    return f"minigluon.{path.replace('~', 'compat.v1.')}".rstrip(".")
+
+
+class View(ModuleType):
+    """One of our modules, as a 1.x program sees it. A name is looked up when it is first used."""
+
+    def __init__(self, module: ModuleType) -> None:
+        super().__init__("mxnet" + module.__name__.removeprefix("minigluon"), module.__doc__)
+        self.__spec__ = ModuleSpec(self.__name__, None, is_package=True)
+        self.__path__, self.__file__ = [], module.__file__
+        self._module, self._key = module, module.__name__.removeprefix("minigluon").lstrip(".")
+
+    def _added(self) -> dict[str, Any]:
+        found = {}
+        for entry in _ADDED.get(self._key, "").split():
+            path, _, names = entry.partition(":")
+            source = importlib.import_module(_full(path))
+            found |= {n: getattr(source, n) for n in (names.split(",") if names else source.__all__)}
+        return found
+
+    def _submodule(self, name: str) -> str | None:
+        rows = _SUBMODULES.get(self._key, {}).items()
+        return next((_full(path) for names, path in rows if name in names.split()), None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            own = getattr(self._module, name, [x for x in dir(self._module) if x[0] != "_"])
+            return list({*own, *self._added()})
+        if path := self._submodule(name):
+            value = importlib.import_module(path)
+        elif (value := self._added().get(name)) is None:
+            value = getattr(self._module, name)
+        if name in _HANDING_OUT.get(self._key, ()):
+            value = mode.handing_out(value)
+        return vars(self).setdefault(name, _presented(value))
+
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *dir(self._module), *self._added()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return view, (self._module.__name__,)
+
+
+def _presented(value: Any) -> Any:
+    """What 1.x code gets for something of ours."""
+    if isinstance(value, ModuleType):
+        return view(value.__name__) if f"{value.__name__}.".startswith("minigluon.") else value
+    if isinstance(value, type) and issubclass(value, nn.Block):
+        return adapters.adapter_of(value)
+    home = str(getattr(value, "__module__", ""))
+    if isinstance(value, type) and issubclass(value, Dataset) and ".data.vision." in home:
+        return data.dataset_class(value)
+    if callable(value) and not isinstance(value, type) and ".model_zoo.vision." in home:
+        return zoo.constructor(value)
+    return value
+
+
+_views: dict[str, View] = {}
+
+
+def view(name: str) -> View:
+    """The view of the module with this name."""
+    module = importlib.import_module(name)
+    if module.__name__ not in _views:
+        _views[module.__name__] = View(module)
+    return _views[module.__name__]
+
+
+class Finder:
+    """An import hook for everything below `mxnet`."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        parent, _dot, child = name.rpartition(".")
+        outer = sys.modules.get(parent)
+        if not isinstance(outer, View):
+            return None
+        path = outer._submodule(child) or f"{outer._module.__name__}.{child}"
+        is_there = outer._submodule(child) or hasattr(outer._module, "__path__")
+        if not is_there or importlib.util.find_spec(path) is None:
+            return None
+        return ModuleSpec(name, self, loader_state=path)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        assert placeholder.__spec__ is not None
+        sys.modules[placeholder.__name__] = view(placeholder.__spec__.loader_state)

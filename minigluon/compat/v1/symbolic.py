@@ -1,0 +1,94 @@
+"""Calling a built-in layer with symbols: its `forward` runs on arrays that have not even a type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from minigluon.compat.v1.parameter import Parameter
+from minigluon.core import tree
+from minigluon.core.array import Storage, ndarray
+from minigluon.core.errors import UnsupportedError
+from minigluon.core.op import Attrs, Op
+from minigluon.core.state import modes
+from minigluon.formats.model import Label
+from minigluon.formats.symbol import _write_operator
+from minigluon.graph.ir import Node, Value
+from minigluon.sym import naming
+from minigluon.sym.symbol import Symbol
+from minigluon.sym.vertex import Vertex
+
+# Layers name the node of one of these operators `PREFIX_fwd`, and programs look it up by that.
+_MAIN_OPERATORS = (
+    "activation batchnorm convolution deconvolution dropout embedding fullyconnected "
+    "instancenorm leakyrelu pooling"
+).split()
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise UnsupportedError(
+        "this layer needs its input's shape, so it cannot take a Symbol. Call it with arrays; "
+        "after hybridize() and a call, export(None) gives the Symbol"
+    )
+
+
+class _SymbolArray(ndarray):
+    """A symbol with the methods of an array. `rank` is the one that its layer would insist on."""
+
+    __slots__ = ("rank", "symbol")
+    type = dtype = shape = _data = property(_refuse)  # type: ignore[assignment]
+
+    def __init__(self, symbol: Symbol, rank: int | None = None) -> None:
+        self.symbol, self.rank, self._storage = symbol, rank, Storage()
+        self._source = self._grad = None
+
+    @property
+    def ndim(self) -> int:
+        return self.rank or _refuse()
+
+
+class _SymbolTrace:
+    """Takes the place of a trace, and makes a symbol of each operator."""
+
+    assign = view = refuse_read = _refuse
+
+    def stand_for(self, param: Parameter) -> ndarray:
+        return _SymbolArray(param.var())
+
+    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+        heads = [
+            x.symbol.sole_output(op.name) if isinstance(x, _SymbolArray) else _refuse()
+            for x in inputs
+        ]
+        outputs = tuple(Value() for _ in range(op.count_outputs(attrs)))
+        operands = tuple(head.value for head in heads)
+        operator, text = _write_operator(Node(op, operands, attrs, outputs), _refuse)
+        stem = operator.rpartition("_npx_")[2].replace("_", "").lower()
+        name = naming.new_name("fwd" if stem in _MAIN_OPERATORS else None, stem)
+        node = Node(op, operands, attrs, outputs, name)
+        vertex = Vertex(node, Label(name, operator, text), tuple(head.vertex for head in heads))
+        return op.bare([_SymbolArray(Symbol([head])) for head in vertex.heads])
+
+
+def has_symbols(args: Sequence[Any]) -> bool:
+    return any(
+        isinstance(x, Symbol | _SymbolArray) or (isinstance(x, list | tuple) and has_symbols(x))
+        for x in args
+    )
+
+
+def as_symbols(values: Any) -> Any:
+    arrays, structure = tree.flatten(values)
+    return tree.unflatten(structure, [getattr(x, "symbol", x) for x in arrays])
+
+
+def as_arrays(values: Any, rank: int | None = None) -> Any:
+    if isinstance(values, list | tuple):
+        return type(values)(as_arrays(item, rank) for item in values)
+    return _SymbolArray(values, rank) if isinstance(values, Symbol) else values
+
+
+def run(function: Callable[..., Any], symbols: Sequence[Any], rank: int | None) -> Any:
+    """What a function of arrays makes of these symbols."""
+    with modes(trace=_SymbolTrace(), training=False, recording=False):
+        return as_symbols(function(*as_arrays(symbols, rank)))
