@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 from minigluon import nn
 from minigluon.compat.v1.block import Block, HybridBlock
 from minigluon.compat.v1.parameter import Parameter
 
 Class = TypeVar("Class", bound=type)
+Prefixes: TypeAlias = Mapping[nn.Block, str | None]
 
 _ADAPTERS: dict[type, Any] = {nn.Block: Block, nn.HybridBlock: HybridBlock}
 # The layers whose prefixes are not their class's name in lower case, by the name of a base class.
@@ -57,7 +58,9 @@ def _generic(cls: Any) -> type:
     count = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in own)
     takes_any = any(p.kind is p.VAR_POSITIONAL for p in own)
 
-    def __init__(self: Block, *args: Any, prefix: Any = None, params: Any = None, **kw: Any) -> None:
+    def __init__(
+        self: Block, *args: Any, prefix: Any = None, params: Any = None, **kw: Any
+    ) -> None:
         extra = () if takes_any else args[count:]  # prefix and params may also come by position
         cls.__init__(self, *args[: len(args) - len(extra)], **kw)
         name(self, *extra, *(prefix, params)[len(extra) :])
@@ -74,7 +77,9 @@ def subclass(cls: type, before: tuple[type, ...], **methods: Any) -> type:
     return type(cls.__name__, (*before, cls), body)
 
 
-def name(block: Block, prefix: str | None = None, params: Any = None) -> None:
+def name(
+    block: Block, prefix: str | None = None, params: Any = None, inner: Prefixes | None = None
+) -> None:
     """Give a prefix to a block that a 2.0 constructor has filled, and to all that it made."""
     block._rearrange()
     block._scope = block._new_scope(prefix, params)
@@ -84,18 +89,20 @@ def name(block: Block, prefix: str | None = None, params: Any = None) -> None:
             if attribute in vars(block):
                 setattr(block, attribute, param)
     with block.name_scope():
-        for child in block._children.values():
+        for attribute, child in block._children.items():
             if not isinstance(child, Block):
-                adopt(child, _child_prefix(child))
+                adopt(child, (inner or {}).get(child, _usual_prefix(attribute, child)), inner)
 
 
-def _child_prefix(child: nn.Block) -> str | None:
+def _usual_prefix(attribute: str, child: Any) -> str | None:
     """Layers are numbered. What only groups them adds nothing to their names."""
+    if attribute == "act":
+        return f"{child._act_type}_"
     return "" if child._children and not child._reg_params else None
 
 
-def adopt(block: Any, prefix: str | None = None) -> Any:
-    """Turn a block of 2.0 into one of 1.x, in place."""
+def adopt(block: Any, prefix: str | None = None, inner: Prefixes | None = None) -> Any:
+    """Turn a block of 2.0 into one of 1.x, in place. `inner` has unusual prefixes of its parts."""
     block.__class__ = adapter_of(type(block))
-    name(block, prefix)
+    name(block, prefix, None, inner)
     return block

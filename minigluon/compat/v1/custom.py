@@ -88,7 +88,9 @@ class _Call(Function):
 
     def forward(self, *inputs: Any) -> Any:
         shapes, dtypes = [list(x.shape) for x in inputs], [x.dtype for x in inputs]
-        types = zip(self._prop.infer_shape(shapes)[1], self._prop.infer_type(dtypes)[1], strict=True)
+        types = zip(
+            self._prop.infer_shape(shapes)[1], self._prop.infer_type(dtypes)[1], strict=True
+        )
         outputs = [nd.empty(tuple(shape), dtype=dtype) for shape, dtype in types]
         self._op = self._prop.create_operator(current_device(), shapes, dtypes)
         self._op.forward(self._training, ["write"] * len(outputs), inputs, outputs, self._states)
@@ -106,7 +108,10 @@ def Custom(*inputs: Any, op_type: str, name: str | None = None, **kwargs: Any) -
     check_choice("op_type", op_type, *_registered)
     arrays = {key: value for key, value in kwargs.items() if isinstance(value, nd.NDArray)}
     prop = _registered[op_type](**{k: str(v) for k, v in kwargs.items() if k not in arrays})
-    names, count = [*prop.list_arguments(), *prop.list_auxiliary_states()], len(prop.list_arguments())
+    names, count = (
+        [*prop.list_arguments(), *prop.list_auxiliary_states()],
+        len(prop.list_arguments()),
+    )
     if len(inputs) > len(names) or arrays.keys() != set(names[len(inputs) :]):
         raise ArgumentError(f"{op_type} takes {names}; got {len(inputs)} arrays and {list(arrays)}")
     given = [*inputs, *(arrays[key] for key in names[len(inputs) :])]

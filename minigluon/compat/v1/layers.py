@@ -64,7 +64,9 @@ class SparseEmbedding(adapter_of(nn.Embedding)):
 
 
 def _checked(function: Any) -> Any:
-    if not (hasattr(operators("nd"), function) if isinstance(function, str) else callable(function)):
+    if not (
+        hasattr(operators("nd"), function) if isinstance(function, str) else callable(function)
+    ):
         raise ArgumentError(f"{function!r} is neither a function nor one's name in mx.nd")
     return function
 

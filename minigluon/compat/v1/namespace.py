@@ -67,7 +67,9 @@ class View(ModuleType):
         for entry in _ADDED.get(self._key, "").split():
             path, _, names = entry.partition(":")
             source = importlib.import_module(_full(path))
-            found |= {n: getattr(source, n) for n in (names.split(",") if names else source.__all__)}
+            found |= {
+                n: getattr(source, n) for n in (names.split(",") if names else source.__all__)
+            }
         return found
 
     def _submodule(self, name: str) -> str | None:
