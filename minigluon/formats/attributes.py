@@ -13,7 +13,7 @@ from minigluon.graph.sizes import OPERATORS
 
 _WORDS = {"None": None, "True": True, "true": True, "False": False, "false": False}
 _INTEGER = re.compile(r"[-+]?\d+L?")
-_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
+_FLOAT = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 
 
 def to_mxnet(value: Any) -> str:
@@ -26,7 +26,11 @@ def from_mxnet(text: str) -> Any:
     """None, a boolean, a number or a flat tuple of those, in any of MXNet's spellings; or text."""
     text = text.strip()
     if text[:1] + text[-1:] in ("()", "[]"):
-        return tuple(from_mxnet(item) for item in text[1:-1].split(",") if item.strip())
+        return tuple(_scalar(item.strip()) for item in text[1:-1].split(",") if item.strip())
+    return _scalar(text)
+
+
+def _scalar(text: str) -> Any:
     if _INTEGER.fullmatch(text):
         return int(text.removesuffix("L"))
     return float(text) if _FLOAT.fullmatch(text) else _WORDS.get(text, text)
@@ -50,10 +54,15 @@ def from_json(text: str, value_at: Callable[[Any], Value]) -> Any:
         if not isinstance(item, dict):
             return item
         first, second = item["operands"]
+        if not isinstance(item["sample"], int | float):
+            raise FormatError(f"a size is {item['sample']!r}; expected a number")
         if item["operator"] == "size":
             return Formula("size", (value_at(first), int(second)), item["sample"])
         if item["operator"] not in OPERATORS:
             raise FormatError(f"a size has the unknown operator {item['operator']!r}")
-        return Formula(item["operator"], (decode(first), decode(second)), item["sample"])
+        operands = decode(first), decode(second)
+        if not all(isinstance(operand, int | float | Formula) for operand in operands):
+            raise FormatError(f"a size is made of {first!r} and {second!r}; expected numbers")
+        return Formula(item["operator"], operands, item["sample"])
 
     return decode(json.loads(text))

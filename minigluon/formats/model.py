@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from minigluon.core import tree
 from minigluon.core.types import ArrayType, DType, Shape, as_dtype
-from minigluon.formats import attributes
+from minigluon.formats import attributes, control_flow, fused
 from minigluon.formats.params import DTYPE_FLAGS
 from minigluon.graph import inference
 from minigluon.graph.ir import Graph, Node, Value
@@ -24,6 +24,7 @@ class Label:
     name: str
     operator: str
     text: dict[str, str]
+    bodies: tuple[Model, ...] = ()  # its subgraphs, with their own labels
 
     def hint(self, name: str) -> str | None:
         return self.text.get(f"__{name}__", self.text.get(name) if name in PLAIN_HINTS else None)
@@ -32,7 +33,8 @@ class Label:
     def shape(self) -> Shape | None:
         """A variable's shape, if its hint gives every size."""
         shape = attributes.from_mxnet(self.hint("shape") or "")
-        return shape if isinstance(shape, tuple) and min(shape, default=1) > 0 else None
+        known = isinstance(shape, tuple) and all(type(n) is int and n > 0 for n in shape)
+        return shape if known else None
 
     @property
     def dtype(self) -> DType | None:
@@ -56,6 +58,17 @@ def flat_structure(count: int) -> tree.Structure:
     return tree.ARRAY if count == 1 else (list, None, (tree.ARRAY,) * count)
 
 
+def _statistics(graph: Graph) -> Iterator[Value]:
+    for node in graph.nodes:
+        yield from (node.inputs[position] for position in node.op.statistics)
+        if node.op is fused.subgraph or node.op in control_flow.BODIES:
+            for name, body in node.bodies.items():
+                places = range(len(body.inputs))
+                sources = places if node.op is fused.subgraph else control_flow.sources(node, name)
+                inner = set(_statistics(body))
+                yield from (node.inputs[sources[i]] for i in places if body.inputs[i] in inner)
+
+
 @dataclass
 class Model:
     """A graph with named inputs, of which some are data and the others parameters."""
@@ -68,7 +81,7 @@ class Model:
 
     def auxiliary(self) -> set[str]:
         """The parameters that MXNet keeps apart because the forward pass updates them."""
-        return {node.inputs[n].name for node in self.graph.nodes for n in node.op.statistics}
+        return {value.name for value in _statistics(self.graph)}
 
     def arguments(self) -> list[Value]:
         """The inputs that are not auxiliary."""

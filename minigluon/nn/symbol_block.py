@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -17,12 +16,11 @@ from minigluon.formats.model import Label, Model
 from minigluon.formats.params import without_role
 from minigluon.graph.faces import plain
 from minigluon.graph.inference import name_layer
-from minigluon.graph.interpreter import Arrays, interpret, run_node
-from minigluon.graph.ir import Node
+from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
+from minigluon.graph.ir import Graph, Node
 from minigluon.graph.tracer import Trace
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.parameter import Devices, Parameter
-from minigluon.ops.quantized import quantize
 
 # How a parameter starts, by the end of its name, unless a hint says otherwise.
 _STARTS = {"zeros": ("bias", "beta", "_mean"), "ones": ("gamma", "_var")}
@@ -41,6 +39,15 @@ def _names(inputs: str | Graphical) -> list[str]:
     if graph.nodes:
         raise ArgumentError(f"the input {inputs} is the result of an operator; expected a variable")
     return [value.name for value in graph.outputs]
+
+
+def _is_quantized(graph: Graph) -> bool:
+    return any(
+        "quantize" in node.op.name
+        or node.attrs.get("quantized")
+        or any(map(_is_quantized, node.bodies.values()))
+        for node in graph.nodes
+    )
 
 
 def _parameter(label: Label, frozen: bool) -> Parameter:
@@ -81,7 +88,7 @@ class SymbolBlock(HybridBlock):
             outputs = outputs[0].model(*outputs[1:])
         self._model = model = outputs if isinstance(outputs, Model) else outputs.model()
         self._input_names = tuple(name for item in as_tuple(inputs) for name in _names(item))
-        self._quantized = any(node.op is quantize for node in model.graph.nodes)
+        self._quantized = _is_quantized(model.graph)
         variables = {value.name: model.label(value) for value in model.graph.inputs}
         unknown = [name for name in self._input_names if name not in variables]
         if unknown:
@@ -112,7 +119,7 @@ class SymbolBlock(HybridBlock):
         ctx: Devices = None,
     ) -> SymbolBlock:
         """Open the files that `export` wrote, here or in MXNet."""
-        block = SymbolBlock(symbol.load(os.fspath(symbol_file)), input_names)
+        block = SymbolBlock(symbol.load(symbol_file), input_names)
         if param_file is not None:
             block.load_parameters(
                 param_file,
@@ -198,9 +205,16 @@ def _run_in_scope(node: Node, arrays: Arrays) -> Any:
     trace = state.trace
     try:
         if not isinstance(trace, Trace):
-            return run_node(node, arrays)
+            return _run(node, arrays)
         with trace.within(f"{trace.scope}.{node.scope}".strip(".")):
-            return run_node(node, arrays)
+            return _run(node, arrays)
     except MXNetError as error:
         name_layer(error, node)
         raise
+
+
+def _run(node: Node, arrays: Arrays) -> Any:
+    """A file's bodies have no types, and may be in MXNet's forms, so they are traced anew."""
+    if not node.bodies or node.op.formula is None:
+        return run_node(node, arrays)
+    return node.op.formula(*map(arrays.get, node.inputs), **resolved_attrs(node, arrays))

@@ -1,0 +1,92 @@
+"""The nodes of older symbol files, put as MXNet 2.0 would have them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from minigluon.formats import attributes
+from minigluon.formats.model import PLAIN_HINTS, VARIABLE, Label
+from minigluon.graph.ir import Value
+
+UNVERSIONED = 800  # files have had a version since 0.9
+RENAMED = {"CuDNNBatchNorm": "BatchNorm"}
+
+Add = Callable[[Label, Sequence[Value]], Sequence[Value]]
+
+
+def text_of(item: dict[str, Any]) -> dict[str, str]:
+    """A node's attributes. Beside the `param` of the oldest files, `attr` holds only hints."""
+    middle = item.get("attr", {})
+    if "param" in item:
+        middle = {k if k in PLAIN_HINTS else f"__{k.strip('_')}__": v for k, v in middle.items()}
+    return {**item.get("param", {}), **middle, **item.get("attrs", {})}
+
+
+class Upgrader:
+    """Stands between a file's nodes and `add`, which puts one into the graph.
+
+    Outside NumPy mode, a 0 in the shape of `_zeros` is a size that follows from its consumer: the
+    batch size of a recurrent state. It becomes 1. Arithmetic then broadcasts it, and the operators
+    that do not are given a broadcast copy.
+    """
+
+    def __init__(self, add: Add, version: int, numpy_mode: bool) -> None:
+        self._add, self._version, self._numpy_mode = add, version, numpy_mode
+        self._open_axes: dict[Value, tuple[int, ...]] = {}
+
+    def add(self, label: Label, inputs: Sequence[Value], /) -> Sequence[Value]:
+        label = replace(label, operator=RENAMED.get(label.operator, label.operator))
+        if label.operator != VARIABLE and self._version < 905:
+            label, inputs = self._from_the_first_years(label, inputs)
+        if not self._open_axes.keys().isdisjoint(inputs):
+            inputs = [self._widened(label, inputs, index) for index in range(len(inputs))]
+        if self._numpy_mode or label.operator not in ("_zeros", "_ones", "_full"):
+            return self._add(label, inputs)
+        shape = attributes.from_mxnet(label.text.get("shape", "()"))
+        shape = shape if isinstance(shape, tuple) else (shape,)
+        known = attributes.to_mxnet(tuple(size or 1 for size in shape))
+        outputs = self._add(replace(label, text=label.text | {"shape": known}), inputs)
+        if 0 in shape:
+            self._open_axes[outputs[0]] = tuple(i for i, size in enumerate(shape) if size == 0)
+        return outputs
+
+    def _from_the_first_years(
+        self, label: Label, inputs: Sequence[Value]
+    ) -> tuple[Label, Sequence[Value]]:
+        text = dict(label.text)
+        if label.operator in ("argmax", "argmin") and text.get("axis") == "-1":
+            del text["axis"]  # it meant all axes
+        if label.operator == "SoftmaxActivation" and "type" in text:
+            text["mode"] = text.pop("type")
+        if label.operator == "BatchNorm" and len(inputs) == 3:
+            for role in ("mean", "var"):
+                variable = Label(f"{label.name}_moving_{role}", VARIABLE, {})
+                inputs = [*inputs, *self._add(variable, ())]
+        if self._version <= UNVERSIONED:
+            text = {name: _signed(value) for name, value in text.items()}
+        return replace(label, text=text), inputs
+
+    def _widened(self, label: Label, inputs: Sequence[Value], index: int) -> Value:
+        value, axes = inputs[index], self._open_axes.get(inputs[index])
+        like = next((other for other in inputs if other not in self._open_axes), None)
+        if axes is None or like is None:
+            return value
+        if label.operator in ("RNN", "_foreach") and len(axes) == 1:
+            theirs: tuple[int, ...] = (1,)  # the data is (time, batch, ...)
+        elif label.operator in ("Concat", "concat", "stack", "where"):
+            theirs = axes
+        else:
+            return value
+        text = {"lhs_axes": attributes.to_mxnet(axes), "rhs_axes": attributes.to_mxnet(theirs)}
+        widening = Label(f"{label.name}_input{index}", "broadcast_like", text)
+        return self._add(widening, [value, like])[0]
+
+
+def _signed(text: str) -> str:
+    """Shapes were unsigned 32-bit numbers, so that -1 was printed as 4294967295."""
+    value = attributes.from_mxnet(text)
+    if not isinstance(value, tuple) or not any(type(n) is int and n >= 2**31 for n in value):
+        return text
+    return attributes.to_mxnet(tuple(n - 2**32 if n >= 2**31 else n for n in value))
