@@ -13,11 +13,12 @@ from typing import Any
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.registry import OPS
 from minigluon.core.types import INT8, INT32, Shape
 from minigluon.graph.inference import infer_types
 from minigluon.graph.interpreter import Arrays, interpret, run_node
 from minigluon.graph.ir import Graph, Node
-from minigluon.ops import attention, quantized
+from minigluon.ops import quantized
 from minigluon.ops import quantized_ranges as ranges
 from minigluon.ops.activation import relu, sigmoid
 from minigluon.ops.convolution import convolution, per_channel
@@ -169,9 +170,9 @@ def _attention(name: str, spelling: str, function: Callable[..., Any], count: in
 _attention("onednn_scores", "_sg_onednn_selfatt_qk", _scores, 1)
 _attention("onednn_attended", "_sg_onednn_selfatt_valatt", _attended, 2)
 # 1.x fuses the interleaved operators instead, which have time first.
-_attention("mkldnn_scores", "_sg_mkldnn_selfatt_qk", attention.interleaved_matmul_selfatt_qk, 1)
+_attention("mkldnn_scores", "_sg_mkldnn_selfatt_qk", OPS["interleaved_matmul_selfatt_qk"], 1)
 _attention(
-    "mkldnn_attended", "_sg_mkldnn_selfatt_valatt", attention.interleaved_matmul_selfatt_valatt, 2
+    "mkldnn_attended", "_sg_mkldnn_selfatt_valatt", OPS["interleaved_matmul_selfatt_valatt"], 2
 )
 
 Op(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.indexing import ELLIPSIS
+from minigluon.formats import legal_control_flow
 from minigluon.graph.ir import Graph
 from minigluon.graph.rewrite import Match, rewrite, rule
 from minigluon.ops.indexing import slice_
@@ -37,4 +38,4 @@ def _is_rest(item: Any) -> bool:
 
 
 def legalize(graph: Graph) -> Graph:
-    return rewrite(graph, [index_by_ranges], portable=True)
+    return rewrite(graph, [index_by_ranges, *legal_control_flow.rules(legalize)], portable=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from contextlib import ExitStack
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
@@ -60,14 +61,26 @@ def contents(block: Block, signature: Signature) -> tuple[str, dict[str, ndarray
     return symbol.dumps(model), named
 
 
+def file_names(prefix: PathLike, epoch: int) -> tuple[str, str]:
+    return f"{os.fsdecode(prefix)}-symbol.json", f"{os.fsdecode(prefix)}-{epoch:04d}.params"
+
+
+def write_pair(
+    text: str | None, arrays: dict[str, ndarray] | None, symbol_file: str, params_file: str
+) -> None:
+    """Neither file is replaced before both are written. None leaves one out."""
+    with ExitStack() as stack:
+        if text is not None:
+            file = stack.enter_context(replacing(symbol_file))
+            file.write(text.encode())
+            file.flush()
+        if arrays is not None:
+            params.save_mxnet(params_file, {name: x.asnumpy() for name, x in arrays.items()})
+
+
 def write(
     text: str, arrays: dict[str, ndarray], path: PathLike, epoch: int
 ) -> tuple[str, str | None]:
-    symbol_file = f"{os.fsdecode(path)}-symbol.json"
-    params_file = f"{os.fsdecode(path)}-{epoch:04d}.params"
-    with replacing(symbol_file) as file:
-        file.write(text.encode())
-        file.flush()  # a full disk must show before the other file is replaced
-        if arrays:
-            params.save_mxnet(params_file, {name: x.asnumpy() for name, x in arrays.items()})
+    symbol_file, params_file = file_names(path, epoch)
+    write_pair(text, arrays or None, symbol_file, params_file)
     return symbol_file, params_file if arrays else None
