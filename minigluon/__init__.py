@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         gluon,
         image,
         io,
+        model,
         nd,
         nn,
         onnx,

@@ -42,7 +42,7 @@ MXNET_PATHS = {
 _INSTEAD = {
     "all arrays are dense; use those of mx.np": "nd.sparse nd.cast_storage sym.sparse",
     "train a gluon.Block with gluon.Trainer; gluon.SymbolBlock makes one from a symbol, and"
-    " SymbolBlock.imports from a checkpoint": "mod module model",
+    " SymbolBlock.imports from a checkpoint": "mod module",
     "training runs in one process; gluon.Trainer needs no store": "kv kvstore kvstore_server",
     "use the event handlers of gluon.contrib.estimator": "callback",
     "use Block.register_forward_hook": "mon monitor",

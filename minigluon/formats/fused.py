@@ -179,13 +179,7 @@ Op(
     "batch_norm_with_relu",
     attrs=batch_norm.attrs,
     formula=lambda *inputs, **attrs: relu(batch_norm(*inputs, **attrs)),
-    in_training=lambda *inputs, **attrs: _rectified(batch_norm.in_training, *inputs, **attrs),
     weights=batch_norm.weights,
     statistics=batch_norm.statistics,
     mxnet=Spelling("_contrib_BatchNormWithReLU", {}, batch_norm.spellings[0].tolerated),
 )
-
-
-def _rectified(function: Any, *inputs: ndarray, **attrs: Any) -> Any:
-    y = function(*inputs, **attrs)
-    return None if y is None else relu(y)

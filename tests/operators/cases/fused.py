@@ -1,0 +1,41 @@
+"""The fused operators of MXNet's oneDNN backend that have no subgraph."""
+
+from operators.table import Case, normal, uniform
+
+OP = "mx.core.registry.OPS[{!r}]".format
+OPERANDS = {
+    "x": normal(2, 3, 12),
+    "w": normal(2, 2, 3, 3),
+    "z": normal(6, 2, 2),
+    "q": uniform(0.5, 2, 4),
+}
+# Queries, keys and values of two heads, with the batch first and with the time first.
+Q, K, V = (f"x.reshape(2, 3, 3, 2, 2)[:, :, {part}]" for part in range(3))
+TQ, TK, TV = (f"x.reshape(2, 6, 3, 2)[:, :, {part}]" for part in range(3))
+
+CASES = [
+    Case(
+        f"{OP('onednn_scores')}(x, heads=2)", f"[np.einsum('bshd,bthd->bhst', {Q}, {K})]", OPERANDS
+    ),
+    Case(
+        f"{OP('onednn_attended')}(w, x, heads=2)",
+        f"[np.einsum('bhst,bthd->bshd', w, {V}).reshape(2, 3, 4)]",
+        OPERANDS,
+    ),
+    Case(
+        f"{OP('mkldnn_scores')}(x, heads=2)",
+        f"[np.einsum('shd,thd->hst', {TQ}, {TK}) / 2 ** 0.5]",
+        OPERANDS,
+    ),
+    Case(
+        f"{OP('mkldnn_attended')}(x, z, heads=2)",
+        f"[np.einsum('hst,thd->shd', z, {TV}).reshape(2, 3, 4)]",
+        OPERANDS,
+    ),
+    Case(
+        f"{OP('batch_norm_with_relu')}(a, v, v, v.detach(), q.detach(), fix_gamma=False)",
+        "np.maximum((a - v) / np.sqrt(q + 0.001) * v + v, 0)",
+        OPERANDS,
+        smooth=False,
+    ),
+]
