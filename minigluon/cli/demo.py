@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 import minigluon as mx
 from minigluon import autograd, gluon, nn, np
+from minigluon.cli.options import positive
 from minigluon.compiler.cpus import thread_count
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.errors import FormatError
@@ -21,12 +22,6 @@ from minigluon.kernels.target import current_target
 _CLASSES = 10
 _TRAINING_BATCH, _TEST_BATCH = 64, 100
 _CALIBRATION_BATCHES = 16
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import numpy as onp
-from safetensors.numpy import load_file
 
 from minigluon.core.errors import FormatError
 from minigluon.core.files import PathLike
@@ -39,11 +38,7 @@ class Weights:
 
     def __init__(self, path: PathLike) -> None:
         self._path = path
-        with reading(path):
-            arrays = (
-                load_file(path) if str(path).endswith("safetensors") else params.load_named(path)
-            )
-        self.left = {_spelled(name): data for name, data in arrays.items()}
+        self.left = {_spelled(name): data for name, data in params.load_named(path).items()}
 
     def load_into(
         self, net: Block, naming: Naming, device: Devices, skip: tuple[str, ...] = ()

@@ -16,6 +16,7 @@ from minigluon.formats.reading import reading
 from minigluon.model_zoo import foreign, hub
 from minigluon.model_zoo.text.bert import BERTClassifier, BERTEncoder
 from minigluon.nn.parameter import Devices
+from minigluon.ops.checks import expect_at_least
 
 __all__ = ["bert_base", "distilbert_base"]
 
@@ -112,7 +113,9 @@ def _read_config(path: Path, family: _Family) -> tuple[dict[str, int], bool]:
         for key, expected in {"model_type": family.name, **_FIXED}.items():
             if config.get(key, expected) != expected:
                 raise FormatError(f"its {key} is {config[key]!r}; expected {expected!r}")
-        sizes = {option: int(config[key]) for option, key in family.sizes.items()}
+        sizes = {option: config.get(key) for option, key in family.sizes.items()}
+        for option, size in sizes.items():
+            expect_at_least(family.sizes[option], size, 1)
         return sizes, "ForSequenceClassification" in str(config.get("architectures"))
 
 
@@ -149,8 +152,8 @@ def _build(
         getattr(net, name).initialize(device=device)
     if new:
         warnings.warn(
-            f"{source} has no weights that fit the classifier's {' and '.join(new)}, which start "
-            "at random: fine-tune the model, or use only its `encoder`",
+            f"{source} has no fitting weights for `{'` and `'.join(new)}`, which got random ones: "
+            "fine-tune the model, or use only its `encoder`",
             stacklevel=3,
         )
     return net

@@ -1,0 +1,51 @@
+"""Show the versions, the CPU target, the threads and the cache folder."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+from importlib import metadata
+
+import minigluon
+from minigluon.cli.printing import say
+from minigluon.compiler.cpus import thread_count
+from minigluon.kernels.target import TARGETS, current_target
+
+_REQUIRED = ("numpy", "llvmlite", "safetensors")
+_EXTRAS = {
+    "pillow": "image",
+    "scipy": "special",
+    "onnx": "onnx",
+    "huggingface_hub": "hub",
+    "mpi4py": "mpi",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        extra = f"[{_EXTRAS[package]}]" if package in _EXTRAS else ""
+        return f"not installed: pip install 'minigluon{extra}'"
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from minigluon.kernels import jit  # noqa: PLC0415 (loads LLVM)
+
+    target, cache = current_target(), jit.cache_folder()
+    sizes = [file.stat().st_size for file in cache.glob("*.o")]
+    facts = {
+        "minigluon": minigluon.__version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        **{package: _version(package) for package in (*_REQUIRED, *_EXTRAS)},
+        "CPU": jit.host_cpu(),
+        "target": target.name + ("" if target == TARGETS[target.name] else " (emulated)"),
+        "threads": thread_count(),
+        "cache": f"{cache} ({len(sizes):,} kernels, {sum(sizes) / 1e6:,.1f} MB)",
+    }
+    for name, fact in facts.items():
+        say(f"{name:<17}{fact}")

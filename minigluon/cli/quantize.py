@@ -1,0 +1,85 @@
+"""Make an INT8 model, calibrated on images or arrays, and compare it with the original."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import numpy as onp
+
+from minigluon.cli import inputs, opening, options, pictures
+from minigluon.cli.printing import say, show_table, with_size
+from minigluon.core.errors import ArgumentError
+from minigluon.core.types import Data
+from minigluon.quantization import quantize_net
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    opening.add_arguments(parser)
+    parser.add_argument("output", metavar="OUTPUT", help="the prefix of the new files")
+    parser.add_argument(
+        "--calib",
+        action="append",
+        required=True,
+        metavar="[NAME=]FILE",
+        help=f"typical inputs: {inputs.FILES_HELP}; may be repeated",
+    )
+    inputs.add_arguments(parser)
+    parser.add_argument(
+        "--samples",
+        type=options.positive,
+        default=256,
+        metavar="N",
+        help="use at most so many, evenly spaced (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--batch-size", type=options.positive, default=16, metavar="N", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--exclude", action="append", metavar="LAYER", help="leave it in float; may be repeated"
+    )
+    pictures.add_arguments(parser)
+
+
+def _difference(exact: Data, rough: Data) -> tuple[str, str]:
+    exact, rough = exact.astype(float), rough.astype(float)
+    error = onp.linalg.norm(rough - exact) / (onp.linalg.norm(exact) or 1)
+    has_classes = exact.ndim == 2 and exact.shape[1] > 1
+    same = f"{onp.mean(exact.argmax(1) == rough.argmax(1)):.1%}" if has_classes else ""
+    return f"{error:.2%}", same
+
+
+def _calibration_data(opened: opening.Opened, arguments: argparse.Namespace) -> dict[str, Data]:
+    batch = inputs.Inputs(opened, arguments).read(arguments.calib, arguments.samples)
+    if count := inputs.row_count(batch):
+        rows = inputs.spread(count, arguments.samples)
+        batch = {name: data[rows] for name, data in batch.items()}
+    for name, data in batch.items():
+        if not onp.isfinite(data).all():
+            raise ArgumentError(f"the data for {name!r} holds NaN or infinity")
+        extent = f"from {data.min():.4g} to {data.max():.4g}"
+        say(f"Calibrating on {inputs.describe({name: data})}, {extent}")
+    return batch
+
+
+def run(arguments: argparse.Namespace) -> None:
+    opened = opening.open_model(arguments)
+    prefix = arguments.output.removesuffix("-symbol.json")
+    for ending in ("-symbol.json", "-0000.params"):
+        opening.prepare_output(Path(prefix + ending), opened.files)
+    batches = inputs.split(_calibration_data(opened, arguments), arguments.batch_size)
+    block = opened.block()
+    quantized = quantize_net(
+        block,
+        calib_data=batches,
+        calib_mode="naive",
+        quantize_granularity="channel-wise",
+        exclude_layers=arguments.exclude,
+    )
+    exact, rough = inputs.predict(block, batches), inputs.predict(quantized, batches)
+    show_table(
+        ("output", "relative error", "same largest class"),
+        [(x, *_difference(*pair)) for x, *pair in zip(opened.outputs, exact, rough, strict=True)],
+    )
+    say()
+    say(f"Wrote {' and '.join(with_size(Path(file)) for file in quantized.export(prefix))}")
