@@ -54,7 +54,6 @@ _INSTEAD = {
     "use gluon.rnn": "rnn gluon.contrib.rnn",
     "use gluon.nn": "gluon.contrib.nn",
     "collect_params() returns a plain dict; use that": "gluon.ParameterDict",
-    "use mx.np.linalg": "nd.linalg sym.linalg",
 }
 # What MXNet has and minigluon leaves out on purpose, with what to do instead.
 LEFT_OUT = {f"minigluon.{name}": advice for advice, row in _INSTEAD.items() for name in row.split()}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import aliases
-from minigluon.nd import contrib, random
+from minigluon.nd import contrib, image, linalg, random
 from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS
 from minigluon.nd.ndarray import NDArray as NDArray
 from minigluon.nd.ndarray import from_np

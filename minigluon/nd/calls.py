@@ -13,10 +13,14 @@ from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.op import Attrs, Op
 from minigluon.formats import attributes, spellings
+from minigluon.formats.model import PLAIN_HINTS
 from minigluon.nd import table
 from minigluon.nd.table import Signature
 
 Functions = dict[str, Callable[..., Any]]
+
+NUMBERS = (int, float, onp.generic)
+_OF_NUMBERS: Functions = {"maximum": max, "minimum": min, "power": pow}
 
 
 @dataclass
@@ -30,10 +34,21 @@ class Call:
     given: Attrs  # as a file would have them
 
 
+def is_hint(key: str) -> bool:
+    """Whether a keyword is a note on a symbol, such as `__layout__`, and no attribute."""
+    return key in PLAIN_HINTS or (key.startswith("__") and key.endswith("__"))
+
+
 def read_call(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     _, operator, names, order = signature
     if names == ("*data",):
-        names, kwargs = tuple(f"arg{n}" for n in range(len(args))), {"num_args": len(args)} | kwargs
+        args += tuple(
+            kwargs.pop(name) for name in ("data", "weight", "crop_like") if name in kwargs
+        )
+        names = tuple(f"arg{n}" for n in range(len(args)))
+        if kwargs.get("sample_type") == "bilinear":
+            names = ("data", "weight")
+        kwargs = {"num_args": len(names)} | kwargs
     positional = dict(zip((*names, *order), args, strict=False))
     if len(positional) < len(args) or positional.keys() & kwargs.keys():
         expected = ", ".join((*names, *order))
@@ -81,13 +96,26 @@ def functions(apply: Callable[..., Any], signatures: dict[str, Signature]) -> Fu
     return {name: function(name, signature) for name, signature in signatures.items()}
 
 
+def _operands(function: str, lhs: Any, rhs: Any, named: dict[str, Any]) -> tuple[Any, Any]:
+    """Two operands, which some of MXNet's functions know by other names."""
+    for first, second in (("left", "right"), ("base", "exp")):
+        lhs, rhs = named.pop(first, lhs), named.pop(second, rhs)
+    if named:
+        raise TypeError(f"{function} takes lhs and rhs; got {', '.join(named)}")
+    return lhs, rhs
+
+
 def main_functions(apply: Callable[..., Any]) -> Functions:
     """The functions of `mx.nd` or of `mx.sym` itself."""
 
     def between(name: str, of_arrays: str, right: str, left: str) -> Callable[..., Any]:
-        def call(lhs: Any, rhs: Any) -> Any:
+        def call(lhs: Any = None, rhs: Any = None, **named: Any) -> Any:
+            if named:
+                return call(*_operands(name, lhs, rhs, named))
+            if name in _OF_NUMBERS and isinstance(lhs, NUMBERS) and isinstance(rhs, NUMBERS):
+                return _OF_NUMBERS[name](lhs, rhs)
             for array, number, stem in ((lhs, rhs, right), (rhs, lhs, left)):
-                if isinstance(number, int | float | onp.generic):
+                if isinstance(number, NUMBERS):
                     signature = Signature(f"_{stem}scalar", f"_{stem}_scalar", ("data",), ())
                     return apply(signature, array, scalar=number, is_int=isinstance(number, int))
             return apply(Signature(f"_{right}", of_arrays, ("lhs", "rhs"), ()), lhs, rhs)
@@ -96,7 +124,18 @@ def main_functions(apply: Callable[..., Any]) -> Functions:
         call.__doc__ = f"`{name}`, elementwise. Either operand may be a number."
         return call
 
-    found = functions(apply, table.FUNCTIONS)
+    def split_v2(
+        ary: Any, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False, **more: Any
+    ) -> Any:
+        """Split into a number of equal parts, or at the listed positions."""
+        if isinstance(indices_or_sections, list | tuple):
+            more["indices"] = (0, *indices_or_sections)
+        else:
+            more["sections"] = indices_or_sections
+        signature = Signature("split_v2", "_split_v2", ("data",), ())
+        return apply(signature, ary, axis=axis, squeeze_axis=squeeze_axis, **more)
+
+    found = functions(apply, table.FUNCTIONS) | {"split_v2": split_v2}
     return found | {name: between(name, *row) for name, row in table.BETWEEN.items()}
 
 
@@ -116,6 +155,7 @@ def add_methods(cls: type, found: Functions, operands: Any) -> None:
         return found["reshape"](self, *(sizes if len(sizes) < 2 else [sizes]), **attrs)
 
     methods = {"reshape": reshape, "__neg__": found["negative"], "__abs__": found["abs"]}
+    methods["split_v2"] = found["split_v2"]
     for special, name in (table.ARITHMETIC | table.COMPARISONS).items():
         methods[f"__{special}__"] = operator(name)
     for special, name in table.ARITHMETIC.items():

@@ -1,6 +1,7 @@
 """The operators whose names in files start with `_contrib_`."""
 
 from minigluon.nd import calls, quantized, table
+from minigluon.nd.extras import *  # noqa: F403
 from minigluon.nd.ndarray import apply
 
 globals().update(calls.functions(apply, table.CONTRIB))

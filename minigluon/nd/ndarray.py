@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
-
-import numpy as onp
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from minigluon.core.array import as_array, deliver, ndarray
 from minigluon.core.device import resolve_device
@@ -28,9 +26,19 @@ def from_np(array: ndarray) -> NDArray:
     return face(array)
 
 
+def _result(array: ndarray) -> NDArray:
+    return face(array[None] if NDArray.always_has_an_axis and not array.ndim else array)
+
+
 def apply(signature: table.Signature, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-    kwargs.pop("name", None)  # only symbols have one
-    device = kwargs.pop("device", None)
+    """Run an operator. Names and hints, which only symbols keep, have no effect."""
+    kwargs = {k: v for k, v in kwargs.items() if k not in ("name", "attr") and not calls.is_hint(k)}
+    device, names = kwargs.pop("device", None), signature.inputs + signature.attributes
+    if len(args) == len(names) and names[-1] == "out":
+        args, out = args[:-1], args[-1]
+    if isinstance(out, ndarray) and not signature.inputs:  # it says what to make
+        for name in {"shape", "dtype"}.intersection(names[len(args) :]):
+            kwargs[name] = getattr(out, name) if kwargs.get(name) is None else kwargs[name]
     call = calls.read_call(signature, args, kwargs)
     for name, array in call.inputs.items():
         if array is None:
@@ -38,7 +46,7 @@ def apply(signature: table.Signature, /, *args: Any, out: Any = None, **kwargs: 
     with resolve_device(device, call.given.get("ctx")):
         results = call.op.results(call.op(*map(plain, call.inputs.values()), **call.attrs))
     if out is None:
-        return face(results[0]) if len(results) == 1 else list(map(face, results))
+        return _result(results[0]) if len(results) == 1 else list(map(_result, results))
     targets = [out] if isinstance(out, ndarray) else out
     if len(targets) != len(results):
         raise ArgumentError(f"{call.operator} has {len(results)} results; out has {len(targets)}")
@@ -75,6 +83,9 @@ class NDArray(Face):
     __slots__ = ()
     __hash__ = object.__hash__  # type: ignore[assignment]
 
+    # As in MXNet 1.x, where even one element, such as `x[0]` of a vector, has the shape (1,).
+    always_has_an_axis: ClassVar[bool] = False
+
     stype = "default"
     astype = _keeping_face("astype")
     copy = _keeping_face("copy")
@@ -102,7 +113,7 @@ class NDArray(Face):
 
     def __getitem__(self, key: Any) -> NDArray:
         key = tuple(map(plain, key)) if isinstance(key, tuple) else plain(key)
-        return face(twin(self)[key])
+        return _result(twin(self)[key])
 
     def __index__(self) -> int:
         return twin(self).reshape(()).__index__() if self.size == 1 else super().__index__()
@@ -148,7 +159,7 @@ class TracedNDArray(NDArray, TracedArray):
     __slots__ = ()
 
 
-calls.add_methods(NDArray, FUNCTIONS, (ndarray, int, float, onp.generic))
+calls.add_methods(NDArray, FUNCTIONS, (ndarray, *calls.NUMBERS))
 for _special, _name in table.ARITHMETIC.items():
     setattr(NDArray, f"__i{_special}__", _in_place(_name))
 

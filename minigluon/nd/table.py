@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigluon.ops.classic.elementwise import SAME_NAME
+from minigluon.ops.classic.random import DISTRIBUTIONS
 
 
 class Signature(NamedTuple):
@@ -21,33 +22,43 @@ _RELATIONS = "equal not_equal lesser lesser_equal greater greater_equal"
 _LOGICAL = "logical_and logical_or logical_xor"
 _BROADCAST = f"add plus sub minus mul div mod power maximum minimum hypot {_RELATIONS} {_LOGICAL}"
 _CONVOLUTION = "num_filter num_group workspace no_bias cudnn_tune cudnn_off layout"
+_DEFORMABLE = "kernel stride dilate pad num_filter num_group num_deformable_group workspace no_bias"
+_CTC = "data label data_lengths label_lengths; use_data_lengths use_label_lengths blank_label"
 
 # Operators, to "inputs; attributes". A function with another name than its operator is written
 # `function=operator`.
 _ROWS = {
     f"{SAME_NAME} abs erf round rint fix rsqrt rcbrt logical_not identity=_copy": "data;",
     "relu sigmoid softsign log_sigmoid mish gamma gammaln digamma erfinv": "data;",
-    "argmax_channel zeros_like ones_like shape_array": "data;",
+    "argmax_channel zeros_like ones_like shape_array size_array make_loss": "data;",
     "Flatten flatten=Flatten BlockGrad stop_gradient=BlockGrad": "data;",
-    "elemwise_add elemwise_sub elemwise_mul elemwise_div reshape_like": "lhs rhs;",
+    "elemwise_add elemwise_sub elemwise_mul elemwise_div": "lhs rhs;",
+    "reshape_like": "lhs rhs; lhs_begin lhs_end rhs_begin rhs_end",
     " ".join(f"broadcast_{name}" for name in _BROADCAST.split()): "lhs rhs;",
-    "Cast cast=Cast": "data; dtype",
+    "Cast cast=Cast amp_cast": "data; dtype",
     "clip": "data; a_min a_max",
     "hard_sigmoid": "data; alpha beta",
     "smooth_l1": "data; scalar",
     "where": "condition x y;",
     # Reductions and products
+    "nansum nanprod": "data; axis keepdims exclude",
     "sum sum_axis mean prod max max_axis min min_axis": "data; axis keepdims exclude",
     "argmax argmin": "data; axis keepdims",
     "norm": "data; ord axis out_dtype keepdims",
     "sort argsort": "data; axis is_ascend dtype",
     "topk": "data; axis k ret_typ is_ascend dtype",
     "dot batch_dot": "lhs rhs; transpose_a transpose_b forward_stype",
-    "linalg_gemm2=_linalg_gemm2": "A B; transpose_a transpose_b alpha axis",
+    "cumsum=_np_cumsum": "a; axis dtype",
+    "moments": "data; axes keepdims",
     # New arrays
     "zeros=_zeros ones=_ones": "; shape ctx dtype",
     "full=_full": "; shape val ctx dtype",
     "arange=_arange": "; start stop step repeat infer_range ctx dtype",
+    "eye=_eye": "; N M k ctx dtype",
+    "linspace=_linspace": "; start stop num endpoint ctx dtype",
+    "random_randint=_random_randint": "; low high shape ctx dtype",
+    "sample_multinomial=_sample_multinomial": "data; shape get_prob dtype",
+    "shuffle=_shuffle": "data; out",
     # Shapes and selections
     "Reshape reshape=Reshape": "data; shape reverse target_shape keep_highest",
     "transpose": "data; axes",
@@ -56,20 +67,24 @@ _ROWS = {
     "broadcast_to": "data; shape",
     "broadcast_axis broadcast_axes": "data; axis size",
     "depth_to_space space_to_depth": "data; block_size",
-    "Concat concat=Concat stack add_n ElementWiseSum=add_n": "*data;",
+    "Concat concat=Concat stack add_n ElementWiseSum=add_n amp_multicast": "*data;",
     "SliceChannel split=SliceChannel": "data; num_outputs axis squeeze_axis",
     "slice_axis": "data; axis begin end",
-    "slice": "data; begin end step",
+    "slice crop=slice": "data; begin end step",
     "slice_like": "data shape_like; axes",
     "broadcast_like": "lhs rhs; lhs_axes rhs_axes",
     "tile": "data; reps",
     "repeat": "data; repeats axis",
     "Pad pad=Pad": "data; mode pad_width constant_value",
     "gather_nd": "data indices;",
+    "scatter_nd": "data indices; shape",
+    "batch_take": "a indices;",
+    "diag": "data; k axis1 axis2",
+    "ravel_multi_index=_ravel_multi_index unravel_index=_unravel_index": "data; shape",
     "SequenceMask": "data sequence_length; use_sequence_length value axis",
     "SequenceLast SequenceReverse": "data sequence_length; use_sequence_length axis",
     "take": "a indices; axis mode",
-    "pick": "data index; axis keepdims mode",
+    "pick choose_element_0index=pick": "data index; axis keepdims mode",
     "one_hot": "indices; depth on_value off_value dtype",
     # Layers
     "Activation": "data; act_type",
@@ -93,10 +108,17 @@ _ROWS = {
     "RNN": "data parameters state state_cell sequence_length; state_size num_layers bidirectional"
     " mode p state_outputs projection_size",
     "ROIPooling": "data rois; pooled_size spatial_scale",
+    "BilinearSampler": "data grid; cudnn_off",
+    "GridGenerator": "data; transform_type target_shape",
+    "SpatialTransformer": "data loc; target_shape transform_type sampler_type cudnn_off",
+    "CTCLoss ctc_loss=CTCLoss": _CTC,
+    "softmax_cross_entropy": "data label;",
+    "MakeLoss": "data; grad_scale valid_thresh normalization",
+    "SVMOutput": "data label; margin regularization_coefficient use_linear",
     "L2Normalization": "data; eps mode",
     "LRN": "data; alpha beta knorm nsize",
-    "SoftmaxOutput": "data label; grad_scale ignore_label multi_output use_ignore preserve_shape"
-    " normalization",
+    "SoftmaxOutput Softmax=SoftmaxOutput": "data label; grad_scale ignore_label multi_output"
+    " use_ignore preserve_shape normalization",
     "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput": "data label; grad_scale",
 }
 
@@ -106,7 +128,62 @@ _CONTRIB_ROWS = {
     "AdaptiveAvgPooling2D": "data; output_size",
     "BilinearResize2D": "data like; height width scale_height scale_width mode align_corners",
     "ROIAlign": "data rois; pooled_size spatial_scale sample_ratio position_sensitive aligned",
+    "box_iou": "lhs rhs; format",
+    "box_nms box_non_maximum_suppression=box_nms": "data; overlap_thresh valid_thresh topk"
+    " coord_start score_index id_index background_id force_suppress in_format out_format",
+    "box_encode": "samples matches anchors refs means stds;",
+    "box_decode": "data anchors; std0 std1 std2 std3 clip format",
+    "bipartite_matching": "data; is_ascend threshold topk",
+    "MultiBoxPrior": "data; sizes ratios clip steps offsets",
+    "MultiBoxTarget": "anchor label cls_pred; overlap_threshold ignore_label negative_mining_ratio"
+    " negative_mining_thresh minimum_negative_samples variances",
+    "MultiBoxDetection": "cls_prob loc_pred anchor; clip threshold background_id nms_threshold"
+    " force_suppress variances nms_topk",
+    "DeformableConvolution": f"data offset weight bias; {_DEFORMABLE} layout",
+    "ModulatedDeformableConvolution": f"data offset mask weight bias; {_DEFORMABLE} im2col_step"
+    " layout",
+    "SyncBatchNorm": "data gamma beta moving_mean moving_var; eps momentum fix_gamma"
+    " use_global_stats output_mean_var ndev key",
+    "CTCLoss ctc_loss=CTCLoss": _CTC,
+    "interleaved_matmul_selfatt_qk": "queries_keys_values; heads",
+    "interleaved_matmul_selfatt_valatt": "queries_keys_values attention; heads",
+    "interleaved_matmul_encdec_qk": "queries keys_values; heads",
+    "interleaved_matmul_encdec_valatt": "keys_values attention; heads",
+    "boolean_mask": "data index; axis",
+    "index_array": "data; axes",
+    "index_copy": "old_tensor index_vector new_tensor;",
+    "gradientmultiplier": "data; scalar",
+    "quadratic": "data; a b c",
 }
+
+_LINALG_ROWS = {
+    "gemm": "A B C; transpose_a transpose_b alpha beta axis",
+    "gemm2": "A B; transpose_a transpose_b alpha axis",
+    "trmm trsm": "A B; transpose rightside lower alpha",
+    "syrk": "A; transpose alpha",
+    "potrf potri gelqf syevd sumlogdiag inverse det slogdet": "A;",
+    "extractdiag makediag": "A; offset",
+    "extracttrian maketrian": "A; offset lower",
+}
+
+_IMAGE_ROWS = {
+    "to_tensor random_flip_left_right random_flip_top_bottom": "data;",
+    "flip_left_right flip_top_bottom": "data;",
+    "normalize": "data; mean std",
+    "resize": "data; size keep_ratio interp",
+    "crop": "data; x y width height",
+}
+
+_RANDOM_ROWS = {
+    "randint=random_randint": "; low high shape dtype ctx out",
+    "multinomial=sample_multinomial": "data; shape get_prob dtype",
+    "shuffle": "data; out",
+}
+for _name, (_, _defaults, _inputs) in DISTRIBUTIONS.items():
+    _numbers = " ".join(_defaults)
+    _ROWS[f"random_{_name}=_random_{_name}"] = f"; {_numbers} shape ctx dtype"
+    _ROWS[f"sample_{_name}=_sample_{_name}"] = f"{_inputs or _numbers}; shape dtype"
+    _RANDOM_ROWS[f"{_name}_like=random_{_name}_like"] = f"data; {_numbers}"
 
 
 def _signatures(rows: dict[str, str], prefix: str = "") -> dict[str, Signature]:
@@ -120,13 +197,18 @@ def _signatures(rows: dict[str, str], prefix: str = "") -> dict[str, Signature]:
     return found
 
 
-FUNCTIONS = _signatures(_ROWS)
+LINALG = _signatures(_LINALG_ROWS, "_linalg_")
+FUNCTIONS = _signatures(_ROWS) | {f"linalg_{name}": row for name, row in LINALG.items()}
+IMAGE = _signatures(_IMAGE_ROWS, "_image_")
+RANDOM = _signatures(_RANDOM_ROWS, "_")
 CONTRIB = _signatures(_CONTRIB_ROWS, "_contrib_")
 
 # The inputs that only some attributes call for.
 OPTIONAL: dict[str, Callable[[dict[str, Any]], Any]] = {
     "bias": lambda attrs: not attrs["no_bias"],
     "gamma": lambda attrs: "eps" in attrs or attrs.get("act_type") == "prelu",
+    "data_lengths": lambda attrs: attrs["use_data_lengths"],
+    "label_lengths": lambda attrs: attrs["use_label_lengths"],
     "like": lambda attrs: attrs["mode"] == "like",
     "length": lambda attrs: attrs.get("use_length"),
     "sequence_length": lambda attrs: attrs["use_sequence_length"],
@@ -140,6 +222,7 @@ BETWEEN = {
     "subtract": ("elemwise_sub", "minus", "rminus"),
     "multiply": ("elemwise_mul", "mul", "mul"),
     "divide": ("elemwise_div", "div", "rdiv"),
+    "true_divide": ("elemwise_div", "div", "rdiv"),
     "modulo": ("_mod", "mod", "rmod"),
     "power": ("_power", "power", "rpower"),
     "lesser": ("_lesser", "lesser", "greater"),

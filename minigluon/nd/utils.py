@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.core import tree
-from minigluon.core.array import from_values, ndarray
+from minigluon.core.array import as_attribute, from_values, ndarray
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import DTypeError
 from minigluon.core.files import PathLike
@@ -14,8 +14,9 @@ from minigluon.formats import params
 from minigluon.graph.faces import plain
 from minigluon.nd.ndarray import FUNCTIONS, NDArray, face, require_dense
 from minigluon.npx import files
+from minigluon.ops.shape import move_axis
 
-__all__ = ["array", "concatenate", "empty", "load", "save"]
+__all__ = ["array", "concatenate", "empty", "load", "moveaxis", "save"]
 
 
 def array(source_array: Any, ctx: Device | None = None, dtype: Any = None) -> NDArray:
@@ -58,3 +59,8 @@ def load(fname: PathLike) -> Any:
     content = files.load(fname)
     arrays, structure = tree.flatten([content] if isinstance(content, ndarray) else content)
     return tree.unflatten(structure, map(face, arrays))
+
+
+def moveaxis(tensor: ndarray, source: Any, destination: Any) -> NDArray:
+    """The array with the axes `source` at the positions `destination`."""
+    return face(move_axis(plain(tensor), as_attribute(source), as_attribute(destination)))

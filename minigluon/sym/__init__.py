@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import aliases
-from minigluon.sym import contrib
+from minigluon.sym import contrib, image, linalg, random
 from minigluon.sym.building import FUNCTIONS as _FUNCTIONS
 from minigluon.sym.building import Group, var
 from minigluon.sym.symbol import Symbol as Symbol
 from minigluon.sym.symbol import fromjson, load
 
 globals().update(_FUNCTIONS)
-Variable, load_json = var, fromjson
+Variable, load_json, pow = var, fromjson, _FUNCTIONS["power"]
 
 __getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
-
-import numpy as onp
 
 from minigluon.core.array import as_attribute
 from minigluon.core.errors import ArgumentError, DTypeError
@@ -18,21 +15,21 @@ from minigluon.graph.ir import Node, Value
 from minigluon.nd import calls
 from minigluon.nd.ndarray import require_dense
 from minigluon.nd.table import Signature
+from minigluon.sym import naming
 from minigluon.sym.symbol import Symbol
 from minigluon.sym.vertex import Vertex
 
-_counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
-
-def _is_hint(key: str) -> bool:
-    return key in PLAIN_HINTS or (key.startswith("__") and key.endswith("__"))
+def _as_text(value: Any) -> str:
+    """A hint's value. An initializer has a text of its own."""
+    return str(value.dumps() if hasattr(value, "dumps") else value)
 
 
 def _hints(given: Mapping[str, Any]) -> dict[str, str]:
-    for key in itertools.filterfalse(_is_hint, given):
+    for key in itertools.filterfalse(calls.is_hint, given):
         raise ArgumentError(f"{key!r} is not a hint; write one of your own as '__{key}__'")
     return {
-        f"__{key}__" if key in PLAIN_HINTS else key: str(value)
+        f"__{key}__" if key in PLAIN_HINTS else key: _as_text(value)
         for key, value in given.items()
         if value is not None
     }
@@ -56,7 +53,6 @@ def var(
     if not isinstance(name, str):
         raise TypeError(f"a variable's name is text, not {name!r}")
     require_dense(stype)
-    init = init if isinstance(init, str | None) else init.dumps()
     text = _hints({"lr_mult": lr_mult, "wd_mult": wd_mult, "__init__": init})
     text |= _hints({**(attr or {}), **kwargs}) | type_hints(
         None if shape is None else as_tuple(as_attribute(shape)),
@@ -89,10 +85,9 @@ def apply(
     **kwargs: Any,
 ) -> Symbol:
     """A new node. Each input that is left out becomes a variable `NAME_INPUT`, with its hints."""
-    hints = _hints({**(attr or {}), **{k: kwargs.pop(k) for k in list(kwargs) if _is_hint(k)}})
+    hints = _hints({**(attr or {}), **{k: kwargs.pop(k) for k in list(kwargs) if calls.is_hint(k)}})
     call = calls.read_call(signature, args, kwargs)
-    stem = signature.function.lower()
-    name = name or f"{stem}{next(_counters[stem])}"
+    name = naming.new_name(name, signature.function.lower())
     heads = []
     for role, given in call.inputs.items():
         symbol = var(f"{name}_{role}", hints) if given is None else given
@@ -105,5 +100,5 @@ def apply(
 
 
 FUNCTIONS = calls.main_functions(apply)
-calls.add_methods(Symbol, FUNCTIONS, (Symbol, int, float, onp.generic))
+calls.add_methods(Symbol, FUNCTIONS, (Symbol, *calls.NUMBERS))
 Symbol.astype = FUNCTIONS["cast"]  # type: ignore[attr-defined]

@@ -5,4 +5,14 @@ NumPy's in three habits: a result keeps its input's dtype, comparisons and posit
 result has zero dimensions; and a 0 in a shape means "as it was".
 """
 
-from minigluon.ops.classic import elementwise, layers, reduction, resizing, shape
+from minigluon.ops.classic import (
+    elementwise,
+    indexing,
+    layers,
+    linalg,
+    random,
+    reduction,
+    resizing,
+    shape,
+    warping,
+)

@@ -15,12 +15,22 @@ def also_spelled(op: Op, *spellings: str | Spelling) -> None:
 
 
 def classic(
-    spellings: str | Spelling | Sequence[str | Spelling], formula: Rule, /, **attrs: Any
+    spellings: str | Spelling | Sequence[str | Spelling],
+    formula: Rule,
+    outputs: int | Rule | None = None,
+    /,
+    **attrs: Any,
 ) -> Op:
     """A composite that is named after the first of its spellings, with these defaults."""
     first = spellings if isinstance(spellings, str | Spelling) else spellings[0]
     name = first if isinstance(first, str) else first.name
-    return Op(f"classic_{name.lstrip('_')}", attrs=attrs, formula=formula, mxnet=spellings)
+    return Op(
+        f"classic_{name.lstrip('_')}",
+        attrs=attrs,
+        formula=formula,
+        outputs=outputs,
+        mxnet=spellings,
+    )
 
 
 def with_dtype_of(result: ndarray, x: ndarray) -> ndarray:

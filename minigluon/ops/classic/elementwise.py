@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.array import binary, call, ndarray
+from minigluon.core.errors import ArgumentError
 from minigluon.core.op import REQUIRED, Spelling
 from minigluon.core.registry import OPS
 from minigluon.ops import activation, elementwise
@@ -123,3 +124,26 @@ classic(
     lambda first, *others: sum(others, first) if others else first.copy(),
 )
 classic("_contrib_div_sqrt_dim", lambda x: x / x.shape[-1] ** 0.5)
+classic("_contrib_quadratic", lambda x, a, b, c: (a * x + b) * x + c, a=0.0, b=0.0, c=0.0)
+
+
+def _multicast(*arrays: ndarray, num_outputs: int, cast_narrow: bool) -> tuple[ndarray, ...]:
+    """The float arrays in the widest, or the narrowest, of their dtypes."""
+    if num_outputs != len(arrays):
+        raise ArgumentError(
+            f"amp_multicast: num_outputs is {num_outputs}, for {len(arrays)} arrays"
+        )
+    floats = sorted((x.dtype for x in arrays if x.dtype.kind == "f"), key=lambda d: d.itemsize)
+    return tuple(
+        x.astype(floats[0 if cast_narrow else -1]) if x.dtype.kind == "f" else x.copy()
+        for x in arrays
+    )
+
+
+classic(
+    Spelling("amp_multicast", counts_inputs=True),
+    _multicast,
+    lambda num_outputs, **_: num_outputs,
+    num_outputs=REQUIRED,
+    cast_narrow=False,
+)

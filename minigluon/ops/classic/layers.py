@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import REQUIRED, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
 from minigluon.core.types import ArrayType, Shape
 from minigluon.ops.activation import leaky_relu, log_softmax, prelu, sigmoid, softmax
 from minigluon.ops.checks import expect_float
@@ -131,4 +131,58 @@ Op(
         Spelling(name, {}, {"out_grad": (False,), "smooth_alpha": (0,)})
         for name in ("SoftmaxOutput", "Softmax")
     ],
+)
+
+
+def _make_loss_grad(
+    dy: ndarray, y: ndarray, x: ndarray, grad_scale: float, valid_thresh: float, normalization: str
+) -> Any:
+    count: Any = x.shape[0] if normalization == "batch" else 1
+    if normalization == "valid":
+        count = (x > valid_thresh).astype(x.dtype).sum().clip(1)
+    return full(shape=x.shape, value=grad_scale, dtype=x.dtype.name) / count
+
+
+def _loss_type(x: ArrayType, *_: ArrayType, normalization: str, **attrs: Any) -> ArrayType:
+    check_choice("normalization", normalization, "null", "batch", "valid")
+    return expect_float("the input", x)
+
+
+Op(
+    "classic_MakeLoss",
+    attrs={"grad_scale": 1.0, "valid_thresh": 0.0, "normalization": "null"},
+    infer=_loss_type,
+    formula=lambda x, **_: x.copy(),
+    grad=[_make_loss_grad],
+    mxnet=["MakeLoss", "make_loss"],
+)
+
+
+def _hinge_grad(dy: ndarray, y: ndarray, x: ndarray, label: ndarray, **attrs: Any) -> Any:
+    """One class against all: the right score should exceed the margin, the others its negative."""
+    sign = call("one_hot", label, depth=x.shape[1], off_value=-1.0, dtype=x.dtype.name)
+    shortfall = (attrs["margin"] - sign * x).clip(0)
+    slope = shortfall > 0 if attrs["use_linear"] else 2 * shortfall
+    return -sign * slope * attrs["regularization_coefficient"]
+
+
+Op(
+    "classic_SVMOutput",
+    attrs={"margin": 1.0, "regularization_coefficient": 1.0, "use_linear": False},
+    infer=lambda x, label, **_: expect_float("the input", x),
+    formula=lambda x, label, **_: x.copy(),
+    grad=[_hinge_grad],
+    weights=lambda shape, **_: [shape[:1]],
+    mxnet="SVMOutput",
+)
+Op(
+    "classic_gradientmultiplier",
+    attrs={"scalar": 1.0},
+    infer=lambda x, scalar: x,
+    formula=lambda x, scalar: x.copy(),
+    grad=[lambda dy, y, x, scalar: dy * scalar],
+    mxnet=Spelling("_contrib_gradientmultiplier", {}, {"is_int": ANY_VALUE}),
+)
+classic(
+    "softmax_cross_entropy", lambda x, label: -call("pick", log_softmax(x), label).sum().reshape(1)
 )

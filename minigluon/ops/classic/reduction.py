@@ -11,6 +11,8 @@ from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.op import Spelling
 from minigluon.core.types import Axes, normalize_axes
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis, with_dtype_of
+from minigluon.ops.cumulative import cumsum
+from minigluon.ops.elementwise import select
 from minigluon.ops.reduction import ALONG, sum_
 from minigluon.ops.shape import move_axis
 
@@ -18,15 +20,18 @@ _DENSE_RESULT = {"forward_stype": (None, "default")}
 _TRANSPOSES = {"transpose_a": False, "transpose_b": False}
 
 
-def _reduction(name: str, *aliases: str) -> None:
+def _reduction(name: str, *aliases: str, nan: int | None = None) -> None:
+    """With `nan`, it is the variant in which NaN counts as that number."""
+
     def formula(x: ndarray, axis: Axes, keepdims: bool, exclude: bool) -> ndarray:
         """No axes mean all of them; `exclude` means all but those named."""
+        x = x if nan is None else select(call("isnan", x), nan, x)
         axes = normalize_axes(None if axis == () else axis, x.ndim)
         if exclude and axis not in (None, ()):
             axes = tuple(index for index in range(x.ndim) if index not in axes)
         return with_an_axis(with_dtype_of(call(name, x, axis=axes, keepdims=bool(keepdims)), x))
 
-    classic([name, *aliases], formula, **ALONG, exclude=False)
+    classic([name if nan is None else f"nan{name}", *aliases], formula, **ALONG, exclude=False)
 
 
 def _position(name: str) -> None:
@@ -37,6 +42,8 @@ def _position(name: str) -> None:
 
 
 _reduction("sum", "sum_axis")
+_reduction("sum", nan=0)
+_reduction("prod", nan=1)
 _reduction("mean")
 _reduction("prod")
 _reduction("max", "max_axis")
@@ -45,6 +52,15 @@ also_spelled(sum_, Spelling("_np_sum", {}, {"initial": (None,)}))
 _position("argmax")
 _position("argmin")
 classic("argmax_channel", lambda x: with_dtype_of(x.argmax(1), x))
+also_spelled(cumsum, "_np_cumsum", "cumsum")
+
+
+def _moments(x: ndarray, axes: Axes, keepdims: bool) -> tuple[ndarray, ...]:
+    along: dict[str, Any] = {"axis": None if axes == () else axes, "keepdims": bool(keepdims)}
+    return with_an_axis(x.mean(**along)), with_an_axis(x.var(**along))
+
+
+classic("moments", _moments, 2, axes=None, keepdims=False)
 
 
 def _ordered(name: str, x: ndarray, axis: int | None, is_ascend: bool) -> ndarray:
@@ -71,10 +87,6 @@ def _dot(a: ndarray, b: ndarray, transpose_a: bool, transpose_b: bool) -> ndarra
     return with_an_axis(product.reshape(left.shape[:-1] + right.shape[1:]))
 
 
-def _gemm2(a: ndarray, b: ndarray, transpose_a: bool, transpose_b: bool, alpha: float) -> Any:
-    return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b) * alpha
-
-
 def _l2_normalization(x: ndarray, eps: float, mode: str) -> Any:
     check_choice("mode", mode, "instance", "channel", "spatial")
     axes = {"instance": range(1, x.ndim), "channel": [1], "spatial": range(2, x.ndim)}[mode]
@@ -82,5 +94,4 @@ def _l2_normalization(x: ndarray, eps: float, mode: str) -> Any:
 
 
 classic(Spelling("dot", {}, _DENSE_RESULT), _dot, **_TRANSPOSES)
-classic(Spelling("_linalg_gemm2", {}, {"axis": (-2,)}), _gemm2, **_TRANSPOSES, alpha=1.0)
 classic("L2Normalization", _l2_normalization, eps=1e-10, mode="instance")

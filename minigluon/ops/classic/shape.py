@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
@@ -22,7 +23,7 @@ also_spelled(
 )
 also_spelled(
     creation.full,
-    Spelling("_zeros", {"value": 0}, ON_ANY_DEVICE),
+    Spelling("_zeros", {"value": 0}, {**ON_ANY_DEVICE, "stype": ("default",)}),
     Spelling("_ones", {"value": 1}, ON_ANY_DEVICE),
 )
 
@@ -54,9 +55,11 @@ def _slice_axis(x: ndarray, axis: int, begin: int | None, end: int | None) -> nd
 
 
 def _broadcast_to(x: ndarray, shape: Shape) -> ndarray:
-    if len(as_tuple(shape)) != x.ndim:
-        raise ShapeError(f"cannot broadcast shape {x.shape} to {shape}, which has other axes")
-    sizes = tuple(size or old for size, old in zip(as_tuple(shape), x.shape, strict=True))
+    added = len(as_tuple(shape)) - x.ndim
+    if added < 0:
+        raise ShapeError(f"cannot broadcast shape {x.shape} to {shape}, which has fewer axes")
+    pairs = zip(as_tuple(shape), (1,) * added + x.shape, strict=True)
+    sizes = tuple(size or old for size, old in pairs)
     return call("broadcast_to", x, shape=sizes)
 
 
@@ -93,6 +96,26 @@ def _repeat(x: ndarray, repeats: int, axis: int | None) -> ndarray:
     return call("repeat", x.flatten() if axis is None else x, repeats=repeats, axis=axis or 0)
 
 
+def _reshape_like(x: ndarray, like: ndarray, **ends: int | None) -> ndarray:
+    """The axes `lhs_begin:lhs_end` of `x` become the axes `rhs_begin:rhs_end` of `like`."""
+    sizes = list(x.shape)
+    sizes[ends["lhs_begin"] : ends["lhs_end"]] = like.shape[ends["rhs_begin"] : ends["rhs_end"]]
+    return x.reshape(sizes)
+
+
+def _split_and_squeeze(x: ndarray, axis: int, **parts: Any) -> tuple[ndarray, ...]:
+    return tuple(part.squeeze(axis) for part in shape.split(x, axis=axis, **parts))
+
+
+classic(
+    "reshape_like", _reshape_like, **dict.fromkeys(["lhs_begin", "lhs_end", "rhs_begin", "rhs_end"])
+)
+classic(
+    Spelling("_split_v2", {"squeeze_axis": True}),
+    _split_and_squeeze,
+    shape.split.outputs,
+    **shape.split.attrs,
+)
 classic(
     ["Reshape", "reshape"], _reshape, shape=(), reverse=False, target_shape=(), keep_highest=False
 )
@@ -113,3 +136,5 @@ classic("broadcast_to", _broadcast_to, shape=REQUIRED)
 classic(["broadcast_axis", "broadcast_axes"], _broadcast_axis, axis=(), size=())
 classic("depth_to_space", _depth_to_space, block_size=REQUIRED)
 classic("space_to_depth", _space_to_depth, block_size=REQUIRED)
+classic("_image_flip_left_right", lambda x: rearranging.flip(x, axis=-2))
+classic("_image_flip_top_bottom", lambda x: rearranging.flip(x, axis=-3))

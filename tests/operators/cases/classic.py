@@ -11,11 +11,11 @@ OPERANDS = {
 }
 
 
-def rows(table, **options):
+def rows(table, operands=OPERANDS, **options):
     """A case for each line `classic expression => NumPy expression`."""
     pairs = (line.strip().split(" => ") for line in table.strip().splitlines())
     return [
-        Case(source.replace("nd.", "mx.nd."), expected, OPERANDS, **options)
+        Case(source.replace("nd.", "mx.nd."), expected, operands, **options)
         for source, expected in pairs
     ]
 

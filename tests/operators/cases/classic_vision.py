@@ -86,3 +86,20 @@ CASES = [
         lambda x, R: aligned(x, R, 2)[:, range(4), [0, 0, 1, 1], [0, 1, 0, 1]].reshape(3, 1, 2, 2),
     ),
 ]
+
+CASES += [
+    case(
+        "nd.BilinearSampler(x, nd.GridGenerator(x[:, :2] * 0 + np.array([0.5, 0.25]).reshape(2, 1, 1), 'warp'))",
+        lambda x: interpolated(
+            onp.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)]), onp.arange(5) + 0.25, onp.arange(6) + 0.5
+        ),
+    ),
+    Case(
+        "mx.nd.SpatialTransformer(x, m, (3, 4), 'affine', 'bilinear')",
+        lambda x, m: interpolated(
+            x, 2.2 + onp.linspace(-1, 1, 3), 2.75 + onp.linspace(-1.5, 1.5, 4)
+        ),
+        OPERANDS | {"m": fixed([[0.6, 0, 0.1, 0, 0.5, 0.1]] * 2)},
+    ),
+    case("nd.image.flip_left_right(x), nd.image.flip_top_bottom(x)", "x[:, :, ::-1], x[:, ::-1]"),
+]
