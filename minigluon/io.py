@@ -6,6 +6,7 @@ import operator
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as onp
@@ -16,7 +17,7 @@ from minigluon.core.errors import ArgumentError, MXNetError, check_choice
 from minigluon.core.types import Data, Shape
 from minigluon.ops.checks import expect_at_least
 
-__all__ = ["DataBatch", "DataDesc", "DataIter", "NDArrayIter"]
+__all__ = ["DataBatch", "DataDesc", "DataIter", "MXDataIter", "NDArrayIter"]
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
@@ -113,6 +114,60 @@ class DataIter:
         """The numbers of the current batch's samples, if those are known."""
 
 
+class MXDataIter(DataIter):
+    """The base of the iterators that are native code in MXNet: here, `ImageRecordIter`."""
+
+
+class SampleIter(DataIter):
+    """The order in which `num_data` samples fill batches.
+
+    A short last batch is filled up from the start ("pad"), dropped ("discard") or begins the next
+    epoch ("roll_over"); the `pad` of that first batch counts the samples carried over.
+    """
+
+    def __init__(
+        self, num_data: int, batch_size: int, shuffle: bool, last_batch_handle: str
+    ) -> None:
+        super().__init__(operator.index(batch_size))
+        expect_at_least("batch_size", self.batch_size, 1)
+        check_choice("last_batch_handle", last_batch_handle, "pad", "discard", "roll_over")
+        self.num_data, self.shuffle, self.last_batch_handle = num_data, shuffle, last_batch_handle
+        self.hard_reset()
+
+    def hard_reset(self) -> None:
+        """Begin another epoch, without the samples that rolled over."""
+        self._left_over: Data = onp.arange(0)
+        self.reset()
+
+    def _epoch(self) -> Data:
+        order: Data = onp.arange(self.num_data)
+        if self.shuffle:
+            random.generator(random.next_key()).shuffle(order)
+        return order
+
+    def reset(self) -> None:
+        order, self._carried = self._epoch(), len(self._left_over)
+        self._order = onp.concatenate([self._left_over, order])
+        self._left_over, self._start = order[:0], -self.batch_size
+
+    def iter_next(self) -> bool:
+        self._start += self.batch_size
+        rest = self._order[self._start :]
+        if 0 < len(rest) < self.batch_size and self.last_batch_handle == "roll_over":
+            self._left_over = rest
+        return len(rest) >= (1 if self.last_batch_handle == "pad" else self.batch_size)
+
+    def _rows(self) -> Data:
+        """The numbers of the current batch's samples."""
+        if not 0 <= self._start < len(self._order):
+            raise MXNetError("there is no current batch; call iter_next(), or reset() first")
+        return self._order.take(onp.arange(self.batch_size) + self._start, mode="wrap")
+
+    def getpad(self) -> int:
+        missing = max(0, self._start + self.batch_size - len(self._order))
+        return missing or (self._carried if self._start == 0 else 0)
+
+
 def _named(arrays: Any, default_name: str) -> list[tuple[str, Data]]:
     """Names and NumPy arrays; a dict's in order of name. NumPy's own become float32."""
     if isinstance(arrays, Mapping):
@@ -127,11 +182,10 @@ def _named(arrays: Any, default_name: str) -> list[tuple[str, Data]]:
     ]
 
 
-class NDArrayIter(DataIter):
+class NDArrayIter(SampleIter):
     """Batches of arrays in memory. `data` and `label` are an array, or a list or dict of them.
 
-    A short last batch is filled up from the start ("pad"), dropped ("discard") or begins the next
-    epoch ("roll_over"); the `pad` of that first batch counts the samples carried over.
+    `last_batch_handle` is as `SampleIter` describes.
     """
 
     def __init__(
@@ -144,17 +198,12 @@ class NDArrayIter(DataIter):
         data_name: str = "data",
         label_name: str = "softmax_label",
     ) -> None:
-        super().__init__(operator.index(batch_size))
-        expect_at_least("batch_size", self.batch_size, 1)
-        check_choice("last_batch_handle", last_batch_handle, "pad", "discard", "roll_over")
         self.data, self.label = _named(data, data_name), _named(label, label_name)
         shapes = {name: array.shape for name, array in self.data + self.label}
         lengths = {array.shape[:1] for _, array in self.data + self.label}
         if not self.data or len(lengths) > 1 or () in lengths:
             raise ArgumentError(f"expected data and labels of one length; got the shapes {shapes}")
-        self.num_data = len(self.data[0][1])
-        self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
-        self.hard_reset()
+        super().__init__(len(self.data[0][1]), batch_size, shuffle, last_batch_handle)
 
     @property
     def provide_data(self) -> list[DataDesc]:
@@ -169,30 +218,8 @@ class NDArrayIter(DataIter):
     def _describe(self, arrays: Sequence[tuple[str, Data]]) -> list[DataDesc]:
         return [DataDesc(name, (self.batch_size, *x.shape[1:]), x.dtype.type) for name, x in arrays]
 
-    def hard_reset(self) -> None:
-        """Begin another epoch, without the samples that rolled over."""
-        self._left_over: Data = onp.arange(0)
-        self.reset()
-
-    def reset(self) -> None:
-        order: Data = onp.arange(self.num_data)
-        if self.shuffle:
-            random.generator(random.next_key()).shuffle(order)
-        self._carried = len(self._left_over)
-        self._order = onp.concatenate([self._left_over, order])
-        self._left_over, self._start = order[:0], -self.batch_size
-
-    def iter_next(self) -> bool:
-        self._start += self.batch_size
-        rest = self._order[self._start :]
-        if 0 < len(rest) < self.batch_size and self.last_batch_handle == "roll_over":
-            self._left_over = rest
-        return len(rest) >= (1 if self.last_batch_handle == "pad" else self.batch_size)
-
     def _current(self, arrays: Sequence[tuple[str, Data]]) -> list[Any]:
-        if not 0 <= self._start < len(self._order):
-            raise MXNetError("there is no current batch; call iter_next(), or reset() first")
-        rows = self._order.take(onp.arange(self.batch_size) + self._start, mode="wrap")
+        rows = self._rows()
         return [from_values(array[rows]).as_nd_ndarray() for _, array in arrays]
 
     def getdata(self) -> list[Any]:
@@ -201,6 +228,8 @@ class NDArrayIter(DataIter):
     def getlabel(self) -> list[Any]:
         return self._current(self.label)
 
-    def getpad(self) -> int:
-        missing = max(0, self._start + self.batch_size - len(self._order))
-        return missing or (self._carried if self._start == 0 else 0)
+
+def __getattr__(name: str) -> Any:
+    if name == "ImageRecordIter":  # it is made of `mx.image`, which is made of this module
+        return import_module("minigluon.image.records").ImageRecordIter
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

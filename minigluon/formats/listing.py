@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from minigluon.core.errors import FormatError
+import numpy as onp
+
+from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike
+from minigluon.core.types import Data
 
 Row = TypeVar("Row")
 
@@ -29,3 +33,31 @@ def read_rows(path: PathLike, parse: Callable[[list[str]], Row], expected: str) 
                     "separated by tabs"
                 ) from None
     return rows
+
+
+def _entry(fields: Sequence[Any]) -> tuple[str, Data]:
+    *labels, path = fields
+    if not labels or not isinstance(path, str | os.PathLike):
+        raise ValueError(fields)
+    return os.fspath(path), onp.array(labels, onp.float32).ravel()
+
+
+def _listed_entry(fields: list[str]) -> tuple[str, Data]:
+    int(fields[0])  # a line without its number would otherwise lose its first label
+    return _entry(fields[1:])
+
+
+def image_entries(imglist: Any) -> list[tuple[str, Data]]:
+    """Each image's path and labels, from a .lst file or from a list of `[label, ..., path]`."""
+    if isinstance(imglist, str | os.PathLike):
+        expected = "a whole number, one or more labels and a path"
+        entries = read_rows(imglist, _listed_entry, expected)
+        if not entries:
+            raise FormatError(f"'{imglist}' is empty; expected {expected}")
+        return entries
+    try:
+        return [_entry(fields) for fields in imglist]
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(
+            f"imglist must name a .lst file or be a list of [label, path] ({error})"
+        ) from None

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as onp
-
 from minigluon.core.array import from_values
-from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike
-from minigluon.core.types import Data
 from minigluon.data.dataset import Dataset
 from minigluon.data.records import RecordFileDataset
 from minigluon.data.vision.labelled import Transform, transformed
-from minigluon.formats.listing import read_rows
+from minigluon.formats.listing import image_entries
 from minigluon.formats.reading import reading
 from minigluon.formats.recordio import unpack
 from minigluon.image import imdecode, imread
@@ -70,18 +65,6 @@ class ImageFolderDataset(Dataset):
         return len(self.items)
 
 
-def _entry(fields: Sequence[Any]) -> tuple[str, Data]:
-    *labels, path = fields
-    if not labels or not isinstance(path, str | os.PathLike):
-        raise ValueError(fields)
-    return os.fspath(path), onp.array(labels, onp.float32).ravel()
-
-
-def _listed_entry(fields: list[str]) -> tuple[str, Data]:
-    int(fields[0])  # a line without its number would otherwise lose its first label
-    return _entry(fields[1:])
-
-
 class ImageListDataset(Dataset):
     """Listed images, each with a float32 vector of labels. All paths start from `root`.
 
@@ -91,18 +74,8 @@ class ImageListDataset(Dataset):
 
     def __init__(self, root: PathLike = ".", imglist: Any = None, flag: int = 1) -> None:
         self._root, self._flag = Path(root).expanduser(), flag
-        if isinstance(imglist, str | os.PathLike):
-            expected = "a whole number, one or more labels and a path"
-            self._entries = read_rows(self._root / imglist, _listed_entry, expected)
-            if not self._entries:
-                raise FormatError(f"'{self._root / imglist}' is empty; expected {expected}")
-            return
-        try:
-            self._entries = [_entry(fields) for fields in imglist]
-        except (ValueError, TypeError) as error:
-            raise ArgumentError(
-                f"imglist must name a .lst file or be a list of [label, path] ({error})"
-            ) from None
+        is_file = isinstance(imglist, str | os.PathLike)
+        self._entries = image_entries(self._root / imglist if is_file else imglist)
 
     def __getitem__(self, idx: int) -> Any:
         path, labels = self._entries[idx]

@@ -14,18 +14,21 @@ from minigluon.core.types import ArrayType, Data, floating
 from minigluon.ops.image.pixels import as_floats, expect_image, image_constants, saturated
 from minigluon.ops.shape import broadcast_to
 
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
-# The principal components of ImageNet's pixels from 0 to 255, each times its eigenvalue.
-_COMPONENTS = onp.array([[55.46], [4.794], [1.148]]) * [
-    [-0.5675, -0.5808, -0.5836],
-    [0.7192, -0.0045, -0.6948],
-    [0.4009, -0.8140, 0.4203],
-]
+# The principal components of ImageNet's pixels from 0 to 255, as rows.
+EIGENVALUES = onp.array([55.46, 4.794, 1.148])
+COMPONENTS = onp.array(
+    [
+        [-0.5675, -0.5808, -0.5836],
+        [0.7192, -0.0045, -0.6948],
+        [0.4009, -0.8140, 0.4203],
+    ]
+)
 
 
 def _luma(x: Data) -> Data:
-    return x if x.shape[-1] == 1 else (x @ onp.array(_LUMA, x.dtype))[..., None]
+    return x if x.shape[-1] == 1 else (x @ onp.array(LUMA, x.dtype))[..., None]
 
 
 def _blend(x: Data, neutral: Data | float, change: float) -> Data:
@@ -78,7 +81,8 @@ jitter = Op("image_jitter", attrs=dict.fromkeys(_JITTERS, 0.0), infer=_jitter_ty
 
 
 def _light(key: Data, x: Data, std: float) -> Data:
-    values, shift = as_floats(x), std * random.generator(key).standard_normal(3) @ _COMPONENTS
+    values = as_floats(x)
+    shift = (std * random.generator(key).standard_normal(3) * EIGENVALUES) @ COMPONENTS
     return saturated(values + shift.astype(values.dtype), x.dtype)
 
 
@@ -92,6 +96,6 @@ lighting = Op(
 
 def grayscale(x: ndarray) -> ndarray:
     """Each pixel's brightness in all three channels, as floats."""
-    weights = image_constants(values=_LUMA, dtype=floating(expect_image(x.type, 3).dtype).name)
+    weights = image_constants(values=LUMA, dtype=floating(expect_image(x.type, 3).dtype).name)
     result: ndarray = broadcast_to((x * weights).sum(-1, keepdims=True), shape=x.shape)
     return result

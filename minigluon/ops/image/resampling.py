@@ -53,7 +53,7 @@ def _taps(old: int, new: int, method: int) -> tuple[Data, Data]:
     return positions.clip(0, old - 1).astype(INT64), weights / weights.sum(0)
 
 
-def _method(interp: int, old: Shape, new: Shape) -> int:
+def method_for(interp: int, old: Shape, new: Shape) -> int:
     if interp != AUTO:
         return interp
     change = tuple(onp.sign(onp.subtract(new, old)))
@@ -81,7 +81,7 @@ def _resample(x: Data, box: Data, size: Shape, interp: int) -> Data:
     part: Data = x[_inside(box, x.shape)]
     if part.shape[-3:-1] == size:
         return part.copy()
-    method = _method(interp, part.shape[-3:-1], size)
+    method = method_for(interp, part.shape[-3:-1], size)
     for axis, new in zip((-3, -2), size, strict=True):
         positions, weights = _taps(part.shape[axis], new, method)
         taps = (as_floats(part.take(where, axis)) for where in positions)
@@ -93,7 +93,7 @@ def _resample(x: Data, box: Data, size: Shape, interp: int) -> Data:
 def _spread(dy: Data, box: Data, size: Shape, interp: int) -> Data:
     result = onp.zeros((*dy.shape[:-3], *size, dy.shape[-1]), dy.dtype)
     target = result[_inside(box, result.shape)]
-    method = _method(interp, target.shape[-3:-1], dy.shape[-3:-1])
+    method = method_for(interp, target.shape[-3:-1], dy.shape[-3:-1])
     for axis in (-3, -2):
         old, new = target.shape[axis], dy.shape[axis]
         positions, weights = _taps(old, new, method)

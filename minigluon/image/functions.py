@@ -1,4 +1,4 @@
-"""Reading and reshaping images of shape (height, width, channels).
+"""Reading and reshaping images.
 
 Sizes are (width, height). `interp` is 0 nearest, 1 linear, 2 cubic, 3 area, 4 Lanczos, 9 cubic to
 enlarge and area to shrink, or 10 any of the first five at random. The crops return the image and
@@ -24,7 +24,7 @@ from minigluon.formats.reading import reading
 from minigluon.graph.faces import call_plainly
 from minigluon.ops.checks import expect_at_least, expect_float
 from minigluon.ops.creation import scalar_like
-from minigluon.ops.image import geometry
+from minigluon.ops.image import geometry, resampling
 from minigluon.ops.image.geometry import Box, scale_down
 from minigluon.ops.random import random_key
 
@@ -68,6 +68,16 @@ def as_size(size: Any) -> Shape:
         raise ArgumentError(f"the size is {size}; expected one number or (width, height)")
     expect_at_least("the size", pair, 1)
     return pair
+
+
+def _get_interp_method(interp: int, sizes: Shape = ()) -> int:
+    """The filter, 0 to 4, for `sizes` (old height, width, new height, width). GluonCV calls it."""
+    check_choice(
+        "interp", interp, *range(resampling.LANCZOS + 1), resampling.AUTO, resampling.RANDOM
+    )
+    if interp == resampling.RANDOM:
+        return int(random.generator(random.next_key()).integers(resampling.LANCZOS + 1))
+    return resampling.method_for(interp, sizes[:2] or (1, 1), sizes[2:] or (2, 2))
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: ndarray | None = None) -> ndarray:

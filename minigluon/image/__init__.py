@@ -1,0 +1,6 @@
+"""Reading, reshaping and augmenting images of shape (height, width, channels)."""
+
+from minigluon.image.augmenters import *
+from minigluon.image.functions import *
+from minigluon.image.functions import _get_interp_method, as_size, check_zoom, crop_ranges
+from minigluon.image.iterators import ImageIter

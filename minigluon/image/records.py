@@ -1,0 +1,151 @@
+"""`mx.io.ImageRecordIter`: an `ImageIter` with the options of MXNet's native reader."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError, UnsupportedError
+from minigluon.core.files import PathLike
+from minigluon.core.types import Data, Shape, as_dtype
+from minigluon.image import functions
+from minigluon.image.iterators import ImageIter
+from minigluon.io import DataDesc, MXDataIter
+from minigluon.ops.image import color
+from minigluon.ops.image.geometry import by_chance
+from minigluon.ops.random import random_key
+
+_WITHOUT_EFFECT = {"preprocess_threads", "prefetch_buffer", "verbose", "ctx", "device_id"}
+
+
+@dataclass
+class _Recipe:
+    """From a decoded image to one of `size`, (width, height). The steps are in this order."""
+
+    size: tuple[int, int]
+    inter_method: int = 1
+    resize: int = -1
+    pad: int = 0
+    fill_value: int = 255
+    rand_crop: bool = False
+    random_resized_crop: bool = False
+    min_random_area: float = 1
+    max_random_area: float = 1
+    min_aspect_ratio: float | None = None
+    max_aspect_ratio: float = 0
+    brightness: float = 0
+    contrast: float = 0
+    saturation: float = 0
+    pca_noise: float = 0
+    mirror: bool = False
+    rand_mirror: bool = False
+    mean_r: float = 0
+    mean_g: float = 0
+    mean_b: float = 0
+    std_r: float = 1
+    std_g: float = 1
+    std_b: float = 1
+    scale: float = 1
+
+    def __post_init__(self) -> None:
+        self.area, most = (self.min_random_area, self.max_random_area), self.max_aspect_ratio
+        least = self.min_aspect_ratio
+        self.ratio = (1 - most, 1 + most) if least is None else (least, most)
+        if not self.random_resized_crop and (self.area, self.ratio) != ((1, 1), (1, 1)):
+            raise UnsupportedError("a random area or aspect ratio needs random_resized_crop=True")
+        self.mean, self.std = (
+            (self.mean_r, self.mean_g, self.mean_b),
+            (self.std_r, self.std_g, self.std_b),
+        )
+
+    def _cropped(self, x: ndarray) -> ndarray:
+        if self.random_resized_crop:
+            return functions.random_size_crop(
+                x, self.size, self.area, self.ratio, self.inter_method
+            )[0]
+        old = x.shape[1], x.shape[0]
+        zoom = max(new / side for new, side in zip(self.size, old, strict=True))
+        if zoom > 1:
+            width, height = (
+                max(int(side * zoom), new) for new, side in zip(self.size, old, strict=True)
+            )
+            x = functions.imresize(x, width, height, self.inter_method)
+        return (functions.random_crop if self.rand_crop else functions.center_crop)(x, self.size)[0]
+
+    def __call__(self, image: ndarray) -> ndarray:
+        x, pad = image.as_np_ndarray(), self.pad
+        if self.resize > 0:
+            x = functions.resize_short(x, self.resize, self.inter_method)
+        if pad:
+            x = functions.copyMakeBorder(x, pad, pad, pad, pad, value=self.fill_value)
+        x = self._cropped(x)
+        jitter = {name: getattr(self, name) for name in ("brightness", "contrast", "saturation")}
+        if any(jitter.values()):
+            x = color.jitter(random_key(), x, **jitter)
+        if self.pca_noise:
+            x = color.lighting(random_key(), x, std=self.pca_noise)
+        if self.mirror or (self.rand_mirror and by_chance(0.5)):
+            x = x[:, ::-1]
+        channels = x.shape[-1]
+        return functions.color_normalize(x, self.mean[:channels], self.std[:channels]) * self.scale
+
+
+class ImageRecordIter(ImageIter, MXDataIter):
+    """Batches of the images in a RecordIO file, as (value - mean) / std × scale.
+
+    Its steps, with their options: `resize` of the shorter side and `inter_method`; `pad` with
+    `fill_value`; a crop at the centre, or `rand_crop`, or `random_resized_crop` within
+    `min_` and `max_random_area` and `_aspect_ratio`; `brightness`, `contrast`, `saturation` and
+    `pca_noise`; `mirror` or `rand_mirror`; `mean_r` to `std_b` and `scale`.
+
+    The last batch is filled up from the start, and with `round_batch` the next epoch begins after
+    those samples. `seed` fixes the shuffled order, and `mx.random.seed` the augmentation. It reads
+    in the calling thread: `preprocess_threads`, `prefetch_buffer`, `verbose`, `ctx` and `device_id`
+    have no effect.
+    """
+
+    def __init__(
+        self,
+        *,
+        path_imgrec: PathLike,
+        data_shape: Shape,
+        batch_size: int,
+        round_batch: bool = True,
+        seed: int = 0,
+        dtype: Any = None,
+        **options: Any,
+    ) -> None:
+        shared = "path_imgidx label_width shuffle part_index num_parts data_name label_name"
+        source = {name: options.pop(name) for name in shared.split() if name in options}
+        options = {name: value for name, value in options.items() if name not in _WITHOUT_EFFECT}
+        for name in options.keys() - {field.name for field in fields(_Recipe)[1:]}:
+            raise UnsupportedError(
+                f"ImageRecordIter has no option {name!r}; for other augmentations, use "
+                "gluon.data.vision.ImageRecordDataset with transforms and a DataLoader"
+            )
+        recipe = _Recipe((data_shape[-1], data_shape[-2]), **options)
+        dtype = as_dtype(dtype)
+        if dtype.kind != "f" and (any(recipe.mean) or {*recipe.std, recipe.scale} != {1}):
+            raise ArgumentError(f"{dtype} images cannot be normalized; leave out dtype")
+        self._round_batch, self._served, self._rng = round_batch, 0, onp.random.default_rng(seed)
+        super().__init__(
+            batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[recipe], **source
+        )
+        self.provide_data = [DataDesc(*self.provide_data[0], dtype.type)]
+
+    def _part(self, entries: list[Any], index: int, count: int) -> list[Any]:
+        return entries[index * len(entries) // count : (index + 1) * len(entries) // count]
+
+    def iter_next(self) -> bool:
+        found = super().iter_next()
+        if found and self._round_batch:
+            self._served = self.getpad() % self.num_data
+        return found
+
+    def _epoch(self) -> Data:
+        order = self._rng.permutation(self.num_data) if self.shuffle else onp.arange(self.num_data)
+        served, self._served = self._served, 0
+        return order[served:]

@@ -1,0 +1,71 @@
+"""`Module` binds a checkpoint and predicts."""
+
+import numpy as onp
+import pytest
+
+import minigluon as mx
+from minigluon import nd, sym
+from minigluon.compat.module import Module
+from minigluon.core.errors import ArgumentError, MXNetError, UnsupportedError
+
+from support import assert_close
+
+X, WEIGHT = (onp.random.default_rng(0).standard_normal((n, 4), "float32") for n in (5, 3))
+SCORES = onp.exp(X @ WEIGHT.T)
+EXPECTED = SCORES / SCORES.sum(1, keepdims=True)
+
+
+@pytest.fixture
+def symbol():
+    hidden = sym.FullyConnected(sym.Dropout(sym.var("data")), num_hidden=3, no_bias=True, name="fc")
+    return sym.SoftmaxOutput(hidden, name="softmax")
+
+
+@pytest.fixture
+def module(symbol):
+    module = Module(symbol, context=[mx.cpu(0), mx.cpu(1)])
+    module.bind([("data", (2, 4))], for_training=False)
+    module.set_params({"fc_weight": nd.array(WEIGHT)}, {})
+    return module
+
+
+def test_it_predicts_and_scores_without_the_padding(module):
+    labels = EXPECTED.argmax(1)
+    labels[0] = (labels[0] + 1) % 3
+    batches = mx.io.NDArrayIter(X, labels, 2)
+    assert module.output_shapes == [("softmax_output", (2, 3))]
+    assert_close(module.predict(batches), EXPECTED)
+    assert_close(module.predict(batches, num_batch=1), EXPECTED[:2])
+    assert module.score(batches, "acc") == [("accuracy", 0.8)]
+    assert_close(module.predict(X), EXPECTED)  # another batch size
+
+
+@pytest.mark.parametrize("label_names", [None, ["softmax_label"]])
+def test_a_checkpoint_comes_back(module, tmp_path, label_names):
+    module.save_checkpoint(str(tmp_path / "net"), 3)
+    loaded = Module.load(str(tmp_path / "net"), 3, label_names=label_names)
+    loaded.bind([("data", (1, 4))], for_training=False)
+    loaded.forward(mx.io.DataBatch([nd.array(X)]))
+    assert_close(loaded.get_outputs()[0], EXPECTED)
+    module.set_params({"fc_weight": nd.zeros((3, 4))}, None)
+    module.load_params(tmp_path / "net-0003.params")
+    assert_close(module.get_params()[0]["fc_weight"], WEIGHT)
+
+
+def test_steps_out_of_order_say_what_is_missing(symbol):
+    module = Module(symbol)
+    with pytest.raises(MXNetError, match="not bound"):
+        module.predict(X)
+    with pytest.raises(ArgumentError, match="image"):
+        module.bind([("image", (2, 4))])
+    module.bind([("data", (2, 4))])
+    with pytest.raises(ArgumentError, match="fc_weight"):
+        module.set_params({}, {}, allow_missing=True)
+    with pytest.raises(MXNetError, match="no parameters"):
+        module.predict(X)
+
+
+@pytest.mark.parametrize("method", ["fit", "backward", "init_optimizer", "update"])
+def test_training_shows_the_gluon_way(module, method):
+    with pytest.raises(UnsupportedError, match=r"gluon\.Trainer"):
+        getattr(module, method)()
