@@ -1,7 +1,7 @@
 """The blocks of Gluon 1.x: prefixes, name scopes and `hybrid_forward`.
 
-In the order of a class's bases, these two come before every class of 2.0. So `super()` in them leads
-to the built-in layer, if there is one.
+Among a class's bases, these two come before every class of 2.0. So `super()` in them leads to the
+built-in layer, if there is one.
 """
 
 from __future__ import annotations
@@ -254,8 +254,7 @@ class HybridBlock(Block, nn.HybridBlock):
         values = {own[name]: symbolic.as_arrays(x) for name, x in given.items()}
         with parameter.substituting(values):
             if symbolic.has_symbols(inputs):
-                rank = getattr(self, "_rank", None)
-                return symbolic.run(self._built_in, inputs, rank and rank + 2)
+                return symbolic.run(self, self._built_in, inputs)
             return mode.like(inputs, self._built_in(*mode.plainly(inputs), **kwargs))
 
     def _count_inputs(self, offered: int) -> int:

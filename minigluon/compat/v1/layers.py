@@ -129,7 +129,7 @@ class SymbolBlock(HybridBlock, nn.SymbolBlock):
         return scope
 
     def _names_in_files(self) -> dict[str, nn.Parameter]:
-        start = len(os.path.commonprefix(list(self._reg_params)))
+        start = len(os.path.commonprefix(list(self._reg_params)))  # noqa: RUF071 (not paths)
         return {name[start:]: param for name, param in self._reg_params.items()}
 
     @staticmethod

@@ -26,7 +26,7 @@ __all__ = [
 class EvalMetric(metric.EvalMetric):
     """A metric with a score since `reset_local`, and a global one since `reset`.
 
-    A subclass that passes `has_global_stats=True` adds to `global_sum_metric` and `global_num_inst`.
+    With `has_global_stats=True`, a subclass adds to `global_sum_metric` and `global_num_inst` too.
     """
 
     def reset(self) -> None:

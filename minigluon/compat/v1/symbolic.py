@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from minigluon import nn
 from minigluon.compat.v1.parameter import Parameter
 from minigluon.core import tree
 from minigluon.core.array import Storage, ndarray
@@ -14,15 +16,16 @@ from minigluon.core.state import modes
 from minigluon.formats.model import Label
 from minigluon.formats.symbol import _write_operator
 from minigluon.graph.ir import Node, Value
+from minigluon.nn.layers.windows import Windowed
 from minigluon.sym import naming
 from minigluon.sym.symbol import Symbol
 from minigluon.sym.vertex import Vertex
 
-# Layers name the node of one of these operators `PREFIX_fwd`, and programs look it up by that.
-_MAIN_OPERATORS = (
-    "activation batchnorm convolution deconvolution dropout embedding fullyconnected "
-    "instancenorm leakyrelu pooling"
-).split()
+# These layers name their node `PREFIX_fwd`, and programs look it up by that. Others number theirs.
+_NAMING_LAYERS = (
+    *(nn.Activation, nn.LeakyReLU, nn.PReLU, nn.Dense, nn.Dropout, nn.Embedding),
+    *(nn.BatchNorm, nn.InstanceNorm, Windowed),
+)
 
 
 def _refuse(*_: Any) -> NoReturn:
@@ -52,6 +55,9 @@ class _SymbolTrace:
 
     assign = view = refuse_read = _refuse
 
+    def __init__(self, first_name: str | None) -> None:
+        self._next_name = first_name
+
     def stand_for(self, param: Parameter) -> ndarray:
         return _SymbolArray(param.var())
 
@@ -63,8 +69,8 @@ class _SymbolTrace:
         outputs = tuple(Value() for _ in range(op.count_outputs(attrs)))
         operands = tuple(head.value for head in heads)
         operator, text = _write_operator(Node(op, operands, attrs, outputs), _refuse)
-        stem = operator.rpartition("_npx_")[2].replace("_", "").lower()
-        name = naming.new_name("fwd" if stem in _MAIN_OPERATORS else None, stem)
+        stem = re.sub("^_np[ix]?|_", "", operator).lower()
+        name, self._next_name = naming.new_name(self._next_name, stem), None
         node = Node(op, operands, attrs, outputs, name)
         vertex = Vertex(node, Label(name, operator, text), tuple(head.vertex for head in heads))
         return op.bare([_SymbolArray(Symbol([head])) for head in vertex.heads])
@@ -88,7 +94,9 @@ def as_arrays(values: Any, rank: int | None = None) -> Any:
     return _SymbolArray(values, rank) if isinstance(values, Symbol) else values
 
 
-def run(function: Callable[..., Any], symbols: Sequence[Any], rank: int | None) -> Any:
-    """What a function of arrays makes of these symbols."""
-    with modes(trace=_SymbolTrace(), training=False, recording=False):
-        return as_symbols(function(*as_arrays(symbols, rank)))
+def run(layer: nn.Block, forward: Callable[..., Any], symbols: Sequence[Any]) -> Any:
+    """What a built-in layer's `forward` makes of these symbols."""
+    trace = _SymbolTrace("fwd" if isinstance(layer, _NAMING_LAYERS) else None)
+    rank = layer._rank + 2 if isinstance(layer, Windowed) else None
+    with modes(trace=trace, training=False, recording=False):
+        return as_symbols(forward(*as_arrays(symbols, rank)))

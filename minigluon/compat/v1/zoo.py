@@ -25,7 +25,8 @@ def _mobilenet_v2(model: Any) -> Prefixes:
 
 def _inception(model: Any) -> Prefixes:
     modules = [part for part in model.features if isinstance(part, nn.HybridConcatenate)]
-    return dict(zip(modules, "A1_ A2_ A3_ B_ C1_ C2_ C3_ C4_ D_ E1_ E2_".split(), strict=True))
+    labels = ("A1_", "A2_", "A3_", "B_", "C1_", "C2_", "C3_", "C4_", "D_", "E1_", "E2_")
+    return dict(zip(modules, labels, strict=True))
 
 
 _INNER_PREFIXES: dict[str, Callable[[Any], Prefixes]] = {
