@@ -56,6 +56,7 @@ def _gluon_2() -> tuple[ModuleType, Any]:
 
 
 def _gluon_1() -> tuple[ModuleType, Any]:
-    from minigluon.compat.v1 import namespace  # noqa: PLC0415 (2.0 programs need none of it)
+    from minigluon.compat.v1 import mode, namespace  # noqa: PLC0415 (2.0 needs none of it)
 
+    mode.keep_an_axis()
     return namespace.view("minigluon"), namespace.Finder()

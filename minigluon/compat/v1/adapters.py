@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
@@ -106,3 +107,8 @@ def adopt(block: Any, prefix: str | None = None, inner: Prefixes | None = None) 
     block.__class__ = adapter_of(type(block))
     name(block, prefix, None, inner)
     return block
+
+
+def adopting(function: Callable[..., nn.Block]) -> Callable[..., Any]:
+    """`function`, with the block that it makes turned into one of 1.x."""
+    return functools.wraps(function)(lambda *args, **kwargs: adopt(function(*args, **kwargs)))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import nn, npx
-from minigluon.compat.v1.adapters import adapter_of, adopt, name, replaces
+from minigluon.compat.v1.adapters import adapter_of, adopt, adopting, name, replaces
 from minigluon.compat.v1.block import Block, HybridBlock, operators
 from minigluon.compat.v1.mode import plainly
 from minigluon.compat.v1.naming import Scope
@@ -132,7 +132,4 @@ class SymbolBlock(HybridBlock, nn.SymbolBlock):
         start = len(os.path.commonprefix(list(self._reg_params)))  # noqa: RUF071 (not paths)
         return {name[start:]: param for name, param in self._reg_params.items()}
 
-    @staticmethod
-    def imports(*args: Any, **kwargs: Any) -> Any:
-        """Open the files that `export` wrote. The arguments are those of 2.0."""
-        return adopt(nn.SymbolBlock.imports(*args, **kwargs))
+    imports = staticmethod(adopting(nn.SymbolBlock.imports))

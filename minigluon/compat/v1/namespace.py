@@ -45,8 +45,15 @@ _SUBMODULES = {
     "nn": {"activations basic_layers conv_layers": "nn"},
     "nn.rnn": {"conv_rnn_cell rnn_cell rnn_layer": "nn.rnn"},
 }
-# Functions whose results would be arrays of `mx.np`.
-_HANDING_OUT = {"autograd": ["grad"], "train.utils": ["split_and_load", "split_data"]}
+# The functions whose results would otherwise be arrays or blocks of 2.0.
+_WRAPPERS = {
+    "grad": mode.handing_out,
+    "split_and_load": mode.handing_out,
+    "split_data": mode.handing_out,
+    "import_to_gluon": adapters.adopting,
+    "quantize_net": adapters.adopting,
+    "quantize_net_v2": adapters.adopting,
+}
 
 
 def _full(path: str) -> str:
@@ -84,8 +91,8 @@ class View(ModuleType):
             value = importlib.import_module(path)
         elif (value := self._added().get(name)) is None:
             value = getattr(self._module, name)
-        if name in _HANDING_OUT.get(self._key, ()):
-            value = mode.handing_out(value)
+        if name in _WRAPPERS:
+            value = _WRAPPERS[name](value)
         return vars(self).setdefault(name, _presented(value))
 
     def __dir__(self) -> list[str]:
