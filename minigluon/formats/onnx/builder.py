@@ -108,6 +108,13 @@ class Tensor:
     def squeeze(self, *axes: int) -> Tensor:
         return self.graph("Squeeze", self, axes) if axes else self
 
+    def unless(self, broken: Tensor, cause: str) -> Tensor:
+        """ONNX cannot raise, so an index goes out of range, in a node named after the cause."""
+        g, rows, index = self.graph, self.unsqueeze(0), broken.cast(INT64)
+        outer, g.prefix = g.prefix, f"{cause}/"
+        checked, g.prefix = g("Gather", rows, index), outer
+        return replace(checked, layout=self.layout)
+
     def where(self, chosen: Any, otherwise: Any) -> Tensor:
         """Choose by this boolean tensor. One alternative may be a number."""
         like = chosen if isinstance(chosen, Tensor) else otherwise

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from minigluon.core.array import ndarray
@@ -18,43 +19,52 @@ from minigluon.graph.looping import scan
 from minigluon.graph.sizes import as_formula, pinned
 from minigluon.graph.tracer import Trace
 
-FORMULA = "the formula of "  # starts the source of a guard that lowering has added
+IN_FORMULA = "an operator's formula"  # the source of the guards that lowering adds
 
 
-def body_types(op: Op, types: Sequence[ArrayType], attrs: Attrs) -> list[ArrayType]:
-    """The types of the inputs of a loop's or a branch's bodies, from those of its own."""
-    if op is cond:
-        return list(types[1:])
-    rows = range(attrs["states"], attrs["states"] + attrs["sequences"])
-    return [x.with_shape(x.shape[1:]) if i in rows else x for i, x in enumerate(types[2:])]
+class Lowering:
+    """`source` for inputs of these types, as a portable graph of primitives and ruled operators.
 
-
-def lower(graph: Graph, types: Sequence[ArrayType], origins: dict[Node, str]) -> Graph:
-    """A portable graph for inputs of these types, of primitives and operators with rules.
-
-    `origins` gets, for each new node, the name of the operator in `graph` that it came from.
+    With an `example`, it chooses between a rule and a formula just as that one did.
     """
-    trace = _Lowering(origins)
-    with trace.plain():
-        inputs = [trace.input(x, value.name) for x, value in zip(types, graph.inputs, strict=True)]
-        return trace.graph(interpret(graph, inputs, trace.visit))
+
+    def __init__(
+        self, source: Graph, types: Sequence[ArrayType], example: Lowering | None = None
+    ) -> None:
+        self.origins: dict[Node, str] = {}  # the operator of `source` that each node came from
+        self._choices: list[bool] = []
+        self._script: Iterator[bool] | None = iter(example._choices) if example else None
+        self.source, self.graph = source, self.lower(source, types)
+
+    def lower(self, graph: Graph, types: Sequence[ArrayType]) -> Graph:
+        trace = _Trace(self)
+        with trace.plain():
+            inputs = list(map(trace.input, types, (value.name for value in graph.inputs)))
+            return trace.graph(interpret(graph, inputs, trace.visit))
+
+    def keeps(self, op: Op, types: Sequence[ArrayType], attrs: Attrs) -> bool:
+        chosen = has_rule(op, types, attrs) if self._script is None else next(self._script, False)
+        self._choices.append(chosen)
+        return chosen
 
 
-class _Lowering(Trace):
-    def __init__(self, origins: dict[Node, str]) -> None:
+class _Trace(Trace):
+    def __init__(self, lowering: Lowering) -> None:
         super().__init__(portable=True)
-        self._origins, self._pinning = origins, False
+        self._lowering, self._pinning = lowering, False
+        self._bodies: list[Graph] = []  # of the node that is being lowered
 
     def visit(self, node: Node, arrays: Arrays) -> Any:
-        self.scope, nodes, guards = node.scope, len(self.nodes), len(self.guards)
+        nodes, guards = len(self.nodes), len(self.guards)
+        self.scope, self._bodies = node.scope, list(node.bodies.values())
         try:
             result = self._expand(node, arrays)
         except MXNetError as error:
             name_layer(error, node)
             raise
         name = node.op.name.removeprefix("classic_")
-        self._origins.update(dict.fromkeys(self.nodes[nodes:], name))
-        self.guards[guards:] = [Guard(x.formula, FORMULA + name) for x in self.guards[guards:]]
+        self._lowering.origins.update(dict.fromkeys(self.nodes[nodes:], name))
+        self.guards[guards:] = _from_formula(self.guards[guards:])
         return result
 
     def _expand(self, node: Node, arrays: Arrays) -> Any:
@@ -75,12 +85,29 @@ class _Lowering(Trace):
     def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         types = [array.type for array in inputs]
         plain = {name: sampled(map_leaves(as_formula, value)) for name, value in attrs.items()}
-        if op.formula is not None and not has_rule(op, types, plain):
+        if op.formula is not None and not self._lowering.keeps(op, types, plain):
             if op.infer is not None:
                 op.result_types(types, plain)
             return op.formula(*inputs, **attrs)
         if op in (cond, scan):
-            inner = body_types(op, types, plain)
-            bodies = {name: body for name, body in attrs.items() if isinstance(body, Graph)}
-            attrs = attrs | {name: lower(x, inner, self._origins) for name, x in bodies.items()}
+            inner = types[1:] if op is cond else _step_types(types[2:], **plain)
+            attrs = {name: self._lower_body(value, inner) for name, value in attrs.items()}
         return super().apply(op, inputs, attrs)
+
+    def _lower_body(self, attribute: Any, types: Sequence[ArrayType]) -> Any:
+        if not isinstance(attribute, Graph):
+            return attribute
+        if attribute not in self._bodies:
+            attribute = replace(attribute, guards=_from_formula(attribute.guards))
+        return self._lowering.lower(attribute, types)
+
+
+def _from_formula(guards: Sequence[Guard]) -> list[Guard]:
+    return [Guard(guard.formula, IN_FORMULA) for guard in guards]
+
+
+def _step_types(
+    types: Sequence[ArrayType], states: int, sequences: int, **_: Any
+) -> list[ArrayType]:
+    rows = range(states, states + sequences)
+    return [x.with_shape(x.shape[1:]) if i in rows else x for i, x in enumerate(types)]

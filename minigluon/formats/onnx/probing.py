@@ -1,107 +1,123 @@
-"""Finding the sizes that follow the inputs' free axes, by typing the graph for other inputs."""
+"""Finding the sizes that follow the inputs' free axes, by lowering the graph for other inputs.
+
+A formula may look at sizes as it likes. What counts is that it gives the same nodes each time.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from minigluon.core.errors import MXNetError, ShapeError
-from minigluon.core.types import ArrayType
+from minigluon.core.types import ArrayType, Shape
 from minigluon.formats.onnx.builder import Layout
-from minigluon.formats.onnx.lowering import body_types
-from minigluon.graph import sizes
-from minigluon.graph.branching import cond
-from minigluon.graph.ir import Graph, Value, measured
-from minigluon.graph.looping import scan
-from minigluon.graph.tracer import result_types
+from minigluon.formats.onnx.lowering import Lowering
+from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves
 
 Axis: TypeAlias = tuple[int, int]  # the position of an input, and of one of its axes
-Types: TypeAlias = dict[Value, Any]
 
-# From an example's size to others: the least, a neighbour, multiples, and a large one.
+# From an example's size to others: the least, a half, a neighbour, a multiple and a large one.
 _MOVES: tuple[Callable[[int], int], ...] = (
     lambda size: 1,
+    lambda size: max(size // 2, 2),
     lambda size: size + 1,
-    lambda size: 2 * size,
     lambda size: 3 * size,
     lambda size: size * max(8, 1000 // max(size, 1)),
 )
-_MISFITS = (MXNetError, IndexError, ValueError, ZeroDivisionError)
 
 
 class FixedAxis(ShapeError):
     """An axis that was to be free serves only the example's size."""
 
 
-def _walk(graph: Graph, inputs: Sequence[ArrayType], *, into_bodies: bool) -> Types:
-    """The type of every value. Raises if the graph does not hold for these inputs."""
-    types: Types = dict(zip(graph.inputs, inputs, strict=True))
-    waiting = list(graph.guards)
-    try:
+class _Outline:
+    """What a graph is apart from its sizes, and its values in an order that follows from that."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.numbers: dict[Value, int] = {}
+        self.rows: list[tuple[Node | None, Any]] = []
+        self._add(graph)
+
+    def _add(self, graph: Graph) -> None:
+        self._define(graph.inputs)
         for node in graph.nodes:
-            given = [types[value] for value in node.inputs]
-            attrs = {name: sizes.resolve(value, types) for name, value in node.attrs.items()}
-            types.update(zip(node.outputs, result_types(node.op, given, attrs), strict=True))
-            for body in node.bodies.values() if into_bodies and node.op in (cond, scan) else ():
-                types |= _walk(body, body_types(node.op, given, attrs), into_bodies=True)
-    finally:  # a guard explains a failure better than what follows from it
-        typed = {value: _Typed(kind) for value, kind in types.items()} if waiting else {}
-        for guard in waiting:
-            if all(value in types for value in measured(guard.formula)):
-                sizes.check(guard, typed)  # type: ignore[arg-type]
-    return types
+            for body in node.bodies.values():
+                self._add(body)
+            attrs = self._plain((node.inputs, *map(node.attrs.get, node.op.attrs)))
+            self.rows.append((node, (node.op, attrs, self._define(node.outputs))))
+        self.rows.append((None, self._plain(tuple(graph.outputs))))
 
+    def _define(self, values: Sequence[Value]) -> list[Any]:
+        for value in values:
+            self.numbers.setdefault(value, len(self.numbers))
+        return [(value.type.ndim, value.type.dtype) for value in values]
 
-class _Typed:
-    """As much of an array as a guard reads."""
+    def _plain(self, attribute: Any) -> Any:
+        def plain(leaf: Any) -> Any:
+            if isinstance(leaf, Formula):
+                return leaf.operator, self._plain(leaf.operands)
+            if isinstance(leaf, Value):
+                return self.numbers[leaf]
+            return None if isinstance(leaf, Graph) else repr(leaf)
 
-    def __init__(self, kind: ArrayType) -> None:
-        self.type, self.shape = kind, kind.shape
+        return map_leaves(plain, attribute)
 
 
 class Probes:
-    """The types of a lowered graph's values for the example, and for other sizes of `free` axes.
+    """The shapes of a lowered graph's values for the example, and for other sizes of `free` axes.
 
     A size that is the same for all of them is taken to be fixed. Free axes with the same name
     move together. If `lenient`, one that cannot vary stays fixed, as long as another can.
     """
 
-    def __init__(
-        self, source: Graph, graph: Graph, free: Mapping[Axis, str], lenient: bool
-    ) -> None:
-        self._graph, self.free = graph, dict[Axis, str]()
-        example = [value.type for value in graph.inputs]
-        self._runs = [_walk(graph, example, into_bodies=True)]
-        self._unforeseen = set(_after_dynamic(graph, set()))
-        refusals: dict[Axis, Exception] = {}
-        for moved, types in _variations(example, free):
+    def __init__(self, example: Lowering, free: Mapping[Axis, str], lenient: bool) -> None:
+        self._example, self._outline = example, _Outline(example.graph)
+        self.unforeseen = _after_dynamic(example.graph, set())
+        runs: list[tuple[Mapping[Axis, int], list[Shape], str | None]] = []
+        refusals: dict[Axis, Any] = {}
+        for moved, types in _variations([value.type for value in example.graph.inputs], free):
             try:
-                self._runs.append(_walk(graph, types, into_bodies=True))
-                self.free |= {axis: free[axis] for axis in moved}
-            except _MISFITS as error:
+                outline = _Outline(Lowering(example.source, types, example).graph)
+            except (MXNetError, IndexError, ValueError) as error:  # no input for this model
                 refusals |= dict.fromkeys(moved, error)
-                if _holds(source, types):  # the model serves them, but its ONNX form would not
-                    raise self._refusal(moved[0], error) from None
+                continue
+            runs.append((moved, [v.type.shape for v in outline.numbers], self._culprit(outline)))
+            if runs[-1][2] and 1 not in moved.values():
+                break  # it is refused below, and an unrolled formula would only grow
+        # Many an axis takes a size of 1, by broadcasting, and no other.
+        varied = {axis for moved, _, _ in runs for axis, size in moved.items() if size != 1}
+        self.free = {axis: name for axis, name in free.items() if axis in varied}
+        runs = [run for run in runs if varied.issuperset(run[0])]
+        for moved, _, culprit in runs:
+            if culprit:
+                axis, size = next(iter(moved.items()))
+                raise self._refusal(axis, f"for a size of {size}, {culprit} takes another form")
         for axis in free:
-            if axis not in self.free and not (lenient and self.free):
-                raise self._refusal(axis, refusals[axis])
+            if axis not in varied and not (lenient and varied):
+                raise self._refusal(axis, f"with another size, {refusals[axis]}")
+        self._shapes = [[v.type.shape for v in self._outline.numbers], *(run[1] for run in runs)]
 
-    def _refusal(self, axis: Axis, cause: Exception) -> FixedAxis:
-        value = self._graph.inputs[axis[0]]
+    def _culprit(self, other: _Outline) -> str | None:
+        """The first operator that was lowered differently, if there is one."""
+        pairs = zip_longest(self._outline.rows, other.rows, fillvalue=(None, None))
+        before = None
+        for (node, own), (_, found) in pairs:
+            before = node or before
+            if own != found:
+                return self._example.origins[before] if before else "the model"
+        return None
+
+    def _refusal(self, axis: Axis, cause: str) -> FixedAxis:
+        value = self._example.graph.inputs[axis[0]]
         return FixedAxis(
-            f"axis {axis[1]} of the input '{value.name}' cannot be free in ONNX; export it with "
-            f"the fixed size {value.type.shape[axis[1]]}. With another size: {cause}"
+            f"axis {axis[1]} of the input '{value.name}' cannot be free in ONNX, so export it with "
+            f"its size of {value.type.shape[axis[1]]} (dynamic=False fixes all axes): {cause}"
         )
 
     def _history(self, value: Value, axis: int) -> list[int | None]:
-        shapes = [run[value].shape for run in self._runs]
-        if odd := [shape for shape in shapes if len(shape) != value.type.ndim]:
-            raise FixedAxis(
-                f"an array has the shapes {shapes[0]} and {odd[0]} for different inputs, but in "
-                "ONNX its number of axes is fixed; tell squeeze which axes to remove, or export "
-                "with fixed sizes"
-            )
-        return [None] if value in self._unforeseen else [shape[axis] for shape in shapes]
+        number = self._outline.numbers[value]
+        return [None] if value in self.unforeseen else [run[number][axis] for run in self._shapes]
 
     def layout(self, value: Value) -> Layout:
         seen = [set(self._history(value, axis)) for axis in range(value.type.ndim)]
@@ -111,7 +127,7 @@ class Probes:
         """The sizes, with a free axis's name for each that always equals it."""
         found: list[int | str | None] = list(self.layout(value).sizes)
         for (position, axis), name in self.free.items():
-            start = self._graph.inputs[position]
+            start = self._example.graph.inputs[position]
             for index in range(len(found)):
                 same = self._history(value, index) == self._history(start, axis)
                 if (start, axis) == (value, index) or (same and found[index] is None):
@@ -119,17 +135,9 @@ class Probes:
         return found
 
 
-def _holds(graph: Graph, types: Sequence[ArrayType]) -> bool:
-    try:
-        _walk(graph, types, into_bodies=False)
-    except _MISFITS:
-        return False
-    return True
-
-
 def _variations(
     example: Sequence[ArrayType], free: Mapping[Axis, str]
-) -> Iterator[tuple[list[Axis], list[ArrayType]]]:
+) -> Iterator[tuple[dict[Axis, int], list[ArrayType]]]:
     """Other inputs, with the axes that moved: alone, or with those that may have to match them."""
 
     def size(axis: Axis) -> int:
@@ -144,13 +152,13 @@ def _variations(
     groups = [tuple(x for x in free if kin(x) == kin(axis)) for kin in kinships for axis in free]
     for group in dict.fromkeys(groups):
         for new in dict.fromkeys(tuple(move(size(axis)) for axis in group) for move in _MOVES):
-            changed = {axis: n for axis, n in zip(group, new, strict=True) if n != size(axis)}
-            if changed:
-                shapes = [
-                    tuple(changed.get((position, axis), n) for axis, n in enumerate(kind.shape))
-                    for position, kind in enumerate(example)
-                ]
-                yield list(changed), list(map(ArrayType.with_shape, example, shapes))
+            moved = {axis: n for axis, n in zip(group, new, strict=True) if n != size(axis)}
+            shapes = [
+                tuple(moved.get((position, axis), n) for axis, n in enumerate(kind.shape))
+                for position, kind in enumerate(example)
+            ]
+            if moved:
+                yield moved, list(map(ArrayType.with_shape, example, shapes))
 
 
 def _after_dynamic(graph: Graph, found: set[Value]) -> set[Value]:

@@ -12,10 +12,10 @@ from minigluon.core.array import wrap
 from minigluon.core.state import modes
 from minigluon.core.types import INT64
 from minigluon.formats.onnx.builder import Builder, Inexpressible, Layout, Tensor
-from minigluon.formats.onnx.lowering import FORMULA
+from minigluon.formats.onnx.lowering import IN_FORMULA
 from minigluon.formats.onnx.probing import Probes
 from minigluon.formats.onnx.table import RULES
-from minigluon.graph.ir import Formula, Graph, Guard, Node, Value, map_leaves
+from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves, measured
 from minigluon.graph.sizes import OPERATORS
 
 _SMALL = 4096  # bytes by which working out a constant ahead may grow the file
@@ -63,30 +63,35 @@ class Translator:
         self.g.prefix = outer
         outputs = [tensors[value] for value in graph.outputs]
         for guard in graph.guards:
-            if not guard.source.startswith(FORMULA):  # the probes have vouched for those
-                outputs = self._guarded(outputs, guard, tensors)
+            # The probes have vouched for formulas, as far as they can see.
+            unforeseen = not self.probes.unforeseen.isdisjoint(measured(guard.formula))
+            if guard.source != IN_FORMULA or unforeseen:
+                found = self._attribute(guard.formula, tensors)
+                if isinstance(found, Tensor):
+                    broken = ~found.equals(guard.formula.sample)
+                    cause = f"a size steered Python at {guard.source}"
+                    outputs = [x.unless(broken, cause) for x in outputs]
         return outputs
 
     def _results(self, node: Node, tensors: Mapping[Value, Tensor]) -> Sequence[Tensor]:
         inputs = [tensors[value] for value in node.inputs]
         attrs = {name: self._attribute(value, tensors) for name, value in node.attrs.items()}
         layouts = [self.probes.layout(value) for value in node.outputs]
+        if all(0 in x.sizes and None not in x.sizes for x in layouts):  # runtimes trip over these
+            return [self.g.constant(onp.empty(*layout)) for layout in layouts]  # type: ignore[arg-type]
         if _can_fold(node, inputs, attrs):
             with modes(recording=False, training=False, trace=None):
                 result = node.op(*(wrap(x.data) for x in inputs), **attrs)  # type: ignore[arg-type]
             name = self.g.prefix + node.op.name
             return [self.g.constant(array.asnumpy(), name) for array in node.op.results(result)]
-        origin, reason = self.origins[node], ""
+        reason = ""
         if node.op.name in RULES:
+            write = RULES[node.op.name].write
             try:
-                return node.op.results(
-                    RULES[node.op.name].write(self.g, layouts[0], *inputs, **attrs)
-                )
+                return node.op.results(write(self.g, layouts[0], *inputs, **attrs))
             except Inexpressible as error:
                 reason = f" {error}"
-        elif not node.op.name.endswith(origin):
-            reason = f" (it needs {node.op.name})"
-        self.unsupported[origin + reason] = None
+        self.unsupported[self.origins[node] + reason] = None
         return [self.g.variable("missing", layout) for layout in layouts]
 
     def _attribute(self, attribute: Any, tensors: Mapping[Value, Tensor]) -> Any:
@@ -109,21 +114,6 @@ class Translator:
             return write(self.g, Layout((), dtype), *(self.g.tensor(x, dtype) for x in operands))
 
         return map_leaves(work_out, attribute)
-
-    def _guarded(
-        self, outputs: list[Tensor], guard: Guard, tensors: Mapping[Value, Tensor]
-    ) -> list[Tensor]:
-        """ONNX cannot raise, so an index goes out of range, in a node that names the cause."""
-        found = self._attribute(guard.formula, tensors)
-        if not isinstance(found, Tensor):
-            return outputs
-        broken = (~found.equals(guard.formula.sample)).cast(INT64)
-        outer, self.g.prefix = self.g.prefix, f"a size steered Python at {guard.source}/"
-        checked = [
-            replace(self.g("Gather", x.unsqueeze(0), broken), layout=x.layout) for x in outputs
-        ]
-        self.g.prefix = outer
-        return checked
 
 
 @dataclass

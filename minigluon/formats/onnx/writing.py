@@ -18,10 +18,10 @@ from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import ArrayType, Data
 from minigluon.formats.onnx import rules as _rules  # noqa: F401 (fills the table)
 from minigluon.formats.onnx.builder import Builder, Tensor
-from minigluon.formats.onnx.lowering import lower
+from minigluon.formats.onnx.lowering import Lowering
 from minigluon.formats.onnx.probing import Axis, Probes
 from minigluon.formats.onnx.translating import Translator
-from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.ir import Graph, Value
 
 OPSET, IR_VERSION = 18, 8
 _MOST_BYTES = 2**31 - 2**26  # of weights in a protocol buffer, with room for the nodes
@@ -49,17 +49,15 @@ class Converted:
 
 def convert(graph: Graph, interface: Interface, weights: Mapping[Value, Data]) -> Converted:
     """The inputs of `graph` are the interface's, and then the weights."""
-    arrays = weights.values()
-    origins: dict[Node, str] = {}
-    types = [*interface.inputs.values(), *(ArrayType(x.shape, x.dtype) for x in arrays)]
-    lowered = lower(graph, types, origins)
-    probes = Probes(graph, lowered, interface.free, interface.lenient)
+    types = [*interface.inputs.values(), *(ArrayType(x.shape, x.dtype) for x in weights.values())]
+    lowering = Lowering(graph, types)
+    lowered, probes = lowering.graph, Probes(lowering, interface.free, interface.lenient)
 
     g = Builder([*interface.inputs, *interface.outputs])
     starts = dict(zip(interface.inputs, lowered.inputs, strict=False))
     inputs = [Tensor(g, name, v.type.dtype, probes.layout(v)) for name, v in starts.items()]
     constants = [g.constant(data, value.name) for value, data in weights.items()]
-    translator = Translator(g, probes, origins)
+    translator = Translator(g, probes, lowering.origins)
     results = translator.run(lowered, [*inputs, *constants])
     if translator.unsupported:
         raise UnsupportedError(

@@ -7,9 +7,11 @@ formula would fix a size that can stay free.
 from minigluon.formats.onnx.rules import (
     control,
     elementwise,
+    images,
     indexing,
     layers,
     quantized,
+    random,
     recurrent,
     reduction,
     shape,

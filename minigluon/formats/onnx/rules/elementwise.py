@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as onp
+from onnx import TensorProto
 
 from minigluon.core.op import Rule
 from minigluon.core.registry import OPS
@@ -221,6 +222,12 @@ add_rules(
 def _where(g: Builder, y: Layout, test: Tensor, a: Tensor, b: Tensor) -> Tensor:
     dtype = y.dtype if y.dtype == BOOL else working(y.dtype)
     return test.cast(BOOL).where(a.cast(dtype), b.cast(dtype))
+
+
+@writes("narrow")
+def _narrow(g: Builder, y: Layout, x: Tensor, dtype: str) -> Tensor:
+    narrow = g("Cast", x, to=TensorProto.DataType.Value(dtype.upper()))
+    return g("Cast", narrow, to=TensorProto.FLOAT)
 
 
 @writes("around")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.core.indexing import ARRAY, ELLIPSIS, Subscript
-from minigluon.core.types import BOOL, INT64, ArrayType
-from minigluon.formats.onnx.builder import Builder, Extent, Layout, Tensor, product
+from minigluon.core.types import BOOL, INT64
+from minigluon.formats.onnx.builder import Builder, Extent, Inexpressible, Layout, Tensor, product
 from minigluon.formats.onnx.rules.elementwise import working
 from minigluon.formats.onnx.rules.shape import broadcast_with
 from minigluon.formats.onnx.table import writes
@@ -30,6 +30,8 @@ def _items(g: Builder, ndim: int, subscript: Subscript, arrays: Sequence[Tensor]
         if item != ARRAY:
             items.append(_Index(item, 0) if isinstance(item, int | Tensor) else item)
         elif (array := next(remaining)).dtype == BOOL:
+            if not array.ndim:
+                raise Inexpressible("with a mask that has no axes")
             found = g("NonZero", array)
             items += [_Index(g("Gather", found, axis), 1) for axis in range(array.ndim)]
         else:
@@ -110,16 +112,16 @@ def _unslice(g: Builder, y: Layout, x: Tensor, *arrays: Tensor, subscript: Any, 
     return _write(g.full(shape, 0, y.dtype), shape, x, subscript, arrays, "add")
 
 
-def _same_outside(x: ArrayType, positions: ArrayType, axis: int) -> bool:
-    """ONNX does not broadcast here, so a size of 1 in the example might stand for any."""
-    pairs = enumerate(zip(x.shape, positions.shape, strict=False))
-    others = [pair for index, pair in pairs if index != axis % x.ndim]
-    return x.ndim == positions.ndim and all(a == b > 1 for a, b in others)
-
-
-@writes("take_along_axis", fits=_same_outside)
+@writes("take_along_axis")
 def _take_along_axis(g: Builder, y: Layout, x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    return g("GatherElements", x, positions.cast(INT64), axis=axis)
+    """ONNX does not broadcast the other axes by itself."""
+
+    def stretched(a: Tensor, b: Tensor) -> Tensor:
+        sizes = [1 if each == axis % x.ndim else size for each, size in enumerate(b.shape)]
+        return g("Expand", a, sizes)
+
+    indices = stretched(positions.cast(INT64), x)
+    return g("GatherElements", stretched(x, positions), indices, axis=axis)
 
 
 @writes("pick")

@@ -3,18 +3,52 @@
 from __future__ import annotations
 
 import math
+import string
 from typing import Any
 
 from minigluon.core.op import Rule
-from minigluon.core.types import BOOL, ArrayType
+from minigluon.core.types import BOOL, ArrayType, as_tuple
 from minigluon.formats.onnx.builder import Builder, Layout, Tensor
 from minigluon.formats.onnx.rules.elementwise import working
 from minigluon.formats.onnx.table import add_rules, of_floats, writes
+from minigluon.ops.contraction import _parse as parse_subscripts
 
 
 @writes("matmul")
 def _matmul(g: Builder, y: Layout, a: Tensor, b: Tensor) -> Tensor:
-    return g("MatMul", a.cast(working(y.dtype)), b.cast(working(y.dtype)))
+    """Vectors are made matrices, or ONNX Runtime may fuse a transpose into them wrongly."""
+    left, right = (x.cast(working(y.dtype)) for x in (a, b))
+    row, column = [-2] * (a.ndim == 1), [-1] * (b.ndim == 1)
+    return g("MatMul", left.unsqueeze(*row), right.unsqueeze(*column)).squeeze(*row, *column)
+
+
+def _contracted(y: Layout, subscripts: str, *operands: Tensor) -> Tensor:
+    dtype = working(y.dtype)
+    return operands[0].graph("Einsum", *(x.cast(dtype) for x in operands), equation=subscripts)
+
+
+@writes("einsum")
+def _einsum(g: Builder, y: Layout, *operands: Tensor, subscripts: str) -> Tensor:
+    """Every axis gets a letter, since ONNX wants all ellipses to be equally long."""
+    terms, result = parse_subscripts(subscripts, operands)  # type: ignore[arg-type]
+    labels = dict.fromkeys(label for term in terms for label in term.labels)
+    letter = dict(zip(labels, string.ascii_letters, strict=False)).__getitem__
+    inputs = ",".join("".join(map(letter, term.labels)) for term in terms)
+    return _contracted(y, f"{inputs}->{''.join(map(letter, result))}", *operands)
+
+
+@writes("tensordot")
+def _tensordot(g: Builder, y: Layout, a: Tensor, b: Tensor, **attrs: Any) -> Tensor:
+    left, right = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
+    for own, other in zip(*(as_tuple(attrs[f"{x}_axes_summed"]) for x in "ab"), strict=True):
+        right[other] = left[own]
+    kept = [x for x in (*left, *right) if (x in left) != (x in right)]
+    return _contracted(y, f"{left},{''.join(right)}->{''.join(kept)}", a, b)
+
+
+@writes("tensordot_ends")
+def _tensordot_ends(g: Builder, y: Layout, a: Tensor, b: Tensor, axes: int) -> Any:
+    return _tensordot(g, y, a, b, a_axes_summed=range(-axes, 0), b_axes_summed=range(axes))
 
 
 def transposed(weight: Tensor) -> Tensor:
@@ -29,9 +63,9 @@ def dense(
 ) -> Tensor:
     if flatten and x.ndim != 2:
         x = g("Flatten", x)
-    if len(y.sizes) == 2 and y.dtype.kind == "f":
+    if len(y.sizes) == 2:
         return g("Gemm", x, weight, *bias, transB=1)
-    product = _matmul(g, y, x, transposed(weight))
+    product = g("MatMul", x, transposed(weight))
     return product + bias[0] if bias else product
 
 
@@ -87,6 +121,7 @@ def _masked(operator: str, excluded: float) -> Rule:
 
 add_rules(
     {
+        "det": lambda g, y, x: g("Det", x.cast(y.dtype)),
         "softmax": lambda g, y, x, axis: g("Softmax", x, axis=axis),
         "log_softmax": lambda g, y, x, axis: g("LogSoftmax", x, axis=axis),
         "masked_softmax": _masked("Softmax", 0),

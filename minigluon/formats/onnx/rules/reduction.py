@@ -77,7 +77,7 @@ def _cumsum(g: Builder, y: Layout, x: Tensor, axis: int | None, dtype: str | Non
     return g("CumSum", flat(x) if axis is None else x, axis or 0)
 
 
-def _best(x: Tensor, axis: int, k: Extent, descending: bool, nan: float) -> Tensor:
+def best(x: Tensor, axis: int, k: Extent, descending: bool, nan: float) -> Tensor:
     """The positions of the first `k` in order, with ties in theirs. NaN counts as `nan`."""
     keys = x.equals(x).where(x, nan) if x.dtype.kind == "f" else x.cast(INT64)
     dtypes = [keys.dtype, INT64]
@@ -86,12 +86,12 @@ def _best(x: Tensor, axis: int, k: Extent, descending: bool, nan: float) -> Tens
 
 @writes("top_positions")
 def _top_positions(g: Builder, y: Layout, x: Tensor, axis: int, k: Extent, is_ascend: bool) -> Any:
-    return _best(x, axis, k, not is_ascend, math.inf if is_ascend else -math.inf)
+    return best(x, axis, k, not is_ascend, math.inf if is_ascend else -math.inf)
 
 
 @writes("argsort")
 def _argsort(g: Builder, y: Layout, x: Tensor, axis: int, descending: bool) -> Tensor:
-    return _best(x, axis, x.shape[axis], descending, math.inf)
+    return best(x, axis, x.shape[axis], descending, math.inf)
 
 
 @writes("sort")

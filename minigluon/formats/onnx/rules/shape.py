@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon.core.types import ArrayType, Axes, as_tuple, normalize_axes
-from minigluon.formats.onnx.builder import Builder, Extent, Layout, Tensor, product
+from minigluon.core.types import INT64, ArrayType, Axes, as_tuple, normalize_axes
+from minigluon.formats.onnx.builder import Builder, Extent, Inexpressible, Layout, Tensor, product
 from minigluon.formats.onnx.table import add_rules, writes
 
 
@@ -49,7 +49,7 @@ def _reshape(g: Builder, y: Layout, x: Tensor, newshape: Any, reverse: bool) -> 
 @writes("squeeze")
 def _squeeze(g: Builder, y: Layout, x: Tensor, axis: Axes) -> Tensor:
     if axis is None and x.sizes.count(1) != x.ndim - len(y.sizes):
-        return g("Squeeze", x)
+        raise Inexpressible("without axes, on sizes that may or may not be 1")
     axes = normalize_axes(axis, x.ndim)
     return x.squeeze(*(each for each in axes if axis is not None or x.sizes[each] == 1))
 
@@ -70,10 +70,10 @@ def broadcast_with(g: Builder, y: Layout | None, x: Tensor, *others: Tensor) -> 
 def _arange(g: Builder, y: Layout, start: Any, stop: Any, step: Any, dtype: str) -> Tensor:
     """The steps are counted, because a runtime that adds them up would drift."""
     bounds = start, stop, step
-    if all(isinstance(x, int) or getattr(x, "dtype", y.dtype.type(0.5)) == "int64" for x in bounds):
+    if all(isinstance(x, int) or (isinstance(x, Tensor) and x.dtype == INT64) for x in bounds):
         return g("Range", *bounds)
     start, stop, step = (g.tensor(x, float) for x in bounds)
-    return start + step * g.range(g("Ceil", (stop - start) / step).cast("int64")).cast(float)
+    return start + step * g.range(g("Ceil", (stop - start) / step).cast(INT64)).cast(float)
 
 
 def _parts_fit(x: ArrayType, axis: int, sections: int, indices: Sequence[int]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon.core.types import as_tuple
 from minigluon.formats.onnx.builder import Builder, Layout, Tensor
-from minigluon.formats.onnx.table import of_floats, writes
+from minigluon.formats.onnx.table import writes
 from minigluon.ops.pooling import lowest
 from minigluon.ops.window import per_axis
 
@@ -92,16 +92,3 @@ def _pooling(g: Builder, y: Layout, x: Tensor, pool_type: str, **attrs: Any) -> 
         -(_padded(_padded(ones, declared, -1), overhang) if counted else _padded(ones, pads))
     )
     return total / g("Max", g("Round", counts), x.like(1))
-
-
-@writes("classic_UpSampling", fits=lambda *types, **attrs: of_floats(*types) and len(types) == 1)
-def _upsampling(g: Builder, y: Layout, x: Tensor, scale: int, **_: Any) -> Tensor:
-    return g(
-        "Resize",
-        x,
-        None,
-        g.tensor([1, 1, scale, scale], "float32"),
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )

@@ -1,0 +1,45 @@
+"""Uniform and normal draws. They come from the runtime's generator, not from our stream."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.op import Rule
+from minigluon.core.types import FLOAT32, INT64, as_tuple
+from minigluon.formats.onnx.builder import Builder, Layout, Tensor
+from minigluon.formats.onnx.table import add_rules
+
+
+def _draws(operator: str, key: Tensor, shape: Any, dtype: Any = FLOAT32) -> Tensor:
+    """Reading the key keeps two draws of one shape from becoming one node."""
+    g = key.graph
+    return g(
+        operator, g.full(as_tuple(shape), g("Gather", key, 0), onp.promote_types(dtype, FLOAT32))
+    )
+
+
+def _standard(operator: str) -> Rule:
+    return lambda g, y, key, shape, dtype: _draws(operator, key, shape, y.dtype)
+
+
+def _integers(g: Builder, y: Layout, key: Tensor, low: Any, high: Any, shape: Any, **_: Any) -> Any:
+    spread = _draws("RandomUniformLike", key, shape, float) * (high - low)
+    return g("Min", spread.cast(INT64) + low, high - 1)
+
+
+def _checked(g: Builder, y: Layout, x: Tensor, holds: Tensor, message: str) -> Tensor:
+    broken = g("ReduceSum", (~holds.cast(bool)).cast(INT64), keepdims=0) > 0
+    return x.unless(broken, message)
+
+
+add_rules(
+    {
+        "random_key": lambda g, y: g.constant(onp.zeros(2, y.dtype), "key"),
+        "standard_uniform": _standard("RandomUniformLike"),
+        "standard_normal": _standard("RandomNormalLike"),
+        "random_integers": _integers,
+        "checked": _checked,
+    }
+)
