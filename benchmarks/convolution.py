@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import minigluon as mx
 from minigluon.compiler.cpus import thread_count
-from minigluon.compiler.program import Table
+from minigluon.compiler.table import Table
 from minigluon.core.types import FLOAT32, ArrayType
 from minigluon.kernels import jit
 from minigluon.kernels.code import Type, Variable

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from minigluon import aliases, autograd, np, npx, random
 from minigluon.compiler import eager as _eager
+from minigluon.compiler import loops_eager as _loops_eager
 from minigluon.core.errors import MXNetError
 from minigluon.device import *
 from minigluon.util import *
@@ -12,6 +13,7 @@ __version__ = "0.1.0"
 
 aliases.install()
 _eager.install()
+_loops_eager.install()
 
 if TYPE_CHECKING:
     from minigluon import (

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from minigluon.compiler.passes import optimize
+from minigluon.compiler.loops_native import optimize_with_bodies
 from minigluon.compiler.prepared import Prepared, prepare
-from minigluon.compiler.primitives import fused
 from minigluon.compiler.program import Program
-from minigluon.core.array import ndarray, wrap
+from minigluon.core.array import ndarray
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, Shape
 from minigluon.graph.interpreter import interpret
-from minigluon.graph.ir import Graph, Node
+from minigluon.graph.ir import Graph
 from minigluon.kernels.target import Target, current_target
 from minigluon.kernels.view import View
 
@@ -56,7 +55,7 @@ class Executable:
     @functools.cached_property
     def optimized(self) -> tuple[Graph, Graph]:
         """See `optimize`."""
-        return optimize(self.graph, self._fixed, self._target)
+        return optimize_with_bodies(self.graph, self._fixed, self._target)
 
     def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
         """The outputs, each in new memory."""
@@ -90,31 +89,6 @@ class Executable:
             preparation, main = self.optimized
             views = [*map(View.strided, self._types, strides)]
             views += [View.allocate(value.type) for value in preparation.outputs]
-            nodes = [self._with_compiled_bodies(node) for node in main.nodes]
             written = [sum(self._variable[:index]) for index in self._written]
-            graph = replace(main, nodes=nodes)
-            self._programs[strides] = Program(graph, views, self._target, written)
+            self._programs[strides] = Program(main, views, self._target, written)
         return self._programs[strides]
-
-    def _with_compiled_bodies(self, node: Node) -> Node:
-        if node.op is fused:
-            return node
-        bodies = {name: _Body(graph, self._target) for name, graph in node.bodies.items()}
-        return replace(node, attrs=node.attrs | bodies)
-
-
-class _Body:
-    """The body of a loop or branch, compiled when it first runs. See `graph.bodies.runner`."""
-
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.outputs = graph.outputs
-        self._graph, self._target = graph, target
-        self._executable: Executable | None = None
-
-    def bind(self, constants: Sequence[Data]) -> Callable[[Sequence[Data]], list[Data]]:
-        """What depends on the constants alone, such as packing weights, leaves the loop."""
-        if self._executable is None:
-            fixed = [False] * (len(self._graph.inputs) - len(constants)) + [True] * len(constants)
-            self._executable = Executable(self._graph, fixed, self._target)
-        prepared = prepare(self._executable.optimized[0], [wrap(data) for data in constants])
-        return functools.partial(self._executable._run, _Weights([], prepared))

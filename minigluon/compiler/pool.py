@@ -16,13 +16,17 @@ from minigluon.compiler.cpus import thread_count
 from minigluon.compiler.memory import scratch
 from minigluon.kernels.jit import Function
 
+_Position = c_int64 * 1
+
 
 @functools.cache
 def _native() -> tuple[Any, Any, list[Function]]:
     functions = [
         Function(str(code), code.name) for code in (scheduler.leader(), scheduler.worker())
     ]
-    lead = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_void_p)
+    lead = ctypes.CFUNCTYPE(
+        None, c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_void_p
+    )
     serve = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_void_p)
     return lead(functions[0].address), serve(functions[1].address), functions
 
@@ -56,17 +60,24 @@ class Pool:
         while self._alarms[me].acquire() and not self._board[scheduler.STOP]:
             self._serve(self._board, me, scratch.address)
 
-    def run(self, table: Any, rows: int, buffers: Any, *, shared: bool) -> None:
-        """A caller who finds the pool in use, or whose work is not worth sharing, works alone."""
+    def run(self, table: Any, row: int, fuel: int, buffers: Any, *, shared: bool) -> int:
+        """Run from a row on, as `scheduler.leader` says, and give the row that is next.
+
+        A caller who finds the pool in use, or whose work is not worth sharing, works alone.
+        """
+        position = _Position(row)
         if not (shared and self._in_use.acquire(blocking=False)):
-            self._lead(table, rows, buffers, None, 1, scratch.address)
-            return
-        try:
-            if self._board[scheduler.SLEEPERS]:
-                self._wake()
-            self._lead(table, rows, buffers, self._board, self.threads, scratch.address)
-        finally:
-            self._in_use.release()
+            self._lead(table, position, fuel, buffers, None, 1, scratch.address)
+        else:
+            try:
+                if self._board[scheduler.SLEEPERS]:
+                    self._wake()
+                self._lead(
+                    table, position, fuel, buffers, self._board, self.threads, scratch.address
+                )
+            finally:
+                self._in_use.release()
+        return int(position[0])
 
     def _wake(self) -> None:
         self._board[scheduler.SLEEPERS] = 0

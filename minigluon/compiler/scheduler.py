@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import platform
 
+from minigluon.compiler.control import Action, steer
 from minigluon.core.types import BOOL, INT32
 from minigluon.kernels.code import ADDRESS, INDEX, Code, Reg, Type, Variable
 
-# A row of the table, in 64-bit words.
+# A row of the table, in 64-bit words. A control step has an `Action` for its function.
 ROW_WORDS = 4
 FUNCTION, ARGUMENTS, TASKS, MOST_PIECES = range(ROW_WORDS)
 
@@ -26,6 +27,8 @@ QUEUES = (
 )  # a line per thread: its next piece in the low half of a word, its end in the high
 ASLEEP = 1  # in a thread's line
 
+SMALLEST_PIECE = 8000  # cycles of work that are worth handing to another thread
+_CYCLES_PER_ROW = 500  # a guess, for calls too small to have pieces
 _PIECES_PER_THREAD = 8
 _IDLE_SPINS = 1 << 15  # about a millisecond, which bridges the Python between two calls
 _SPINS_PER_YIELD = 256
@@ -95,28 +98,47 @@ def _call(row: Reg, buffers: Reg, begin: Reg, end: Reg) -> None:
     row.code.call_address(function, arguments, buffers, begin, end, scratch)
 
 
+def _share(code: Code, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None:
+    """Do a row's call. One thread never touches the board."""
+    pieces = row.word(MOST_PIECES).at_most(threads * _PIECES_PER_THREAD)
+    sharing = (pieces > 1) & (threads > 1)
+    with code.when(sharing.equals(0)):
+        _call(row, buffers, code.index(0), row.word(TASKS))
+    with code.when(sharing):
+        for slot, value in ((ROW, row), (BUFFERS, buffers), (PIECES, pieces)):
+            board.plus(8 * slot).store(value)
+        _write(board.plus(8 * DONE), code.index(0))
+        for thread in code.loop(0, threads):
+            front, back = (end * pieces // threads for end in (thread, thread + 1))
+            _write(_queue(board, thread), front | back << 32)
+        _work(code, board, code.index(0))
+        spins = Variable(code.index(0))
+        with code.forever() as carry_on:
+            carry_on(_read(board.plus(8 * DONE)) < pieces)
+            _relax(code, board, spins)
+
+
 def leader() -> Code:
-    """`lead(table, rows, buffers, board, threads, scratch)`. One thread never touches the board."""
-    code = Code("lead", ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX, ADDRESS)
-    table, rows, buffers, board, threads, _ = code.parameters
-    for index in code.loop(0, rows):
-        row = table.plus(index * (8 * ROW_WORDS))
-        pieces = row.word(MOST_PIECES).at_most(threads * _PIECES_PER_THREAD)
-        sharing = (pieces > 1) & (threads > 1)
-        with code.when(sharing.equals(0)):
-            _call(row, buffers, code.index(0), row.word(TASKS))
-        with code.when(sharing):
-            for slot, value in ((ROW, row), (BUFFERS, buffers), (PIECES, pieces)):
-                board.plus(8 * slot).store(value)
-            _write(board.plus(8 * DONE), code.index(0))
-            for thread in code.loop(0, threads):
-                front, back = (end * pieces // threads for end in (thread, thread + 1))
-                _write(_queue(board, thread), front | back << 32)
-            _work(code, board, code.index(0))
-            spins = Variable(code.index(0))
-            with code.forever() as carry_on:
-                carry_on(_read(board.plus(8 * DONE)) < pieces)
-                _relax(code, board, spins)
+    """`lead(table, position, fuel, buffers, board, threads, scratch)`.
+
+    It runs from the row whose number is at `position` until one is Python's or the `fuel`, in
+    cycles, is spent. It leaves the number of the next row there.
+    """
+    code = Code("lead", ADDRESS, ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX, ADDRESS)
+    table, position, given, buffers, board, threads, _ = code.parameters
+    following, fuel = Variable(position.load(INDEX)), Variable(given)
+    with code.forever() as carry_on:
+        row = table.plus(following.get() * (8 * ROW_WORDS))
+        action = row.word(FUNCTION)
+        carry_on(action.differs(Action.PYTHON) & (fuel.get() > 0))
+        following.set(following.get() + 1)
+        fuel.set(fuel.get() - row.word(MOST_PIECES) * SMALLEST_PIECE - _CYCLES_PER_ROW)
+        is_call = (action < 0) | (action > max(Action))
+        with code.when(is_call):
+            _share(code, row, buffers, board, threads)
+        with code.when(is_call.equals(0)):
+            steer(action, row.word(ARGUMENTS, ADDRESS), buffers, following)
+    position.store(following.get())
     return code
 
 

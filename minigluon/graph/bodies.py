@@ -14,6 +14,7 @@ from minigluon.graph.autodiff import differentiate
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Value
 from minigluon.graph.tracer import Trace
+from minigluon.ops.creation import full
 from minigluon.ops.elementwise import detach
 
 Flat = Callable[..., Sequence[ndarray]]  # from arrays to arrays
@@ -72,31 +73,26 @@ def emit(primitive: Op, portable: Op, *inputs: ndarray, **attrs: Any) -> tuple[n
     return tuple((portable if state.trace.portable else primitive)(*inputs, **attrs))
 
 
-def with_gradients(
-    body: Graph, variables: Sequence[Value], heads: Sequence[Value]
-) -> Callable[[Sequence[ndarray], Sequence[ndarray]], list[ndarray | None]]:
-    """From the body's inputs and head gradients to the variables' gradients, by recomputing it."""
-    backward = differentiate(body, variables, heads)
-    inputs = [*body.inputs, *backward.graph.inputs[: len(heads)]]
-    joint = Graph(inputs, [*body.nodes, *backward.graph.nodes], backward.graph.outputs).pruned()
+def gradient_graph(
+    body: Graph, variables: Sequence[Value], heads: Sequence[Value], known: Sequence[Value] = ()
+) -> tuple[Graph, list[Value]]:
+    """A graph that gives gradients, and the variables whose they are.
 
-    def gradients(inputs: Sequence[ndarray], grads: Sequence[ndarray]) -> list[ndarray | None]:
-        found = dict(zip(backward.reached, interpret(joint, [*inputs, *grads]), strict=True))
-        return [found.get(value) for value in variables]
-
-    return gradients
-
-
-def runner(body: Any, constants: Sequence[Data] = ()) -> Callable[[Sequence[Data]], list[Data]]:
-    """A body as a function of NumPy arrays, with its last inputs given once.
-
-    In a compiled program, the compiler has put compiled code in the place of the graph.
+    It takes the body's inputs, its `known` values and the head gradients, and recomputes the rest.
     """
-    if not isinstance(body, Graph):
-        return body.bind(constants)  # type: ignore[no-any-return]
+    backward, given = differentiate(body, variables, heads), set(known)
+    inputs = [*body.inputs, *known, *backward.graph.inputs[: len(heads)]]
+    nodes = [node for node in body.nodes if not given.issuperset(node.outputs)]
+    joint = Graph(inputs, [*nodes, *backward.graph.nodes], backward.graph.outputs)
+    return joint.pruned(), backward.reached
 
-    def run(arrays: Sequence[Data]) -> list[Data]:
-        with modes(recording=False, training=False):
-            return [x._data.copy() for x in interpret(body, [*map(wrap, (*arrays, *constants))])]
 
-    return run
+def zeros_of(kind: ArrayType) -> ndarray:
+    result: ndarray = full(shape=kind.shape, value=0, dtype=kind.dtype.name)
+    return result
+
+
+def run_body(body: Graph, inputs: Sequence[Data]) -> list[Data]:
+    """A body's results in NumPy, one operator at a time."""
+    with modes(recording=False, training=False):
+        return [x._data.copy() for x in interpret(body, [*map(wrap, inputs)])]

@@ -11,10 +11,9 @@ from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Op
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType, Data
-from minigluon.graph.bodies import Body, Flat, emit, runner, with_gradients, write_back
+from minigluon.graph.bodies import Body, Flat, emit, gradient_graph, run_body, write_back, zeros_of
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
-from minigluon.ops.creation import full_like
 
 
 def as_condition(test: ndarray) -> ndarray:
@@ -53,8 +52,8 @@ def _types(test: ArrayType, *inputs: ArrayType, then: Graph, otherwise: Graph) -
     return [value.type for value in then.outputs]
 
 
-def _compute(test: Data, *inputs: Data, then: Any, otherwise: Any) -> list[Data]:
-    return runner(then if test else otherwise)(inputs)
+def _compute(test: Data, *inputs: Data, then: Graph, otherwise: Graph) -> list[Data]:
+    return run_body(then if test else otherwise, inputs)
 
 
 def _gradient(
@@ -70,12 +69,12 @@ def _gradient(
 
     def backward(body: Graph) -> Flat:
         variables = list(compress(body.inputs, wanted[1:]))
-        gradients = with_gradients(body, variables, list(compress(body.outputs, arrived)))
+        joint, reached = gradient_graph(body, variables, list(compress(body.outputs, arrived)))
 
         def run() -> list[ndarray]:
-            found = gradients(inputs, list(compress(heads, arrived)))
-            pairs = zip(found, compress(inputs, wanted[1:]), strict=True)
-            return [full_like(x, fill_value=0) if dx is None else dx for dx, x in pairs]
+            gradients = interpret(joint, [*inputs, *compress(heads, arrived)])
+            found = dict(zip(reached, gradients, strict=True))
+            return [found[x] if x in found else zeros_of(x.type) for x in variables]
 
         return run
 

@@ -15,16 +15,20 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Op
 from minigluon.core.state import state
-from minigluon.core.types import INT64, ArrayType, Data
+from minigluon.core.types import BOOL, INT64, ArrayType, Data
 from minigluon.graph.autodiff import dependents
-from minigluon.graph.bodies import Body, Flat, emit, runner, with_gradients, write_back
+from minigluon.graph.bodies import Body, Flat, emit, gradient_graph, run_body, write_back, zeros_of
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Value
 from minigluon.graph.tracer import Trace
-from minigluon.ops.creation import full, full_like
+from minigluon.ops.convolution import convolution
+from minigluon.ops.creation import full
+from minigluon.ops.linear import fully_connected, matmul
+from minigluon.ops.recurrent import engines
 from minigluon.ops.shape import expand_dims
 
 _NO_LIMIT = 2**62
+_COSTLY = (fully_connected, matmul, convolution)
 
 
 class Looped(NamedTuple):
@@ -55,14 +59,34 @@ def iterate(
     if () in lengths or len(set(lengths)) > 1:
         shapes = " and ".join(str(array.type.shape) for array in sequences)
         raise ShapeError(f"cannot loop over shape {shapes}; expected first axes of one length")
+    if length is None and not sequences:
+        raise ShapeError("a loop has neither a length nor a sequence; expected one of them")
+    if length is not None and (length < 0 or any(own != (length,) for own in lengths)):
+        raise ShapeError(f"cannot take {length} steps over sequences of lengths {lengths}")
     go = always() if go is None else go
     limit = full(shape=(), value=_NO_LIMIT, dtype="int64") if limit is None else limit
     run = _in_python if state.trace is None else _in_graph
     return run(step, list(states), sequences, length, go, limit, reverse)
 
 
+def for_each(
+    step: Flat, states: Sequence[ndarray], sequences: Sequence[ndarray], *, reverse: bool
+) -> tuple[list[ndarray], list[ndarray]]:
+    """The last states and the outputs of a step that takes every row, and so gives no `go`."""
+    looped = iterate(lambda *arrays: [always(), *step(*arrays)], states, sequences, reverse=reverse)
+    return looped.states, looped.outputs
+
+
+engines.for_each = for_each
+
+
 def _step_types(states: Sequence[ndarray], sequences: Sequence[ndarray]) -> list[ArrayType]:
     return [*(x.type for x in states), *(x.type.with_shape(x.type.shape[1:]) for x in sequences)]
+
+
+def length_of(sequences: Sequence[Any], length: int | None) -> int:
+    """The rows of a loop: as many as it says, or else as its sequences have."""
+    return int(sequences[0].shape[0]) if length is None else length
 
 
 def _rows(length: int, limit: Any, reverse: bool) -> range:
@@ -79,7 +103,7 @@ def _in_python(
     reverse: bool,
 ) -> Looped:
     """Steps get and give copies, so that what one writes to in place is its own, as in a graph."""
-    length = len(sequences[0]) if length is None else length
+    length = length_of(sequences, length)
     rows: dict[int, list[ndarray]] = {}
     for row in _rows(length, limit, reverse):
         if not go:
@@ -133,16 +157,45 @@ def _in_graph(
         [again, *results[:count], *body.written, *results[count:]],
     )
     carried, end = count + len(body.written), len(graph.outputs) - 1
-    if state.recording and not state.trace.portable:  # type: ignore[union-attr]
-        graph.outputs += graph.inputs[:carried]  # backward needs the states of every step
     attrs = {"states": carried, "sequences": len(sequences), "length": length, "reverse": reverse}
+    trace = state.trace
+    assert isinstance(trace, Trace)
+    if not trace.portable:
+        saved = _worth_saving(graph, carried, len(constants)) if state.recording else []
+        graph.outputs += saved
+        attrs |= {"saved": len(saved), "whole": _takes_every_row(trace, limit, go, graph)}
     inputs = limit, go, *states, *body.written, *sequences, *constants
     steps, *finals = emit(loop, scan, *inputs, body=graph, **attrs)
     write_back(body.written, finals[count:carried], [(graph, 1 + count)])
     return Looped(steps, finals[:count], finals[carried:end])
 
 
-def _parts(inputs: Sequence[Any], states: int, sequences: int, **_: Any) -> tuple[Any, Any, Any]:
+def _takes_every_row(trace: Trace, limit: ndarray, go: ndarray, body: Graph) -> bool:
+    """Whether the graph shows that nothing can stop the loop early."""
+    least = {trace.value_of(limit): _NO_LIMIT, trace.value_of(go): 1, body.outputs[0]: 1}
+    filled = (node for node in (*trace.nodes, *body.nodes) if node.op is full)
+    numbers = {node.output: node.attrs["value"] for node in filled}
+    return all(numbers.get(value, 0) >= number for value, number in least.items())
+
+
+def _worth_saving(body: Graph, states: int, constants: int) -> list[Value]:
+    """The states, and what the gradient could recompute only by repeating a product.
+
+    The compiler stacks only those of them that the gradient then reads.
+    """
+    varying, costly = set(body.inputs[: len(body.inputs) - constants]), set[Value]()
+    saved = body.inputs[:states]
+    for node in body.nodes:
+        if varying.isdisjoint(node.inputs):
+            continue
+        varying.update(node.outputs)
+        if node.op in _COSTLY or not costly.isdisjoint(node.inputs):
+            costly.update(node.outputs)
+            saved += () if node.op.view or node.bodies else node.outputs
+    return saved
+
+
+def parts(inputs: Sequence[Any], states: int, sequences: int, **_: Any) -> tuple[Any, Any, Any]:
     """States, sequences and constants."""
     return inputs[:states], inputs[states : states + sequences], inputs[states + sequences :]
 
@@ -150,8 +203,14 @@ def _parts(inputs: Sequence[Any], states: int, sequences: int, **_: Any) -> tupl
 def _types(
     limit: Any, go: Any, *inputs: Any, body: Any, length: int | None, **attrs: Any
 ) -> list[ArrayType]:
-    states, sequences, _ = _parts(inputs, **attrs)
-    rows = sequences[0].shape[0] if length is None else length
+    states, sequences, _ = parts(inputs, **attrs)
+    found = [ArrayType(x.shape, x.dtype) for x in (limit, go, body.outputs[0].type)]
+    if found != [((), INT64), ((), BOOL), ((), BOOL)]:
+        raise ShapeError(
+            f"its limit and conditions are {', '.join(map(str, found))}; expected one int64 and "
+            "two booleans, each of shape ()"
+        )
+    rows = length_of(sequences, length)
     kinds = [value.type for value in body.outputs[1:]]
     stacked = [kind.with_shape((rows, *kind.shape)) for kind in kinds[len(states) :]]
     return [ArrayType((), INT64), *kinds[: len(states)], *stacked]
@@ -160,17 +219,17 @@ def _types(
 def _compute(
     limit: Data, go: Data, *inputs: Data, body: Any, reverse: bool, **attrs: Any
 ) -> list[Any]:
-    states, sequences, constants = _parts(inputs, **attrs)
-    length = len(sequences[0]) if attrs["length"] is None else attrs["length"]
+    states, sequences, constants = parts(inputs, **attrs)
+    length = length_of(sequences, attrs["length"])
     outputs = [
         onp.zeros(*kind)
         for kind in _types(limit, go, *inputs, body=body, **attrs)[1 + len(states) :]
     ]
-    step, count = runner(body, constants), 0
+    count = 0
     for row in _rows(length, limit, reverse):
         if not go:
             break
-        go, *results = step([*states, *(sequence[row, ...] for sequence in sequences)])
+        go, *results = run_body(body, [*states, *(x[row, ...] for x in sequences), *constants])
         states, count = results[: len(states)], count + 1
         for output, value in zip(outputs, results[len(states) :], strict=True):
             output[row] = value
@@ -204,49 +263,55 @@ def _gradient(
     """A loop the other way. Its states are the gradients of the states and of the constants."""
     count = attrs["states"]
     needed = _differentiable_states(body, wanted[2:], count)
-    states, sequences, constants = _parts(inputs, **attrs)
-    of_states, of_sequences, of_constants = _parts(needed, **attrs)
+    states, sequences, constants = parts(inputs, **attrs)
+    of_states, of_sequences, of_constants = parts(needed, **attrs)
     arrived = [head is not None for head in heads[1 + count :]]
     ends: list[Value] = [
         *compress(body.outputs[1:], of_states),
         *compress(body.outputs[1 + count :], arrived),
     ]
-    gradients = with_gradients(body, list(compress(body.inputs, needed)), ends)
+    variables = list(compress(body.inputs, needed))
+    first = len(results) - attrs["saved"]
+    stacks = dict(zip(body.outputs[first:], results[first:], strict=True))
+    known = [value for value in stacks if value not in body.inputs]
+    joint, reached = gradient_graph(body, variables, ends, known)
     carried, summed = sum(of_states), sum(of_constants)
+    dstates, doutputs, _ = parts(joint.inputs[len(body.inputs) + len(known) :], carried, len(ends))
+    stacks |= zip(body.inputs[count:], sequences, strict=False)
+    stacks |= zip(doutputs, compress(heads[1 + count :], arrived), strict=True)
+    uses = joint.uses()
+    rows = [value for value in stacks if uses[value]]
+    joint.inputs = [*dstates, *rows, *parts(body.inputs, **attrs)[2]]
 
     def step(*arrays: ndarray) -> list[ndarray]:
-        dstates, totals, rows = _parts(arrays, carried, summed)
-        seen, doutputs = rows[: count + len(sequences)], rows[count + len(sequences) :]
-        found = gradients([*seen, *constants], [*dstates, *doutputs])
-        pairs = zip(found, compress([*seen, *constants], needed), strict=True)
-        dstates, drows, shares = _parts(
-            [_or_zeros(dx, x) for dx, x in pairs], carried, sum(of_sequences)
-        )
+        dstates, totals, seen = parts(arrays, carried, summed)
+        found = dict(zip(reached, interpret(joint, [*dstates, *seen, *constants]), strict=True))
+        gradients = [found[x] if x in found else zeros_of(x.type) for x in variables]
+        dstates, drows, shares = parts(gradients, carried, sum(of_sequences))
         return [always(), *dstates, *map(ndarray.__add__, totals, shares), *drows]
 
-    last = compress(map(_or_zeros, heads[1:], states), of_states)
-    totals = (_or_zeros(None, x) for x in compress(constants, of_constants))
-    history = results[len(results) - count :]
+    last = [
+        zeros_of(x.type) if dx is None else dx for dx, x in zip(heads[1:], states, strict=False)
+    ]
     back = iterate(
         step,
-        [*last, *totals],
-        [*history, *sequences, *compress(heads[1 + count :], arrived)],
-        limit=results[0],
+        [
+            *compress(last, of_states),
+            *(zeros_of(x.type) for x in compress(constants, of_constants)),
+        ],
+        [stacks[value] for value in rows],
+        length=length_of(sequences, attrs["length"]),
+        limit=None if attrs["whole"] else results[0],
         reverse=not attrs["reverse"],
     )
     found = iter([*back.states[:carried], *back.outputs, *back.states[carried:]])
     return [None, None, *(next(found) if need else None for need in needed)]
 
 
-def _or_zeros(gradient: ndarray | None, like: ndarray) -> ndarray:
-    result: ndarray = full_like(like, fill_value=0) if gradient is None else gradient
-    return result
-
-
 def _retrace(
     limit: ndarray, go: ndarray, *inputs: ndarray, body: Graph, **attrs: Any
 ) -> list[ndarray]:
-    states, sequences, constants = _parts(inputs, **attrs)
+    states, sequences, constants = parts(inputs, **attrs)
     steps, finals, outputs = iterate(
         lambda *arrays: interpret(body, [*arrays, *constants]),
         states,
@@ -259,14 +324,18 @@ def _retrace(
     return [steps, *finals, *outputs]
 
 
+_ATTRS = {"body": REQUIRED, "states": 0, "sequences": 0, "length": None, "reverse": False}
+
 # Inputs: the most steps, whether to start, states, sequences, and the body's other inputs.
+# The last `saved` outputs are for the gradient, which reads only the rows of steps that were taken.
+# A `whole` loop is known to take a step for every row.
 loop = Op(
     "loop",
-    attrs={"body": REQUIRED, "states": 0, "sequences": 0, "length": None, "reverse": False},
+    attrs=_ATTRS | {"saved": 0, "whole": False},
     infer=_types,
     compute=_compute,
     grad=_gradient,
     outputs=lambda body, **_: len(body.outputs),
     in_files=False,
 )
-scan = Op("scan", attrs=loop.attrs, formula=_retrace, outputs=loop.outputs)
+scan = Op("scan", attrs=_ATTRS, formula=_retrace, outputs=loop.outputs)

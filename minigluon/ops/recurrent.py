@@ -10,7 +10,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Attrs, Op
 from minigluon.core.types import ArrayType, Shape
 from minigluon.ops.activation import relu
 from minigluon.ops.cells import ELMAN, GRU, LSTM, CellKind, Function, StepOptions
@@ -150,19 +150,15 @@ def time_steps(sequence: ndarray, length: int) -> list[ndarray]:
     return list(unpack(sequence, shapes=(sequence.shape[1:],) * length))
 
 
-def _scan(
-    body: Callable[[list[ndarray], list[ndarray]], tuple[ndarray, list[ndarray]]],
-    sequences: list[ndarray],
-    states: list[ndarray],
-) -> tuple[ndarray, list[ndarray]]:
-    """The loop over time. `body` maps one step of each sequence and the states to the same pair
-    as this returns: an output, here stacked over all steps, and the new states.
-    """
-    outputs = []
-    for step in zip(*(time_steps(x, len(x)) for x in sequences), strict=True):
-        output, states = body(list(step), states)
-        outputs.append(output)
-    return stack(*outputs, axis=0), states
+class Engines:
+    """What the operator needs of the parts above this one, which fill these slots."""
+
+    for_each: Callable[..., tuple[list[ndarray], list[ndarray]]]  # see graph.looping
+    # Runs an eager call as a compiled graph, or declines with None.
+    compiled: Callable[[Sequence[ndarray], Attrs], Sequence[ndarray] | None]
+
+
+engines = Engines()
 
 
 def _run_cell(
@@ -171,24 +167,28 @@ def _run_cell(
     parts: dict[str, ndarray],
     sequences: list[ndarray],
     states: list[ndarray],
+    reverse: bool,
 ) -> tuple[ndarray, list[ndarray]]:
-    """One cell from the first step to the last. `sequences` are its input and perhaps a mask."""
+    """One cell over all steps. `sequences` are its input and perhaps a mask.
 
-    def body(step: list[ndarray], states: list[ndarray]) -> tuple[ndarray, list[ndarray]]:
-        i2h, *valid = step
-        new = kind.step(
-            i2h, affine(states[0], parts["h2h_weight"], parts["h2h_bias"]), states, options
-        )
+    Backwards, the padding comes first, and the mask carries the first states across it.
+    """
+
+    def step(*arrays: ndarray) -> list[ndarray]:
+        old, (i2h, *valid) = arrays[: kind.states], arrays[kind.states :]
+        new = kind.step(i2h, affine(old[0], parts["h2h_weight"], parts["h2h_bias"]), old, options)
         if "h2r_weight" in parts:
             new[0] = affine(new[0], parts["h2r_weight"])
         if not valid:
-            return new[0], new
-        kept = [select(valid[0], after, before) for after, before in zip(new, states, strict=True)]
-        return select(valid[0], new[0], 0), kept
+            return [*new, new[0]]
+        kept = [select(valid[0], after, before) for after, before in zip(new, old, strict=True)]
+        return [*kept, select(valid[0], new[0], 0)]
 
     # The inputs' terms do not depend on the state, so one large product serves all steps.
     x, *valid = sequences
-    return _scan(body, [affine(x, parts["i2h_weight"], parts["i2h_bias"]), *valid], states)
+    rows = [affine(x, parts["i2h_weight"], parts["i2h_bias"]), *valid]
+    last, (y,) = engines.for_each(step, states, rows, reverse=reverse)
+    return y, last
 
 
 def _run_stack(
@@ -207,11 +207,9 @@ def _run_stack(
         for direction in cells.directions:
             cell = f"{direction}{layer}_"
             own = {name.removeprefix(cell): parts[name] for name in parts if name.startswith(cell)}
-            # Backwards, the padding comes first, and the mask carries the first state across it.
-            ordered: Function = (lambda x: x[::-1]) if direction == "r" else (lambda x: x)
             first = [state[len(finals)] for state in states]
-            y, last = _run_cell(cells.kind, options, own, list(map(ordered, [x, *valid])), first)
-            outputs.append(ordered(y))
+            y, last = _run_cell(cells.kind, options, own, [x, *valid], first, direction == "r")
+            outputs.append(y)
             finals.append(last)
         x = concatenate(*outputs, dim=2) if cells.bidirectional else outputs[0]
     return [x, *(stack(*of_cells, axis=0) for of_cells in zip(*finals, strict=True))]
@@ -246,6 +244,8 @@ def _input_shapes(shape: Shape, **attrs: Any) -> list[Shape]:
 
 def _rnn(x: ndarray, vector: ndarray, *others: ndarray, **attrs: Any) -> Any:
     cells, (length, batch, features) = _cell_stack(attrs), expect_sequence(x.shape)
+    if (compiled := engines.compiled([x, vector, *others], attrs)) is not None:
+        return tuple(compiled)
     clip = memory_clip(*(attrs[f"lstm_state_clip_{name}"] for name in ("min", "max", "nan")))
     if clip and cells.kind is not LSTM:
         raise ArgumentError(f"clipping the state is for mode 'lstm', not {cells.mode!r}")

@@ -1,0 +1,189 @@
+"""Lowering loops and branches: their bodies' steps in line, between control steps.
+
+A body reads and writes through cursors, so rows and states are used where they lie.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from minigluon.compiler.control import ZERO, Action, Control, assign, jump, value
+from minigluon.compiler.loops_native import native_branch, native_loop
+from minigluon.compiler.lowering import NumPyStep, copy_step, lower
+from minigluon.compiler.memory import ALIGNMENT
+from minigluon.compiler.primitives import rounded_up
+from minigluon.core.types import ArrayType
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.looping import parts
+from minigluon.kernels.kernel import Call
+from minigluon.kernels.target import Target
+from minigluon.kernels.view import Buffer, View
+
+Step: TypeAlias = Call | NumPyStep | Control
+Path: TypeAlias = tuple[Node, ...]  # the loops and branches around a step, then its own node
+
+
+def inline_bodies(
+    origins: Sequence[tuple[Node, Call | NumPyStep]], target: Target, around: Path = ()
+) -> list[tuple[Path, Step]]:
+    """The steps of `lower`, with each loop and branch written out."""
+    steps: list[tuple[Path, Step]] = []
+    for node, step in origins:
+        if isinstance(step, NumPyStep) and step.op in (native_loop, native_branch):
+            listing = _Listing((*around, node), target)
+            (_add_loop if step.op is native_loop else _add_branch)(listing, step)
+            steps += listing.steps
+        else:
+            steps.append(((*around, node), step))
+    return steps
+
+
+class _Listing:
+    """The steps of one loop or branch."""
+
+    def __init__(self, path: Path, target: Target) -> None:
+        self.path, self.target = path, target
+        self.steps: list[tuple[Path, Step]] = []
+
+    def add(self, *steps: Step) -> None:
+        self.steps += [(self.path, step) for step in steps]
+
+    def copy(self, source: View, destination: View) -> None:
+        if destination.size:
+            self.add(copy_step(self.target, source, destination))
+
+    def point(self, cursor: View, rows: View, index: Buffer = ZERO) -> View:
+        """Set a cursor to a row of an array."""
+        start = replace(rows, offset=rows.offset - cursor.offset)
+        self.add(assign(cursor.buffer, start, index, rows.strides[0]))
+        return cursor
+
+    def row(self, rows: View, index: Buffer = ZERO) -> View:
+        """A new cursor, set to a row of an array."""
+        cursor = View.strided(ArrayType(rows.shape[1:], rows.dtype), rows.strides[1:])
+        return self.point(cursor, rows, index)
+
+
+class _Body:
+    """A lowered body. Say where its results go, then `finish` it."""
+
+    def __init__(
+        self, listing: _Listing, graph: Graph, inputs: Sequence[View], results: Sequence[Value]
+    ) -> None:
+        self._listing = listing
+        distinct = list(dict.fromkeys(results))
+        self._origins, views = lower(graph.pruned(distinct), inputs, listing.target)
+        self.made = dict(zip(distinct, views, strict=True))
+        self.placed: set[Value] = set()
+        self._copies: list[tuple[View, View]] = []
+
+    def deliver(self, result: Value, rows: View, index: Buffer = ZERO) -> View:
+        """Have a result in a row of an array: computed there if it can be, or else copied."""
+        view = self.made[result]
+        fills_buffer = view.buffer.size == view.size * view.dtype.itemsize
+        axes = zip(view.shape, view.strides, rows.strides[1:], strict=True)
+        if result not in self.placed and fills_buffer and all(n == 1 or a == b for n, a, b in axes):
+            self.placed.add(result)
+            return self._listing.point(view, rows, index)
+        self._copies.append((view, self._listing.row(rows, index)))
+        return self._copies[-1][1]
+
+    def finish(self) -> None:
+        listing = self._listing
+        listing.steps += inline_bodies(self._origins, listing.target, listing.path)
+        for source, destination in self._copies:
+            listing.copy(source, destination)
+
+
+def _as_rows(view: View, count: int = 1, stride: int = 0) -> View:
+    return replace(view, shape=(count, *view.shape), strides=(stride, *view.strides))
+
+
+def _add_branch(listing: _Listing, step: NumPyStep) -> None:
+    test, *inputs = step.inputs
+
+    def add_side(graph: Graph) -> None:
+        body = _Body(listing, graph, inputs, graph.outputs)
+        for result, output in zip(graph.outputs, step.outputs, strict=True):
+            body.deliver(result, _as_rows(output))
+        body.finish()
+
+    otherwise, end = Control(Action.LABEL), Control(Action.LABEL, step.views)
+    listing.add(Control(Action.JUMP_UNLESS, [test], label=otherwise))
+    add_side(step.attrs["then"])
+    listing.add(jump(end), otherwise)
+    add_side(step.attrs["otherwise"])
+    listing.add(end)
+
+
+def _two_rows(kind: ArrayType) -> View:
+    """Room for a state twice: steps take turns to read one row and write the other."""
+    row = View.allocate(kind)
+    stride = rounded_up(row.buffer.size, ALIGNMENT)
+    return _as_rows(replace(row, buffer=Buffer(2 * stride)), 2, stride)
+
+
+def _add_start(listing: _Listing, step: NumPyStep, rows: Buffer, end: Control) -> None:
+    """Set `rows` to the most steps. A loop that may stop early first clears its outputs."""
+    (limit, go, *_), (steps, *results), attrs = step.inputs, step.outputs, step.attrs
+    listing.add(assign(rows, value(plus=attrs["length"])))
+    if attrs["whole"]:
+        return
+    listing.add(Control(Action.STORE, [steps, value()]))  # these bytes are 0 in any dtype
+    for stack in results[attrs["states"] : len(results) - attrs["saved"]]:
+        listing.copy(replace(steps, dtype=stack.dtype), stack)
+    given, unlimited = Buffer(0), Control(Action.LABEL)
+    listing.add(
+        Control(Action.LOAD, [value(given), limit]),
+        Control(Action.JUMP_UNLESS_LESS, [value(given), value(rows)], label=unlimited),
+        assign(rows, value(given)),
+        unlimited,
+        Control(Action.JUMP_UNLESS, [go], label=end),
+    )
+
+
+def _add_loop(listing: _Listing, step: NumPyStep) -> None:
+    attrs, graph = step.attrs, step.attrs["body"]
+    first, sequences, constants = parts(step.inputs[2:], **attrs)
+    (steps,), finals, stacks = parts(step.outputs, 1, len(first))
+    (again,), following, outputs = parts(graph.outputs, 1, len(first))
+    homes = [_two_rows(view.type) for view in first]
+    # A step reads again what the one before it read, so all of this lives from start to end.
+    start, end = (Control(Action.LABEL, [*step.views, *homes]) for _ in range(2))
+    top = Control(Action.LABEL)
+    rows, taken, row, parity = (Buffer(0) for _ in range(4))
+
+    listing.add(start, assign(taken, value()), assign(parity, value()))
+    states = [listing.row(home) for home in homes]
+    for source, state in zip(first, states, strict=True):
+        listing.copy(source, state)
+    _add_start(listing, step, rows, end)
+
+    listing.add(
+        top,
+        Control(Action.JUMP_UNLESS_LESS, [value(taken), value(rows)], label=end),
+        assign(row, value(rows, -1), taken, -1) if attrs["reverse"] else assign(row, value(taken)),
+        assign(parity, value(plus=1), parity, -1),
+    )
+    inputs = [*states, *(listing.row(sequence, row) for sequence in sequences), *constants]
+    body = _Body(listing, graph, inputs, graph.outputs[1:] if attrs["whole"] else graph.outputs)
+    for result, stack in zip(outputs, stacks, strict=True):
+        body.deliver(result, stack, row)
+    left = [  # a state that is an output too is read from there
+        body.made[result]
+        if result in body.placed and body.made[result].is_row_major
+        else body.deliver(result, home, parity)
+        for result, home in zip(following, homes, strict=True)
+    ]
+    body.finish()
+    listing.add(*(assign(state.buffer, view) for state, view in zip(states, left, strict=True)))
+    listing.add(assign(taken, value(taken, 1)))
+    if not attrs["whole"]:
+        listing.add(Control(Action.JUMP_UNLESS, [body.made[again]], label=end))
+    listing.add(jump(top), end, Control(Action.STORE, [steps, value(taken)]))
+
+    for state, final in zip(states, finals, strict=True):
+        listing.copy(state, final)
+    listing.add(Control(Action.LABEL, end.views))
