@@ -135,7 +135,7 @@ def test_check_finds_a_graph_that_a_global_has_made_stale(x):
 
 def test_check_finds_a_faulty_kernel(net, x, monkeypatch):
     monkeypatch.setitem(stages._CONVERTING, "relu", abs)
-    monkeypatch.setattr("minigluon.compiler.program.compiled", kernel.compiled.__wrapped__)
+    monkeypatch.setattr("minigluon.compiler.table.compiled", kernel.compiled.__wrapped__)
     assert repr(debug.check(net, x)).startswith("relu in block '2': compiled code gives")
 
 
