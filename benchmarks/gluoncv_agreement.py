@@ -85,8 +85,12 @@ def randomize(net: Any, x: Any) -> None:
     """Give each parameter values that matter, such that the input still shows in the output."""
     import mxnet as mx  # noqa: PLC0415
 
+    rng = np.random.default_rng(0)
     for name, parameter in net.collect_params().items():
-        if name.endswith(("gamma", "running_var", "moving_var")):
+        if name.endswith("weight"):  # NumPy draws faster than MXNet
+            noise = rng.random(parameter.shape, np.float32) - 0.5
+            parameter.set_data(mx.nd.array(noise * (24 / noise[0].size) ** 0.5))
+        elif name.endswith(("gamma", "running_var", "moving_var")):
             parameter.set_data(mx.nd.random.uniform(0.7, 1.3, parameter.shape))
         elif name.endswith(("beta", "bias", "running_mean", "moving_mean")):
             parameter.set_data(mx.nd.random.normal(0, 0.1, parameter.shape))
@@ -112,7 +116,7 @@ def record(name: str, sides: list[int], is_classifier: bool, folder: str) -> Non
 
     mx.random.seed(0)
     net = build(name, sides[0], is_classifier)
-    net.initialize(mx.init.Xavier("gaussian", "in", 2))
+    net.initialize(mx.init.Zero())
     for side in sides:
         x = mx.nd.random.normal(shape=(2, 3, side, side))
         x[1] = 2 * x[1] + mx.nd.random.normal(shape=(3, 1, 1))  # two images that look different
