@@ -12,6 +12,7 @@ from minigluon.graph.ir import Formula, Value
 from minigluon.graph.sizes import OPERATORS
 
 _WORDS = {"None": None, "True": True, "true": True, "False": False, "false": False}
+_ROW = re.compile(r"[(\[][^()\[\]]*[)\]]")
 _INTEGER = re.compile(r"[-+]?\d+L?")
 _FLOAT = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
 
@@ -23,9 +24,13 @@ def to_mxnet(value: Any) -> str:
 
 
 def from_mxnet(text: str) -> Any:
-    """None, a boolean, a number or a flat tuple of those, in any of MXNet's spellings; or text."""
+    """None, a boolean, a number, a tuple or one of tuples, as MXNet spells them; or text."""
     text = text.strip()
     if text[:1] + text[-1:] in ("()", "[]"):
+        if rows := _ROW.findall(text, 1, len(text) - 1):
+            if _ROW.sub("", text[1:-1]).strip(", "):
+                return text
+            return tuple(map(from_mxnet, rows))
         return tuple(_scalar(item.strip()) for item in text[1:-1].split(",") if item.strip())
     return _scalar(text)
 

@@ -32,7 +32,7 @@ _SUMMARY = dict.fromkeys(
     (
         *("with_bn", "with_act", "with_relu", "with_eltwise", "with_sum", "with_postsum_act"),
         *("with_postsum_relu", "dedup_sum", "channel_wise_quantize", "first_quantization_pass"),
-        *("transpose_a", "transpose_b", "forward_stype", "heads"),
+        *("transpose_a", "transpose_b", "forward_stype"),
     ),
     ANY_VALUE,
 )
@@ -142,7 +142,7 @@ subgraph = Op(
 
 
 def _heads(x: ndarray, part: int, heads: int) -> ndarray:
-    """Queries, keys or values as (batch, heads, time, size), from (batch, time, 3 × heads × size)."""
+    """Queries, keys or values, as (batch, heads, time, size)."""
     if x.ndim != 3 or heads < 1 or x.shape[2] % (3 * heads):
         raise ShapeError(f"shape {x.shape} is not (batch, time, 3 × {heads} heads × size)")
     parts = x.reshape(*x.shape[:2], 3, heads, x.shape[2] // (3 * heads))
@@ -158,22 +158,20 @@ def _attended(weights: ndarray, x: ndarray, heads: int) -> ndarray:
     return y.reshape(*x.shape[:2], x.shape[2] // 3)
 
 
-def _attention(name: str, spelling: str, function: Callable[..., Any], count: int) -> Op:
-    def formula(*inputs: ndarray, heads: int, **attrs: Any) -> Sequence[ndarray]:
-        y = function(*(_reals(inputs, count) if attrs["quantized"] else inputs), heads=heads)
+def _attention(name: str, kind: str, function: Callable[..., Any], count: int) -> Op:
+    """With `interleaved`, it is what 1.x has under the same name: an operator with time first."""
+
+    def formula(*inputs: ndarray, heads: int, interleaved: bool, **attrs: Any) -> Sequence[ndarray]:
+        chosen = OPS[f"interleaved_matmul_{kind}"] if interleaved else function
+        y = chosen(*(_reals(inputs, count) if attrs["quantized"] else inputs), heads=heads)
         return _results(y, False, **attrs)
 
-    attrs = {"heads": REQUIRED, **_QUANTIZING}
-    return Op(name, attrs=attrs, formula=formula, outputs=_count_results, mxnet=spelling)
+    attrs = {"heads": REQUIRED, "interleaved": None, **_QUANTIZING}
+    return Op(name, attrs=attrs, formula=formula, outputs=_count_results, mxnet=_spellings(kind))
 
 
-_attention("onednn_scores", "_sg_onednn_selfatt_qk", _scores, 1)
-_attention("onednn_attended", "_sg_onednn_selfatt_valatt", _attended, 2)
-# 1.x fuses the interleaved operators instead, which have time first.
-_attention("mkldnn_scores", "_sg_mkldnn_selfatt_qk", OPS["interleaved_matmul_selfatt_qk"], 1)
-_attention(
-    "mkldnn_attended", "_sg_mkldnn_selfatt_valatt", OPS["interleaved_matmul_selfatt_valatt"], 2
-)
+_attention("attention_scores", "selfatt_qk", _scores, 1)
+_attention("attended_values", "selfatt_valatt", _attended, 2)
 
 Op(
     "batch_norm_with_relu",

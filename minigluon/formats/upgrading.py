@@ -37,9 +37,12 @@ class Upgrader:
         self._open_axes: dict[Value, tuple[int, ...]] = {}
 
     def add(self, label: Label, inputs: Sequence[Value], /) -> Sequence[Value]:
-        label = replace(label, operator=RENAMED.get(label.operator, label.operator))
+        if label.operator in RENAMED:
+            label = replace(label, operator=RENAMED[label.operator])
         if label.operator != VARIABLE and self._version < 905:
             label, inputs = self._from_the_first_years(label, inputs)
+        if label.operator.startswith("_sg_mkldnn_selfatt_") and self._version < 20000:
+            label = _interleaved(label)
         if not self._open_axes.keys().isdisjoint(inputs):
             inputs = [self._widened(label, inputs, index) for index in range(len(inputs))]
         if self._numpy_mode or label.operator not in ("_zeros", "_ones", "_full"):
@@ -66,7 +69,7 @@ class Upgrader:
                 inputs = [*inputs, *self._add(variable, ())]
         if self._version <= UNVERSIONED:
             text = {name: _signed(value) for name, value in text.items()}
-        return replace(label, text=text), inputs
+        return label if text == label.text else replace(label, text=text), inputs
 
     def _widened(self, label: Label, inputs: Sequence[Value], index: int) -> Value:
         value, axes = inputs[index], self._open_axes.get(inputs[index])
@@ -82,6 +85,14 @@ class Upgrader:
         text = {"lhs_axes": attributes.to_mxnet(axes), "rhs_axes": attributes.to_mxnet(theirs)}
         widening = Label(f"{label.name}_input{index}", "broadcast_like", text)
         return self._add(widening, [value, like])[0]
+
+
+def _interleaved(label: Label) -> Label:
+    """2.0 has given the names of 1.x's fused attention to operators with another layout."""
+    if attributes.from_mxnet(label.text.get("quantized", "False")):
+        return Label(label.name, label.operator, label.text | {"interleaved": "True"})
+    operator = label.operator.replace("_sg_mkldnn", "_contrib_interleaved_matmul")
+    return Label(label.name, operator, {k: v for k, v in label.text.items() if k == "heads"})
 
 
 def _signed(text: str) -> str:

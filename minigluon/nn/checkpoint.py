@@ -45,8 +45,18 @@ def save(path: PathLike, params: Mapping[str, Parameter], deduplicate: bool) -> 
     files.save(path, {name: param._merged() for name, param in params.items()})
 
 
-def load_file(path: PathLike, params: Mapping[str, Parameter], options: Options) -> None:
-    _load(files.load_named(path), f"'{os.fsdecode(path)}'", params, options)
+def load_file(
+    path: PathLike, params: Mapping[str, Parameter], options: Options, labels: Iterable[str] = ()
+) -> None:
+    """`labels` name inputs of loss heads, whose absence from the file has a cause of its own."""
+    values, source = files.load_named(path), f"'{os.fsdecode(path)}'"
+    for name in sorted(labels):
+        if name in params and name not in values and not options.allow_missing:
+            raise FormatError(
+                f"'{name}' is the label of a loss head, so {source} has no array for it. Add it to "
+                "input_names, or cut the symbol before the head with get_internals()"
+            )
+    _load(values, source, params, options)
 
 
 def load_dict(arrays: Mapping[str, Any], params: Mapping[str, Parameter], options: Options) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, MXNetError, ShapeError
+from minigluon.core.errors import ArgumentError, FormatError, MXNetError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes, state
 from minigluon.core.types import as_tuple
@@ -19,6 +19,7 @@ from minigluon.graph.inference import name_layer
 from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
 from minigluon.graph.ir import Graph, Node
 from minigluon.graph.tracer import Trace
+from minigluon.nn import checkpoint
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.parameter import Devices, Parameter
 
@@ -121,14 +122,8 @@ class SymbolBlock(HybridBlock):
         """Open the files that `export` wrote, here or in MXNet."""
         block = SymbolBlock(symbol.load(symbol_file), input_names)
         if param_file is not None:
-            block.load_parameters(
-                param_file,
-                device or ctx,
-                allow_missing,
-                ignore_extra,
-                cast_dtype=True,
-                dtype_source="saved",
-            )
+            options = checkpoint.Options(device or ctx, allow_missing, ignore_extra, True, "saved")
+            checkpoint.load_file(param_file, block.collect_params(), options, block._labels())
         return block
 
     @staticmethod
@@ -138,6 +133,11 @@ class SymbolBlock(HybridBlock):
         block = SymbolBlock(model, names)
         block.load_dict(arrays)
         return block
+
+    def _labels(self) -> set[str]:
+        """The variables that the loss heads of a Module's checkpoint take beside their data."""
+        heads = (node for node in self._model.graph.nodes if node.op.name.endswith("Output"))
+        return {value.name for node in heads for value in node.inputs[1:]}
 
     def _count_inputs(self, offered: int) -> int:
         return len(self._input_names)
@@ -211,6 +211,11 @@ def _run_in_scope(node: Node, arrays: Arrays) -> Any:
     except MXNetError as error:
         name_layer(error, node)
         raise
+    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+        raise FormatError(
+            f"layer '{node.scope}': {node.op.name} cannot take its {len(node.inputs)} inputs with "
+            f"these attributes; is the symbol file damaged? ({error!r})"
+        ) from error
 
 
 def _run(node: Node, arrays: Arrays) -> Any:

@@ -15,20 +15,22 @@ TQ, TK, TV = (f"x.reshape(2, 6, 3, 2)[:, :, {part}]" for part in range(3))
 
 CASES = [
     Case(
-        f"{OP('onednn_scores')}(x, heads=2)", f"[np.einsum('bshd,bthd->bhst', {Q}, {K})]", OPERANDS
+        f"{OP('attention_scores')}(x, heads=2)",
+        f"[np.einsum('bshd,bthd->bhst', {Q}, {K})]",
+        OPERANDS,
     ),
     Case(
-        f"{OP('onednn_attended')}(w, x, heads=2)",
+        f"{OP('attended_values')}(w, x, heads=2)",
         f"[np.einsum('bhst,bthd->bshd', w, {V}).reshape(2, 3, 4)]",
         OPERANDS,
     ),
     Case(
-        f"{OP('mkldnn_scores')}(x, heads=2)",
+        f"{OP('attention_scores')}(x, heads=2, interleaved=True)",
         f"[np.einsum('shd,thd->hst', {TQ}, {TK}) / 2 ** 0.5]",
         OPERANDS,
     ),
     Case(
-        f"{OP('mkldnn_attended')}(x, z, heads=2)",
+        f"{OP('attended_values')}(x, z, heads=2, interleaved=True)",
         f"[np.einsum('hst,thd->shd', z, {TV}).reshape(2, 3, 4)]",
         OPERANDS,
     ),
