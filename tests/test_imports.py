@@ -29,7 +29,8 @@ MAY_IMPORT = {
     "image": ["npx", "io"],
     "recordio": ["npx"],
     "data": ["nn", "image", "recordio"],
-    "quantization": ["nn"],
+    "debug": ["nn"],
+    "quantization": ["debug"],
     "probability": ["nn"],
     "model_zoo": ["nn"],
 }

@@ -30,6 +30,7 @@ from minigluon.ops import (
     quantized,
     quantized_layers,
     quantized_ranges,
+    quantized_simulation,
     random,
     rearranging,
     recurrent,

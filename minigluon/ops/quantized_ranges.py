@@ -22,7 +22,7 @@ from minigluon.ops.quantized import dequantize, quantize, refuse_gradient
 Triple: TypeAlias = tuple[ndarray, ndarray, ndarray]
 
 CALIBRATED = {"min_calib_range": None, "max_calib_range": None}
-SMALLEST_SCALE = float(onp.finfo(FLOAT32).tiny)  # for values that are all zero
+_SMALLEST_SCALE = float(onp.finfo(FLOAT32).tiny)  # for values that are all zero
 _END = ArrayType((1,), FLOAT32)
 
 
@@ -49,9 +49,13 @@ def magnitude(low: ndarray, high: ndarray) -> ndarray:
     return call("maximum", abs(low.reshape(1)), abs(high.reshape(1)))
 
 
+def scale_of_largest(dtype: DType, largest: ndarray) -> ndarray:
+    return call("maximum_scalar", largest / steps(dtype), scalar=_SMALLEST_SCALE)
+
+
 def scale_of(dtype: DType, low: ndarray, high: ndarray) -> ndarray:
     """What one step of such integers stands for."""
-    return call("maximum_scalar", magnitude(low, high) / steps(dtype), scalar=SMALLEST_SCALE)
+    return scale_of_largest(dtype, magnitude(low, high))
 
 
 def real(integers: ndarray, low: ndarray, high: ndarray) -> ndarray:
@@ -88,7 +92,7 @@ def chosen_dtype(out_type: str, **calibration: Any) -> DType:
     return (UINT8 if unsigned else INT8) if out_type == "auto" else as_dtype(out_type)
 
 
-def _range(x: ndarray, **calibration: Any) -> tuple[ndarray, ndarray]:
+def range_of(x: ndarray, **calibration: Any) -> tuple[ndarray, ndarray]:
     if is_calibrated(**calibration):
         return number(calibration["min_calib_range"]), number(calibration["max_calib_range"])
     return (x.min().reshape(1), x.max().reshape(1)) if x.type.size else (number(0), number(0))
@@ -96,12 +100,12 @@ def _range(x: ndarray, **calibration: Any) -> tuple[ndarray, ndarray]:
 
 def to_triple(x: ndarray, out_type: str, **calibration: Any) -> Triple:
     """Floats as a triple with the calibrated range, or else with their own."""
-    return rounded(x, chosen_dtype(out_type, **calibration), *_range(x, **calibration))
+    return rounded(x, chosen_dtype(out_type, **calibration), *range_of(x, **calibration))
 
 
 def _to_range(x: ndarray, out_type: str, **calibration: Any) -> Any:
     dtype = chosen_dtype(out_type, **calibration)
-    return quantize(x, scale_of(dtype, *_range(x, **calibration)), dtype=dtype.name)
+    return quantize(x, scale_of(dtype, *range_of(x, **calibration)), dtype=dtype.name)
 
 
 # `quantize_v2` with the results of `quantize`: integers and their scale. The converter emits it.
@@ -141,7 +145,7 @@ def _quantize_v2(x: ndarray, **attrs: Any) -> Triple:
     if x.dtype == FLOAT32:
         return to_triple(x, **attrs)
     if is_calibrated(**attrs):
-        return x.copy(), *_range(x, **attrs)
+        return x.copy(), *range_of(x, **attrs)
     return x.copy(), number(0 if x.dtype == UINT8 else -127), number(steps(x.dtype))
 
 

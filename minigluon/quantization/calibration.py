@@ -1,46 +1,154 @@
-"""Finding the range that each value takes on real data."""
+"""Running the float network on real data, one batch at a time, to see what its tensors hold."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as onp
 
 from minigluon.core import tree
-from minigluon.core.array import ndarray
+from minigluon.core.array import as_array, ndarray
 from minigluon.core.errors import ArgumentError
-from minigluon.formats.symbol import Model
-from minigluon.graph.ir import Graph, Node, Value
-from minigluon.nn.symbol_block import SymbolBlock
+from minigluon.core.types import Data
+from minigluon.graph.faces import plain
+from minigluon.graph.ir import Node, Value
+from minigluon.ops import window
+from minigluon.ops.convolution import convolution
+from minigluon.ops.linear import as_rows
+from minigluon.quantization.collectors import CalibrationCollector, Range
+from minigluon.quantization.layers import WITH_WEIGHTS
+from minigluon.quantization.network import Network, Watcher, nodes_in
+from minigluon.quantization.planning import Plan
 
 
-class Range(NamedTuple):
-    low: float = math.inf
-    high: float = -math.inf
+class Batches:
+    """The fields of each batch of `data`. The first is known at once; iterate over them once."""
+
+    def __init__(self, data: Iterable[Any], limit: int | None) -> None:
+        if hasattr(data, "shape"):
+            raise TypeError(
+                "calib_data must give batches: pass a DataLoader, or a list such as [x]"
+            )
+        if limit is not None and (not isinstance(limit, int | onp.integer) or limit < 1):
+            raise ArgumentError(f"num_calib_batches is {limit!r}; expected at least 1, or None")
+        self.limit, self._length = limit, len(data) if isinstance(data, Sized) else None
+        self._rest = map(_fields_of, data)
+        first = next(self._rest, None)
+        if first is None:
+            raise ArgumentError("calib_data holds no samples")
+        self.first = first
+
+    @property
+    def count(self) -> int | None:
+        """How many there are, if that is known."""
+        return min(filter(None, (self.limit, self._length)), default=None)
+
+    def __iter__(self) -> Iterator[Sequence[Any]]:
+        return itertools.islice(itertools.chain([self.first], self._rest), self.limit)
 
 
-def observe_inputs(
-    graph: Graph,
-    arrays: Mapping[str, ndarray],
-    layers: Sequence[Node],
-    batches: Iterable[list[ndarray]],
-) -> dict[Value, Range]:
-    """The smallest and largest value that each layer's data input takes, one batch at a time."""
-    scopes = {node.inputs[0]: node.scope for node in layers}
-    structure = list, None, (tree.ARRAY,) * len(scopes)
-    probe = SymbolBlock.with_values(Model(graph.pruned(list(scopes)), structure), arrays)
-    ranges = dict.fromkeys(scopes, Range())
-    for number, batch in enumerate(batches):
-        for value, array in zip(scopes, probe(*batch), strict=True):
-            if not array.size:
-                continue
-            low, high = float(array.min()), float(array.max())
-            if not math.isfinite(low + high):
-                raise ArgumentError(
-                    f"in calibration batch {number}, the input of layer '{scopes[value]}' ranges "
-                    f"from {low} to {high}; expected finite values"
-                )
-            ranges[value] = Range(min(low, ranges[value].low), max(high, ranges[value].high))
-    if Range() in ranges.values():
+def _fields_of(batch: Any) -> Sequence[Any]:
+    fields = batch.data if hasattr(batch, "label") else batch  # an mx.io.DataBatch
+    return fields if isinstance(fields, list | tuple) else [fields]
+
+
+def as_input(field: Any) -> Any:
+    """A field as plain arrays. Nested ones, such as a cell's states, stay nested."""
+    arrays, structure = tree.flatten(field)
+    return tree.unflatten(structure, map(plain, arrays)) if arrays else as_array(field)
+
+
+@dataclass
+class Calibration:
+    ranges: dict[Value, Range] = field(default_factory=dict)
+    # For a layer, the mean of what each weight of a filter is multiplied by.
+    means: dict[Node, Data] = field(default_factory=dict)
+
+
+def calibrate(
+    network: Network,
+    plan: Plan,
+    names: Mapping[Value, str],
+    collector: CalibrationCollector,
+    batches: Iterable[Sequence[ndarray]],
+    count: int | None,
+) -> Calibration:
+    """A tensor in a branch that the data never takes gets no range."""
+    from tqdm.auto import tqdm  # noqa: PLC0415 (slow to import)
+
+    makers = {value: node.op for node in nodes_in(network.graph) for value in node.outputs}
+    result, seen, visits = Calibration(), set[Value](), dict[Node, int]()
+    number = 0
+
+    def observe(value: Value, array: ndarray) -> None:
+        low, high = float(array.min()), float(array.max())
+        if not math.isfinite(low + high):
+            raise ArgumentError(
+                f"in calibration batch {number}, the input of layer '{plan.ends[value].scope}' "
+                f"ranges from {low} to {high}; expected finite values"
+            )
+        seen.add(value)
+        op = makers.get(value)
+        op_name = "null" if op is None else op.spellings[0].name if op.spellings else op.name
+        collector.collect(names[value], op_name, array.as_nd_ndarray())
+
+    def average(layer: Node, array: ndarray) -> None:
+        before, rows = visits.get(layer, 0), array.size
+        visits[layer] = before + rows
+        mean = _mean_input(layer, onp.asarray(array))
+        result.means[layer] = (result.means.get(layer, 0) * before + mean * rows) / visits[layer]
+
+    watchers: list[tuple[Value, Watcher]] = [(v, functools.partial(observe, v)) for v in plan.ends]
+    for layer in plan.layers:
+        if layer.op in WITH_WEIGHTS:
+            watchers.append((layer.inputs[0], functools.partial(average, layer)))
+    collector.include_layers = tensor_names(plan, names)
+    run, samples = network.runner(watchers), 0
+    for inputs in tqdm(batches, "Calibrating", count, leave=False, unit="batch", disable=None):
+        if all(array.size for array in inputs):
+            run(inputs)
+            samples += 1
+        number += 1
+    if not samples:
         raise ArgumentError("calib_data holds no samples")
+    ranges = collected_ranges(collector)
+    result.ranges = {value: ranges[names[value]] for value in seen if names[value] in ranges}
+    if seen and not result.ranges:
+        raise ArgumentError(f"the collector gave a range for none of {collector.include_layers}")
+    return result
+
+
+def tensor_names(plan: Plan, names: Mapping[Value, str]) -> list[str]:
+    """The names of the tensors that need a range, in the network's order."""
+    return [name for value, name in names.items() if value in plan.ends]
+
+
+def collected_ranges(collector: CalibrationCollector) -> dict[str, Range]:
+    """What a collector has found, checked."""
+    found = collector.post_collect()
+    ranges = {}
+    for name, ends in (collector.min_max_dict if found is None else found).items():
+        low, high = (float(onp.asarray(end).item()) for end in ends)
+        if not -math.inf < low <= high < math.inf:
+            raise ArgumentError(
+                f"the range of {name!r} is {low} to {high}; expected two finite numbers in order"
+            )
+        ranges[name] = low, high
     return ranges
+
+
+def _mean_input(layer: Node, x: Data) -> Data:
+    """(features,) for a dense layer; (channels, taps) for a convolution, with padding as zeros."""
+    result: Data
+    if layer.op is not convolution:
+        result = as_rows(x, layer.attrs["flatten"]).mean(0, onp.float64)
+        return result
+    axes = window.slides(x.shape, **layer.attrs)
+    image = window.padded(x.mean(0, keepdims=True), axes)[0]
+    pixels = tuple(range(1, image.ndim))
+    return onp.stack([image[seen].mean(pixels, onp.float64) for _, seen in window.taps(axes)], 1)

@@ -1,127 +1,177 @@
-"""Rewriting a float graph's convolutions and dense layers to INT8."""
+"""Writing the INT8 graph that a plan describes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as onp
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from minigluon import np
-from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
-from minigluon.core.state import modes
-from minigluon.core.types import FLOAT32, INT8, UINT8
-from minigluon.graph.constants import constant_values, split_constants
-from minigluon.graph.interpreter import interpret
+from minigluon.core.op import Attrs, Op
+from minigluon.core.registry import OPS
+from minigluon.core.types import INT8
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.ops import quantized
 from minigluon.ops.convolution import convolution, per_channel
+from minigluon.ops.indexing import embedding
 from minigluon.ops.linear import fully_connected
-from minigluon.quantization.calibration import Range
+from minigluon.ops.quantized_ranges import quantize_to_range
+from minigluon.ops.quantized_simulation import weight_scales
+from minigluon.quantization.calibration import Calibration
+from minigluon.quantization.layers import PRODUCTS
+from minigluon.quantization.network import Network, everywhere, new_node
+from minigluon.quantization.planning import Plan, never_negative
+from minigluon.quantization.preparation import bias_name
 
-QUANTIZED_FORMS = {
+_FORMS = {
     convolution: quantized.quantized_convolution,
     fully_connected: quantized.quantized_fully_connected,
 }
-_ROLES = ("data", "input_scale", "weight", "weight_scale", "bias")  # of a quantized layer's inputs
-_SMALLEST_SCALE = float(onp.finfo(FLOAT32).tiny)  # for values that are all zero
+
+
+class Integers(NamedTuple):
+    values: Value
+    scale: Value
 
 
 @dataclass(frozen=True)
 class Scheme:
     dtype: str  # of activations: "int8", "uint8", or "auto" for uint8 where none is negative
     dense_per_channel: bool
-    ranges: Mapping[Value, Range] | None  # None to find them at run time
+    calibration: Calibration
 
 
-def quantizable(graph: Graph, weights: Collection[Value]) -> list[Node]:
-    """The float32 layers that apply fixed weights to data, and whose sums int32 can hold."""
-    constant = constant_values(graph, weights)
-    return [
-        node
-        for node in graph.nodes
-        if node.op in QUANTIZED_FORMS
-        and node.output.type.dtype == FLOAT32
-        and node.inputs[0] not in constant
-        and constant.issuperset(node.inputs[1:])
-        and math.prod(node.inputs[1].type.shape[1:]) <= quantized.LONGEST_SUM
-    ]
+class Writer:
+    """Builds the new network. Each float value that stays keeps its identity."""
 
+    def __init__(self, network: Network, plan: Plan, scheme: Scheme) -> None:
+        self.source, self.plan, self.scheme = network, plan, scheme
+        self.result = Network(network.graph, dict(network.weights))
+        self.integers: dict[Value, Integers] = {}
+        self._unsigned = never_negative(network.graph)
+        self._weights: dict[tuple[Value, bool], Integers] = {}
+        self._nodes: list[Node] = []
 
-def convert(graph: Graph, layers: Sequence[Node], scheme: Scheme) -> Graph:
-    chosen = set(layers)
-    inputs: dict[
-        Value, tuple[ndarray, ndarray]
-    ] = {}  # layers with the same input share its integers
+    def write(self) -> Network:
+        self.result.graph = everywhere(self.source.graph, self._write_graph)
+        return self.result
 
-    def quantize_layer(match: Match) -> Any:
-        if match.node not in chosen:
-            return None
-        (x, weight, *bias), source = match.inputs, match.node.inputs[0]
-        if source not in inputs:
-            inputs[source] = _quantize_data(x, match.node, scheme)
-        per_row = match.node.op is convolution or scheme.dense_per_channel
-        integers = _quantize_weight(weight, per_row)
-        return QUANTIZED_FORMS[match.node.op](*inputs[source], *integers, *bias, **match.attrs)
+    def _write_graph(self, graph: Graph) -> Graph:
+        self._nodes = []
+        self._round_all(graph.inputs, "")
+        for node in graph.nodes:
+            if node in self.plan.carriers:
+                self._carry(node)
+                continue
+            if node in self.plan.layers:
+                self._nodes.append(replace(self.layer(node), outputs=node.outputs))
+            else:
+                inputs = [
+                    self.floats(value, node.scope)
+                    if (node, value) in self.plan.dequantizing
+                    else value
+                    for value in node.inputs
+                ]
+                self._nodes.append(replace(node, inputs=tuple(inputs)))
+            self._round_all(node.outputs, node.scope)
+        return replace(graph, nodes=self._nodes).pruned()
 
-    return rewrite(graph, [Rule(tuple(QUANTIZED_FORMS), quantize_layer)], portable=True)
+    def emit(self, op: Op, inputs: Sequence[Value], scope: str, **attrs: Any) -> Node:
+        self._nodes.append(new_node(op, inputs, scope, **attrs))
+        return self._nodes[-1]
 
+    def _round_all(self, values: Sequence[Value], scope: str) -> None:
+        for value in values:
+            if value in self.plan.groups:
+                self.integers[value] = self.round(value, scope)
 
-def _quantize_data(x: ndarray, layer: Node, scheme: Scheme) -> tuple[ndarray, ndarray]:
-    if scheme.ranges is None:
-        dtype, largest = INT8, abs(x).max().reshape(1)
-    else:
-        low, high = scheme.ranges[layer.inputs[0]]
-        if low < 0 and scheme.dtype == "uint8":
-            raise ArgumentError(
-                f"the input of layer '{layer.scope}' goes down to {low:.3g}, which uint8 cannot "
-                "hold; use quantized_dtype='auto'"
+    def rounding(self, value: Value) -> Attrs:
+        """The attributes of `quantize_to_range`. A group's range covers those of its ends."""
+        ranges, dtype = self.scheme.calibration.ranges, self.scheme.dtype
+        ends = [member for member in self.plan.groups[value] if member in self.plan.ends]
+        dtype = "auto" if dtype == "uint8" else dtype
+        dtype = dtype if self.plan.signed.isdisjoint(ends) else "int8"
+        if ends[0] not in ranges:
+            return {"out_type": "uint8" if dtype == "auto" and value in self._unsigned else dtype}
+        low, high = min(ranges[end][0] for end in ends), max(ranges[end][1] for end in ends)
+        for end in ends if self.scheme.dtype == "uint8" and dtype == "auto" else ():
+            if ranges[end][0] < 0 and self.plan.ends[end] in self.plan.layers:
+                raise ArgumentError(
+                    f"the input of layer '{self.plan.ends[end].scope}' goes down to "
+                    f"{ranges[end][0]:.3g}, which uint8 cannot hold; use quantized_dtype='auto'"
+                )
+        dtype = "uint8" if dtype == "auto" and low >= 0 else "int8"
+        return {"out_type": dtype, "min_calib_range": low, "max_calib_range": high}
+
+    def per_row(self, layer: Node) -> bool:
+        return layer.op is not fully_connected or self.scheme.dense_per_channel
+
+    def round(self, value: Value, scope: str) -> Integers:
+        node = self.emit(quantize_to_range, [value], scope, **self.rounding(value))
+        return Integers(*node.outputs)
+
+    def floats(self, value: Value, scope: str) -> Value:
+        return self.emit(quantized.dequantize, self.integers[value], scope).output
+
+    def shared_scale(self, parts: Sequence[Integers], scope: str) -> Value:
+        """The scales are equal. But a gradient is refused by way of them, so all must lead on."""
+        scale = parts[0].scale
+        for part in parts[1:]:
+            scale = self.emit(OPS["maximum"], [scale, part.scale], scope).output
+        return scale
+
+    def _carry(self, node: Node) -> None:
+        parts = [self.integers[value] for value in node.inputs]
+        scale = self.shared_scale(parts, node.scope)
+        self._nodes.append(replace(node, inputs=tuple(part.values for part in parts)))
+        self.integers[node.output] = Integers(node.output, scale)
+
+    def layer(self, node: Node) -> Node:
+        """The last node of a layer's INT8 form, which is not yet in the graph."""
+        if node.op in PRODUCTS:
+            return self._product(node)
+        weight = self._weight(node)
+        if node.op is embedding:
+            rows = self.emit(embedding, [node.inputs[0], weight.values], node.scope, **node.attrs)
+            column = self.emit(OPS["expand_dims"], [weight.scale], node.scope, axis=1).output
+            attrs = node.attrs | {"output_dim": 1}
+            scales = self.emit(embedding, [node.inputs[0], column], node.scope, **attrs)
+            return new_node(quantized.dequantize, [rows.output, scales.output], node.scope)
+        bias = self._corrected_bias(node, weight)
+        inputs = (*self.integers[node.inputs[0]], *weight, *bias)
+        return new_node(_FORMS[node.op], inputs, node.scope, **node.attrs | {"no_bias": not bias})
+
+    def _product(self, node: Node) -> Node:
+        inputs: list[Value] = []
+        for value, flag in zip(node.inputs, ("transpose_a", "transpose_b"), strict=True):
+            values, scale = self.integers[value]
+            if node.attrs.get(flag):
+                values = self.emit(OPS["swapaxes"], [values], node.scope, dim1=-1, dim2=-2).output
+            inputs += values, scale
+        return new_node(quantized.quantized_batch_dot, inputs, node.scope)
+
+    def _weight(self, layer: Node) -> Integers:
+        key = value, per_row = layer.inputs[1], self.per_row(layer)
+        if key not in self._weights:
+            weight = self.source.weights[value]
+            scales = weight_scales(weight, per_row)
+            integers = np.rint(weight / per_channel(scales, weight.ndim, axis=0)).astype(INT8)
+            self._weights[key] = Integers(
+                self.result.add(value.name, integers),
+                self.result.add(f"{value.name}_scale", scales),
             )
-        dtype = INT8 if low < 0 or scheme.dtype == "int8" else UINT8
-        largest = np.full(1, max(-low, high))
-    scale = np.maximum(largest / quantized.limits(dtype)[1], _SMALLEST_SCALE)
-    pair: tuple[ndarray, ndarray] = quantized.quantize(x, scale, dtype=dtype.name)
-    return pair
+        return self._weights[key]
 
-
-def _quantize_weight(weight: ndarray, per_row: bool) -> tuple[ndarray, ndarray]:
-    largest = abs(weight).max(range(1, weight.ndim))
-    if not per_row:
-        largest = np.zeros_like(largest) + largest.max()
-    scales = np.maximum(largest / quantized.limits(INT8)[1], _SMALLEST_SCALE)
-    return np.rint(weight / per_channel(scales, weight.ndim, axis=0)).astype(INT8), scales
-
-
-def bake(graph: Graph, arrays: Mapping[str, ndarray]) -> tuple[Graph, dict[str, ndarray]]:
-    """Compute all that depends on weights alone; the results become the new parameters."""
-    preparation, main = split_constants(graph, [v for v in graph.inputs if v.name in arrays])
-    with modes(reference=True):
-        values = interpret(preparation, [arrays[value.name] for value in preparation.inputs])
-    names = {value: value.name for value in preparation.inputs}
-    for node in reversed(main.nodes):
-        if node.op is quantized.quantize:
-            names[node.inputs[1]] = f"{node.scope}.input_scale".lstrip(".")
-        if node.op in QUANTIZED_FORMS.values():
-            names |= {
-                v: f"{node.scope}.{role}".lstrip(".")
-                for v, role in zip(node.inputs, _ROLES, strict=False)
-            }
-    baked: dict[str, ndarray] = {}
-    for value, array in zip(preparation.outputs, values, strict=True):
-        value.name = _unused(names.get(value, "constant"), baked.__contains__)
-        baked[value.name] = array.copy()
-        if value.name.endswith("weight_scale") and not np.isfinite(array).all():
-            raise ArgumentError(f"'{value.name.removesuffix('_scale')}' holds NaN or infinity")
-    return main, baked
-
-
-def _unused(name: str, is_taken: Callable[[str], bool]) -> str:
-    candidate, number = name, 0
-    while is_taken(candidate):
-        number += 1
-        candidate = f"{name}{number}"
-    return candidate
+    def _corrected_bias(self, layer: Node, weight: Integers) -> tuple[Value, ...]:
+        """Rounding the weights shifts each channel's mean result. The bias shifts it back."""
+        means = self.scheme.calibration.means.get(layer)
+        if means is None:
+            return layer.inputs[2:]
+        exact, *bias = (self.source.weights[value] for value in layer.inputs[1:])
+        integers, scales = (self.result.weights[value] for value in weight)
+        lost = (exact - integers * per_channel(scales, exact.ndim, axis=0)).asnumpy()
+        groups = layer.attrs.get("num_group", 1)
+        shift = lost.reshape(groups, len(lost) // groups, -1) @ means.reshape(groups, -1, 1)
+        corrected = np.array(shift.ravel(), "float32") + (bias[0] if bias else 0)
+        return (self.result.add(bias_name(layer), corrected),)

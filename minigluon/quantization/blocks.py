@@ -1,0 +1,105 @@
+"""From a block to a converter, and from what it writes to a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from minigluon import np
+from minigluon.core import tree
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ArgumentError
+from minigluon.core.state import modes
+from minigluon.formats.model import Model
+from minigluon.graph.ir import Node
+from minigluon.nn.block import Block
+from minigluon.nn.cache import signature_of
+from minigluon.nn.exporting import capture
+from minigluon.nn.symbol_block import SymbolBlock
+from minigluon.quantization import report
+from minigluon.quantization.calibration import Batches, as_input
+from minigluon.quantization.converter import Converter, Options
+from minigluon.quantization.network import Network
+from minigluon.quantization.preparation import without_foreign_bodies
+
+
+@dataclass
+class Recipe:
+    """All that makes one INT8 block."""
+
+    converter: Converter
+    sample: list[ndarray]  # the inputs of the first batch
+    in_float: Mapping[Node, str] = field(default_factory=dict)  # more layers, with the reason
+
+
+def recipe_for(
+    network: Block,
+    options: Options,
+    calib_data: Iterable[Any] | None = None,
+    data_shapes: Sequence[Any] | None = None,
+    num_calib_batches: int | None = None,
+) -> Recipe:
+    """Trace `network`, and calibrate it unless the options say not to."""
+    if not isinstance(network, Block):
+        raise TypeError(f"expected a block, got {type(network).__name__}; see quantize_model")
+    if calib_data is None and options.calib_mode != "none":
+        raise ArgumentError(f"calib_mode={options.calib_mode!r} needs calib_data")
+    if calib_data is None:
+        if not data_shapes:
+            raise ArgumentError("quantize_net needs calib_data or data_shapes to trace the network")
+        calib_data = [[_zeros(shape) for shape in data_shapes]]
+    batches = Batches(calib_data, num_calib_batches)
+    count = len(data_shapes) if data_shapes else network._count_inputs(len(batches.first))
+
+    def arguments(fields: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(map(as_input, fields[:count]))
+
+    with modes(recording=False, training=False):
+        sample, signature = signature_of(arguments(batches.first), {})
+        model, arrays = capture(network, signature)
+        model = replace(model, graph=without_foreign_bodies(model.graph))
+        converter = Converter(model, arrays, options)
+        if options.calib_mode != "none":
+            converter.calibrate((tree.flatten(arguments(x))[0] for x in batches), batches.count)
+        return Recipe(converter, [array.detach().copy() for array in sample])
+
+
+def _zeros(description: Any) -> ndarray:
+    """From a shape, or from anything with a shape and a dtype, such as a `DataDesc`."""
+    return np.zeros(getattr(description, "shape", description), getattr(description, "dtype", None))
+
+
+class NetworkBlock(SymbolBlock):
+    """Runs a network with copies of its weights, of which those named in `frozen` cannot train."""
+
+    def __init__(self, network: Network, recipe: Recipe, frozen: set[str] | None) -> None:
+        graph, inputs = network.closed()
+        arrays = {value.name: network.weights[weight] for weight, value in inputs.items()}
+        model = Model(
+            graph, recipe.converter.model.structure, set(arrays if frozen is None else frozen)
+        )
+        super().__init__(model, [value.name for value in network.graph.inputs])
+        self.load_dict(arrays)
+        self._recipe = recipe
+        with modes(recording=False, training=False):
+            self(*recipe.sample)  # so that it can be exported at once
+
+
+class QuantizedBlock(NetworkBlock):
+    """What `quantize_net` returns: a `SymbolBlock` in INT8 that can say what was done."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        with modes(recording=False):
+            network = recipe.converter.writer(recipe.in_float).write()
+        super().__init__(network, recipe, frozen=None)
+
+    def report(self, *inputs: Any) -> report.Report:
+        """Each layer's type, range, error against float32 and time, and why it stayed in float.
+
+        They are measured now, on the arguments of one call; by default the first calibration batch.
+        """
+        recipe = self._recipe
+        arrays = tree.flatten(tuple(map(as_input, inputs)))[0] or recipe.sample
+        with modes(recording=False, training=False):
+            return report.measure(self, recipe.converter, recipe.in_float, arrays)

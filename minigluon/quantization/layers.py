@@ -1,0 +1,122 @@
+"""Which layers can compute in INT8, and why the others do not."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+
+from minigluon.core.errors import ArgumentError
+from minigluon.core.types import FLOAT32
+from minigluon.formats import spellings
+from minigluon.graph.ir import Node, Value
+from minigluon.ops.attention import batch_dot
+from minigluon.ops.convolution import convolution
+from minigluon.ops.indexing import embedding
+from minigluon.ops.linear import fully_connected, matmul
+from minigluon.ops.quantized import LONGEST_SUM
+from minigluon.quantization.network import Network
+
+WITH_WEIGHTS = (convolution, fully_connected)
+PRODUCTS = (batch_dot, matmul)  # of two activations
+_ONLY_FLOAT = ("deconvolution", "rnn", "deformable_convolution", "modulated_deformable_convolution")
+# What MXNet calls a layer once it has fused it, which is the name that it excludes by.
+_FUSED_NAMES = {
+    f"_sg_{library}_{name}": op
+    for library in ("onednn", "mkldnn")
+    for name, op in {
+        "conv": convolution,
+        "fully_connected": fully_connected,
+        "batch_dot": batch_dot,
+    }.items()
+}
+
+
+def is_layer(node: Node) -> bool:
+    """Whether it is one of the nodes that a report lists."""
+    return node.op in (*WITH_WEIGHTS, *PRODUCTS, embedding) or node.op.name in _ONLY_FLOAT
+
+
+def activations(layer: Node) -> tuple[Value, ...]:
+    """The inputs that an INT8 layer takes as integers."""
+    return layer.inputs[: 2 if layer.op in PRODUCTS else layer.op in WITH_WEIGHTS]
+
+
+def obstacle(network: Network, layer: Node, smart: bool) -> str | None:
+    """Why a layer cannot compute in INT8, if it cannot."""
+    if layer.op.name in _ONLY_FLOAT:
+        return "the operator has no INT8 form"
+    if smart and layer.op not in WITH_WEIGHTS:
+        return "quantize_mode is 'smart'"
+    weights = [network.weights.get(value) for value in layer.inputs[1:]]
+    kinds = [array.type for array in weights if array is not None]
+    kinds += [value.known_type for value in activations(layer) if value.known_type]
+    for kind in kinds:
+        if kind.dtype != FLOAT32:
+            return f"it computes in {kind.dtype}"
+    if not network.weights.keys().isdisjoint(activations(layer)):
+        return "it multiplies by a constant that is not a layer's weight"
+    if layer.op in PRODUCTS:
+        if any(kind.ndim < 3 for kind in kinds) or (layer.op is matmul and not kinds):
+            return "it is not a batch of matrix products"
+        length = max((max(kind.shape[-2:]) for kind in kinds), default=0)
+    elif any(array is None for array in weights):
+        return "its weights depend on the data"
+    elif not kinds[0].size:
+        return "it has no weights"
+    else:
+        length = math.prod(kinds[0].shape[1:]) * (layer.op is not embedding)
+    return f"its sums of {length} products could overflow int32" if length > LONGEST_SUM else None
+
+
+class Exclusions:
+    """The three lists of what is to stay in float, checked against the network's nodes."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        paths: Iterable[str] | None,
+        patterns: Iterable[str] | None,
+        operators: Iterable[str] | None,
+    ) -> None:
+        if any(isinstance(names, str) for names in (paths, patterns, operators)):
+            raise TypeError("give the layers or operators to exclude in a list")
+        self._paths, self._patterns = list(paths or ()), [*map(_compiled, patterns or ())]
+        self._operators = {op for name in operators or () for op in _operators(name)}
+        for path in self._paths:
+            if not any(_is_under(node, path) for node in nodes):
+                known = list(dict.fromkeys(node.scope for node in nodes if is_layer(node)))
+                raise ArgumentError(f"there is no layer {path!r}; these can be quantized: {known}")
+        for pattern in self._patterns:
+            if not any(pattern.search(node.scope) for node in nodes):
+                warnings.warn(f"the pattern {pattern.pattern!r} matches no layer", stacklevel=5)
+
+    def reason(self, node: Node) -> str | None:
+        """What excludes a node, if anything does."""
+        found = [f"as {path!r}" for path in self._paths if _is_under(node, path)]
+        found += [f"by {each.pattern!r}" for each in self._patterns if each.search(node.scope)]
+        found += ["by its operator"] * (node.op in self._operators)
+        return f"excluded {found[0]}" if found else None
+
+
+def _is_under(node: Node, path: str) -> bool:
+    return f"{node.scope}.".startswith(f"{path}.")
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ArgumentError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
+def _operators(name: str) -> list[object]:
+    if name in _FUSED_NAMES:
+        return [_FUSED_NAMES[name]]
+    if name not in spellings.by_name():
+        raise ArgumentError(
+            f"there is no operator {name!r}; use MXNet's names, such as 'Convolution', "
+            "'FullyConnected' and 'Pooling'"
+        )
+    return [op for op, _ in spellings.by_name()[name]]

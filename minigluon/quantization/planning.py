@@ -1,0 +1,175 @@
+"""Which tensors exist as integers, and which of them share a scale.
+
+An INT8 layer reads integers and makes floats, and the compiler fuses all that follows up to the
+next rounding. So a tensor stays out of memory as floats only if every reader takes its integers.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+from minigluon.core.types import FLOAT32
+from minigluon.graph.constants import constant_values
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.ops.convolution import convolution
+from minigluon.ops.elementwise import add
+from minigluon.ops.pooling import pooling
+from minigluon.quantization.layers import PRODUCTS, activations
+from minigluon.quantization.network import Network, graphs_in, nodes_in
+
+# They only move values, or pick the largest, so rounding may as well come before them.
+_MOVES = (
+    "concatenate",
+    "flatten",
+    "reshape",
+    "classic_Reshape",
+    "transpose",
+    "classic_transpose",
+    "swapaxes",
+    "squeeze",
+    "expand_dims",
+    "copy",
+)
+# The usual steps between a layer and a residual sum.
+_STAGES = (
+    "add",
+    "multiply",
+    "multiply_scalar",
+    "batch_norm",
+    "relu",
+    "clip",
+    "leaky_relu",
+    "prelu",
+    "elu",
+    "gelu",
+    "mish",
+    "sigmoid",
+    "tanh",
+)
+
+
+@dataclass
+class Plan:
+    layers: Collection[Node]  # that compute in INT8
+    # Where integers are read as numbers, with a reader of each. These are what is calibrated.
+    ends: dict[Value, Node] = field(default_factory=dict)
+    carriers: set[Node] = field(default_factory=set)  # from integers to integers of one scale
+    dequantizing: set[tuple[Node, Value]] = field(default_factory=set)  # floats read from integers
+    signed: set[Value] = field(default_factory=set)  # ends that are int8 whatever their range
+    # For each tensor that exists as integers, all those with its scale.
+    groups: dict[Value, list[Value]] = field(default_factory=dict)
+
+    def share_scale(self, *values: Value) -> None:
+        members = (member for value in values for member in self.groups.get(value, [value]))
+        group = list(dict.fromkeys(members))
+        self.groups |= dict.fromkeys(group, group)
+
+
+def plan(
+    network: Network,
+    layers: Collection[Node],
+    is_calibrated: Callable[[Value], bool],
+    is_excluded: Callable[[Node], bool],
+    smart: bool,
+) -> Plan:
+    """A tensor whose range is only known at run time is rounded for the layers that read it alone.
+
+    If `smart`, nothing is rounded earlier than a layer needs it unless an INT8 layer made it.
+    """
+    result = Plan(layers)
+    for graph in graphs_in(network.graph):
+        _plan_graph(result, graph, network.weights, is_calibrated, is_excluded, smart)
+    return result
+
+
+def _plan_graph(
+    plan: Plan,
+    graph: Graph,
+    weights: Collection[Value],
+    is_calibrated: Callable[[Value], bool],
+    is_excluded: Callable[[Node], bool],
+    smart: bool,
+) -> None:
+    layers = [node for node in graph.nodes if node in plan.layers]
+    origins = _origins(graph, layers)
+    wanted = {value for layer in layers for value in activations(layer)}
+    before_layers = set(graph.pruned(list(wanted), keep_effects=False).nodes)
+    constant = constant_values(graph, weights)
+    uses = Counter([*graph.outputs, *(value for node in graph.nodes for value in node.inputs)])
+    integer_uses = Counter[Value]()
+
+    def read(node: Node, value: Value) -> None:
+        plan.ends[value] = node if node in plan.layers else plan.ends.get(value, node)
+        plan.share_scale(value)
+        integer_uses[value] += is_calibrated(value)
+
+    def can_round_early(value: Value) -> bool:
+        is_float = value.known_type is None or value.type.dtype == FLOAT32
+        has_range = value not in wanted or is_calibrated(value)
+        return is_float and has_range and value not in constant and (value in origins or not smart)
+
+    def reads_as_integers(node: Node) -> Iterator[Value]:
+        if _is_window_mean(node) and node in before_layers:
+            yield from (x for x in node.inputs if x in origins and uses[x] == 1)
+        if node.op is add and all(x in origins for x in node.inputs):
+            shortcuts = [x for x in node.inputs if x in wanted]
+            yield from shortcuts
+            # Of two convolutions, the sum fuses with the later. The earlier has to be stored.
+            first, second = sorted(node.inputs, key=origins.__getitem__)
+            is_pair = all(layers[origins[x]].op is convolution for x in node.inputs)
+            is_pair &= origins[first] != origins[second] and uses[first] == 1
+            if is_pair and not shortcuts and node in before_layers:
+                yield first
+
+    for node in reversed(graph.nodes):
+        if node in plan.layers:
+            for value in activations(node):
+                read(node, value)
+            plan.signed.update(node.inputs[1:] if node.op in PRODUCTS else ())
+        elif is_excluded(node):
+            continue
+        elif _only_moves(node):
+            if 0 < uses[node.output] == integer_uses[node.output] and all(
+                map(can_round_early, node.inputs)
+            ):
+                plan.carriers.add(node)
+                plan.share_scale(node.output, *node.inputs)
+                integer_uses.update(node.inputs)
+        else:
+            for value in reads_as_integers(node):
+                if is_calibrated(value) and can_round_early(value):
+                    read(node, value)
+                    plan.dequantizing.add((node, value))
+
+
+def _only_moves(node: Node) -> bool:
+    return node.op.name in _MOVES or (node.op is pooling and node.attrs["pool_type"] == "max")
+
+
+def _is_window_mean(node: Node) -> bool:
+    """A global mean reads each value once and leaves few, so rounding for it would gain little."""
+    return node.op is pooling and node.attrs["pool_type"] == "avg" and not node.attrs["global_pool"]
+
+
+def _origins(graph: Graph, layers: list[Node]) -> dict[Value, int]:
+    """For each value that follows closely from INT8 layers, the number of the last of them."""
+    origins = {layer.output: number for number, layer in enumerate(layers)}
+    for node in graph.nodes:
+        found = [origins[value] for value in node.inputs if value in origins]
+        if found and (node.op is pooling or node.op.name in (*_MOVES, *_STAGES)):
+            origins[node.output] = max(found)
+    return origins
+
+
+def never_negative(graph: Graph) -> set[Value]:
+    """The values that cannot be negative, whatever the data."""
+    found: set[Value] = set()
+    for node in nodes_in(graph):
+        rectifies = node.op.name in ("relu", "sigmoid", "softmax")
+        rectifies |= node.op.name == "clip" and node.attrs["a_min"] == 0
+        keeps = node.op in (pooling, add) or node.op.name in _MOVES
+        if rectifies or (keeps and found.issuperset(node.inputs)):
+            found.add(node.output)
+    return found

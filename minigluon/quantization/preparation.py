@@ -1,0 +1,123 @@
+"""The float network as it runs in predict mode, with as few kinds of layer as may be."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from minigluon.core.array import ndarray
+from minigluon.core.registry import OPS
+from minigluon.graph.editing import bypassed
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.rewrite import Match, Rule, rewrite
+from minigluon.ops.convolution import convolution, per_channel
+from minigluon.ops.linear import dot, fully_connected, matmul
+from minigluon.ops.normalization import batch_norm, gain
+from minigluon.ops.random import dropout
+from minigluon.quantization.network import CONTROL_FLOW, Network, everywhere, nodes_in
+
+
+def prepare(graph: Graph, arrays: Mapping[str, ndarray]) -> Network:
+    """Values that stay keep their identity, so that they can be compared with the original's."""
+    network = Network.of(bypassed(graph, _is_idle), arrays)
+    for step in (_products_as_layers, _folded_norms):
+        network.graph = everywhere(network.graph, functools.partial(step, network))
+    return network
+
+
+def has_foreign_bodies(graph: Graph) -> bool:
+    """Whether it holds MXNet's own forms of control flow, or its fused nodes."""
+    return any(node.bodies and node.op not in CONTROL_FLOW for node in nodes_in(graph))
+
+
+def without_foreign_bodies(graph: Graph) -> Graph:
+    """Those nodes replaced by their formulas. The graph must have types."""
+
+    def expand(match: Match) -> Any:
+        formula = match.node.op.formula
+        return formula(*match.inputs, **match.attrs) if formula and match.node.bodies else None
+
+    rule = Rule(tuple(op for op in OPS.values() if op not in CONTROL_FLOW), expand)
+    return everywhere(
+        graph,
+        lambda part: rewrite(part, [rule], portable=True) if has_foreign_bodies(part) else part,
+    )
+
+
+def _is_idle(node: Node) -> bool:
+    return node.op is dropout and node.attrs["mode"] != "always"
+
+
+def _products_as_layers(network: Network, graph: Graph) -> Graph:
+    """x @ weight is a dense layer."""
+    transposed: dict[Value, Value] = {}
+
+    def as_layer(node: Node) -> Node:
+        if node.op not in (dot, matmul) or node.inputs[1] not in network.weights:
+            return node
+        x, weight = node.inputs
+        matrix, kind = network.weights[weight], x.known_type
+        if (
+            matrix.ndim != 2
+            or not kind
+            or not kind.ndim
+            or not kind.dtype == matrix.dtype == "float32"
+        ):
+            return node
+        if weight not in transposed:
+            transposed[weight] = network.add(weight.name, matrix.T)
+        attrs = {"num_hidden": matrix.shape[1], "no_bias": True, "flatten": False}
+        return replace(node, op=fully_connected, inputs=(x, transposed[weight]), attrs=attrs)
+
+    return replace(graph, nodes=[*map(as_layer, graph.nodes)])
+
+
+def _folded_norms(network: Network, graph: Graph) -> Graph:
+    """BatchNorm goes into the layer before it, or else keeps to its stored statistics."""
+    producers, uses = graph.producers(), graph.uses()
+    nodes = []
+    for node in graph.nodes:
+        if node.op is not batch_norm:
+            nodes.append(node)
+            continue
+        layer = producers.get(node.inputs[0]) if uses[node.inputs[0]] == 1 else None
+        if layer is not None and _can_fold(network, layer, node):
+            nodes.append(_with_norm(network, layer, node))
+        else:
+            nodes.append(replace(node, attrs=node.attrs | {"use_global_stats": True}))
+    return replace(graph, nodes=nodes).pruned()
+
+
+def _can_fold(network: Network, layer: Node, norm: Node) -> bool:
+    parameters = [network.weights.get(value) for value in (*layer.inputs[1:], *norm.inputs[1:])]
+    if layer.op not in (convolution, fully_connected):
+        return False
+    if any(array is None or array.dtype != "float32" for array in parameters):
+        return False
+    ndim = network.weights[layer.inputs[1]].ndim
+    if layer.op is convolution or layer.attrs["flatten"]:
+        return norm.attrs["axis"] in (1, 1 - ndim)
+    kind = layer.output.known_type
+    return norm.attrs["axis"] in (-1, kind.ndim - 1 if kind else -1)
+
+
+def _with_norm(network: Network, layer: Node, norm: Node) -> Node:
+    weight, *bias = (network.weights[value] for value in layer.inputs[1:])
+    gamma, beta, mean, var = (network.weights[value] for value in norm.inputs[1:])
+    factor = gain(gamma, var, **norm.attrs)
+    inputs = (
+        layer.inputs[0],
+        network.add(layer.inputs[1].name, weight * per_channel(factor, weight.ndim, axis=0)),
+        network.add(bias_name(layer), beta + factor * (bias[0] - mean if bias else -mean)),
+    )
+    return replace(
+        layer, inputs=inputs, attrs=layer.attrs | {"no_bias": False}, outputs=norm.outputs
+    )
+
+
+def bias_name(layer: Node) -> str:
+    """What a layer's bias is called, or would be if it had one."""
+    weight, *bias = layer.inputs[1:]
+    return bias[0].name if bias else f"{weight.name.removesuffix('weight')}bias"

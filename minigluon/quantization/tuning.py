@@ -1,0 +1,98 @@
+"""Finding the fewest float layers with which a network stays accurate enough."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from minigluon.core.errors import ArgumentError
+from minigluon.core.state import modes
+from minigluon.graph.ir import Node
+from minigluon.nn.block import Block
+from minigluon.quantization.blocks import QuantizedBlock, Recipe, recipe_for
+from minigluon.quantization.converter import Options
+from minigluon.quantization.layers import PRODUCTS, WITH_WEIGHTS
+from minigluon.quantization.report import relative_error, traced
+
+
+def tune_net(
+    network: Block,
+    evaluate: Callable[[Block], float],
+    max_loss: float,
+    calib_data: Iterable[Any] | None = None,
+    *,
+    data_shapes: Sequence[Any] | None = None,
+    num_calib_batches: int | None = None,
+    **options: Any,
+) -> QuantizedBlock:
+    """As `quantize_net`, but with the most sensitive layers in float if accuracy demands it.
+
+    A layer's sensitivity is the error that it alone gives the outputs of the first calibration
+    batch. A bisection finds how many of the most sensitive must stay in float. Each of those is
+    then tried in INT8 again, the one with the most multiplications first. If no layer can be
+    quantized, the result is all float.
+
+    Args:
+        evaluate: From a block to its score; higher is better.
+        max_loss: How far the score may fall below that of `network`, in the score's own units.
+        options: Those of `quantize_net`. `calib_mode` is "naive" unless it is given.
+    """
+    if not max_loss >= 0:
+        raise ArgumentError(f"max_loss is {max_loss}; expected a number that is not negative")
+    recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
+    logger, baseline = recipe.converter.options.logger, float(evaluate(network))
+    if not math.isfinite(baseline):
+        raise ArgumentError(f"evaluate gives the float network {baseline}; expected a finite score")
+    errors: dict[Node, float] = {}
+    passed: list[QuantizedBlock] = []
+
+    def block_with(in_float: Iterable[Node]) -> QuantizedBlock:
+        reasons = {x: f"tuning: it alone gives an error of {errors[x]:.2%}" for x in in_float}
+        return QuantizedBlock(replace(recipe, in_float=reasons))
+
+    @functools.cache
+    def passes(in_float: frozenset[Node]) -> bool:
+        block = block_with(in_float)
+        score = float(evaluate(block))
+        if logger is not None:
+            logger.info("With %d more layers in float, the score is %g", len(in_float), score)
+        if score >= baseline - max_loss:
+            passed[:] = [block]  # the search never goes back to more float layers
+        return score >= baseline - max_loss
+
+    if passes(frozenset()):
+        return passed[0]
+    with modes(recording=False):
+        errors, work = _sensitivities(recipe)
+    ranked = sorted(errors, key=errors.__getitem__, reverse=True)
+    count = bisect.bisect_left(
+        range(len(ranked)), True, key=lambda n: passes(frozenset(ranked[:n]))
+    )
+    in_float = frozenset(ranked[:count])
+    for layer in sorted(ranked[:count], key=work.__getitem__, reverse=True):
+        if passes(in_float - {layer}):
+            in_float -= {layer}
+    return passed[0] if passed else block_with(in_float)
+
+
+def _sensitivities(recipe: Recipe) -> tuple[dict[Node, float], dict[Node, float]]:
+    """For each layer, the error that it alone causes, and its number of multiplications."""
+    converter = recipe.converter
+    watched = [value for layer in converter.layers for value in (layer.inputs[0], layer.output)]
+    expected, seen = traced(converter.network, list(dict.fromkeys(watched)), recipe.sample)
+    errors, work = {}, {}
+    for layer in converter.layers:
+        alone = converter.writer(set(converter.layers) - {layer}).write()
+        error = relative_error(traced(alone, [], recipe.sample)[0], expected)
+        errors[layer] = math.inf if math.isnan(error) else error
+        length = 1
+        if layer.op in WITH_WEIGHTS:
+            length = math.prod(converter.network.weights[layer.inputs[1]].shape[1:])
+        elif layer.op in PRODUCTS and seen[layer.inputs[0]]:
+            length = seen[layer.inputs[0]][0].shape[-2 if layer.attrs.get("transpose_a") else -1]
+        work[layer] = float(length * sum(result.size for result in seen[layer.output]))
+    return errors, work
