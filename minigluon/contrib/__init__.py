@@ -1,3 +1,3 @@
 """MXNet's `contrib` namespace."""
 
-from minigluon.contrib import quantization
+from minigluon.contrib import amp, quantization

@@ -33,6 +33,9 @@ def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
             break
     if op.attrs:
         attrs = op.attrs | attrs
+    if (amp := state.amp) is not None:
+        with modes(amp=None):  # a formula is not converted, just as in a graph that keeps it whole
+            return apply(op, *amp.prepare(op, inputs, attrs), **attrs)
     if op.in_training is not None and state.training:
         with modes(training=False):
             result = op.in_training(*inputs, **attrs)

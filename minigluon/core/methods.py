@@ -17,7 +17,7 @@ from minigluon.core.calling import (
 )
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
 from minigluon.core.registry import OPS
-from minigluon.core.types import as_dtype, as_tuple, normalize_axis
+from minigluon.core.types import BFLOAT16, as_dtype, as_tuple, normalize_axis, precision_name
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
@@ -33,8 +33,13 @@ def astype(
     subok: bool = True,
     copy: bool = True,
 ) -> ndarray:
-    """The values as another dtype. `subok` has no effect: there are no subclasses."""
+    """The values as another dtype. `subok` has no effect: there are no subclasses.
+
+    For "bfloat16" they are rounded to that format, and held in float32.
+    """
     require_c_order(order)
+    if precision_name(dtype) == BFLOAT16:
+        return call("narrow", astype(a, "float32", casting=casting, copy=False), dtype=BFLOAT16)
     dtype = as_dtype(dtype)
     if not copy and dtype == a.dtype:
         return a

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
@@ -41,6 +41,15 @@ class Tracer(Protocol):
         """Explain why Python cannot have an array's values now."""
 
 
+class Precision(Protocol):
+    """What AMP does to an operator's call."""
+
+    def prepare(
+        self, op: Op, inputs: Sequence[ndarray], attrs: dict[str, Any]
+    ) -> Sequence[ndarray]:
+        """The inputs, rounded where they should be."""
+
+
 # The training mode while a block is traced for export. It counts as false, but can be told from a
 # predict mode that `forward` asked for: the exported graph is to follow its caller's mode.
 CALLERS_MODE: Any = 0
@@ -56,6 +65,8 @@ class State(threading.local):
     timings: list[Any] | None = None  # where compiled programs report their steps, if anywhere
     trace: Tracer | None = None
     stream: Stream | None = None  # of random keys, if not the shared one
+    amp: Precision | None = None  # set inside `forward` only, so that gradient rules go without
+    amp_in_blocks: ClassVar[Precision | None] = None  # what `amp.init` chose, for all threads
 
 
 state = State()

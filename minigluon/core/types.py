@@ -21,6 +21,7 @@ INT16: DType = onp.dtype("int16")
 INT32: DType = onp.dtype("int32")
 INT64: DType = onp.dtype("int64")
 FLOAT32: DType = onp.dtype("float32")
+BFLOAT16 = "bfloat16"  # no array has it: such values are held in float32
 
 
 class ArrayType(NamedTuple):
@@ -52,6 +53,13 @@ class ArrayType(NamedTuple):
         return f"{dtype}[{','.join(map(str, self.shape))}]"
 
 
+def precision_name(dtype: Any) -> str:
+    """The name of a dtype or of bfloat16, which NumPy may not know, and MXNet makes a record."""
+    names = (getattr(dtype, key, None) for key in ("name", "__name__", "names"))
+    is_bfloat16 = any(name in (BFLOAT16, (BFLOAT16,)) for name in (str(dtype), *names))
+    return BFLOAT16 if is_bfloat16 else as_dtype(dtype).name
+
+
 def as_dtype(dtype: Any, default: DType = FLOAT32) -> DType:
     """The NumPy dtype that `dtype` names, or `default` for None."""
     if dtype is None:
@@ -59,10 +67,20 @@ def as_dtype(dtype: Any, default: DType = FLOAT32) -> DType:
     try:
         result: DType = onp.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
+        _refuse_bfloat16(dtype)
         raise DTypeError(f"{dtype!r} is not a dtype") from None
     if result.kind not in "biuf" or result.itemsize > 8:
+        _refuse_bfloat16(result)
         raise DTypeError(f"arrays hold booleans, integers or floats, not {result}")
     return result if result.isnative else result.newbyteorder("=")
+
+
+def _refuse_bfloat16(dtype: Any) -> None:
+    if str(dtype) == BFLOAT16:
+        raise DTypeError(
+            "no array has the dtype bfloat16; astype('bfloat16') gives float32 with such values, "
+            "and mx.amp computes with them"
+        ) from None
 
 
 def promote(*dtypes: DType) -> DType:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +40,14 @@ def with_bodies(node: Node, transform: Callable[[Graph], Graph]) -> Node:
     """The node with `transform` applied to each graph that it holds."""
     bodies = {name: transform(body) for name, body in node.bodies.items()}
     return replace(node, attrs=node.attrs | bodies) if bodies else node
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """The graph's nodes, and those of the bodies in it."""
+    for node in graph.nodes:
+        yield node
+        for body in node.bodies.values():
+            yield from all_nodes(body)
 
 
 def bypassed(graph: Graph, is_identity: Callable[[Node], bool]) -> Graph:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.graph.editing import redirected, with_bodies, with_nodes
+from minigluon.graph.editing import all_nodes, redirected, with_bodies, with_nodes
 from minigluon.graph.ir import Formula, Graph, Node, Value, sampled
+from minigluon.graph.rewrite import Rule, rewrite
 from minigluon.graph.tracer import COUNTER, Trace
 from minigluon.graph.verifying import PassError, is_typed, verify
 
-Transform = Callable[[Graph], Graph]
+Transform = Callable[..., Graph]
 
 
 @dataclass(frozen=True)
@@ -22,51 +24,81 @@ class Pass:
     Attributes:
         inference_only: It keeps results in predict mode, but not gradients or what training does.
         needs_types: It reads shapes or dtypes, which a symbol may lack.
-        checked: What it returns is verified, at the cost of typing each node again.
+        automatic: The compiler does as much for every graph, so a block need not run it before.
+            What any other pass returns is verified.
+        descriptive: It shows in a symbol or a file what the compiler will fuse, and changes
+            nothing that runs. Such passes come after all others.
     """
 
     name: str
     transform: Transform
     inference_only: bool = False
     needs_types: bool = False
-    checked: bool = True
+    automatic: bool = False
+    descriptive: bool = False
 
-    def __call__(self, graph: Graph) -> Graph:
+    def __call__(self, graph: Graph, **options: Any) -> Graph:
         if self.needs_types and not is_typed(graph):
             raise PassError(
                 f"the pass {self.name!r} needs the type of every value; give optimize_for the "
                 "shapes of the inputs, in args or shape_dict, and leave out skip_infer"
             )
-        if not self.checked:
-            return self.transform(graph)
-        result = self.transform(_copied(graph))
+        if self.automatic:
+            return self.transform(graph, **options)
+        result = self.transform(_copied(graph), **options)
         try:
             verify(result, graph)
         except PassError as error:
             raise PassError(f"the pass {self.name!r} returned a broken graph: {error}") from error
         return result
 
+    def takes(self, option: str) -> bool:
+        """Whether the function has this keyword argument, after the graph."""
+        _, *others = inspect.signature(self.transform).parameters.values()
+        return any(p.name == option or p.kind is p.VAR_KEYWORD for p in others)
+
 
 PASSES: dict[str, Pass] = {}
 BACKENDS: dict[str, tuple[str, ...]] = {}  # the names of each one's passes
 
 
-def register_pass(
-    name: str, *, inference_only: bool = False, needs_types: bool = False, checked: bool = True
-) -> Callable[[Transform], Pass]:
-    """Decorator that makes a function a `Pass` of this name. It replaces one of the same name."""
+def register_pass(name: str, **flags: bool) -> Callable[[Transform | Rule], Pass]:
+    """Decorator that makes a function, or a `rule`, a `Pass` with these flags.
+
+    It replaces a pass of the same name.
+    """
     if not isinstance(name, str):
         raise ArgumentError(f'the name is {name!r}; write @register_pass("my_pass")')
+    if name in BACKENDS:
+        raise ArgumentError(f"{name!r} is the name of a backend; give the pass another")
 
-    def register(transform: Transform) -> Pass:
-        PASSES[name] = Pass(name, transform, inference_only, needs_types, checked)
+    def register(given: Transform | Rule) -> Pass:
+        transform = _applying(given) if isinstance(given, Rule) else given
+        PASSES[name] = Pass(name, transform, **{"needs_types": isinstance(given, Rule), **flags})
         return PASSES[name]
 
     return register
 
 
+def _applying(rule: Rule) -> Transform:
+    def transform(graph: Graph) -> Graph:
+        if not any(node.op in rule.ops for node in all_nodes(graph)):
+            return graph
+        if not is_typed(graph):
+            raise PassError(
+                "a rule cannot enter the loops and branches of a symbol, which have no types; "
+                "make a SymbolBlock of it, and call optimize_for on that"
+            )
+        inner = [with_bodies(node, transform) for node in graph.nodes]
+        return rewrite(replace(graph, nodes=inner), [rule], portable=True)
+
+    return transform
+
+
 def register_backend(name: str, passes: Sequence[str]) -> None:
     """Give a name to a list of passes and other backends, which run in this order."""
+    if name in PASSES:
+        raise ArgumentError(f"{name!r} is the name of a pass, which serves as a backend already")
     BACKENDS[name] = tuple(each.name for each in passes_named(passes))
 
 
@@ -79,11 +111,29 @@ def passes_named(names: str | Sequence[str]) -> list[Pass]:
     return found
 
 
-def run_passes(graph: Graph, passes: Iterable[Pass], *, inference: bool) -> Graph:
-    """Apply the passes in turn. `inference` says that it is predict mode, without a gradient."""
-    for each in passes:
-        if inference or not each.inference_only:
-            graph = each(graph)
+class Step(NamedTuple):
+    """A pass with its options. It goes by name, so that a block which has some can be pickled."""
+
+    name: str
+    options: dict[str, Any]
+
+    @property
+    def named(self) -> Pass:
+        return passes_named(self.name)[0]
+
+
+def plan(backend: str | Sequence[str], dedup_subgraph: bool = False, **options: Any) -> list[Step]:
+    """The steps for the arguments of `optimize_for`. Each pass gets the options that it takes."""
+    passes = passes_named(backend) + passes_named(["dedup_subgraph"] * bool(dedup_subgraph))
+    for option in options:
+        if not any(each.takes(option) for each in passes):
+            raise ArgumentError(f"no pass of the backend {backend!r} has the option {option!r}")
+    return [Step(p.name, {k: v for k, v in options.items() if p.takes(k)}) for p in passes]
+
+
+def run_steps(graph: Graph, steps: Iterable[Step]) -> Graph:
+    for step in sorted(steps, key=lambda step: step.named.descriptive):
+        graph = step.named(graph, **step.options)
     return graph
 
 
@@ -93,13 +143,13 @@ def _copied(graph: Graph) -> Graph:
     return with_nodes(graph, nodes, {})
 
 
-@register_pass("dead_code", checked=False)
+@register_pass("dead_code", automatic=True)
 def dead_code(graph: Graph) -> Graph:
     """Drop what no output needs, in bodies too. Draws stay, since later ones depend on them."""
     return replace(graph, nodes=[with_bodies(node, dead_code) for node in graph.pruned().nodes])
 
 
-@register_pass("common_subexpressions", checked=False)
+@register_pass("common_subexpressions", automatic=True)
 def common_subexpressions(graph: Graph) -> Graph:
     """Compute once what several nodes compute from the same values, in bodies too.
 

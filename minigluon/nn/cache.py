@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
 from minigluon.nn.block import Block
 from minigluon.nn.edits import Containers
 from minigluon.nn.retracing import History, why_new
-from minigluon.nn.tracing import BlockTrace, HasHooks, Signature, Traced
+from minigluon.nn.tracing import BlockTrace, HasHooks, Signature, Traced, steps_due
 from minigluon.nn.watching import Snapshot
 
 if TYPE_CHECKING:
@@ -40,10 +41,18 @@ def _check_argument(value: Any) -> Any:
 
 
 def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[ndarray], Signature]:
-    arrays, structure = tree.flatten((args, kwargs), _check_argument)
+    signs: list[float] = []
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, float | onp.floating):
+            signs.append(math.copysign(1, value))
+        return _check_argument(value)
+
+    arrays, structure = tree.flatten((args, kwargs), describe)
     types = tuple([array.type for array in arrays])
     devices = tuple([array._storage.device for array in arrays])
-    return arrays, Signature(structure, types, devices, state.training, state.recording)
+    mode = state.training, state.recording, state.amp_in_blocks
+    return arrays, Signature(structure, types, devices, *mode, tuple(signs))
 
 
 class CachedGraph:
@@ -51,14 +60,19 @@ class CachedGraph:
 
     def __init__(self, block: Block, signature: Signature) -> None:
         self.function: GraphFunction | InterpretedFunction | None = None
-        trace = BlockTrace(block)
+        # Passes of the user's get the kind of graph that they get in an export.
+        portable = not all(step.named.automatic for step in steps_due(block, signature))
+        trace = BlockTrace(block, portable=portable, live=True)
         with suppress(HasHooks):
             try:
                 self.traced = trace.run(signature)
+                if portable:
+                    self.traced = self.traced.concrete(signature.recording)
                 self.function = _compiled(self.traced)
             except NeedsSymbolicSizes:
-                trace = BlockTrace(block, portable=True, live=True)
-                self.traced = trace.run(signature)
+                if not portable:
+                    trace = BlockTrace(block, portable=True, live=True)
+                    self.traced = trace.run(signature)
                 self.function = InterpretedFunction(self.traced.graph, self.traced.written)
         self.snapshot = Snapshot(trace.watched)
         for changed, name in trace.changed:  # as a first-call flag is: this graph serves one call

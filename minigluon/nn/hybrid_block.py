@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from minigluon.compiler import folding  # noqa: F401 (registers its pass)
 from minigluon.core import tree
-from minigluon.core.errors import MXNetError, check_choice
+from minigluon.core.array import ndarray
+from minigluon.core.errors import MXNetError
 from minigluon.core.files import PathLike
-from minigluon.core.types import promote
+from minigluon.core.state import modes, state
+from minigluon.core.types import BFLOAT16, ArrayType, precision_name, promote
+from minigluon.formats import optimizing
+from minigluon.formats import symbol as symbol_file
+from minigluon.formats.model import Model
+from minigluon.formats.params import without_role
 from minigluon.graph.faces import call_plainly
+from minigluon.graph.ir import Value
+from minigluon.graph.passes import Step, plan
 from minigluon.nn import exporting
 from minigluon.nn.block import Block
 from minigluon.nn.cache import GraphCache, signature_of
@@ -22,6 +32,8 @@ class HybridBlock(Block):
     arrays without values. It gives the eager result or raises; see docs/hybridize.md.
     """
 
+    _pass_steps: tuple[Step, ...] = ()  # from `optimize_for`
+
     def __init__(self) -> None:
         super().__init__()
         self._active = False
@@ -33,6 +45,9 @@ class HybridBlock(Block):
         return self._settle_and_forward(args, kwargs)
 
     def _run_graph(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if state.amp is not None:  # a graph has its casts, and must get no more while it compiles
+            with modes(amp=None):
+                return self._run_graph(args, kwargs)
         arrays, signature = signature_of(args, kwargs)
         graph = self._graph_cache.get(self, signature)
         if graph.function is None:
@@ -40,7 +55,10 @@ class HybridBlock(Block):
         return graph(arrays, (args, kwargs))
 
     def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return call_plainly(super()._settle_and_forward, args, kwargs)
+        if state.amp_in_blocks is None or state.trace is not None:  # a trace has set its own
+            return call_plainly(super()._settle_and_forward, args, kwargs)
+        with modes(amp=state.amp_in_blocks):
+            return call_plainly(super()._settle_and_forward, args, kwargs)
 
     def hybridize(  # type: ignore[override]
         self,
@@ -62,19 +80,56 @@ class HybridBlock(Block):
         super().hybridize(active)
 
     def optimize_for(
-        self, x: Any, *args: Any, backend: str | None = None, clear: bool = False, **options: Any
+        self,
+        x: Any,
+        *args: Any,
+        backend: str | Sequence[str] | None = None,
+        clear: bool = False,
+        partition_if_dynamic: bool = True,
+        static_alloc: bool = False,
+        static_shape: bool = False,
+        inline_limit: int = 2,
+        forward_bulk_size: int | None = None,
+        backward_bulk_size: int | None = None,
+        dedup_subgraph: bool = False,
+        **options: Any,
     ) -> None:
-        """Hybridize, and compile now for inputs like these: BatchNorm folded, activations fused.
+        """Hybridize with more passes, and compile now for inputs like these. See docs/passes.md.
 
-        Plain `hybridize()` applies the same passes on its first call, so `backend` ("ONEDNN" or
-        "MKLDNN") and `clear` have no effect. The options are those of `hybridize`.
+        The passes apply to every later graph of this block, and to what it exports.
+
+        Args:
+            backend: The name of a list of passes, such as "ONEDNN", or of a pass; or several.
+            clear: Forget the passes of earlier calls, which otherwise run first.
+            dedup_subgraph: An exported fused node takes each value once.
+            options: Go to the passes that have such arguments. The other arguments are those of
+                `hybridize`, and have no effect.
         """
-        check_choice("backend", backend, "ONEDNN", "MKLDNN", None)
-        self.hybridize(**options)
-        arrays, signature = signature_of((x, *args), {})
-        graph = self._graph_cache.get(self, signature._replace(training=False, recording=False))
+        steps = plan([] if backend is None else backend, dedup_subgraph, **options)
+        before = self._pass_steps, self._graph_cache, self._active
+        self._pass_steps = (*(() if clear else self._pass_steps), *steps)
+        self._graph_cache = GraphCache()  # a shallow copy of the block shares the old one
+        try:
+            with modes(training=False, recording=False, amp=None):
+                call_plainly(self._compile, (x, *args), {})
+        except BaseException:
+            self._pass_steps, self._graph_cache, self._active = before
+            raise
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.hybridize()
+        arrays, signature = signature_of(args, kwargs)
+        graph = self._graph_cache.get(self, signature)
         if graph.function is not None:
             graph.function.compile([*arrays, *graph.traced.captured])
+
+    def cast(self, dtype: Any) -> None:
+        """Convert all parameters to another dtype. For "bfloat16", see `ndarray.astype`."""
+        is_bfloat16 = precision_name(dtype) == BFLOAT16
+        super().cast("float32" if is_bfloat16 else dtype)
+        for param in self._distinct_params() if is_bfloat16 else ():
+            if param._arrays:
+                param.set_data(param._arrays[0].detach().astype(BFLOAT16))
 
     def infer_type(self, *args: Any) -> None:
         """Cast the float parameters to the dtype of these inputs, if any of them holds floats."""
@@ -89,7 +144,7 @@ class HybridBlock(Block):
         """Write `PATH-symbol.json` and `PATH-EPOCH.params`, and return their names.
 
         The inputs are named `data`, or `data0`, `data1` and so on. The second name is None if
-        there are no parameters. `remove_amp_cast` has no effect: graphs have no such casts.
+        there are no parameters. With `remove_amp_cast`, the graph computes in plain float32.
 
         With `path=None` it returns what the files would hold: a `Symbol` and a dict of arrays.
         """
@@ -97,8 +152,25 @@ class HybridBlock(Block):
             raise MXNetError(
                 f"{type(self).__name__} has not been traced: hybridize() it and call it once first"
             )
-        text, arrays = exporting.contents(self, self._graph_cache.last_call)
+        signature = self._graph_cache.last_call._replace(amp=state.amp_in_blocks)
+        text, arrays = exporting.contents(self, signature)
+        model = traced = symbol_file.loads(text)
+        if remove_amp_cast:
+            model = optimizing.without_amp_casts(model)
+        if steps := [step for step in self._pass_steps if step.named.descriptive]:
+            model = optimizing.optimized(model, steps, _types(model, signature.types, arrays))
         if path is not None:
+            text = text if model is traced else optimizing.dumps(model)
             return exporting.write(text, arrays, path, epoch)
-        symbol = importlib.import_module("minigluon.sym").fromjson(text)  # it is built on blocks
+        symbol = importlib.import_module("minigluon.sym").Symbol.of(model)  # it is built on blocks
         return symbol, {name: array.detach().copy() for name, array in arrays.items()}
+
+
+def _types(
+    model: Model, data: Sequence[ArrayType], arrays: Mapping[str, ndarray]
+) -> dict[Value, ArrayType]:
+    """Of all values of an export, whose first inputs are the data."""
+    types = dict(zip((value.name for value in model.graph.inputs), data, strict=False))
+    types |= {without_role(name): array.type for name, array in arrays.items()}
+    shapes = {name: kind.shape for name, kind in types.items()}
+    return model.infer_types(shapes, {name: kind.dtype for name, kind in types.items()})

@@ -49,6 +49,10 @@ def _differences(last: Signature, new: Signature) -> Iterator[str]:
                 yield f"array {index} is {kind}, not {old}"
     if last.structure == new.structure and last.devices != new.devices:
         yield f"the arrays are on {new.devices}"
+    if last.structure == new.structure and last.signs != new.signs:
+        yield "a zero among the arguments has the other sign"
+    if last.amp != new.amp:
+        yield "the settings of AMP have changed"
     for mode in ("training", "recording"):
         if getattr(last, mode) != getattr(new, mode):
             yield f"{mode} is {'on' if getattr(new, mode) else 'off'}"

@@ -6,21 +6,25 @@ import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import TraceError
-from minigluon.core.state import CALLERS_MODE
+from minigluon.core.op import Attrs, Op
+from minigluon.core.state import CALLERS_MODE, Precision, state
 from minigluon.core.types import ArrayType
-from minigluon.graph.ir import Graph
+from minigluon.graph.interpreter import Arrays, interpret, run_node
+from minigluon.graph.ir import Graph, Node
+from minigluon.graph.passes import Step, run_steps
 from minigluon.graph.sizes import pinned
 from minigluon.graph.tracer import COUNTER, Trace, TracedArray
 from minigluon.nn.block import Block
 from minigluon.nn.edits import Containers
 from minigluon.nn.watching import Watched
+from minigluon.ops.recurrent import rnn
 
 _ABSENT = object()
 
@@ -33,6 +37,15 @@ class Signature(NamedTuple):
     devices: tuple[Device, ...]
     training: bool = False
     recording: bool = False
+    amp: Precision | None = None
+    signs: tuple[float, ...] = ()  # of the floats in `structure`, where -0.0 equals 0.0
+
+
+def steps_due(block: Block, signature: Signature) -> list[Step]:
+    """Those of the block's `optimize_for` that act on the graph of such a call."""
+    is_inference = not (signature.training or signature.recording)
+    steps = [step for step in getattr(block, "_pass_steps", ()) if not step.named.descriptive]
+    return [step for step in steps if is_inference or not step.named.inference_only]
 
 
 class HasHooks(Exception):
@@ -51,6 +64,26 @@ class Traced:
     captured: list[ndarray]
     stored: list[tuple[Block, str]]  # attributes in which `forward` left arrays
     written: list[int]
+
+    def concrete(self, recording: bool) -> Traced:
+        """A portable trace as it would have been for the shapes of this call alone."""
+        trace = Trace()
+
+        def visit(node: Node, arrays: Arrays) -> Any:
+            with trace.within(node.scope):
+                return run_node(node, arrays)
+
+        with trace.active(training=False, recording=recording):
+            inputs = [trace.input(value.type, value.name) for value in self.graph.inputs]
+            outputs = interpret(self.graph, inputs, visit)
+        if not trace.captured:
+            return replace(self, graph=trace.graph(outputs))
+        return replace(  # it draws
+            self,
+            graph=trace.graph([*outputs, COUNTER]),
+            captured=[*self.captured, COUNTER],
+            written=[*self.written, len(inputs)],
+        )
 
 
 class BlockTrace(Trace):
@@ -87,6 +120,14 @@ class BlockTrace(Trace):
         with self.within(self._paths.get(id(block), self.scope)):
             yield
 
+    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+        # A live graph is replayed in predict mode, so a formula that follows the mode goes in.
+        follows_mode = op.statistics or (op is rnn and attrs["p"])
+        if follows_mode and op.infer is None and state.training and not self.for_export:
+            assert op.formula is not None
+            return op.formula(*inputs, **attrs)
+        return super().apply(op, inputs, attrs)
+
     def leave_body(self, body: Trace) -> None:
         for block in self.watched:
             for name, value in block._user_attributes().items():
@@ -114,7 +155,7 @@ class BlockTrace(Trace):
         containers = Containers((args, kwargs))
         try:
             training = CALLERS_MODE if self.for_export else signature.training
-            with self.active(training=training, recording=signature.recording):
+            with self.active(training=training, recording=signature.recording, amp=signature.amp):
                 result = self.root._settle_and_forward(args, kwargs)
         finally:
             stored = self._take_stored()
@@ -126,6 +167,8 @@ class BlockTrace(Trace):
         captured = [array for array, _ in self.captured.values()]
         for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
             value.name = name
+        if self.portable:
+            graph = run_steps(graph, steps_due(self.root, signature))
         return Traced(graph, structure, captured, list(stored), written)
 
     def _names(self, captured: Sequence[ndarray], taken: Sequence[str]) -> Iterator[str]:

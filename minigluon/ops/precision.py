@@ -8,9 +8,9 @@ import numpy as onp
 
 from minigluon.core.errors import DTypeError, check_choice
 from minigluon.core.op import Op
-from minigluon.core.types import FLOAT32, ArrayType, Data
+from minigluon.core.types import BFLOAT16, FLOAT32, ArrayType, Data
 
-NARROW_DTYPES = ("bfloat16", "float16")
+NARROW_DTYPES = (BFLOAT16, "float16")
 
 
 def _narrow_type(x: ArrayType, dtype: str) -> ArrayType:
@@ -24,13 +24,13 @@ def _round(x: Data, dtype: str) -> Any:
     import ml_dtypes  # noqa: PLC0415 (slow to load)
 
     with onp.errstate(over="ignore", invalid="ignore"):
-        return x.astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype).astype(FLOAT32)
+        return x.astype(ml_dtypes.bfloat16 if dtype == BFLOAT16 else dtype).astype(FLOAT32)
 
 
 # Rounds to the nearest value of `dtype`, ties to even. NaN stays NaN, and overflow gives infinity.
 narrow: Op = Op(
     "narrow",
-    attrs={"dtype": "bfloat16"},
+    attrs={"dtype": BFLOAT16},
     infer=_narrow_type,
     compute=_round,
     grad=[lambda dy, y, x, dtype: narrow(dy, dtype=dtype)],

@@ -14,12 +14,15 @@ from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import DType, Shape, as_dtype, as_tuple
 from minigluon.executor import Arrays, Executor, Requests, requests_by_name
+from minigluon.formats import optimizing
 from minigluon.formats import symbol as symbol_file
 from minigluon.formats.model import VARIABLE, Model, flat_structure
+from minigluon.formats.params import without_role
 from minigluon.formats.reading import reading
 from minigluon.graph.inference import infer_dtypes
 from minigluon.graph.ir import Value
-from minigluon.nd.ndarray import NDArray
+from minigluon.graph.passes import plan
+from minigluon.nd.ndarray import NDArray, require_dense
 from minigluon.sym import vertex
 from minigluon.sym.vertex import Head
 
@@ -35,6 +38,11 @@ class Symbol:
 
     def __init__(self, heads: Iterable[Head], structure: tree.Structure = None) -> None:
         self._heads, self._structure = list(heads), structure
+
+    @staticmethod
+    def of(model: Model) -> Symbol:
+        """The outputs of a model that has all its labels."""
+        return Symbol(vertex.from_model(model), model.structure)
 
     def model(self, *others: Symbol) -> Model:
         """The graph of this symbol, or of a group of it and `others`."""
@@ -52,7 +60,7 @@ class Symbol:
         return f"<Symbol {f'group [{names}]' if self.name is None else self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return fromjson, (self.tojson(),)
+        return fromjson, (self.tojson(remove_amp_cast=False),)
 
     def __bool__(self) -> bool:
         raise TypeError("a symbol has no value to be true or false; bind or eval it first")
@@ -150,7 +158,7 @@ class Symbol:
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """As `infer_shape`, with None for each shape that stays unknown."""
         model = self.model()
-        types = model.infer_types(_shapes(self._by_name(args, kwargs)), {})
+        types = optimizing.infer_types(model, _shapes(self._by_name(args, kwargs)), {})
         return _listed(model, lambda value: types[value].shape if value in types else None)
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
@@ -177,6 +185,47 @@ class Symbol:
         if unknown:
             warnings.warn(f"cannot infer the {what} of {', '.join(unknown)}", stacklevel=3)
         return (None, None, None) if unknown else found
+
+    # Passes
+
+    def optimize_for(
+        self,
+        backend: str | Sequence[str],
+        args: Mapping[str, Any] | None = None,
+        aux: Mapping[str, Any] | None = None,
+        ctx: Device | None = None,
+        shape_dict: Mapping[str, Any] | None = None,
+        type_dict: Mapping[str, Any] | None = None,
+        stype_dict: Mapping[str, str] | None = None,
+        skip_infer: bool = False,
+        *,
+        device: Device | None = None,
+        **options: Any,
+    ) -> Symbol:
+        """A new symbol, after all the passes of a backend. See `HybridBlock.optimize_for`.
+
+        Unless `skip_infer` is set, the passes see the types that follow from the arrays in `args`
+        and `aux`, from `shape_dict` and `type_dict`, and from the variables' hints. A
+        pass of the user's gets the parts of any node that was fused before.
+        """
+        resolve_device(device, ctx)
+        for stype in (stype_dict or {}).values():
+            require_dense(stype)
+        steps, model = plan(backend, **options), self.model()
+        if any(step.named.needs_types or not step.named.automatic for step in steps):
+            model = optimizing.unfused(model)
+        if not all(isinstance(given, Mapping | None) for given in (args, aux)):
+            raise ArgumentError("args and aux are dicts of arrays by name")
+        arrays = {without_role(k): x for k, x in {**(args or {}), **(aux or {})}.items()}
+        shapes = {name: x.shape for name, x in arrays.items()} | dict(shape_dict or {})
+        dtypes = {name: x.dtype for name, x in arrays.items()} | dict(type_dict or {})
+        known = _shapes(self._by_name((), shapes)), _dtypes(self._by_name((), dtypes))
+        types = {} if skip_infer else optimizing.infer_types(model, *known)
+        return Symbol.of(optimizing.optimized(model, steps, types))
+
+    def get_backend_symbol(self, backend: str) -> Symbol:
+        """`optimize_for`, without types."""
+        return self.optimize_for(backend, skip_infer=True)
 
     # Running
 
@@ -206,7 +255,7 @@ class Symbol:
     ) -> Executor:
         """An executor with new arrays of zeros, whose shapes follow from those given by name."""
         model, dtypes = self.model(), _dtypes(self._by_name((), type_dict or {}))
-        types = model.infer_types(_shapes(self._by_name((), shapes)), dtypes)
+        types = optimizing.infer_types(model, _shapes(self._by_name((), shapes)), dtypes)
         unknown = [value.name for value in model.graph.inputs if value not in types]
         if unknown:
             raise ShapeError(f"cannot infer the shape of {', '.join(unknown)}; give it by name")
@@ -227,8 +276,9 @@ class Symbol:
     # Files
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
-        """The text of a symbol file. `remove_amp_cast` has no effect: every cast stays."""
-        return symbol_file.dumps(self.model())
+        """The text of a symbol file. `remove_amp_cast` leaves out the casts of `mx.amp`."""
+        model = self.model()
+        return optimizing.dumps(optimizing.without_amp_casts(model) if remove_amp_cast else model)
 
     def save(self, fname: PathLike, remove_amp_cast: bool = True) -> None:
         """Write `tojson()` to a file."""
@@ -260,13 +310,9 @@ def _listed(model: Model, describe: Callable[[Value], Any]) -> Inferred:
 def fromjson(json_str: str) -> Symbol:
     """The symbol in the text of a symbol file."""
     with reading("the symbol's text"):
-        return _from_model(symbol_file.loads(json_str))
+        return Symbol.of(symbol_file.loads(json_str))
 
 
 def load(fname: PathLike) -> Symbol:
     """The symbol in a `-symbol.json` file."""
-    return _from_model(symbol_file.load(fname))
-
-
-def _from_model(model: Model) -> Symbol:
-    return Symbol(vertex.from_model(model), model.structure)
+    return Symbol.of(symbol_file.load(fname))

@@ -1,0 +1,26 @@
+"""What it takes to write a pass of one's own, for `optimize_for`. See docs/passes.md."""
+
+from minigluon.compiler import folding as _folding  # noqa: F401 (registers its pass)
+from minigluon.core.registry import OPS
+from minigluon.formats import partitioning as _partitioning  # noqa: F401 (registers the backends)
+from minigluon.graph.editing import bypassed
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.passes import BACKENDS, PASSES, Pass, register_backend, register_pass
+from minigluon.graph.rewrite import Match, rule
+from minigluon.graph.verifying import PassError
+
+__all__ = [
+    "BACKENDS",
+    "OPS",
+    "PASSES",
+    "Graph",
+    "Match",
+    "Node",
+    "Pass",
+    "PassError",
+    "Value",
+    "bypassed",
+    "register_backend",
+    "register_pass",
+    "rule",
+]
