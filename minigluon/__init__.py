@@ -17,6 +17,7 @@ _loops_eager.install()
 
 if TYPE_CHECKING:
     from minigluon import (
+        amp,
         base,
         compat,
         contrib,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         nn,
         onnx,
         optimizer,
+        passes,
         recordio,
         sym,
         test_utils,

@@ -122,9 +122,9 @@ def _folding(sides: dict[Node, int], folded: list[Node]) -> Rule:
     @rule(add, subtract, multiply)
     def fold_per_channel(match: Match) -> Any:
         op, side = match.node.op, sides.get(match.node)
-        layer = None if side is None else _layer_before(match, side)
-        vector = layer and layer.as_vector(match.inputs[1 - sides[match.node]])
-        if layer is None or vector is None:
+        if side is None or (layer := _layer_before(match, side)) is None:
+            return None
+        if (vector := layer.as_vector(match.inputs[1 - side])) is None:
             return None
         bias = layer.bias
         if op is add and bias is None and layer.product.node.op is convolution_data_grad:
