@@ -21,7 +21,7 @@ from minigluon.ops.precision import NARROW_DTYPES, amp_cast
 PRODUCTS: dict[str, int | None] = {
     **dict.fromkeys(["convolution", "deconvolution", "fully_connected", "rnn"], 2),
     **dict.fromkeys(["matmul", "dot", "batch_dot", "tensordot", "tensordot_ends", "einsum"]),
-    **dict.fromkeys(["classic_dot", "classic_linalg_gemm2", "onednn_scores", "onednn_attended"]),
+    **dict.fromkeys(["classic_dot", "classic_linalg_gemm2", "attention_scores", "attended_values"]),
     **dict.fromkeys(
         f"interleaved_matmul_{kind}_{step}"
         for kind in ("selfatt", "encdec")

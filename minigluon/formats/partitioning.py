@@ -26,7 +26,10 @@ from minigluon.ops.pointwise import pointwise
 from minigluon.ops.random import dropout
 
 # Those that stand for several nodes, and have their name as their scope.
-FUSED = (subgraph, *(OPS[x] for x in ("batch_norm_with_relu", "onednn_scores", "onednn_attended")))
+FUSED = (
+    subgraph,
+    *(OPS[x] for x in ("batch_norm_with_relu", "attention_scores", "attended_values")),
+)
 _, _NORM_AND_RELU, _SCORES, _ATTENDED = FUSED
 
 
