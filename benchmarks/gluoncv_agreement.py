@@ -73,7 +73,7 @@ def build(name: str, side: int, is_classifier: bool) -> Any:
 
 
 def outputs(result: Any) -> list[Any]:
-    if isinstance(result, (list, tuple)):  # noqa: UP038
+    if isinstance(result, (list, tuple)):
         return [array for part in result for array in outputs(part)]
     return [result.asnumpy()]
 

@@ -62,7 +62,7 @@ class Module:
         arguments = symbol.list_arguments()
         for name in set(data_names) - set(arguments):
             raise ArgumentError(f"data_names has {name!r}, but the symbol's inputs are {arguments}")
-        devices = context if isinstance(context, list | tuple) else [context]
+        devices = context if isinstance(context, Sequence) else [context]
         self._device = [resolve_device(device) for device in devices][0]  # noqa: RUF015 (checks all)
         self.symbol, self.data_names = symbol, list(data_names)
         self.label_names = [name for name in label_names or () if name in arguments]
@@ -111,7 +111,8 @@ class Module:
         )
         parameters = self.get_params() if self.params_initialized else self._parameters
         if parameters:
-            self._fill(executor, *parameters, allow_missing=False, allow_extra=True)
+            arg_params, aux_params = parameters
+            self._fill(executor, arg_params, aux_params, allow_missing=False, allow_extra=True)
         self._executor, self._parameters, self.binded = executor, None, True
         self.data_shapes, self.label_shapes = data, labels or None
 

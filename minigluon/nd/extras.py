@@ -32,8 +32,8 @@ def foreach(body: Callable[..., Any], data: Any, init_states: Any, name: str = "
     def step(row: Any, states: Any) -> Any:
         return body(_each(lambda x: x[...], row), states)
 
-    arrays = _each(plain, (data, init_states))
-    return _each(from_np, control_flow.foreach(_on_faces(step), *arrays, name))
+    data, states = _each(plain, (data, init_states))
+    return _each(from_np, control_flow.foreach(_on_faces(step), data, states, name))
 
 
 def while_loop(

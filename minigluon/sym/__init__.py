@@ -9,9 +9,11 @@ from typing import Any
 from minigluon import aliases
 from minigluon.sym import contrib, image, linalg, random
 from minigluon.sym.building import FUNCTIONS as _FUNCTIONS
-from minigluon.sym.building import Group, var
+from minigluon.sym.building import Group as Group
+from minigluon.sym.building import var as var
 from minigluon.sym.symbol import Symbol as Symbol
-from minigluon.sym.symbol import fromjson, load
+from minigluon.sym.symbol import fromjson as fromjson
+from minigluon.sym.symbol import load as load
 
 globals().update(_FUNCTIONS)
 Variable, load_json, pow = var, fromjson, _FUNCTIONS["power"]

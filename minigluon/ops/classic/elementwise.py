@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ArgumentError
-from minigluon.core.op import REQUIRED, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Spelling
 from minigluon.core.registry import OPS
 from minigluon.ops import activation, elementwise
 from minigluon.ops.classic.define import also_spelled, classic, with_dtype_of
@@ -17,7 +17,7 @@ from minigluon.ops.elementwise import select, sqrt
 _ARITHMETIC = {
     "add": "elemwise_add broadcast_add broadcast_plus _plus _Plus _add",
     "subtract": "elemwise_sub broadcast_sub broadcast_minus _minus _Minus _sub",
-    "multiply": "elemwise_mul broadcast_mul _mul _Mul",
+    "multiply": "elemwise_mul _mul _Mul",
     "mod": "_mod broadcast_mod _Mod",
     "power": "_power broadcast_power _Power",
     "maximum": "_maximum _Maximum",
@@ -82,6 +82,8 @@ def _define_tables() -> None:
 
 
 _define_tables()
+# GluonTS passes an `axis`, which MXNet has never read.
+also_spelled(elementwise.multiply, Spelling("broadcast_mul", {}, {"axis": ANY_VALUE}))
 also_spelled(elementwise.absolute, "abs")
 also_spelled(elementwise.trunc, "fix")
 also_spelled(elementwise.copy, "identity")
