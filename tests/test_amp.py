@@ -210,6 +210,7 @@ def test_convert_model():
     converted, new, aux = mx.contrib.amp.convert_model(symbol, args, {}, "bfloat16", **options)
     assert (casts(converted), aux, converted.list_outputs()) == (2, {}, ["second_output"])
     assert converted.infer_shape(data=(3, 8)) == symbol.infer_shape(data=(3, 8))
+    assert converted.infer_type(data="float32") == symbol.infer_type(data="float32")
     assert sym.fromjson(converted.tojson()).attr_dict() == symbol.attr_dict()
     assert_close(new["first_weight"].asnumpy(), rounded(args["first_weight"].asnumpy()), 0)
     x = nd.random.normal(shape=(3, 8))

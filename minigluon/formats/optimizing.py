@@ -105,14 +105,18 @@ def dumps(model: Model) -> str:
     return symbol.dumps(_expanded(model, unread, native_parts))
 
 
+def plain(model: Model) -> Model:
+    """With the same inputs and types, and each weight going straight to its layer."""
+    return without_amp_casts(unfused(model))
+
+
 def infer_types(
     model: Model, shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]
 ) -> dict[Value, ArrayType]:
     """`Model.infer_types`, which also finds the shapes of weights behind casts and in groups."""
-    plain = without_amp_casts(unfused(model))
-    if plain is not model:
-        found = plain.infer_types(shapes, dtypes)
-        shapes = {value.name: found[value].shape for value in plain.graph.inputs if value in found}
+    if (simple := plain(model)) is not model:
+        found = simple.infer_types(shapes, dtypes)
+        shapes = {value.name: found[value].shape for value in simple.graph.inputs if value in found}
     return model.infer_types(shapes, dtypes)
 
 

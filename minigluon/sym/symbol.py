@@ -170,7 +170,7 @@ class Symbol:
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """As `infer_type`, with None for each dtype that stays unknown."""
-        model, given = self.model(), _dtypes(self._by_name(args, kwargs))
+        model, given = optimizing.plain(self.model()), _dtypes(self._by_name(args, kwargs))
         dtypes = infer_dtypes(model.graph, model.dtypes(given))
         return _listed(model, lambda value: dtypes[value].type if value in dtypes else None)
 
