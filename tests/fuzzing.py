@@ -16,6 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as onp
+from fixtures import write_release
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save as to_safetensors
@@ -23,8 +24,6 @@ from safetensors.numpy import save as to_safetensors
 import minigluon as mx
 from minigluon.core.errors import FormatError
 from minigluon.formats import spellings, symbol
-
-from fixtures import write_release
 
 FIXTURES = Path(__file__).with_name("fixtures")
 RELEASE = FIXTURES / "release_0_1"
@@ -191,7 +190,7 @@ def main(minutes):
                 faulthandler.dump_traceback_later(300, exit=True)  # a hang
                 totals += search(target, Path(folder), 500, seeded=False)
     faulthandler.cancel_dump_traceback_later()
-    print(dict(totals))
+    print(dict(totals))  # noqa: T201
 
 
 if __name__ == "__main__":

@@ -6,17 +6,17 @@ import os
 import struct
 import zipfile
 
+import fuzzing
 import numpy as onp
 import pytest
+from test_mxnet_files import MXNET, graph, imported
 
 import minigluon as mx
 from minigluon import nn, np, npx
 from minigluon.core.errors import FormatError
 from minigluon.formats import mxnet_arrays, parsing
 
-import fuzzing
 from support import assert_close, chain
-from test_mxnet_files import MXNET, graph, imported
 
 
 @pytest.mark.parametrize("target", fuzzing.TARGETS)

@@ -1,4 +1,4 @@
-"""Files that real MXNet wrote (see fixtures/write_mxnet.py) or would write, and earlier releases'."""
+"""Files that real MXNet wrote (see fixtures/write_mxnet.py) or would write, and released ones."""
 
 import json
 import struct
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as onp
 import pytest
+from fixtures import write_release
 from safetensors import numpy as safetensors
 
 import minigluon as mx
@@ -15,7 +16,6 @@ from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.nn.cache import signature_of
 from minigluon.nn.exporting import capture
 
-from fixtures import write_release
 from support import arrays_in, assert_close, chain, reimported
 
 FIXTURES = Path(__file__).with_name("fixtures")

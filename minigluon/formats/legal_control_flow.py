@@ -17,6 +17,7 @@ from minigluon.graph.rewrite import Match, Rule
 from minigluon.graph.tracer import Trace
 from minigluon.ops.creation import arange, full
 from minigluon.ops.elementwise import copy, where
+from minigluon.ops.indexing import take
 
 
 def rules(legalize: Callable[[Graph], Graph]) -> list[Rule]:
@@ -43,10 +44,10 @@ class _Writer:
         body, nodes = attrs["body"], match.trace.nodes
         if attrs["reverse"] or not _is_constant(nodes, limit) or len(body.outputs) == 1:
             return None
-        if not attrs["sequences"]:
-            return self._while_loop(match.inputs[1], match.inputs[2:], **attrs)
         endless = _is_constant(nodes, go) and _is_constant(body.nodes, body.outputs[0])
-        return self._foreach(match.inputs[2:], **attrs) if endless else None
+        if attrs["sequences"] and endless and _has_static_shapes(body):
+            return self._foreach(match.inputs[2:], **attrs)
+        return self._while_loop(match.inputs[1], match.inputs[2:], **attrs)
 
     def _foreach(
         self, given: list[ndarray], body: Graph, states: int, sequences: int, **_: Any
@@ -78,14 +79,18 @@ class _Writer:
         return [steps, *results[produced:], *results[:produced]]
 
     def _while_loop(
-        self, go: ndarray, given: list[ndarray], body: Graph, states: int, length: int, **_: Any
+        self, go: ndarray, given: list[ndarray], body: Graph, states: int, **attrs: Any
     ) -> Any:
         """Whether to go on, and the count of steps, become two more states."""
+        end = states + attrs["sequences"]
+        length = given[states].shape[0] if attrs["length"] is None else attrs["length"]
         inputs = [_as_flag(go), full(shape=(1,), value=0, dtype="int64"), *given]
 
         def step(go: ndarray, count: ndarray, *xs: ndarray) -> list[ndarray]:
-            again, *results = interpret(body, xs)
-            return [*results[states:], _as_flag(again), count + 1, *results[:states]]
+            rows = [take(x, count, axis=0).squeeze(0) for x in xs[states:end]]
+            again, *results = interpret(body, [*xs[:states], *rows, *xs[end:]])
+            outputs = [y if y.ndim else y.reshape(1) for y in results[states:]]  # or MXNet fails
+            return [*outputs, _as_flag(again), count + 1, *results[:states]]
 
         types = [x.type for x in inputs]
         test, test_places = self._body(lambda *xs: xs[:1], types)
@@ -104,10 +109,11 @@ class _Writer:
         )
         count, finals = results[produced + 1], results[produced + 2 :]
         taken = arange(stop=length, dtype="int64") < count  # MXNet leaves the other rows unset
-        outputs = [
-            where(taken.reshape(-1, *[1] * (y.ndim - 1)), y, _number(0, y.dtype.name))
-            for y in results[:produced]
-        ]
+        outputs = []
+        for y, row in zip(results[:produced], body.outputs[1 + states :], strict=True):
+            zero = full(shape=(), value=0, dtype=y.dtype.name)
+            rows = where(taken.reshape(-1, *[1] * (y.ndim - 1)), y, zero)
+            outputs.append(rows if row.type.ndim else rows.reshape(-1))
         return [count.reshape(()), *finals, *outputs]
 
     def _body(
@@ -149,8 +155,15 @@ def _as_flag(test: ndarray) -> ndarray:
     return test.astype("float32").reshape(1)
 
 
-def _number(value: float, dtype: str) -> Any:
-    return full(shape=(), value=value, dtype=dtype)
+def _has_static_shapes(body: Graph) -> bool:
+    """MXNet's `foreach` needs them, and does not infer them through a branch or a `while`."""
+    return not any(
+        node.op.dynamic
+        or node.op is branching.cond
+        or (node.op is looping.scan and not node.attrs["sequences"])
+        or not all(map(_has_static_shapes, node.bodies.values()))
+        for node in body.nodes
+    )
 
 
 def _is_constant(nodes: Sequence[Node], value: Value) -> bool:

@@ -1,41 +1,181 @@
-"""Rewriting operators that MXNet lacks into ones that it has, so that it can open our files."""
+"""Rewriting operators that MXNet lacks into ones that it has, so that it can open our files.
+
+No rule may change what the graph computes here, its gradients or the sizes that it serves.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from minigluon.core.indexing import ELLIPSIS
-from minigluon.formats import legal_control_flow
+from minigluon.core.array import call
+from minigluon.core.registry import OPS
+from minigluon.core.types import FLOAT32, as_tuple, normalize_axes, normalize_axis
+from minigluon.formats import legal_control_flow, legal_indexing
+from minigluon.formats.legal_indexing import broadcast_against, with_axes
 from minigluon.graph.ir import Graph
-from minigluon.graph.rewrite import Match, rewrite, rule
-from minigluon.ops.indexing import slice_
-from minigluon.ops.regions import slice_ranges
-from minigluon.ops.shape import expand_dims, squeeze
+from minigluon.graph.rewrite import Match, Rule, rewrite
+from minigluon.graph.tracer import Trace
+from minigluon.ops import classic  # noqa: F401 (registers the operators of 1.x)
+from minigluon.ops.file_forms import np_pad
+from minigluon.ops.random import random_key
 
-_ALL = (None, None, None)
-
-
-@rule(slice_)
-def index_by_ranges(match: Match) -> Any:
-    """MXNet's `slice` keeps every axis; those that an integer removes or None adds come after."""
-    (x,), subscript = match.inputs, match.attrs["subscript"]
-    skipped = x.ndim - sum(item is not None and not isinstance(item, str) for item in subscript)
-    items = [i for item in subscript for i in ([_ALL] * skipped if _is_rest(item) else [item])]
-    indices = [item for item in items if item is not None]
-    ranges = [i if isinstance(i, tuple) else (i, None if i == -1 else i + 1, None) for i in indices]
-    if ranges:
-        begin, end, step = zip(*ranges, strict=True)
-        x = slice_ranges(x, begin=begin, end=end, step=step)
-    removed = tuple(axis for axis, item in enumerate(indices) if not isinstance(item, tuple))
-    x = squeeze(x, axis=removed) if removed else x
-    for axis, item in enumerate(i for i in items if i is None or isinstance(i, tuple)):
-        x = expand_dims(x, axis=axis) if item is None else x
-    return x
+_RULES = [*legal_indexing.RULES]
 
 
-def _is_rest(item: Any) -> bool:
-    return isinstance(item, str) and item == ELLIPSIS
+def _rule(names: str) -> Callable[[Callable[[Match], Any]], None]:
+    """Decorator that lists a rule for the operators of these names."""
+    return lambda function: _RULES.append(Rule(tuple(OPS[n] for n in names.split()), function))
+
+
+@_rule("sort argsort")
+def order_classically(match: Match) -> Any:
+    name, attrs = match.node.op.name, match.attrs
+    typed = {"dtype": match.node.output.type.dtype.name} if name == "argsort" else {}
+    ascending = not attrs["descending"]
+    return call(f"classic_{name}", *match.inputs, axis=attrs["axis"], is_ascend=ascending, **typed)
+
+
+@_rule("repeat")
+def repeat_classically(match: Match) -> Any:
+    return call("classic_repeat", *match.inputs, **match.attrs)
+
+
+@_rule("broadcast_with")
+def broadcast_by_selecting(match: Match) -> Any:
+    return broadcast_against(*match.inputs)
+
+
+@_rule("array_split")
+def split_by_slices(match: Match) -> Any:
+    """The first `rest` parts get one more than the others."""
+    (x,), count = match.inputs, match.attrs["sections"]
+    axis = normalize_axis(match.attrs["axis"], x.ndim)
+    size, rest = x.shape[axis] // count, x.shape[axis] % count
+    longer = [sum((rest - 1 - part + count) // count for part in range(n)) for n in range(count)]
+    starts = tuple(size * part + extra for part, extra in enumerate(longer))
+    return call("split", x, axis=axis, indices=starts)
+
+
+@_rule("pad")
+def pad_as_numpy_does(match: Match) -> Any:
+    (x,), attrs = match.inputs, match.attrs
+    values = {value for pair in attrs["values"] or [(0,)] for value in pair}
+    if attrs["mode"] != "constant" or len(values) != 1:
+        return None
+    return np_pad(x, pad_width=attrs["widths"], constant_values=values.pop())
+
+
+@_rule("pad")
+def pad_by_mirroring(match: Match) -> Any:
+    """MXNet mirrors once, so the margins must be narrower than the array in any case."""
+    (x,), attrs = match.inputs, match.attrs
+    widths = zip(attrs["widths"], x.type.shape, strict=True)
+    narrow = all(type(width) is int and width < size for pair, size in widths for width in pair)
+    if attrs["mode"] not in ("reflect", "symmetric", "edge") or attrs["odd"] or not narrow:
+        return None
+    return np_pad(x, pad_width=attrs["widths"], mode=attrs["mode"])
+
+
+@_rule("pad_sides")
+def pad_as_an_image(match: Match) -> Any:
+    """MXNet pads only the axes after the second, of four or five."""
+    (x,), attrs = match.inputs, match.attrs
+    if x.ndim != 3:
+        return None
+    wider = attrs | {"pad_width": (*as_tuple(attrs["pad_width"]), 0, 0)}
+    return match.node.op(x[..., None], **wider).squeeze(3)
+
+
+@_rule("vector_norm")
+def norm_classically(match: Match) -> Any:
+    (x,), order = match.inputs, match.attrs["ord"]
+    if order not in (1, 2) or x.dtype.kind != "f" or not x.ndim:
+        return None
+    axes = normalize_axes(match.attrs["axis"], x.ndim)
+    y = call("entrywise_norm", x, ord=int(order), axis=axes, keepdims=True)
+    return y if match.attrs["keepdims"] else y.squeeze(axes)
+
+
+@_rule("masked_softmax masked_log_softmax")
+def give_the_mask_all_axes(match: Match) -> Any:
+    x, mask = match.inputs
+    return match.node.op(x, with_axes(mask, x.ndim), **match.attrs) if mask.ndim < x.ndim else None
+
+
+@_rule("broadcast_like")
+def give_the_source_all_axes(match: Match) -> Any:
+    x, like = match.inputs
+    whole = match.attrs["lhs_axes"] is None and x.ndim < like.ndim
+    return match.node.op(with_axes(x, like.ndim), like) if whole else None
+
+
+@_rule("softmax_of_prefixes")
+def count_in_integers(match: Match) -> Any:
+    x, lengths = match.inputs
+    is_float = lengths.dtype.kind == "f"
+    return match.node.op(x, lengths.astype("int32"), **match.attrs) if is_float else None
+
+
+@_rule("sequence_reverse sequence_last")
+def put_time_first(match: Match) -> Any:
+    (x, *lengths), op = match.inputs, match.node.op
+    if match.attrs["axis"] != 1:
+        return None
+    y = op(x.swapaxes(0, 1), *lengths, **match.attrs | {"axis": 0})
+    return y.swapaxes(0, 1) if y.ndim == x.ndim else y
+
+
+@_rule("true_divide")
+def divide_as_floats(match: Match) -> Any:
+    """MXNet would give float64 for integers."""
+    if match.node.output.type.dtype != FLOAT32 or any(x.dtype.kind == "f" for x in match.inputs):
+        return None
+    return match.node.op(*(x.astype(FLOAT32) for x in match.inputs))
+
+
+@_rule("where")
+def select_in_one_dtype(match: Match) -> Any:
+    (test, *sides), dtype = match.inputs, match.node.output.type.dtype
+    if all(side.dtype == dtype for side in sides):
+        return None
+    return match.node.op(test, *(side.astype(dtype, copy=False) for side in sides))
+
+
+@_rule("standard_normal standard_uniform")
+def draw_without_a_key(match: Match) -> Any:
+    """MXNet's samplers take the next key themselves."""
+    nodes, (key,) = match.trace.nodes, match.inputs
+    if not match.source(0, random_key) or match.trace.value_of(key) not in nodes[-1].outputs:
+        return None
+    nodes.pop()
+    name = match.node.op.name.replace("standard", "np")
+    return call(name, size=match.attrs["shape"], dtype=match.attrs["dtype"], **_UNIT[name])
+
+
+_UNIT = {"np_normal": {"loc": 0, "scale": 1}, "np_uniform": {"low": 0, "high": 1}}
+
+
+def _inline_if_that_helps(match: Match) -> Any:
+    """A composite of ours becomes its formula, if that pins no size and MXNet has all its parts."""
+    node, scratch = match.node, Trace(portable=True)
+    if node.bodies or len([*node.reads()]) > len(node.inputs):
+        return None
+    assert node.op.formula is not None
+    with scratch.plain():
+        inputs = [scratch.input(value.type) for value in node.inputs]
+        parts = scratch.graph(node.op.results(node.op.formula(*inputs, **node.attrs)))
+    if parts.guards or any(not (each.op.in_files and each.op.pure) for each in parts.nodes):
+        return None
+    parts = legalize(parts)
+    if parts.guards or not all(each.op.spellings for each in parts.nodes):
+        return None
+    return node.op.formula(*match.inputs, **node.attrs)
 
 
 def legalize(graph: Graph) -> Graph:
-    return rewrite(graph, [index_by_ranges, *legal_control_flow.rules(legalize)], portable=True)
+    own = tuple(
+        op for op in OPS.values() if op.pure and not (op.mxnet or op.infer or op.in_training)
+    )
+    rules = [*_RULES, *legal_control_flow.rules(legalize), Rule(own, _inline_if_that_helps)]
+    return rewrite(graph, rules, portable=True)

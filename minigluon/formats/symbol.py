@@ -106,7 +106,10 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
     def fits(spelling: Spelling) -> bool:
         return all(node.attrs.get(name, value) == value for name, value in spelling.fixed.items())
 
-    spelling = next(filter(fits, node.op.spellings), None)
+    fitting = list(filter(fits, node.op.spellings))
+    if node.op.name.startswith("classic_"):  # we broadcast under either name, and MXNet does not
+        fitting.sort(key=lambda spelling: not spelling.name.startswith("broadcast_"))
+    spelling = next(iter(fitting), None)
     if spelling is None:
         plain = {name: value for name, value in node.attrs.items() if name not in node.bodies}
         own = {name: attributes.to_json(value, entry_of) for name, value in plain.items()}
@@ -117,7 +120,8 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
     for name, value in node.attrs.items():
         if isinstance(value, Graph):
             continue
-        if name not in spelling.fixed and not (value is None and node.op.attrs[name] is None):
+        absent = value is None and node.op.attrs[name] is None and name != "end"  # MXNet needs that
+        if name not in spelling.fixed and not absent:
             attrs[name] = sampled(value)
         if any(measured(value)):  # MXNet gets the sample, and we the formula
             attrs[formula_key(name)] = attributes.to_json(value, entry_of)

@@ -1,4 +1,4 @@
-"""The nodes of older symbol files, put as MXNet 2.0 would have them."""
+"""The nodes of all MXNet versions, put into the one form that is read from there on."""
 
 from __future__ import annotations
 
@@ -11,7 +11,28 @@ from minigluon.formats.model import PLAIN_HINTS, VARIABLE, Label
 from minigluon.graph.ir import Value
 
 UNVERSIONED = 800  # files have had a version since 0.9
-RENAMED = {"CuDNNBatchNorm": "BatchNorm"}
+_IN_NUMPY_MODE = (
+    "all any copy diag diagflat diagonal dot max min moveaxis prod roll squeeze trace transpose"
+)
+# Operators that are the same as another, once their attributes have its names.
+RENAMED = {
+    "CuDNNBatchNorm": "BatchNorm",
+    **{f"{name}_v1": name for name in ("BatchNorm", "Convolution")},
+    "_MaximumScalar": "_maximum_scalar",
+    "_MinimumScalar": "_minimum_scalar",
+    "_contrib_SparseEmbedding": "Embedding",
+    "_zeros_without_dtype": "_zeros",
+    "_npi_advanced_indexing_multiple": "gather_nd",
+    "_npi_concatenate": "Concat",
+    "_npi_stack": "stack",
+    **{f"_np_{name}": f"_npi_{name}" for name in _IN_NUMPY_MODE.split()},
+}
+_RENAMED_ATTRIBUTES = {
+    "SoftmaxActivation": {"type": "mode"},
+    "_npi_concatenate": {"axis": "dim"},
+    "_npi_pad": {"constant_value": "constant_values"},
+    **dict.fromkeys(["sort", "argsort"], {"is_ascend_s": "is_ascend"}),
+}
 
 Add = Callable[[Label, Sequence[Value]], Sequence[Value]]
 
@@ -37,12 +58,18 @@ class Upgrader:
         self._open_axes: dict[Value, tuple[int, ...]] = {}
 
     def add(self, label: Label, inputs: Sequence[Value], /) -> Sequence[Value]:
+        if names := _RENAMED_ATTRIBUTES.get(label.operator):
+            label = replace(label, text={names.get(k, k): v for k, v in label.text.items()})
         if label.operator in RENAMED:
             label = replace(label, operator=RENAMED[label.operator])
         if label.operator != VARIABLE and self._version < 905:
             label, inputs = self._from_the_first_years(label, inputs)
         if label.operator.startswith("_sg_mkldnn_selfatt_") and self._version < 20000:
             label = _interleaved(label)
+        if label.operator == "Concat" and label.text.get("dim") == "None":  # it flattens them first
+            flattening = Label(f"{label.name}_input", "_npx_reshape", {"newshape": "(-1,)"})
+            inputs = [self._add(flattening, [value])[0] for value in inputs]
+            label = replace(label, text=label.text | {"dim": "0"})
         if not self._open_axes.keys().isdisjoint(inputs):
             inputs = [self._widened(label, inputs, index) for index in range(len(inputs))]
         if self._numpy_mode or label.operator not in ("_zeros", "_ones", "_full"):
@@ -61,8 +88,6 @@ class Upgrader:
         text = dict(label.text)
         if label.operator in ("argmax", "argmin") and text.get("axis") == "-1":
             del text["axis"]  # it meant all axes
-        if label.operator == "SoftmaxActivation" and "type" in text:
-            text["mode"] = text.pop("type")
         if label.operator == "BatchNorm" and len(inputs) == 3:
             for role in ("mean", "var"):
                 variable = Label(f"{label.name}_moving_{role}", VARIABLE, {})

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
-from minigluon.core.array import ndarray
-from minigluon.core.errors import ShapeError
+from minigluon.core.array import call, ndarray
+from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.methods import on_axis
 from minigluon.core.op import REQUIRED, Op, Spelling
-from minigluon.core.types import Shape, as_tuple
+from minigluon.core.types import Shape, as_tuple, broadcast_shapes
 from minigluon.ops.creation import ON_ANY_DEVICE, eye, full, linspace
 from minigluon.ops.elementwise import where
+from minigluon.ops.random import random_key, standard_normal, standard_uniform
 from minigluon.ops.shape import cut, join, split
 
 
@@ -75,3 +77,47 @@ _form(
     **_TYPED,
     **{f"{end}_{kind}": 0 for end in _ENDS for kind in _KINDS},
 )
+
+
+def _pad(x: ndarray, pad_width: Any, mode: str, constant_values: float, reflect_type: str) -> Any:
+    widths = pad_width if all(isinstance(pair, tuple) for pair in pad_width) else (pad_width,)
+    widths = widths * x.ndim if len(widths) == 1 else widths
+    values = ((constant_values,) * 2,) * x.ndim if mode == "constant" else None
+    return call("pad", x, widths=widths, mode=mode, values=values, odd=reflect_type == "odd")
+
+
+np_pad = _form(
+    "pad", _pad, pad_width=REQUIRED, mode="constant", constant_values=0, reflect_type="even"
+)
+
+
+def _slice_assign(x: ndarray, values: ndarray, begin: Any, end: Any, step: Any) -> Any:
+    ranges = itertools.zip_longest(*map(as_tuple, (begin, end, step)))
+    return call("scatter", x, values, subscript=tuple(ranges))
+
+
+slice_assign = Op(
+    "slice_assign",
+    attrs={"begin": REQUIRED, "end": REQUIRED, "step": ()},
+    formula=_slice_assign,
+    mxnet=["_slice_assign", "_crop_assign"],
+)
+
+
+def _sampler(name: str, standard: Op, stretch: Any, *roles: str) -> None:
+    """Each of its two parameters is a number in an attribute or, where that is None, an input."""
+
+    def formula(*arrays: ndarray, size: Shape | None, dtype: str, **numbers: Any) -> Any:
+        if len(arrays) != sum(numbers[role] is None for role in roles):
+            raise ArgumentError(f"{name} takes {roles}, but got {numbers} and {len(arrays)} arrays")
+        given = iter(arrays)
+        first, second = (next(given) if numbers[role] is None else numbers[role] for role in roles)
+        shape = broadcast_shapes(*(x.shape for x in arrays)) if size is None else as_tuple(size)
+        drawn = standard(random_key(), shape=shape, dtype=dtype)
+        return (first + stretch(first, second) * drawn).astype(dtype, copy=False)
+
+    _form(name, formula, size=None, dtype="float32", **dict.fromkeys(roles)).pure = False
+
+
+_sampler("normal", standard_normal, lambda loc, scale: scale, "loc", "scale")
+_sampler("uniform", standard_uniform, lambda low, high: high - low, "low", "high")
