@@ -46,6 +46,15 @@ def broadcast_by_selecting(match: Match) -> Any:
     return broadcast_against(*match.inputs)
 
 
+@_rule("extent")
+def measure_by_broadcasting(match: Match) -> Any:
+    pairs = zip(match.inputs, match.attrs["event_dims"], strict=True)
+    batches = [x.any(range(x.ndim - dims, x.ndim)) if dims else x for x, dims in pairs]
+    return broadcast_against(
+        call("full", shape=match.attrs["shape"], value=0, dtype="bool"), *batches
+    )
+
+
 @_rule("array_split")
 def split_by_slices(match: Match) -> Any:
     """The first `rest` parts get one more than the others."""

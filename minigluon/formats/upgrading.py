@@ -31,7 +31,7 @@ _RENAMED_ATTRIBUTES = {
     "SoftmaxActivation": {"type": "mode"},
     "_npi_concatenate": {"axis": "dim"},
     "_npi_pad": {"constant_value": "constant_values"},
-    **dict.fromkeys(["sort", "argsort"], {"is_ascend_s": "is_ascend"}),
+    **{name: {"is_ascend_s": "is_ascend"} for name in ("sort", "argsort")},
 }
 
 Add = Callable[[Label, Sequence[Value]], Sequence[Value]]

@@ -1,0 +1,74 @@
+"""Exports use only MXNet's operators where it has them, and still serve other sizes here."""
+
+import json
+
+import pytest
+
+from minigluon import autograd, np, npx
+
+from operators.table import assign
+from support import arrays_in, assert_close, block_of, reimported
+
+PROGRAMS = {
+    "cond": lambda x: npx.cond(x.sum() > 0, lambda: [x, x], lambda: [np.ones(x.shape), -x]),
+    "foreach": lambda x: npx.foreach(lambda row, h: (row * h / x.shape[0], row + h), x, x[0]),
+    "foreach of a vector": lambda x: npx.foreach(lambda n, h: (n, x[0]), x[:, 0], x[1]),
+    "cond in foreach": lambda x: npx.foreach(
+        lambda row, h: (npx.cond(row.sum() > 0, lambda: row, lambda: h), h + row), x, x[0]
+    ),
+    "while_loop": lambda x: npx.while_loop(
+        lambda y, n: n < 2, lambda y, n: ([y.sum(), y], [y * x, n + 1]), [x, x.sum() * 0], len(x.T)
+    ),
+    "positions": lambda x: (x[x.argmax(1) % 2 - 1], x[None, :, x.argmin(1)], x[1, x.argmin(1)]),
+    "assignment": lambda x: (
+        assign(x, -1, x[0]),
+        assign(x, x > 0, 0),
+        assign(x, x.argmax() % 2, 1),
+    ),
+    "order": lambda x: (np.sort(x, 0), np.argsort(x), np.take_along_axis(x, np.argsort(x), 1)),
+    "shapes": lambda x: (np.repeat(x, 2, 0), np.array_split(x, 3), np.broadcast_arrays(x[0], x)),
+    "padding": lambda x: (np.pad(x, 2, constant_values=3), np.pad(x, (0, 1), "reflect")),
+    "norms": lambda x: np.linalg.vector_norm(x, axis=0),
+    "draws": lambda x: np.random.uniform(x, x),
+}
+
+
+def graphs_in(document):
+    yield document
+    for node in document["nodes"]:
+        for subgraph in node.get("subgraphs", ()):
+            yield from graphs_in(subgraph)
+
+
+def variables_from_the_outputs(document):
+    def reached(entry):
+        node = document["nodes"][entry[0]]
+        return (
+            [entry[0]] if node["op"] == "null" else [n for e in node["inputs"] for n in reached(e)]
+        )
+
+    return list(dict.fromkeys(n for head in document["heads"] for n in reached(head)))
+
+
+def results_and_gradient(block, x):
+    x.attach_grad()
+    with autograd.record():
+        results = arrays_in(block(x))
+        total = sum((y * y).sum() for y in results if y.dtype.kind == "f")
+    total.backward()
+    return [*results, x.grad.copy()]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_an_export_is_in_mxnets_terms(name, tmp_path, rng):
+    plain, exported = (block_of(lambda self, x: PROGRAMS[name](x)) for _ in range(2))
+    block = reimported(exported, tmp_path, np.ones((3, 4)))
+    _, *bodies = graphs = list(graphs_in(json.loads((tmp_path / "model-symbol.json").read_text())))
+    assert not [n["op"] for g in graphs for n in g["nodes"] if n["op"].startswith("_minigluon")]
+    for body in bodies:  # MXNet binds the variables in the order in which it finds them
+        assert variables_from_the_outputs(body) == body["arg_nodes"]
+    x = np.array(rng.standard_normal((5, 4)), "float32")
+    block.hybridize(False)
+    pairs = zip(results_and_gradient(block, x), results_and_gradient(plain, x), strict=True)
+    for got, want in pairs:
+        assert_close(got, want)
