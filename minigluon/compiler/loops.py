@@ -104,8 +104,11 @@ def narrowed(body: Graph, attrs: Attrs) -> Graph:
             if term.node.op is matmul:
                 a, b = term.inputs
                 return a @ cut(b, 1, *span[1:]) if b.ndim == 2 else None
-            terms = [columns(term, index) for index in range(len(term.inputs))]
-            return None if any(x is None for x in terms) else sum(terms[1:], terms[0])
+            first = columns(term, 0)
+            if first is None or term.node.op is reshape:
+                return first
+            second = columns(term, 1)
+            return None if second is None else first + second
 
         return columns(match, 0)
 

@@ -14,6 +14,7 @@ from minigluon.compiler.loops_stacking import (
     SUMMED,
     WEIGHTED,
     can_stack,
+    can_sum,
     is_linear,
     stacked_result,
 )
@@ -162,10 +163,8 @@ class _AllSteps:
 
     def _is_product(self, value: Value) -> bool:
         node = self._sole_producer(value)
-        if node is None or node.op not in SUMMED or not self._fixed.isdisjoint(node.inputs):
-            return False
-        ranks = {x.type.ndim for x in (*node.inputs, value)}
-        return len(ranks) == 1 and self._fit(node.inputs)
+        varies = node is not None and self._fixed.isdisjoint(node.inputs)
+        return bool(node and varies and can_sum(node) and self._fit(node.inputs))
 
     def _terms(self, share: Value) -> Iterator[Value]:
         if node := self._linear(share):

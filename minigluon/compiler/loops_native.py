@@ -7,8 +7,10 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
+from minigluon.compiler import loops_counters
 from minigluon.compiler.fusion import fuse
 from minigluon.compiler.loops import narrowed
+from minigluon.compiler.loops_fusion import merge_maps
 from minigluon.compiler.loops_hoisting import Loop, Results, run_hoisted
 from minigluon.compiler.passes import optimize
 from minigluon.compiler.primitives import assemble, fused, laid_out
@@ -42,7 +44,8 @@ def optimize_with_bodies(
     def compile_branch(match: Match) -> Any:
         return _branch(match, [value in constant for value in match.node.inputs[1:]], target)
 
-    return optimize(rewrite(graph, [compile_loop, compile_branch]), fixed, target)
+    graph = rewrite(rewrite(graph, [compile_loop, compile_branch]), loops_counters.RULES)
+    return optimize(graph, fixed, target)
 
 
 def _may_fail(node: Node) -> bool:
@@ -57,7 +60,7 @@ def _compiled(
 
     Unless the body surely `runs`, what may fail stays inside.
     """
-    preparation, main = optimize_with_bodies(body, fixed, target)
+    preparation, main = optimize_with_bodies(rewrite(body, loops_counters.RULES), fixed, target)
     if not runs:
         risky = [node.output for node in fuse(preparation).nodes if _may_fail(node)]
         behind = preparation.pruned(risky).uses()
@@ -101,12 +104,13 @@ def _loop(match: Match, read: Sequence[bool], target: Target) -> Any:
         arrays = [each.outer[value] for value in graph.inputs]
         graph, arrays = _compiled(graph, arrays, fixed, target, runs=runs)
         own = {
+            "body": merge_maps(graph, 1 + len(each.states)),
             "states": len(each.states),
             "sequences": len(each.sequences),
             "length": length,
             "saved": sum(value not in shown for value in each.outputs),
         }
-        steps, *results = native_loop(limit, go, *arrays, **(attrs | own | {"body": graph}))
+        steps, *results = native_loop(limit, go, *arrays, **(attrs | own))
         finals, stacks, _ = parts(results, len(each.states), len(each.outputs))
         return Results(
             dict(zip(each.states, finals, strict=True)),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from minigluon.core.array import ndarray
+from minigluon.core.indexing import ARRAY
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32
@@ -40,6 +41,10 @@ def _matmul(node: Node, a: ndarray, b: ndarray) -> Any:
 
 def _convolution(node: Node, x: ndarray, *weights: ndarray) -> Any:
     return convolution(_merged(x), *weights, **node.attrs)
+
+
+def _looked_up(node: Node, table: ndarray, positions: ndarray) -> Any:
+    return indexing.gather(table, positions, **node.attrs)
 
 
 def _transposed(node: Node, x: ndarray) -> Any:
@@ -74,11 +79,12 @@ def _elementwise(node: Node, *operands: ndarray) -> Any:
     return node.op(*aligned, **node.attrs)
 
 
-# Products whose first operand may vary from step to step, and whose weights may not.
+# Products and embeddings, whose data may vary from step to step, and whose weights may not.
 WEIGHTED: dict[Op, Callable[..., ndarray]] = {
     fully_connected: _dense,
     matmul: _matmul,
     convolution: _convolution,
+    indexing.gather: _looked_up,
 }
 # Each gives the right values in the right order, in any shape.
 _STACKED: dict[Op, Callable[..., ndarray]] = {
@@ -91,6 +97,8 @@ _STACKED: dict[Op, Callable[..., ndarray]] = {
 
 
 def can_stack(node: Node, constant: Collection[Value]) -> bool:
+    if node.op is indexing.gather:
+        return node.attrs["subscript"] == (ARRAY,) and node.inputs[0] in constant
     if node.op in WEIGHTED:
         weights = node.inputs[1:]
         is_batched = node.op is matmul and weights[0].type.ndim > 2
@@ -101,7 +109,8 @@ def can_stack(node: Node, constant: Collection[Value]) -> bool:
 
 
 def stacked_result(node: Node, inputs: Sequence[ndarray], length: int) -> ndarray:
-    result = _STACKED.get(node.op, _elementwise)(node, *inputs)
+    function: Callable[..., ndarray] = _STACKED.get(node.op, _elementwise)
+    result = function(node, *inputs)
     wanted = (length, *node.output.type.shape)
     return result if result.shape == wanted else result.reshape(wanted)
 
@@ -112,6 +121,10 @@ def _summed_matmul(node: Node, a: ndarray, b: ndarray) -> Any:
     return a.reshape(*a.shape[:-2], -1) @ b.reshape(*b.shape[:-3], -1, b.shape[-1])
 
 
+def _summed_embedding_gradient(node: Node, dy: ndarray, positions: ndarray) -> Any:
+    return indexing.unslice(dy, positions, **node.attrs)
+
+
 def _summed_weight_gradient(node: Node, dy: ndarray, x: ndarray) -> Any:
     return convolution_weight_grad(_merged(dy), _merged(x), **node.attrs)
 
@@ -120,7 +133,14 @@ def _summed_weight_gradient(node: Node, dy: ndarray, x: ndarray) -> Any:
 SUMMED: dict[Op, Callable[..., ndarray]] = {
     matmul: _summed_matmul,
     convolution_weight_grad: _summed_weight_gradient,
+    indexing.unslice: _summed_embedding_gradient,
 }
+
+
+def can_sum(node: Node) -> bool:
+    if node.op is indexing.unslice:
+        return bool(node.attrs["subscript"] == (ARRAY,))
+    return node.op in SUMMED and len({x.type.ndim for x in (*node.inputs, node.output)}) == 1
 
 
 def is_linear(node: Node) -> bool:

@@ -14,12 +14,14 @@ from minigluon.compiler.loops_native import native_branch, native_loop
 from minigluon.compiler.lowering import NumPyStep, copy_step, lower
 from minigluon.compiler.memory import ALIGNMENT
 from minigluon.compiler.primitives import rounded_up
-from minigluon.core.types import ArrayType
+from minigluon.core.indexing import ARRAY
+from minigluon.core.types import INT64, ArrayType
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.looping import parts
 from minigluon.kernels.kernel import Call
 from minigluon.kernels.target import Target
 from minigluon.kernels.view import Buffer, View
+from minigluon.ops.indexing import gather, scatter, unslice
 
 Step: TypeAlias = Call | NumPyStep | Control
 Path: TypeAlias = tuple[Node, ...]  # the loops and branches around a step, then its own node
@@ -31,17 +33,23 @@ def inline_bodies(
     """The steps of `lower`, with each loop and branch written out."""
     steps: list[tuple[Path, Step]] = []
     for node, step in origins:
-        if isinstance(step, NumPyStep) and step.op in (native_loop, native_branch):
-            listing = _Listing((*around, node), target)
-            (_add_loop if step.op is native_loop else _add_branch)(listing, step)
-            steps += listing.steps
+        listing = _Listing((*around, node), target)
+        if not isinstance(step, NumPyStep):
+            listing.add(step)
+        elif step.op is native_loop:
+            _add_loop(listing, step)
+        elif step.op is native_branch:
+            _add_branch(listing, step)
+        elif around and _takes_one_row(step):
+            _add_row_access(listing, step)
         else:
-            steps.append(((*around, node), step))
+            listing.add(step)
+        steps += listing.steps
     return steps
 
 
 class _Listing:
-    """The steps of one loop or branch."""
+    """The steps of one node."""
 
     def __init__(self, path: Path, target: Target) -> None:
         self.path, self.target = path, target
@@ -53,6 +61,11 @@ class _Listing:
     def copy(self, source: View, destination: View) -> None:
         if destination.size:
             self.add(copy_step(self.target, source, destination))
+
+    def clear(self, destination: View) -> None:
+        zero = View.allocate(ArrayType((), INT64))  # whose bytes are 0 in any dtype
+        self.add(Control(Action.STORE, [zero, value()]))
+        self.copy(replace(zero, dtype=destination.dtype), destination)
 
     def point(self, cursor: View, rows: View, index: Buffer = ZERO) -> View:
         """Set a cursor to a row of an array."""
@@ -118,6 +131,43 @@ def _add_branch(listing: _Listing, step: NumPyStep) -> None:
     listing.add(end)
 
 
+def _takes_one_row(step: NumPyStep) -> bool:
+    """Whether it is `x[i]` or `x[:, i]`, a write to that, or its gradient, for one integer `i`."""
+    if step.op not in (gather, unslice, scatter):
+        return False
+    (*arrays, position), (result,) = step.inputs, step.outputs
+    subscript, rank = step.attrs["subscript"], len(result.shape) + len(position.shape)
+    return (
+        subscript == (*[(None, None, None)] * (len(subscript) - 1), ARRAY)
+        and (position.size, position.dtype) == (1, INT64)
+        and all(view.dtype == result.dtype for view in arrays)
+        and (step.op is gather or len(arrays[-1].shape) < rank)
+    )
+
+
+def _add_row_access(listing: _Listing, step: NumPyStep) -> None:
+    """Through a cursor. NumPy gets only a position that is negative or out of range."""
+    (*arrays, position), (result,) = step.inputs, step.outputs
+    whole, axis = arrays[0] if step.op is gather else result, len(step.attrs["subscript"]) - 1
+    shape, strides = (
+        (own[axis], *own[:axis], *taken, *own[axis + 1 :])
+        for own, taken in ((whole.shape, position.shape), (whole.strides, position.strides))
+    )
+    index, unusual, end = Buffer(0), Control(Action.LABEL), Control(Action.LABEL)
+    listing.add(
+        Control(Action.LOAD, [value(index), position]),
+        Control(Action.JUMP_UNLESS_LESS, [value(plus=-1), value(index)], label=unusual),
+        Control(Action.JUMP_UNLESS_LESS, [value(index), value(plus=shape[0])], label=unusual),
+    )
+    row = listing.row(replace(whole, shape=shape, strides=strides), index)
+    if step.op is unslice:
+        listing.clear(result)
+    elif step.op is scatter:
+        listing.copy(arrays[0], result)
+    listing.copy(*((row, result) if step.op is gather else (arrays[-1], row)))
+    listing.add(jump(end), unusual, step, end)
+
+
 def _two_rows(kind: ArrayType) -> View:
     """Room for a state twice: steps take turns to read one row and write the other."""
     row = View.allocate(kind)
@@ -127,13 +177,12 @@ def _two_rows(kind: ArrayType) -> View:
 
 def _add_start(listing: _Listing, step: NumPyStep, rows: Buffer, end: Control) -> None:
     """Set `rows` to the most steps. A loop that may stop early first clears its outputs."""
-    (limit, go, *_), (steps, *results), attrs = step.inputs, step.outputs, step.attrs
+    (limit, go, *_), (_, *results), attrs = step.inputs, step.outputs, step.attrs
     listing.add(assign(rows, value(plus=attrs["length"])))
     if attrs["whole"]:
         return
-    listing.add(Control(Action.STORE, [steps, value()]))  # these bytes are 0 in any dtype
     for stack in results[attrs["states"] : len(results) - attrs["saved"]]:
-        listing.copy(replace(steps, dtype=stack.dtype), stack)
+        listing.clear(stack)
     given, unlimited = Buffer(0), Control(Action.LABEL)
     listing.add(
         Control(Action.LOAD, [value(given), limit]),

@@ -173,10 +173,13 @@ def _run_cell(
 
     Backwards, the padding comes first, and the mask carries the first states across it.
     """
+    bias, h2h = parts["i2h_bias"], [parts["h2h_weight"], parts["h2h_bias"]]
+    if kind is not GRU:  # the others only add the two terms, so one bias serves both
+        bias = bias + h2h.pop()
 
     def step(*arrays: ndarray) -> list[ndarray]:
         old, (i2h, *valid) = arrays[: kind.states], arrays[kind.states :]
-        new = kind.step(i2h, affine(old[0], parts["h2h_weight"], parts["h2h_bias"]), old, options)
+        new = kind.step(i2h, affine(old[0], *h2h), old, options)
         if "h2r_weight" in parts:
             new[0] = affine(new[0], parts["h2r_weight"])
         if not valid:
@@ -186,7 +189,7 @@ def _run_cell(
 
     # The inputs' terms do not depend on the state, so one large product serves all steps.
     x, *valid = sequences
-    rows = [affine(x, parts["i2h_weight"], parts["i2h_bias"]), *valid]
+    rows = [affine(x, parts["i2h_weight"], bias), *valid]
     last, (y,) = engines.for_each(step, states, rows, reverse=reverse)
     return y, last
 
