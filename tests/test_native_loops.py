@@ -177,13 +177,13 @@ MODELS = {
     separate: [1, 1, 1],
     joined: [2, 2, 2],
     joined_state_first: [1, 1, 1],
-    projected_and_shared: [1, 2, 1],
+    projected_and_shared: [1, 1, 1],
     vectors: [2, 2, 3],
     embedded: [1, 1, 1],
     convolved: [1, 1, 1],
     summing: [0, 0, 2],
     rotating: [0, 0, 0],
-    nested: None,
+    nested: [3, 3, 8],
     indexed: [2, 2, 4],
     never: [1, 1, 2],
 }
@@ -194,8 +194,7 @@ def test_results_gradients_and_the_products_left_in_the_loop(forward, programs):
     net = layered(forward)
     programs.clear()
     assert_like_numpy(net, sequence())
-    if MODELS[forward]:
-        assert list(map(products_in_bodies, programs[-3:])) == MODELS[forward]
+    assert list(map(products_in_bodies, programs[-3:])) == MODELS[forward]
 
 
 def test_a_step_of_an_lstm_is_one_product_and_one_map_each_way(programs):

@@ -73,21 +73,25 @@ class Results(NamedTuple):
 
 def run_hoisted(loop: Loop, run: Callable[[Loop], Results]) -> Results:
     """The results of a loop, of which `run` is given what has to stay a loop."""
-    steps = _AllSteps(loop.trimmed())
-    early = {value: steps.stack(value) for value in steps.early_products()}
-    sums = steps.sums()
-    late = [value for value in loop.outputs if steps.is_late(value) or value in loop.sequences]
-    operands = [*late, *(value for share in sums.values() for value in steps.operands(share))]
-    rest = replace(
-        loop,
-        states={state: new for state, new in loop.states.items() if state not in sums},
-        sequences=[*loop.sequences, *early],
-        outputs=[
-            *(value for value in loop.outputs if value not in late),
-            *(source for value in operands for source in steps.sources(value)),
-        ],
-        outer=loop.outer | early,
-    )
+    needed: set[Value] = set()
+    while True:  # what the rest computes anyway is not computed again after it
+        steps = _AllSteps(loop.trimmed(), needed)
+        sums = steps.sums()
+        late = [value for value in loop.outputs if value in steps.late or value in loop.sequences]
+        operands = [*late, *(value for share in sums.values() for value in steps.operands(share))]
+        outputs = [value for value in loop.outputs if value not in late] + steps.sources(*operands)
+        early = {value: steps.stack(value) for value in steps.early_products()}
+        rest = replace(
+            loop,
+            states={state: new for state, new in loop.states.items() if state not in sums},
+            sequences=[*loop.sequences, *early],
+            outputs=outputs,
+            outer=loop.outer | early,
+        )
+        twice = steps.late.intersection(rest.graph().producers())
+        if not twice:
+            break
+        needed |= twice
     finals, stacks = run(rest)
     steps.stacks |= stacks
     return Results(
@@ -99,23 +103,23 @@ def run_hoisted(loop: Loop, run: Callable[[Loop], Results]) -> Results:
 class _AllSteps:
     """The values of a body outside the loop: constants as they are, the others for all steps."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, needed: set[Value]) -> None:
         self._loop, graph = loop, loop.graph()
         self._producers, self._uses = graph.producers(), graph.uses()
         self._fixed = constant_values(graph, loop.constants)
         self._constants = {value: loop.outer[value] for value in loop.constants}
         self.stacks = {value: loop.outer[value] for value in loop.sequences}
         self._ahead = set(loop.sequences)  # known before the first step
-        self._late: set[Value] = set()  # read once each, and made with a product
+        self.late: set[Value] = set()  # made with a product, and not `needed` in the loop
         for node in graph.nodes:
             varying = [value for value in node.inputs if value not in self._fixed]
             if not (varying and can_stack(node, self._fixed) and self._fit(node.outputs)):
                 continue
             if self._ahead.issuperset(varying):
                 self._ahead.add(node.output)
-            is_costly = node.op in WEIGHTED or not self._late.isdisjoint(varying)
-            if is_costly and self._uses[node.output] == 1 and self._fit(varying):
-                self._late.add(node.output)
+            is_costly = node.op in WEIGHTED or not self.late.isdisjoint(varying)
+            if is_costly and node.output not in needed and self._fit(varying):
+                self.late.add(node.output)
 
     def _fit(self, values: Sequence[Value]) -> bool:
         sizes = (value.type.size * value.type.dtype.itemsize for value in values)
@@ -124,9 +128,6 @@ class _AllSteps:
     def early_products(self) -> list[Value]:
         made = self._producers.items()
         return [value for value, node in made if node.op in WEIGHTED and value in self._ahead]
-
-    def is_late(self, value: Value) -> bool:
-        return value in self._late
 
     def sums(self) -> dict[Value, Value]:
         """The states that only add up a share from each step, and are best summed afterwards."""
@@ -141,7 +142,7 @@ class _AllSteps:
         terms = {state: list(self._terms(share)) for state, share in shares.items()}
         # What is stacked for a product anyway can be summed too: that is the gradient of a bias.
         factors = [x for own in terms.values() for x in own if self._is_product(x)]
-        stacked = {source for x in factors for y in self.operands(x) for source in self.sources(y)}
+        stacked = set(self.sources(*(y for x in factors for y in self.operands(x))))
 
         def is_cheap(term: Value) -> bool:
             return term not in self._fixed and stacked.issuperset(self.sources(term))
@@ -190,20 +191,20 @@ class _AllSteps:
             result = self.stack(share).sum(0)
         return result
 
-    def sources(self, value: Value, *, shared: bool = False) -> Iterator[Value]:
-        """What the loop must stack, for `stack` to make the value from it.
-
-        A `shared` value is read in the loop too, so only a view of it is worth making again.
-        """
-        if value in self._fixed or value in self._ahead:
-            return
-        node = self._producers.get(value)
-        is_view = node and node.op.view and can_stack(node, self._fixed)
-        if node and (is_view or (value in self._late and not shared)):
-            for operand in node.inputs:
-                yield from self.sources(operand, shared=shared or self._uses[value] > 1)
-        else:
-            yield value
+    def sources(self, *values: Value) -> list[Value]:
+        """What the loop must stack, for `stack` to make these values from it."""
+        found, pending, seen = [], list(values), self._fixed | self._ahead
+        while pending:
+            value = pending.pop()
+            if value in seen:
+                continue
+            seen.add(value)
+            node = self._producers.get(value)
+            if node and (value in self.late or (node.op.view and can_stack(node, self._fixed))):
+                pending += node.inputs
+            else:
+                found.append(value)
+        return found
 
     def stack(self, value: Value) -> ndarray:
         """A value that is not constant, with a row for each step."""

@@ -12,11 +12,11 @@ from minigluon.core.array import ndarray
 from minigluon.core.indexing import ARRAY
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
-from minigluon.core.types import FLOAT32
+from minigluon.core.types import FLOAT32, normalize_axes
 from minigluon.graph.ir import Node, Value
 from minigluon.kernels import stages
 from minigluon.ops import indexing, shape
-from minigluon.ops.convolution import convolution, convolution_weight_grad
+from minigluon.ops.convolution import convolution, convolution_data_grad, convolution_weight_grad
 from minigluon.ops.elementwise import add
 from minigluon.ops.linear import dense_split, fully_connected, matmul
 from minigluon.ops.reduction import sum_
@@ -43,6 +43,12 @@ def _convolution(node: Node, x: ndarray, *weights: ndarray) -> Any:
     return convolution(_merged(x), *weights, **node.attrs)
 
 
+def _data_gradient(node: Node, dy: ndarray, weight: ndarray) -> Any:
+    rows = _merged(dy)
+    merged = (len(rows), *node.attrs["shape"][1:])
+    return convolution_data_grad(rows, weight, **(node.attrs | {"shape": merged}))
+
+
 def _looked_up(node: Node, table: ndarray, positions: ndarray) -> Any:
     return indexing.gather(table, positions, **node.attrs)
 
@@ -55,6 +61,16 @@ def _transposed(node: Node, x: ndarray) -> Any:
 
 def _sliced(node: Node, x: ndarray) -> Any:
     return indexing.slice_(x, subscript=((None, None, None), *node.attrs["subscript"]))
+
+
+def _unsliced(node: Node, x: ndarray) -> Any:
+    subscript = ((None, None, None), *node.attrs["subscript"])
+    return indexing.unslice(x, subscript=subscript, shape=(len(x), *node.attrs["shape"]))
+
+
+def _summed(node: Node, x: ndarray) -> Any:
+    axes = tuple(1 + axis for axis in normalize_axes(node.attrs["axis"], x.ndim - 1))
+    return sum_(x, **(node.attrs | {"axis": axes}))
 
 
 def _same_order(node: Node, x: ndarray) -> Any:
@@ -84,6 +100,7 @@ WEIGHTED: dict[Op, Callable[..., ndarray]] = {
     fully_connected: _dense,
     matmul: _matmul,
     convolution: _convolution,
+    convolution_data_grad: _data_gradient,
     indexing.gather: _looked_up,
 }
 # Each gives the right values in the right order, in any shape.
@@ -93,12 +110,16 @@ _STACKED: dict[Op, Callable[..., ndarray]] = {
     shape.transpose: _transposed,
     shape.concatenate: _joined,
     indexing.slice_: _sliced,
+    indexing.unslice: _unsliced,
+    sum_: _summed,
 }
 
 
 def can_stack(node: Node, constant: Collection[Value]) -> bool:
     if node.op is indexing.gather:
         return node.attrs["subscript"] == (ARRAY,) and node.inputs[0] in constant
+    if node.op is indexing.unslice:
+        return len(node.inputs) == 1
     if node.op in WEIGHTED:
         weights = node.inputs[1:]
         is_batched = node.op is matmul and weights[0].type.ndim > 2
