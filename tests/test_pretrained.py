@@ -111,6 +111,28 @@ def test_mxnets_file_comes_before_the_hub(publish, timm, tmp_path):
     assert_close(vision.resnet50_v1b(pretrained=True, root=tmp_path)(x), net(x))
 
 
+@pytest.mark.parametrize("prefix", ["", "arg:resnetv13_"])
+def test_files_with_the_names_of_mxnet_1x(tmp_path, monkeypatch, prefix):
+    monkeypatch.setitem(resnet._SIZES, 34, (((vision.BasicBlockV1,), (2, 2)), (1,)))
+    net, x = vision.resnet34_v1(), np.random.normal(size=(1, 3, 16, 16))
+    net.initialize()
+    layers = {
+        "features.0": "conv0",
+        "features.1": "batchnorm0",
+        "features.4.0.body.0": "stage1_conv0",
+        "features.4.0.body.1": "stage1_batchnorm0",
+        "features.4.0.body.3": "stage1_conv1",
+        "features.4.0.body.4": "stage1_batchnorm1",
+        "output": "dense0",
+    }
+    arrays = {}
+    for path, param in sorted(scrambled(net, x).collect_params().items(), reverse=True):
+        layer, _, name = path.rpartition(".")
+        arrays[f"{prefix}{layers[layer]}_{name}"] = param.data().as_nd_ndarray()
+    mx.nd.save(tmp_path / "resnet34_v1.params", arrays)
+    assert_close(vision.resnet34_v1(pretrained=True, root=tmp_path)(x), net(x))
+
+
 def test_gluoncvs_names_are_understood(publish, timm, tmp_path):
     def renamed(name):
         is_norm = timm[name].ndim == 1 and not name.startswith("fc")

@@ -177,7 +177,7 @@ class Inputs:
         if not isinstance(content, dict):
             return [(name, data) for data in (content if isinstance(content, list) else [content])]
         if len(content) == 1 and (name or not content.keys() & set(self._names)):
-            return [(name, *content.values())]
+            return [(name, data) for data in content.values()]
         wanted = [name] if name else self._names
         if not content.keys() & set(wanted):
             raise FormatError(f"'{path}' holds {list(content)[:8]}; expected {wanted}")

@@ -6,15 +6,17 @@ import argparse
 from collections.abc import Mapping
 from pathlib import Path
 
-from minigluon import np, sym
+from minigluon import np
 from minigluon.cli.finding import Files, find
 from minigluon.core.errors import ArgumentError, FormatError, MXNetError
-from minigluon.core.types import FLOAT32, ArrayType, DType, Shape
+from minigluon.core.types import FLOAT32, ArrayType, Data, DType, Shape
 from minigluon.formats import params, symbol
 from minigluon.formats.model import Model
 from minigluon.graph.inference import infer_dtypes
 from minigluon.graph.ir import Value
 from minigluon.nn.symbol_block import SymbolBlock
+from minigluon.sym.building import Group
+from minigluon.sym.symbol import Symbol, fromjson
 
 _PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "_mean", "_var", "parameters")
 _USUAL_WIDTHS = (224, 299, 256, 112, 128, 100, 96, 64, 48, 32, 28, 24)
@@ -64,21 +66,21 @@ def prepare_output(path: Path, files: Files) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _without_labels(model: Model) -> sym.Symbol:
+def _without_labels(model: Model) -> Symbol:
     """A head such as SoftmaxOutput predicts without reading its label, so any array will do."""
     for node in model.graph.nodes:
         operator = model.labels[node].operator
         if len(node.inputs) == 2 and operator.endswith(("Output", "Softmax")):
             node.inputs = (node.inputs[0], node.inputs[0])
-    return sym.fromjson(symbol.dumps(model))
+    return fromjson(symbol.dumps(model))
 
 
-def _layer(whole: sym.Symbol, name: str) -> sym.Symbol:
+def _layer(whole: Symbol, name: str) -> Symbol:
     inner = whole.get_internals()
     found = [each for each in inner if name in (each.name, *each.list_outputs())]
     if not found:
         raise ArgumentError(f"there is no layer {name!r}; 'inspect --layers' lists them")
-    return sym.Group(found)
+    return Group(found)
 
 
 class Opened:
@@ -97,7 +99,7 @@ class Opened:
         whole = _without_labels(stored)
         self.labels = sorted(set(variables) - {*whole.list_inputs(), *saved})
         self.unused = sorted(saved.keys() - set(variables))
-        self.symbol = sym.Group([_layer(whole, name) for name in layers]) if layers else whole
+        self.symbol = Group([_layer(whole, name) for name in layers]) if layers else whole
         self.model = self.symbol.model()
         graph = self.model.graph
         self._variables = {value.name: value for value in graph.inputs}
@@ -122,7 +124,7 @@ class Opened:
 
     def types(self, inputs: Mapping[str, ArrayType]) -> dict[Value, ArrayType]:
         """Those of all the values that follow from the types of these inputs."""
-        known = {**self.arrays, **inputs}
+        known: dict[str, Data | ArrayType] = {**self.arrays, **inputs}
         shapes = {name: kind.shape for name, kind in known.items()}
         return self.model.infer_types(shapes, {name: kind.dtype for name, kind in known.items()})
 
@@ -142,7 +144,7 @@ class Opened:
         if any(len(shape) == 4 for shape in shapes):
             usual = [(1, channels, width, width) for channels in (3, 1) for width in _USUAL_WIDTHS]
         else:
-            usual = [(1, shape[1]) for shape in shapes if len(shape) == 2][:1]
+            usual = [(1, shape[1]) for shape in shapes if len(shape) == 2]
         dtype = self.dtype(name)
         return next((x for x in usual if self.fits({name: ArrayType(x, dtype)})), None)
 

@@ -80,6 +80,7 @@ def read(paths: Sequence[Path], shape: Shape, arguments: argparse.Namespace) -> 
             f"{channels} channels, and no std of 0"
         )
     batch = onp.stack([_pixels(path, height, width, channels) for path in paths])
-    batch = (batch[..., :: -1 if arguments.bgr else 1] - onp.float32(mean)) / onp.float32(std)
+    batch = batch[..., ::-1] if arguments.bgr else batch
+    batch = (batch - onp.array(mean, "float32")) / onp.array(std, "float32")
     result: Data = batch.transpose(0, 3, 1, 2) if channels_first else batch
     return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as onp
@@ -16,7 +16,7 @@ from minigluon.formats.reading import reading
 from minigluon.nn.block import Block
 from minigluon.nn.parameter import Devices
 
-# For each pattern that starts our name of a parameter, what starts theirs. The first match counts.
+# For our name of a parameter, theirs; or for a pattern that starts ours, what starts theirs.
 # Several names, between spaces, are those of arrays that we keep as one, stacked.
 Naming: TypeAlias = Mapping[str, str]
 
@@ -27,10 +27,12 @@ def _spelled(name: str) -> str:
 
 
 def _their_names(name: str, naming: Naming) -> list[str]:
+    if name in naming:
+        return [naming[name]]
     for pattern, theirs in naming.items():
         if match := re.match(pattern, name):
             return [_spelled(start + name[match.end() :]) for start in match.expand(theirs).split()]
-    return [name]
+    return [_spelled(name)]
 
 
 class Weights:
@@ -57,7 +59,7 @@ class Weights:
                         )
         net.load_dict(values, device, allow_missing=bool(skip), cast_dtype=True)
 
-    def _take(self, names: Iterable[str]) -> Data:
+    def _take(self, names: list[str]) -> Data:
         if missing := [name for name in names if name not in self.left]:
             raise FormatError(f"it lacks '{missing[0]}', so it is for another model")
         return onp.concatenate([self.left.pop(name) for name in names])

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import importlib
 import os
+from collections.abc import Iterable
 
 from minigluon.core.errors import ArgumentError
 from minigluon.core.files import PathLike
@@ -27,6 +30,16 @@ def _resnet_naming() -> foreign.Naming:
     return naming
 
 
+def _naming_of_1x(net: Block, saved: Iterable[str]) -> foreign.Naming:
+    """Names such as "stage1_conv0_weight", after the model's prefix if the saved ones have it."""
+    zoo = importlib.import_module("minigluon.compat.v1.zoo")  # it is built on this package
+    twin = zoo.constructor(copy.deepcopy)(net, prefix="twin_")
+    names = [name.removeprefix("twin_") for name in twin.collect_params()]
+    prefixes = (name.removesuffix(names[0]) for name in saved if name.endswith(names[0]))
+    prefix = min(prefixes, key=len, default="")
+    return {path: prefix + name for path, name in zip(net.collect_params(), names, strict=True)}
+
+
 def _find(name: str, pretrained: bool | PathLike, root: PathLike | None) -> PathLike:
     if isinstance(pretrained, str | os.PathLike):
         if name not in _IN_PYTORCH:
@@ -48,8 +61,10 @@ def load_pretrained(
 ) -> None:
     """Load the weights of the model `name`. The other arguments are those of `get_model`."""
     path = _find(name, pretrained, root)
-    if name in _IN_PYTORCH and "conv1.weight" in (weights := foreign.Weights(path)).left:
-        weights.load_into(net, _resnet_naming(), device)
-        weights.expect_none_left("num_batches_tracked")
+    weights = foreign.Weights(path)
+    if name in _IN_PYTORCH and "conv1.weight" in weights.left:
+        naming = _resnet_naming()
     else:
-        net.load_parameters(path, device)
+        naming = {} if any("." in key for key in weights.left) else _naming_of_1x(net, weights.left)
+    weights.load_into(net, naming, device)
+    weights.expect_none_left("num_batches_tracked")
