@@ -192,6 +192,8 @@ def test_quantize(cli, cnn, data):
     assert "1,388 int8" in cli("inspect small")
     cli("run small x.npy -o y.npy")
     assert_close(onp.load("y.npy"), net(x), 0.05)
+    os.remove("small-0000.params")
+    assert re.search(r"missing .*\n\ninput .*\ndata .*\n\n", cli("inspect small"))
     cli(f"quantize cnn part --exclude 1 --calib {data}")
     assert "108 int8" in cli("inspect part")
 
@@ -249,6 +251,8 @@ MISTAKES = {
     "convert old a.onnx --free 2": "names axis 2",
     "quantize old old --epoch 2 --calib rows.npy": "the model's own file",
     "quantize old q --calib nan.npy": "NaN",
+    "quantize old q.onnx --calib rows.npy": "expected a prefix",
+    "run old rows.npy --dtype int32": "cannot hold",
     "quantize old q": "--calib",
     "bench old --runs 0": "at least 1",
     "frobnicate": "invalid choice",

@@ -40,7 +40,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         module.add_arguments(command)
         command.add_argument("--traceback", action="store_true", help="show where an error arose")
         command.set_defaults(command=name)
-    if argv and argv[0] in _COMMANDS:  # only a parser without subcommands takes files after flags
+    if not argv:
+        parser.exit(2, parser.format_help())
+    if argv[0] in _COMMANDS:  # only a parser without subcommands takes files after flags
         return commands.choices[argv[0]].parse_intermixed_args(argv[1:])
     return parser.parse_args(argv)
 

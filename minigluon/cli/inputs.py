@@ -16,7 +16,7 @@ from minigluon.cli.opening import Opened
 from minigluon.cli.printing import as_option
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, FormatError, ShapeError
+from minigluon.core.errors import ArgumentError, DTypeError, FormatError, ShapeError
 from minigluon.core.types import ArrayType, Data, DType, Shape
 from minigluon.formats import params
 from minigluon.nn.block import Block
@@ -74,6 +74,14 @@ def predict(block: Block, calls: Iterable[Sequence[ndarray]]) -> list[Data]:
     results = [tree.flatten(block(*arrays))[0] for arrays in calls]
     outputs = [[array.asnumpy() for array in parts] for parts in zip(*results, strict=True)]
     return [onp.concatenate([*map(onp.atleast_1d, x)]) if x[1:] else x[0] for x in outputs]
+
+
+def _cast(name: str, data: Data, dtype: DType) -> Data:
+    with onp.errstate(invalid="ignore"):
+        cast = data.astype(dtype, copy=False)
+    if dtype.kind != "f" and not onp.array_equal(cast, data):
+        raise DTypeError(f"the input {name!r} is {dtype}, which cannot hold the values of its data")
+    return cast
 
 
 def _warn_of_guess(shape: Shape, origin: str) -> None:
@@ -206,4 +214,4 @@ class Inputs:
         kept = dtypes | indices
         if indices and self._opened.fits({x: ArrayType(batch[x].shape, kept[x]) for x in batch}):
             dtypes = kept
-        return {name: data.astype(dtypes[name], copy=False) for name, data in batch.items()}
+        return {name: _cast(name, data, dtypes[name]) for name, data in batch.items()}

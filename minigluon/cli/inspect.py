@@ -69,7 +69,10 @@ def _show_graph(opened: Opened, arguments: argparse.Namespace) -> None:
         ("input", "dtype", "shape"),
         [(x, described.dtype(x), shapes.get(x, f"not recorded{hint}")) for x in opened.inputs],
     )
-    kinds = [types[value][::-1] if value in types else ("?", "?") for value in graph.outputs]
+    kinds = [
+        types[value][::-1] if value in types else ("", "follows from --shape")
+        for value in graph.outputs
+    ]
     show_table(
         ("output", "dtype", "shape"), [(x, *y) for x, y in zip(opened.outputs, kinds, strict=True)]
     )

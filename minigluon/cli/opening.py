@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from minigluon import np
@@ -19,6 +20,7 @@ from minigluon.sym.building import Group
 from minigluon.sym.symbol import Symbol, fromjson
 
 _PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "_mean", "_var", "parameters")
+_QUANTIZED_ENDINGS = ("_quantize", "_quantize_min", "_quantize_max")
 _USUAL_WIDTHS = (224, 299, 256, 112, 128, 100, 96, 64, 48, 32, 28, 24)
 
 
@@ -75,6 +77,17 @@ def _without_labels(model: Model) -> Symbol:
     return fromjson(symbol.dumps(model))
 
 
+def _evident_parameters(model: Model) -> set[str]:
+    """The variables that are not data, even if the parameter file lacks them."""
+    graph = model.graph
+    weights = {value.name for node in graph.nodes if node.op.weights for value in node.inputs[1:]}
+    return {
+        *model.frozen,
+        *(name for name in weights if name.endswith(_PARAMETER_ENDINGS)),
+        *(value.name for value in graph.inputs if value.name.endswith(_QUANTIZED_ENDINGS)),
+    }
+
+
 def _layer(whole: Symbol, name: str) -> Symbol:
     inner = whole.get_internals()
     found = [each for each in inner if name in (each.name, *each.list_outputs())]
@@ -101,12 +114,11 @@ class Opened:
         self.unused = sorted(saved.keys() - set(variables))
         self.symbol = Group([_layer(whole, name) for name in layers]) if layers else whole
         self.model = self.symbol.model()
-        graph = self.model.graph
-        self._variables = {value.name: value for value in graph.inputs}
+        self._variables = {value.name: value for value in self.model.graph.inputs}
         self.arrays = {name: saved[name] for name in self._variables if name in saved}
-        weights = {v.name for node in graph.nodes if node.op.weights for v in node.inputs[1:]}
         unset = [name for name in self._variables if name not in saved]
-        self.missing = [x for x in unset if x in weights and x.endswith(_PARAMETER_ENDINGS)]
+        parameters = _evident_parameters(self.model)
+        self.missing = [name for name in unset if name in parameters]
         self.inputs = _in_order([name for name in unset if name not in self.missing])
         self.outputs = _distinct(self.symbol.list_outputs())
 
@@ -146,7 +158,12 @@ class Opened:
         else:
             usual = [(1, shape[1]) for shape in shapes if len(shape) == 2]
         dtype = self.dtype(name)
-        return next((x for x in usual if self.fits({name: ArrayType(x, dtype)})), None)
+        for shape in usual:
+            with suppress(MXNetError):
+                first = self.types({name: ArrayType(shape, dtype)}).get(self.model.graph.outputs[0])
+                if first is None or first.shape[:1] == (1,):  # or a reshape made up for the size
+                    return shape
+        return None
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 
 import numpy as onp
@@ -65,6 +66,11 @@ def _calibration_data(opened: opening.Opened, arguments: argparse.Namespace) -> 
 def run(arguments: argparse.Namespace) -> None:
     opened = opening.open_model(arguments)
     prefix = arguments.output.removesuffix("-symbol.json")
+    if prefix.endswith((".onnx", "/", os.sep)):
+        raise ArgumentError(
+            f"OUTPUT is '{prefix}'; expected a prefix such as 'models/net-int8'. "
+            "'minigluon convert' then makes ONNX of it"
+        )
     for ending in ("-symbol.json", "-0000.params"):
         opening.prepare_output(Path(prefix + ending), opened.files)
     batches = inputs.split(_calibration_data(opened, arguments), arguments.batch_size)
