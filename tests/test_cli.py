@@ -194,7 +194,8 @@ def test_quantize(cli, cnn, data):
     assert_close(onp.load("y.npy"), net(x), 0.05)
     os.remove("small-0000.params")
     assert re.search(r"missing .*\n\ninput .*\ndata .*\n\n", cli("inspect small"))
-    cli(f"quantize cnn part --exclude 1 --calib {data}")
+    text = cli(f"quantize cnn part --exclude 1 --mode percentile --report --calib {data}")
+    assert re.search(r"^1 +fully_connected +float", text, re.M)
     assert "108 int8" in cli("inspect part")
 
 

@@ -13,6 +13,7 @@ from minigluon.cli.printing import say, show_table, with_size
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Data
 from minigluon.quantization import quantize_net
+from minigluon.quantization.report import relative_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,15 +40,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exclude", action="append", metavar="LAYER", help="leave it in float; may be repeated"
     )
+    parser.add_argument(
+        "--mode",
+        choices=("naive", "entropy", "mse", "percentile"),
+        default="naive",
+        help="naive, the default, keeps the whole range of the data; the others cut off outliers",
+    )
+    parser.add_argument("--report", action="store_true", help="show each layer's error and time")
     pictures.add_arguments(parser)
 
 
 def _difference(exact: Data, rough: Data) -> tuple[str, str]:
-    exact, rough = exact.astype(float), rough.astype(float)
-    error = onp.linalg.norm(rough - exact) / (onp.linalg.norm(exact) or 1)
     has_classes = exact.ndim == 2 and exact.shape[1] > 1
     same = f"{onp.mean(exact.argmax(1) == rough.argmax(1)):.1%}" if has_classes else ""
-    return f"{error:.2%}", same
+    return f"{relative_error([rough], [exact]):.2%}", same
 
 
 def _calibration_data(opened: opening.Opened, arguments: argparse.Namespace) -> dict[str, Data]:
@@ -78,10 +84,13 @@ def run(arguments: argparse.Namespace) -> None:
     quantized = quantize_net(
         block,
         calib_data=batches,
-        calib_mode="naive",
+        calib_mode=arguments.mode,
         quantize_granularity="channel-wise",
         exclude_layers=arguments.exclude,
     )
+    if arguments.report:
+        table = quantized.report().table()
+        show_table(table.header, table.rows)
     exact, rough = inputs.predict(block, batches), inputs.predict(quantized, batches)
     show_table(
         ("output", "relative error", "same largest class"),
