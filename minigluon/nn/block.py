@@ -59,7 +59,7 @@ class Block(Watched):
     `forward`. Parameters are named by their path of attributes, such as `features.0.weight`.
     """
 
-    _BOOKKEEPING = (
+    _BOOKKEEPING: tuple[str, ...] = (
         "_children",
         "_reg_params",
         "_forward_hooks",

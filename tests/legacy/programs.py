@@ -353,7 +353,8 @@ def zoo():
         found[name] = pairs[len(pairs) // 2], str(zlib.crc32(repr(pairs).encode()))
     net = ready(gluon.model_zoo.vision.squeezenet1_1(prefix="z_"))
     net.features.collect_params().setattr("grad_req", "null")
-    return found, [name for name, x in net.collect_params().items() if x.grad_req != "null"]
+    trainable = [name for name, x in net.collect_params().items() if x.grad_req != "null"]
+    return found, trainable, net.features[:4](wave(1, 3, 7, 7))[:, 60:68]
 
 
 @program

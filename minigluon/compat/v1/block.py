@@ -151,13 +151,13 @@ class Block(nn.Block):
     def load_parameters(
         self,
         filename: PathLike,
-        ctx: Devices = None,
+        device: Devices = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
         cast_dtype: bool = False,
         dtype_source: str = "current",
         *,
-        device: Devices = None,
+        ctx: Devices = None,
     ) -> None:
         """Read a file of `save_parameters`, `save_params` or `export`, or else change nothing."""
         arrays = {name: wrap(values) for name, values in files.load_named(filename).items()}
@@ -169,9 +169,9 @@ class Block(nn.Block):
     def load_dict(
         self,
         param_dict: Any,
-        ctx: Devices = None,
-        *options: Any,
         device: Devices = None,
+        *options: Any,
+        ctx: Devices = None,
         **named_options: Any,
     ) -> None:
         """As `load_parameters`, from a dict of arrays."""

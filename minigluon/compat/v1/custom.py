@@ -9,9 +9,8 @@ from minigluon import autograd, nd
 from minigluon.compat.v1.mode import handed_out, like
 from minigluon.core.device import current_device
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.types import Shape
 
-_registered: dict[str, type[CustomOpProp]] = {}
+_registered: dict[str, Callable[..., CustomOpProp]] = {}
 
 
 class Function(autograd.Function):
@@ -59,7 +58,7 @@ class CustomOpProp:
         """The names of the arrays that follow the inputs, and that `forward` may write to."""
         return []
 
-    def infer_shape(self, in_shape: Sequence[Shape]) -> tuple[Any, ...]:
+    def infer_shape(self, in_shape: Sequence[Sequence[int]]) -> tuple[Any, ...]:
         """The shapes of the inputs, outputs and states. By default outputs are like input 0."""
         return in_shape, [in_shape[0]] * len(self.list_outputs()), []
 

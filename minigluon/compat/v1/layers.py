@@ -1,5 +1,8 @@
 """The layers that differ in 1.x by more than their names, and those of `gluon.contrib.nn`."""
 
+# mypy: disable-error-code="misc"
+# (It cannot follow base classes that are made at run time.)
+
 from __future__ import annotations
 
 import os
@@ -14,7 +17,7 @@ from minigluon.compat.v1.naming import Scope
 from minigluon.compat.v1.parameter import Parameter, ParameterDict
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
-from minigluon.nn.layers.containers import _Branches, _Chain
+from minigluon.nn.layers.containers import _Chain
 
 __all__ = ["Concurrent", "HybridConcurrent", "SparseEmbedding"]
 
@@ -23,40 +26,22 @@ __all__ = ["Concurrent", "HybridConcurrent", "SparseEmbedding"]
 class Chain(adapter_of(_Chain)):
     """Each block gets the result of the one before as one argument, even if it is a list."""
 
-    def _forward_in_turn(self, x: Any) -> Any:
-        for block in self._children.values():
-            x = block(x)
-        return x
+    _spreads_results = False
+
+    def _count_inputs(self, offered: int) -> int:
+        return int(super()._count_inputs(offered)) if self._runs_1x_code() else 1
 
     def __getitem__(self, key: int | slice) -> Any:
         part = super().__getitem__(key)
         return adopt(part, self.prefix) if isinstance(key, slice) else part
 
 
-@replaces(nn.Sequential)
-class Sequential(adapter_of(nn.Sequential)):
-    """Blocks applied one after another."""
-
-    forward = Chain._forward_in_turn
-
-
-@replaces(nn.HybridSequential)
-class HybridSequential(adapter_of(nn.HybridSequential)):
-    """Blocks applied one after another, which hybridize into one graph."""
-
-    _built_in = Chain._forward_in_turn
-
-
 class Concurrent(adapter_of(nn.Concatenate)):
     """Blocks that all get the same input, with their results joined along `axis`."""
-
-    forward = _Branches.forward
 
 
 class HybridConcurrent(adapter_of(nn.HybridConcatenate)):
     """`Concurrent`, hybridized into one graph."""
-
-    _built_in = _Branches.forward
 
 
 class SparseEmbedding(adapter_of(nn.Embedding)):
@@ -95,7 +80,7 @@ class HybridLambda(HybridBlock):
         super().__init__(prefix)
         self._func = _checked(function)
 
-    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         if isinstance(self._func, str):
             return getattr(F, self._func)(x, *args)
         return self._func(F, x, *args)
@@ -108,7 +93,7 @@ class GroupNorm(adapter_of(nn.GroupNorm)):
     def _rearrange(self) -> None:
         self.gamma.shape = self.beta.shape = (self._kwargs["num_groups"],)
 
-    def _built_in(self, x: ndarray) -> ndarray:
+    def _built_in(self, x: ndarray) -> Any:
         each = x.shape[1] // self._kwargs["num_groups"]
         gamma, beta = (plainly(param.data()).repeat(each) for param in (self.gamma, self.beta))
         return npx.group_norm(x, gamma, beta, **self._kwargs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -46,7 +47,7 @@ _SUBMODULES = {
     "nn.rnn": {"conv_rnn_cell rnn_cell rnn_layer": "nn.rnn"},
 }
 # The functions whose results would otherwise be arrays or blocks of 2.0.
-_WRAPPERS = {
+_WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "grad": mode.handing_out,
     "split_and_load": mode.handing_out,
     "split_data": mode.handing_out,
@@ -70,7 +71,7 @@ class View(ModuleType):
         self._module, self._key = module, module.__name__.removeprefix("minigluon").lstrip(".")
 
     def _added(self) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for entry in _ADDED.get(self._key, "").split():
             path, _, names = entry.partition(":")
             source = importlib.import_module(_full(path))
@@ -87,6 +88,7 @@ class View(ModuleType):
         if name == "__all__":
             own = getattr(self._module, name, [x for x in dir(self._module) if x[0] != "_"])
             return list({*own, *self._added()})
+        value: Any
         if path := self._submodule(name):
             value = importlib.import_module(path)
         elif (value := self._added().get(name)) is None:
@@ -109,7 +111,7 @@ def _presented(value: Any) -> Any:
     if isinstance(value, type) and issubclass(value, nn.Block):
         return adapters.adapter_of(value)
     home = str(getattr(value, "__module__", ""))
-    if isinstance(value, type) and issubclass(value, Dataset) and ".data.vision." in home:
+    if Dataset in getattr(value, "__mro__", ()) and ".data.vision." in home:
         return data.dataset_class(value)
     if callable(value) and not isinstance(value, type) and ".model_zoo.vision." in home:
         return zoo.constructor(value)

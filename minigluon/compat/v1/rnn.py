@@ -1,5 +1,8 @@
 """Recurrent cells and layers as 1.x has them."""
 
+# mypy: disable-error-code="misc"
+# (It cannot follow base classes that are made at run time.)
+
 from __future__ import annotations
 
 from typing import Any
@@ -28,8 +31,8 @@ class Stateful(adapter_of(base.Stateful)):
         return mode.handed_out(super().begin_state(*args, **kwargs))
 
 
-@replaces(rnn.RecurrentCell)
-class RecurrentCell(adapter_of(rnn.RecurrentCell)):
+@replaces(base.RecurrentCell)
+class RecurrentCell(adapter_of(base.RecurrentCell)):
     """One step of a recurrent network. A subclass defines `state_info` and its computation."""
 
     _counter = 0  # programs put the number of the step into the names of their symbols

@@ -39,7 +39,7 @@ class _SymbolArray(ndarray):
     """A symbol with the methods of an array. `rank` is the one that its layer would insist on."""
 
     __slots__ = ("rank", "symbol")
-    type = dtype = shape = _data = property(_refuse)  # type: ignore[assignment]
+    type = dtype = shape = _data = property(_refuse)
 
     def __init__(self, symbol: Symbol, rank: int | None = None) -> None:
         self.symbol, self.rank, self._storage = symbol, rank, Storage()

@@ -24,6 +24,7 @@ __all__ = [
 
 class _Chain(Block):
     _is_summarized = False
+    _spreads_results = True  # Gluon 1.x passes a list on as one argument
 
     def add(self, *blocks: Block) -> None:
         """Append blocks."""
@@ -34,7 +35,7 @@ class _Chain(Block):
         """Each block gets the result of the one before; a tuple becomes several arguments."""
         for block in self._children.values():
             x, args = block(x, *args), ()
-            if isinstance(x, tuple | list):
+            if self._spreads_results and isinstance(x, tuple | list):
                 x, args = x[0], tuple(x[1:])
         return (x, *args) if args else x
 
