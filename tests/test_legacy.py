@@ -192,6 +192,8 @@ def test_a_1x_model_is_quantized_and_exported_to_onnx(tmp_path):
     (found,) = onnxruntime.InferenceSession(files[2]).run(None, {"data": x.asnumpy()})
     onp.testing.assert_allclose(found, expected, atol=1e-5)
     batches = gluon.data.DataLoader(gluon.data.ArrayDataset(x), 4)
-    small = mx.contrib.quantization.quantize_net(net, calib_data=batches, calib_mode="naive")
+    small = mx.contrib.quantization.quantize_net(
+        net, calib_data=batches, calib_mode="naive", num_calib_examples=5
+    )
     assert any(param.dtype == "int8" for param in small.collect_params().values())
     onp.testing.assert_allclose(small(x).asnumpy(), expected, atol=0.05)

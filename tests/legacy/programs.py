@@ -307,6 +307,41 @@ def metrics():
     return [(metric.get(), metric.get_global()) for metric in on_classes + on_values]
 
 
+@mx.optimizer.register
+class Halving(mx.optimizer.Optimizer):
+    def create_state(self, index, weight):
+        return nd.zeros(weight.shape)
+
+    def update(self, index, weight, grad, state):
+        self._update_count(index)
+        state[:] = state / 2 + (grad > 0)
+        weight -= self._get_lr(index) * state
+
+
+@program
+def optimizers():
+    found = {}
+    for name, options in [
+        *((name, {}) for name in "sgd nag adam adamax nadam adagrad adadelta ftml ftrl signum lamb dcasgd lars halving".split()),
+        *((name, {"wd":.3,"clip_gradient":.2}) for name in "sgd nag adam adamax nadam adagrad adadelta ftml ftrl signum lamb dcasgd rmsprop".split()),
+        ("adagrad", {"eps": 0.1}),
+        ("nag", {"momentum": 0.5}),
+        ("rmsprop", {"gamma1": 0.5, "epsilon": .1}),
+        ("rmsprop", {"gamma1": 0.5, "gamma2": 0.3, "centered": True}),
+    ]:
+        net = ready(nn.Dense(1, use_bias=False, prefix="o_"))
+        trainer = gluon.Trainer(net.collect_params(), name, options)
+        for _ in range(3):
+            with autograd.record():
+                loss = (net(wave(3, 2)) - 1) ** 2
+            loss.backward()
+            trainer.step(3)
+        found[f"{name} {options}"] = net.weight.data()
+    weight, sgd = wave(2), mx.optimizer.SGD(0.5)
+    sgd.update(0, weight, wave(2, phase=1), sgd.create_state(0, weight))
+    return found, weight
+
+
 @mx.operator.register("scaled")
 class ScaledProp(mx.operator.CustomOpProp):
     def __init__(self, factor):

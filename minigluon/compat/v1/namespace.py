@@ -19,14 +19,18 @@ from minigluon.data.dataset import Dataset
 _ADDED = {
     "": "~mode",
     "autograd": "~custom:Function",
+    "contrib.quantization": "~functions:quantize_net,quantize_net_v2",
     "data": "~data",
-    "gluon": "~parameter nn.parameter:DeferredInitializationError",
+    "gluon": "~parameter ~optimizer:Trainer nn.parameter:DeferredInitializationError",
     "nd": "~custom:Custom",
     "nn": "~block ~layers ~parameter",
     "nn.loss": "~loss",
     "nn.parameter": "~parameter",
     "npx": "~mode",
-    "random": "nd.random",
+    "optimizer": "~optimizer",
+    "random": "nd.random ~functions:seed",
+    "train.trainer": "~optimizer:Trainer",
+    "train.utils": "~functions:shape_is_known nn.block:HookHandle",
     "util": "~mode",
     "compat.v1.metric": "train.metric:alias,check_label_shapes,register",
 }
@@ -41,6 +45,7 @@ _SUBMODULES = {
     "data": {"dataloader": "data"},
     "data.vision": {"datasets": "data.vision"},
     "gluon.contrib": {"cnn nn": "nn", "rnn": "nn.rnn"},
+    "optimizer": {"optimizer": "optimizer"},
     "image": {"image": "image"},
     "nd": {"np": "np", "npx": "npx"},
     "nn": {"activations basic_layers conv_layers": "nn"},
@@ -52,8 +57,8 @@ _WRAPPERS: dict[str, Callable[[Any], Any]] = {
     "split_and_load": mode.handing_out,
     "split_data": mode.handing_out,
     "import_to_gluon": adapters.adopting,
-    "quantize_net": adapters.adopting,
-    "quantize_net_v2": adapters.adopting,
+    "imdecode": mode.handing_out,
+    "imread": mode.handing_out,
 }
 
 

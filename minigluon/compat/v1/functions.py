@@ -1,0 +1,45 @@
+"""Functions that 2.0 has dropped, or given other arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minigluon import quantization, random
+from minigluon.compat.v1.adapters import adopt
+from minigluon.compat.v1.mode import is_np_shape
+from minigluon.quantization.calibration import Batches
+
+
+def seed(seed_state: int, ctx: Any = "all") -> None:
+    """Fix all that follows. `ctx` has no effect: one generator serves all devices."""
+    random.seed(seed_state)
+
+
+def shape_is_known(shape: Sequence[int] | None) -> bool:
+    """Whether a parameter's `shape` has all its sizes."""
+    if shape is None:
+        return False
+    return -1 not in shape if is_np_shape() else bool(shape) and 0 not in shape
+
+
+def quantize_net(
+    network: Any,
+    quantized_dtype: str = "auto",
+    quantize_mode: str = "full",
+    *,
+    num_calib_examples: int | None = None,
+    **options: Any,
+) -> Any:
+    """As in 2.0. `num_calib_examples` limits the calibration data, rounded up to whole batches."""
+    if num_calib_examples is not None and options.get("calib_data") is not None:
+        batches = []
+        for fields in Batches(options["calib_data"], None):
+            batches.append(fields)
+            if (num_calib_examples := num_calib_examples - len(fields[0])) <= 0:
+                break
+        options["calib_data"] = batches
+    return adopt(quantization.quantize_net(network, quantized_dtype, quantize_mode, **options))
+
+
+quantize_net_v2 = quantize_net

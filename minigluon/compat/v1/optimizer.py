@@ -1,0 +1,112 @@
+"""The optimizers of 2.0, with the arguments, the defaults and the `update` of 1.x."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from minigluon.compat.v1.adapters import subclass
+from minigluon.compat.v1.mode import handed_out
+from minigluon.core.state import modes
+from minigluon.train import optimizer, optimizers, trainer
+
+# The arguments that each takes by position in 1.x, where they are not those of 2.0.
+_POSITIONAL = {
+    "AdaDelta": "rho epsilon",
+    "AdaGrad": "eps",
+    "DCASGD": "momentum lamda",
+    "FTML": "beta1 beta2 epsilon",
+    "Ftrl": "lamda1 learning_rate beta",
+    "LARS": "momentum lazy_update eta eps",
+    "NAG": "momentum",
+    "RMSProp": "learning_rate gamma1 gamma2 epsilon centered clip_weights",
+    "SGD": "momentum lazy_update",
+    "SGLD": "",
+}
+_RENAMED = {"eps": "epsilon", "gamma1": "rho", "gamma2": "momentum"}
+_DEFAULTS: dict[str, dict[str, float]] = {
+    "AdaDelta": {"epsilon": 1e-5},
+    "AdaGrad": {"epsilon": 1e-7},
+    "NAG": {"momentum": 0.0},
+}
+_SLOWER = ("DCASGD", "FTML", "LARS", "NAG", "SGD", "SGLD")  # their rate is that of the base class
+
+
+def _one_by_one(update: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(update)
+    def spread(self: Any, index: Any, *arrays: Any) -> None:
+        calls = zip(index, *arrays, strict=True) if isinstance(index, list) else [(index, *arrays)]
+        with modes(recording=False):
+            for call in calls:
+                update(self, *handed_out(call))
+
+    return spread
+
+
+def _as_lists(index: Any, *arrays: Any) -> list[Any]:
+    return [x if isinstance(index, list | tuple) else [x] for x in (index, *arrays)]
+
+
+class Optimizer(optimizer.Optimizer):
+    """A subclass defines `create_state`, and `update(index, weight, grad, state)` of one weight."""
+
+    def __init_subclass__(cls) -> None:
+        if "update" in vars(cls):
+            cls.update = _one_by_one(cls.update)  # type: ignore[method-assign]
+
+    def update(self, *arguments: Any) -> None:
+        """Update one weight and its state in place, or lists of them."""
+        super().update(*_as_lists(*arguments))
+
+    def update_multi_precision(self, *arguments: Any) -> None:
+        """`update`, for states from `create_state_multi_precision`."""
+        super().update_multi_precision(*_as_lists(*arguments))
+
+
+def _adapter(name: str) -> type:
+    cls = getattr(optimizers, name)
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if name in _POSITIONAL:
+            names = _POSITIONAL[name].split()[: len(args)]
+            if len(names) < len(args) or kwargs.keys() & names:
+                raise TypeError(f"{name} got too many arguments, or one twice")
+            args, kwargs = (), dict(zip(names, args, strict=True)) | kwargs
+        renamed = {_RENAMED.get(key, key): value for key, value in kwargs.items()}
+        cls.__init__(self, *args, **_DEFAULTS.get(name, {}) | renamed)
+
+    rate = (Optimizer if name in _SLOWER else cls).default_learning_rate
+    adapter = subclass(cls, (Optimizer,), __init__=__init__, default_learning_rate=rate)
+    adapter.__module__ = __name__
+    return adapter
+
+
+_ADAPTERS = {
+    name: _adapter(name)
+    for name in (*_POSITIONAL, "Adam", "Adamax", "LAMB", "Nadam", "Signum")
+}
+globals().update(_ADAPTERS)
+__all__ = ["Optimizer", "create", *_ADAPTERS]  # noqa: PLE0604 (they are names)
+
+
+def create(name: Any, **kwargs: Any) -> Any:
+    """An optimizer from its name and options. Given one, returns it."""
+    found = Optimizer.opt_registry.get(name.lower()) if isinstance(name, str) else None
+    if found is not None and found is getattr(optimizers, found.__name__, None):
+        return _ADAPTERS.get(found.__name__, found)(**kwargs)
+    return optimizer.create(name, **kwargs)
+
+
+class Trainer(trainer.Trainer):
+    """As in 2.0. An optimizer that is given by name takes the options of 1.x."""
+
+    def __init__(
+        self,
+        params: Any,
+        optimizer: Any,
+        optimizer_params: Mapping[str, Any] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(params, create(optimizer, **optimizer_params or {}), None, *args, **kwargs)
