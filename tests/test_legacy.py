@@ -1,4 +1,4 @@
-"""Gluon 1.x: the programs of `legacy/` give MXNet 1.9.1's results, and mistakes get clear errors."""
+"""Gluon 1.x: the programs in `legacy/` give MXNet 1.9.1's results, and mistakes get errors."""
 
 import json
 import subprocess

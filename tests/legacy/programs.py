@@ -320,13 +320,15 @@ class Halving(mx.optimizer.Optimizer):
 
 @program
 def optimizers():
-    found = {}
+    found, decaying = {}, {"wd": 1.5, "clip_gradient": 0.3, "learning_rate": 0.2}
+    names = "sgd nag adam adamax nadam adagrad adadelta rmsprop ftml ftrl signum lamb lars"
     for name, options in [
-        *((name, {}) for name in "sgd nag adam adamax nadam adagrad adadelta ftml ftrl signum lamb dcasgd lars halving".split()),
-        *((name, {"wd":.3,"clip_gradient":.2}) for name in "sgd nag adam adamax nadam adagrad adadelta ftml ftrl signum lamb dcasgd rmsprop".split()),
+        *((name, options) for name in names.split() for options in ({}, decaying)),
+        ("dcasgd", {}),
+        ("halving", {}),
         ("adagrad", {"eps": 0.1}),
         ("nag", {"momentum": 0.5}),
-        ("rmsprop", {"gamma1": 0.5, "epsilon": .1}),
+        ("rmsprop", {"gamma1": 0.5, "epsilon": 0.1}),
         ("rmsprop", {"gamma1": 0.5, "gamma2": 0.3, "centered": True}),
     ]:
         net = ready(nn.Dense(1, use_bias=False, prefix="o_"))
@@ -413,4 +415,4 @@ def as_json(value):
 
 if __name__ == "__main__":
     rows = (f'"{name}": {json.dumps(as_json(run()))}' for name, run in PROGRAMS.items())
-    print("{\n" + ",\n".join(rows) + "\n}")
+    sys.stdout.write("{\n" + ",\n".join(rows) + "\n}\n")

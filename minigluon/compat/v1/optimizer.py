@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from minigluon.compat.v1 import formulas
 from minigluon.compat.v1.adapters import subclass
 from minigluon.compat.v1.mode import handed_out
 from minigluon.core.state import modes
@@ -30,6 +31,7 @@ _DEFAULTS: dict[str, dict[str, float]] = {
     "AdaGrad": {"epsilon": 1e-7},
     "NAG": {"momentum": 0.0},
 }
+_CLIPPING_DECAY = ("Adam", "Adamax", "FTML", "Nadam")
 _SLOWER = ("DCASGD", "FTML", "LARS", "NAG", "SGD", "SGLD")  # their rate is that of the base class
 
 
@@ -52,6 +54,7 @@ class Optimizer(optimizer.Optimizer):
     """A subclass defines `create_state`, and `update(index, weight, grad, state)` of one weight."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "update" in vars(cls):
             cls.update = _one_by_one(cls.update)  # type: ignore[method-assign]
 
@@ -65,7 +68,7 @@ class Optimizer(optimizer.Optimizer):
 
 
 def _adapter(name: str) -> type:
-    cls = getattr(optimizers, name)
+    cls: Any = getattr(formulas, name, getattr(optimizers, name))
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         if name in _POSITIONAL:
@@ -77,14 +80,14 @@ def _adapter(name: str) -> type:
         cls.__init__(self, *args, **_DEFAULTS.get(name, {}) | renamed)
 
     rate = (Optimizer if name in _SLOWER else cls).default_learning_rate
-    adapter = subclass(cls, (Optimizer,), __init__=__init__, default_learning_rate=rate)
+    before = (Optimizer, formulas.ClipsDecay) if name in _CLIPPING_DECAY else (Optimizer,)
+    adapter = subclass(cls, before, __init__=__init__, default_learning_rate=rate)
     adapter.__module__ = __name__
     return adapter
 
 
 _ADAPTERS = {
-    name: _adapter(name)
-    for name in (*_POSITIONAL, "Adam", "Adamax", "LAMB", "Nadam", "Signum")
+    name: _adapter(name) for name in (*_POSITIONAL, "Adam", "Adamax", "LAMB", "Nadam", "Signum")
 }
 globals().update(_ADAPTERS)
 __all__ = ["Optimizer", "create", *_ADAPTERS]  # noqa: PLE0604 (they are names)
