@@ -20,11 +20,9 @@ PROGRAMS = {
         lambda y, n: n < 2, lambda y, n: ([y.sum(), y], [y * x, n + 1]), [x, x.sum() * 0], len(x.T)
     ),
     "positions": lambda x: (x[x.argmax(1) % 2 - 1], x[None, :, x.argmin(1)], x[1, x.argmin(1)]),
-    "assignment": lambda x: (
-        assign(x, -1, x[0]),
-        assign(x, x > 0, 0),
-        assign(x, x.argmax() % 2, 1),
-    ),
+    "assignment": lambda x: [
+        x * assign(x.detach(), key, 2) for key in (-1, (..., slice(1, 3)), x > 0, x.argmax() % 2)
+    ],
     "order": lambda x: (np.sort(x, 0), np.argsort(x), np.take_along_axis(x, np.argsort(x), 1)),
     "shapes": lambda x: (np.repeat(x, 2, 0), np.array_split(x, 3), np.broadcast_arrays(x[0], x)),
     "padding": lambda x: (np.pad(x, 2, constant_values=3), np.pad(x, (0, 1), "reflect")),
