@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from minigluon import np, quantization, sym
+from minigluon import np, quantization
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device, resolve_device
@@ -23,7 +23,7 @@ from minigluon.quantization import CalibrationCollector, preparation
 from minigluon.quantization.calibration import Batches, as_input, collected_ranges, tensor_names
 from minigluon.quantization.converter import CALIB_MODES, Converter, Options
 from minigluon.quantization.network import unused
-from minigluon.sym import Symbol
+from minigluon.sym.symbol import Symbol, fromjson
 
 __all__ = ["calib_graph", "quantize_graph", "quantize_model", "quantize_model_onednn"]
 __all__ += quantization.__all__
@@ -251,4 +251,4 @@ def _symbol(model: Model, names: Iterable[str]) -> Symbol:
     read = symbol_file.loads(symbol_file.dumps(replace(model, labels=labels)))
     for node, name in zip(read.graph.nodes, names, strict=True):
         node.scope, read.labels[node] = name, replace(read.labels[node], name=name)
-    return sym.fromjson(symbol_file.dumps(read))
+    return fromjson(symbol_file.dumps(read))

@@ -151,4 +151,5 @@ def _mean_input(layer: Node, x: Data) -> Data:
     axes = window.slides(x.shape, **layer.attrs)
     image = window.padded(x.mean(0, keepdims=True), axes)[0]
     pixels = tuple(range(1, image.ndim))
-    return onp.stack([image[seen].mean(pixels, onp.float64) for _, seen in window.taps(axes)], 1)
+    result = onp.stack([image[seen].mean(pixels, onp.float64) for _, seen in window.taps(axes)], 1)
+    return result
