@@ -17,7 +17,7 @@ import minigluon as mx
 from minigluon import nn, np
 from minigluon.cli import main
 
-from support import assert_close, block_of, chain, scrambled
+from support import assert_close, block_of, chain, run_python, scrambled
 
 
 @pytest.fixture(autouse=True)
@@ -171,6 +171,14 @@ def test_convert_to_onnx(cli, checkpoint):
     assert onnxruntime.InferenceSession("fixed.onnx").get_inputs()[0].shape == [2, 6]
 
 
+def test_a_graph_for_one_batch_size_converts_with_a_warning(cli):
+    mx.sym.concat(mx.sym.var("data"), mx.sym.ones((2, 1))).save("rigid-symbol.json")
+    assert "no other batch size" in cli("convert rigid rigid.onnx --shape 2,3")
+    session = onnxruntime.InferenceSession("rigid.onnx")
+    [result] = session.run(None, {"data": onp.zeros((2, 3), "float32")})
+    assert_close(result, [[0, 0, 0, 1]] * 2)
+
+
 def test_convert_to_safetensors_and_back(cli, checkpoint):
     cli("convert old-0009.params new.safetensors")
     assert_close(load_file("new.safetensors")["arg:fc_bias"], [0, 0, 0.9])
@@ -279,3 +287,15 @@ def test_a_mistake_gets_one_line_and_changes_no_file(capsys, checkpoint, cnn, tm
     assert before == {file: file.read_bytes() for file in tmp_path.glob("*.*")}
     with pytest.raises(FileNotFoundError):
         main(["inspect", "nothing", "--traceback"])
+
+
+def test_only_the_command_that_needs_an_extra_misses_it(checkpoint):
+    script = """
+import sys
+sys.modules["onnx"] = sys.modules["PIL"] = sys.modules["huggingface_hub"] = None
+sys.stderr = sys.stdout
+from minigluon.cli import main
+main("inspect old".split()), main("convert old a.onnx --shape 1,6".split())
+"""
+    text = run_python(script, os.environ | {"PYTHONPATH": os.path.dirname(mx.__path__[0])})
+    assert re.search(r"FullyConnected.*\nminigluon: [^\n]*minigluon\[onnx\]'$", text, re.S)

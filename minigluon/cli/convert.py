@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import minigluon as mx
 from minigluon.cli import inputs, opening, options
-from minigluon.cli.printing import say, with_size
+from minigluon.cli.printing import complain, say, with_size
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Shape
 from minigluon.formats import params
@@ -48,13 +49,15 @@ def _to_onnx(arguments: argparse.Namespace) -> None:
     batch, free = described.random(), described.by_name(arguments.free, "--free")
     shapes = [_freed(name, x.shape, free.get(name, range(x.ndim)[:1])) for name, x in batch.items()]
     opening.prepare_output(arguments.output, opened.files)
-    mx.onnx.export_block(
-        opened.block(),
-        arguments.output,
-        *inputs.as_arrays(batch),
-        dynamic=shapes if free else True,
-        output_names=opened.outputs,
-    )
+    arrays = inputs.as_arrays(batch)
+    export = partial(mx.onnx.export_block, opened.block(), arguments.output, *arrays)
+    try:
+        export(dynamic=shapes if free else True, output_names=opened.outputs)
+    except mx.onnx.FixedAxis:
+        if free:
+            raise
+        export(dynamic=False, output_names=opened.outputs)
+        complain(f"warning: the graph allows no other batch size than in {inputs.describe(batch)}")
 
 
 def _to_arrays(arguments: argparse.Namespace) -> None:
