@@ -123,7 +123,7 @@ def record(name: str, sides: list[int], is_classifier: bool, folder: str) -> Non
         try:
             outputs(net(x))
             break
-        except mx.MXNetError:
+        except (mx.MXNetError, ValueError):
             if side == sides[-1]:
                 raise
     randomize(net, x)
