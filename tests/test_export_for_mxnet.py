@@ -5,6 +5,7 @@ import json
 import pytest
 
 from minigluon import autograd, np, npx
+from minigluon.ops.recurrent import time_steps
 
 from operators.table import assign
 from support import arrays_in, assert_close, block_of, reimported
@@ -27,7 +28,8 @@ PROGRAMS = {
     "shapes": lambda x: (np.repeat(x, 2, 0), np.array_split(x, 3), np.broadcast_arrays(x[0], x)),
     "padding": lambda x: (np.pad(x, 2, constant_values=3), np.pad(x, (0, 1), "reflect")),
     "norms": lambda x: np.linalg.vector_norm(x, axis=0),
-    "draws": lambda x: np.random.uniform(x, x),
+    "draws": lambda x: np.random.uniform(x, x) + np.random.normal(x, x * 0),
+    "time steps": lambda x: time_steps(x.T, 4),
 }
 
 
@@ -70,3 +72,15 @@ def test_an_export_is_in_mxnets_terms(name, tmp_path, rng):
     pairs = zip(results_and_gradient(block, x), results_and_gradient(plain, x), strict=True)
     for got, want in pairs:
         assert_close(got, want)
+
+
+def test_mxnet_is_told_which_sizes_follow_the_input(tmp_path):
+    def forward(self, x):
+        return x.reshape(x.shape[0], 2, x.shape[1] // 2), np.zeros((5, x.shape[0]))
+
+    block = reimported(block_of(forward), tmp_path, np.ones((3, 4)))
+    nodes = json.loads((tmp_path / "model-symbol.json").read_text())["nodes"]
+    attrs = {node["op"]: node["attrs"] for node in nodes}
+    assert attrs["_npx_reshape"]["newshape"] == "(-2, 2, -1)"
+    assert (attrs["_npi_zeros"]["shape"], attrs["broadcast_like"]["lhs_axes"]) == ("(5, 1)", "(1,)")
+    assert [y.shape for y in block(np.ones((7, 6)))] == [(7, 2, 3), (5, 7)]

@@ -13,11 +13,11 @@ from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, as_tuple, normalize_axes, normalize_axis
 from minigluon.formats import legal_control_flow, legal_indexing
 from minigluon.formats.legal_indexing import broadcast_against, with_axes
-from minigluon.graph.ir import Graph
+from minigluon.graph.ir import Formula, Graph
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import Trace
 from minigluon.ops import classic  # noqa: F401 (registers the operators of 1.x)
-from minigluon.ops.file_forms import np_pad
+from minigluon.ops.file_forms import constraint_check, np_pad
 from minigluon.ops.random import random_key
 
 _RULES = [*legal_indexing.RULES]
@@ -64,6 +64,42 @@ def split_by_slices(match: Match) -> Any:
     longer = [sum((rest - 1 - part + count) // count for part in range(n)) for n in range(count)]
     starts = tuple(size * part + extra for part, extra in enumerate(longer))
     return call("split", x, axis=axis, indices=starts)
+
+
+@_rule("unpack")
+def unpack_by_slices(match: Match) -> Any:
+    (x,), shapes = match.inputs, match.node.attrs["shapes"]
+    rows = tuple((match.node.inputs[0], axis) for axis in range(1, x.ndim))
+    if rows and all(tuple(map(_what_it_measures, shape)) == rows for shape in shapes):
+        return call("slice_channel", x, num_outputs=len(shapes), axis=0, squeeze_axis=True)
+    assert match.node.op.formula is not None
+    return match.node.op.formula(x, **match.attrs)
+
+
+def _what_it_measures(size: Any) -> Any:
+    """The value and the axis, if it is just the size of one."""
+    return size.operands if isinstance(size, Formula) and size.operator == "size" else None
+
+
+@_rule("full")
+def take_sizes_from_their_arrays(match: Match) -> Any:
+    """So that a recurrent layer's first state, say, follows the batch size in MXNet too."""
+    sources = dict(enumerate(map(_what_it_measures, as_tuple(match.node.attrs["shape"]))))
+    sources = {axis: source for axis, source in sources.items() if source}
+    if not sources or match.node.output.type.dtype.kind != "f":
+        return None
+    shape = tuple(1 if axis in sources else n for axis, n in enumerate(match.attrs["shape"]))
+    y = match.node.op(**match.attrs | {"shape": shape})
+    for axis, (value, its_axis) in sources.items():
+        like = match.arrays[value].astype(y.dtype, copy=False)
+        y = call("broadcast_like", y, like, lhs_axes=(axis,), rhs_axes=(its_axis,))
+    return y
+
+
+@_rule("checked")
+def check_apart(match: Match) -> Any:
+    x, holds = match.inputs
+    return call("where", constraint_check(holds, msg=match.attrs["message"]), x, x)
 
 
 @_rule("pad")

@@ -15,6 +15,7 @@ from minigluon.core import tree
 from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike
 from minigluon.core.op import Spelling
+from minigluon.core.types import as_tuple
 from minigluon.formats import attributes, control_flow
 from minigluon.formats.model import VARIABLE, Label, Model, flat_structure
 from minigluon.formats.parsing import (
@@ -28,7 +29,7 @@ from minigluon.formats.parsing import (
 )
 from minigluon.formats.reading import content_of
 from minigluon.formats.spellings import OWN_PREFIX
-from minigluon.graph.ir import Graph, Node, Value, measured, sampled
+from minigluon.graph.ir import Formula, Graph, Node, Value, measured, sampled
 
 __all__ = ["FORMAT_VERSION", "Model", "dumps", "load", "loads"]
 
@@ -122,12 +123,25 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
             continue
         absent = value is None and node.op.attrs[name] is None and name != "end"  # MXNet needs that
         if name not in spelling.fixed and not absent:
-            attrs[name] = sampled(value)
+            attrs[name] = _reshape_codes(node) if name == "newshape" else sampled(value)
         if any(measured(value)):  # MXNet gets the sample, and we the formula
             attrs[formula_key(name)] = attributes.to_json(value, entry_of)
     if spelling.counts_inputs:
         attrs["num_args"] = len(node.inputs) + len(control_flow.BODIES.get(node.op, ()))
     return spelling.name, {name: attributes.to_mxnet(value) for name, value in attrs.items()}
+
+
+def _reshape_codes(node: Node) -> Any:
+    """Sizes that follow the input as -2 (copy) or -1 (infer), where that means just the same."""
+    sizes = list(as_tuple(node.attrs["newshape"]))
+    if node.attrs.get("reverse") or any(n == 0 or n < -1 for n in sampled(tuple(sizes))):
+        return sampled(node.attrs["newshape"])
+    for axis, size in enumerate(sizes):
+        if not isinstance(size, Formula) or size.operands != (node.inputs[0], axis):
+            break
+        sizes[axis] = -2
+    varying = [axis for axis, size in enumerate(sizes) if isinstance(size, Formula) or size == -1]
+    return tuple(-1 if [axis] == varying else sampled(size) for axis, size in enumerate(sizes))
 
 
 def _write_structure(structure: tree.Structure) -> Any:

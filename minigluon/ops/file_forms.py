@@ -104,6 +104,14 @@ slice_assign = Op(
 )
 
 
+constraint_check = Op(
+    "constraint_check",
+    attrs={"msg": "Constraint violated."},
+    formula=lambda holds, msg: call("checked", _number(True, "bool"), holds, message=str(msg)),
+    mxnet="_npx_constraint_check",
+)
+
+
 def _sampler(name: str, standard: Op, stretch: Any, *roles: str) -> None:
     """Each of its two parameters is a number in an attribute or, where that is None, an input."""
 

@@ -44,6 +44,7 @@ CASES = [
         f"{OP('np_pad')}(a, pad_width=((1, 2), (0, 1)), constant_values=3), {OP('np_pad')}(a, pad_width=(1, 2), mode='reflect')",
         "np.pad(a, ((1, 2), (0, 1)), constant_values=3), np.pad(a, (1, 2), 'reflect')",
     ),
+    Case(f"{OP('constraint_check')}(p > 0)", "np.array(True)", smooth=False),
     Case(f"{OP('slice_assign')}(a, b[:2], begin=1, end=3)", "assign(a, slice(1, 3), b[:2])"),
     Case(f"{OP('np_normal')}(a, scale=0), {OP('np_uniform')}(v, v, size=(3, 4))", "a, v + a * 0"),
 ]
