@@ -91,8 +91,7 @@ def _integer_weight(weight: ndarray, stored: Triple | None) -> tuple[ndarray, nd
     if stored:
         integers, scale = _with_scale(stored)
         return integers, call("broadcast_to", scale, shape=weight.shape[:1])
-    largest = abs(weight).max(range(1, weight.ndim))
-    scales = call("maximum_scalar", largest / ranges.steps(INT8), scalar=ranges.SMALLEST_SCALE)
+    scales = ranges.scale_of_largest(INT8, abs(weight).max(range(1, weight.ndim)))
     return call("rint", weight / per_channel(scales, weight.ndim, axis=0)).astype(INT8), scales
 
 

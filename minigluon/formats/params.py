@@ -143,7 +143,7 @@ def _read_safetensors(content: bytes) -> dict[str, Data]:
     import safetensors  # noqa: PLC0415
 
     try:
-        tensors = safetensors.deserialize(content)
+        tensors = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise FormatError(f"it is a damaged or cut safetensors file ({error})") from None
     arrays = {}
