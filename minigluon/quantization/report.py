@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,8 @@ class LayerReport:
         range: The input's calibrated (min, max); None if it is found at run time, or not needed.
         error: The RMS error of the result, as a share of the float result's RMS. It includes what
             earlier layers lost. None if the layer did not run, or not as often as in float.
-        seconds: In one call, with what is fused into the layer. Calls of one block share its time.
+        seconds: In one call, with what is fused into the layer. Layers of one block share its time.
+            None if it has no steps of its own, as in a loop, or if the block is not hybridized.
         reason: Why the layer stayed in float; None if it did not.
     """
 
@@ -45,7 +47,7 @@ class LayerReport:
     dtype: str
     range: Range | None
     error: float | None
-    seconds: float
+    seconds: float | None
     reason: str | None
 
 
@@ -64,8 +66,8 @@ class Report:
         def row(layer: LayerReport) -> tuple[str, ...]:
             span = "" if layer.range is None else "{:.3g} to {:.3g}".format(*layer.range)
             error = "" if layer.error is None else f"{layer.error:6.2%}"
-            time = f"{layer.seconds * 1e3:7.3f}"
-            return layer.name, layer.operator, layer.dtype, span, error, time, layer.reason or ""
+            spent = "" if layer.seconds is None else f"{layer.seconds * 1e3:7.3f}"
+            return layer.name, layer.operator, layer.dtype, span, error, spent, layer.reason or ""
 
         whole = LayerReport("(network)", "", "", None, self.error, self.seconds, None)
         header = "layer", "operator", "type", "input range", " error", "     ms", "in float because"
@@ -78,7 +80,7 @@ class Report:
         """Bars for each layer's error and time: blue for INT8, orange for float."""
         columns = {
             "error, up to {:.2%}": [layer.error or 0 for layer in self.layers],
-            "time, up to {:.3g} ms": [layer.seconds * 1e3 for layer in self.layers],
+            "time, up to {:.3g} ms": [(layer.seconds or 0) * 1e3 for layer in self.layers],
         }
         parts = [
             f'<text x="0" y="{(row + 2) * _ROW - 4}">{html.escape(layer.name)}</text>'
@@ -132,12 +134,14 @@ def _seconds(block: Any, inputs: Sequence[ndarray]) -> tuple[float, dict[str, fl
     calls = []
     for _ in range(_TIMED_CALLS):
         with profile() as steps:
+            start = time.perf_counter()
             block(*inputs)
+            total = time.perf_counter() - start
         by_scope: dict[str, float] = defaultdict(float)
         for step in steps.timings:
             if not step.node.bodies or step.node.op.name == "fused":
                 by_scope[step.node.scope] += step.end - step.start
-        calls.append((sum(by_scope.values()), by_scope))
+        calls.append((total, by_scope))
     return min(calls, key=lambda call: call[0])
 
 
@@ -168,7 +172,7 @@ def measure(
                 layer.op.name,
                 *_input(writer, layer),
                 relative_error(ours, theirs) if 0 < len(ours) == len(theirs) else None,
-                seconds[layer.scope] / calls[layer.scope],
+                seconds[layer.scope] / calls[layer.scope] if layer.scope in seconds else None,
                 reason or in_float.get(layer),
             )
         )
