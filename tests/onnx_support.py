@@ -14,6 +14,8 @@ def runtime(file):
     onnx.checker.check_model(os.fspath(file), full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or AVX2 saturates
+    onnxruntime.set_seed(0)
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]
     return lambda *arrays: session.run(None, dict(zip(names, map(onp.array, arrays), strict=True)))
@@ -29,3 +31,10 @@ def operators(file):
                 yield from walk(attribute.g)
 
     return list(walk(onnx.load(file, load_external_data=False).graph))
+
+
+def free_axes(file):
+    """For each input of a model, the axes that take any size."""
+    inputs = onnx.load(file, load_external_data=False).graph.input
+    shapes = [each.type.tensor_type.shape.dim for each in inputs]
+    return [[axis for axis, size in enumerate(shape) if size.dim_param] for shape in shapes]

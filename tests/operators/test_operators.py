@@ -5,13 +5,15 @@ from pathlib import Path
 
 import numpy as onp
 import pytest
+from onnx_support import free_axes, runtime
 
 import minigluon as mx
 from minigluon import autograd, debug, np
-from minigluon.core.errors import TraceError
+from minigluon.core.errors import MXNetError, TraceError, UnsupportedError
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 from minigluon.core.state import modes
+from minigluon.formats.onnx.table import RULES
 from minigluon.nn.cache import signature_of
 from minigluon.nn.exporting import capture
 
@@ -88,6 +90,72 @@ def test_hybridized_and_reimported_results_are_the_eager_one(case, tmp_path):
         result = call(case, model, as_arrays(operands))
         assert_all_close(result, expected, case.tolerance)
         assert [x.dtype for x in arrays_in(result)] == [x.dtype for x in arrays_in(expected)]
+
+
+def to_onnx(case, operands, file):
+    """Export with free first axes, or else fixed ones. False if an operator has no ONNX form."""
+    block, arrays = as_block(case, operands), as_arrays(operands).values()
+    try:
+        try:
+            mx.onnx.export_block(block, file, *arrays)
+        except mx.onnx.FixedAxis:
+            mx.onnx.export_block(block, file, *arrays, dynamic=False)
+    except UnsupportedError:
+        return False
+    return True
+
+
+# ONNX leaves open what these make of NaN.
+NAN_IS_UNDEFINED = ("X.max()", "np.sort(X)", "quantize(X")
+ONNX_CASES = [
+    case
+    for case in CASES
+    if case.traceable
+    and not case.training
+    and not any(text in case.source for text in NAN_IS_UNDEFINED)
+]
+
+
+def onnx_operands(case):
+    return case.draw() or {"unused": onp.zeros((), "float32")}
+
+
+@pytest.mark.parametrize("case", ONNX_CASES, ids=str)
+def test_onnx_runtime_gives_the_eager_result(case, tmp_path):
+    operands, file = onnx_operands(case), tmp_path / "model.onnx"
+    if not to_onnx(case, operands, file):
+        assert list(tmp_path.iterdir()) == []
+        return
+    run, block = runtime(file), as_block(case, operands)
+    longer = {
+        name: onp.concatenate([x, x[:1]]) if axes else x
+        for (name, x), axes in zip(operands.items(), free_axes(file), strict=True)
+    }
+    for inputs in (operands, longer) if any(free_axes(file)) else (operands,):
+        try:
+            expected = [x.asnumpy() for x in arrays_in(call(case, block, as_arrays(inputs)))]
+        except (MXNetError, IndexError):  # the operands' sizes or values no longer go together
+            assert inputs is longer
+            continue
+        found = run(*inputs.values())
+        assert_all_close(found, expected, 10 * case.tolerance)
+        assert [x.dtype for x in found] == [x.dtype for x in expected]
+
+
+def test_every_onnx_rule_has_a_case(monkeypatch, tmp_path):
+    written, tested = set(), set()
+    for name, entry in RULES.items():
+
+        def write(*arguments, _name=name, _write=entry.write, **attrs):
+            written.add(_name)
+            return _write(*arguments, **attrs)
+
+        monkeypatch.setitem(RULES, name, entry._replace(write=write))
+    for case in ONNX_CASES:
+        written.clear()
+        if to_onnx(case, onnx_operands(case), tmp_path / "model.onnx"):
+            tested |= written
+    assert sorted(set(RULES) - tested) == []
 
 
 def projected(case, block, arrays):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from minigluon.core.types import FLOAT32, INT8, as_dtype
+from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
 from minigluon.formats.onnx.builder import Builder, Layout, Tensor
 from minigluon.formats.onnx.rules.layers import dense, transposed
-from minigluon.formats.onnx.rules.windows import convolution
-from minigluon.formats.onnx.table import writes
+from minigluon.formats.onnx.rules.windows import convolution, filtering
+from minigluon.formats.onnx.table import add_rules, writes
 from minigluon.ops.quantized import limits
 
 
@@ -20,12 +20,14 @@ def _scalar(scale: Tensor) -> Tensor:
 @writes("quantize")
 def _quantize(g: Builder, y: Layout, x: Tensor, scale: Tensor, dtype: str) -> list[Tensor]:
     step = _scalar(scale)
-    if as_dtype(dtype) == INT8:  # ONNX would go down to -128
+    if y.dtype == INT32:  # ONNX cannot quantize to it
+        return [g("Clip", g("Round", x * (1 / step)), *map(x.like, limits(INT32))), scale]
+    if y.dtype == INT8:  # ONNX would go down to -128
         x = g("Max", x, step * limits(INT8)[0])
     return [*g.several("QuantizeLinear", [y.dtype], x, step, g.tensor(0, y.dtype)), scale]
 
 
-def dequantized(x: Tensor, scale: Tensor, axis: int | None = None) -> Tensor:
+def _real(x: Tensor, scale: Tensor, axis: int | None = None) -> Tensor:
     """With one scale, or with one for each position on `axis`."""
     g = x.graph
     step, zero = (_scalar(scale), 0) if axis is None else (scale, [0] * (scale.sizes[0] or 0))
@@ -36,13 +38,53 @@ def dequantized(x: Tensor, scale: Tensor, axis: int | None = None) -> Tensor:
 @writes("quantized_convolution")
 def _convolution(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -> Any:
     x, scale, weight, scales, *bias = inputs
-    return convolution(g, y, dequantized(x, scale), dequantized(weight, scales, 0), *bias, **attrs)
+    return convolution(g, y, _real(x, scale), _real(weight, scales, 0), *bias, **attrs)
 
 
 @writes("quantized_fully_connected")
 def _dense(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -> Any:
     x, scale, weight, scales, *bias = inputs
     if len(y.sizes) == 2:
-        return dense(g, y, dequantized(x, scale), dequantized(weight, scales, 0), *bias, **attrs)
-    product = g("MatMul", dequantized(x, scale), dequantized(transposed(weight), scales, 1))
+        return dense(g, y, _real(x, scale), _real(weight, scales, 0), *bias, **attrs)
+    product = g("MatMul", _real(x, scale), _real(transposed(weight), scales, 1))
     return product + bias[0] if bias else product
+
+
+@writes("quantized_batch_dot")
+def _batch_dot(
+    g: Builder, y: Layout, a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor
+) -> Any:
+    return g("MatMul", _real(a, a_scale), _real(b, b_scale))
+
+
+add_rules(
+    {"dequantize": lambda g, y, x, scale: _real(x, scale)},
+    fits=lambda x, scale: x.dtype in (INT8, UINT8) and scale == ((1,), FLOAT32),
+)
+
+
+def _unsigned(x: Tensor) -> tuple[Tensor, Tensor]:
+    """As uint8 with a zero point. Runtimes may saturate sums of unsigned times signed bytes."""
+    g, zero = x.graph, 128 * (x.dtype == INT8)
+    if zero and x.data is not None:
+        x = g.constant((x.data.astype(INT32) + zero).astype(UINT8), f"{x.name}_unsigned")
+    elif zero:
+        x = (x.cast(INT32) + zero).cast(UINT8)
+    return x, x.like(zero)
+
+
+def _sums(operator: str, a: Tensor, b: Tensor, **attrs: Any) -> Tensor:
+    operands, zeros = zip(_unsigned(a), _unsigned(b), strict=True)
+    return a.graph.several(operator, [INT32], *operands, *zeros, **attrs)[0]
+
+
+add_rules(
+    {
+        "convolution_sums": lambda g, y, x, weight, **attrs: _sums(
+            "ConvInteger", x, weight, **filtering(x.ndim - 2, attrs)
+        ),
+        "fully_connected_sums": lambda g, y, x, weight, flatten, **_: _sums(
+            "MatMulInteger", g("Flatten", x) if flatten else x, transposed(weight)
+        ),
+    }
+)

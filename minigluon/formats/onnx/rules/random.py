@@ -34,12 +34,20 @@ def _checked(g: Builder, y: Layout, x: Tensor, holds: Tensor, message: str) -> T
     return x.unless(broken, message)
 
 
+def _extent(g: Builder, y: Layout, *arrays: Tensor, shape: Any, event_dims: Any) -> Tensor:
+    result = g.full(shape, False, y.dtype)
+    for x, dims in zip(arrays, event_dims, strict=True):
+        result = g("Expand", result, x.shape[: x.ndim - dims])
+    return result
+
+
 add_rules(
     {
         "random_key": lambda g, y: g.constant(onp.zeros(2, y.dtype), "key"),
         "standard_uniform": _standard("RandomUniformLike"),
         "standard_normal": _standard("RandomNormalLike"),
         "random_integers": _integers,
+        "extent": _extent,
         "checked": _checked,
     }
 )

@@ -21,28 +21,28 @@ def _geometry(rank: int, attrs: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _filtering(rank: int, attrs: dict[str, Any]) -> dict[str, Any]:
+def filtering(rank: int, attrs: dict[str, Any]) -> dict[str, Any]:
     dilations = per_axis("dilate", attrs["dilate"], rank, 1)
     return _geometry(rank, attrs) | {"dilations": dilations, "group": attrs["num_group"]}
 
 
 @writes("convolution")
 def convolution(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -> Tensor:
-    return g("Conv", *inputs, **_filtering(len(y.sizes) - 2, attrs))
+    return g("Conv", *inputs, **filtering(len(y.sizes) - 2, attrs))
 
 
 @writes("deconvolution", fits=lambda *types, target_shape, **_: not any(as_tuple(target_shape)))
 def _deconvolution(g: Builder, y: Layout, *inputs: Tensor, adj: Any, **attrs: Any) -> Tensor:
     rank = len(y.sizes) - 2
     extra = per_axis("adj", adj, rank, 0)
-    return g("ConvTranspose", *inputs, output_padding=extra, **_filtering(rank, attrs))
+    return g("ConvTranspose", *inputs, output_padding=extra, **filtering(rank, attrs))
 
 
 @writes("convolution_data_grad")
 def _data_grad(g: Builder, y: Layout, dy: Tensor, weight: Tensor, shape: Any, **attrs: Any) -> Any:
     """All that the windows reach, padded or cut to `shape`."""
     rank = len(shape) - 2
-    options = _filtering(rank, attrs)
+    options = filtering(rank, attrs)
     whole = g("ConvTranspose", dy, weight, **options | {"pads": None})
     starts, axes = options["pads"][:rank], list(range(2, rank + 2))
     room = g("Pad", whole, [0] * rank + list(options["strides"]), None, axes)
