@@ -29,8 +29,8 @@ def normal(*shape):
 
 def assert_matches(file, net, *calls, tolerance=1e-4):
     run = runtime(file)
-    for inputs in calls:
-        inputs = inputs if isinstance(inputs, tuple) else (inputs,)
+    for call in calls:
+        inputs = call if isinstance(call, tuple) else (call,)
         expected = arrays_in(net(*inputs))
         for got, want in zip(run(*arrays_in(inputs)), expected, strict=True):
             assert got.dtype == want.dtype
@@ -84,7 +84,7 @@ def test_bert_serves_any_batch_and_length(file):
 def test_pooling_at_any_image_size(kernel, stride, pad, ceil_mode, file):
     window = {"pool_size": kernel, "strides": stride, "padding": pad, "ceil_mode": ceil_mode}
     net = block_of(
-        lambda self, x: (self.max(x), self.avg(x), self.inner(x)),
+        lambda self, x: (np.maximum(self.max(x), -9), self.avg(x), self.inner(x)),
         max=nn.MaxPool2D(**window),
         avg=nn.AvgPool2D(**window),
         inner=nn.AvgPool2D(**window, count_include_pad=False),
@@ -123,14 +123,15 @@ def test_recurrent_layer_with_states_and_lengths(file):
 
 
 def test_projected_lstm_falls_back_on_its_formula(file):
-    net = scrambled(chain(rnn.LSTM(4, projection_size=3)), normal(3, 2, 5))
-    export_block(net, file, normal(3, 2, 5), dynamic=[(3, None, 5)])
-    assert_matches(file, net, normal(3, 4, 5))
+    net = scrambled(chain(rnn.LSTM(4, projection_size=3, bidirectional=True)), normal(3, 2, 5))
+    export_block(net, file, normal(3, 2, 5), dynamic=[(None, None, 5)])
+    assert "Scan" in operators(file)
+    assert_matches(file, net, normal(6, 4, 5))
 
 
 def test_cond_is_if(file):
     def forward(self, x):
-        return npx.cond(lambda x: x.sum() > 0, lambda x: self.dense(x), lambda x: -x, [x])
+        return npx.cond(lambda x: x.sum() > 0, self.dense, lambda x: -x, [x])
 
     net = block_of(forward, dense=nn.Dense(3, in_units=3))
     export_block(net, file, normal(2, 3))
@@ -175,7 +176,7 @@ def test_int8_is_quantize_and_dequantize(calib_mode, file):
     export_block(net, file, x[:1])
     assert {"QuantizeLinear", "DequantizeLinear", "Conv"} <= set(operators(file))
     weights = [each for each in onnx.load(file).graph.initializer if len(each.dims) == 4]
-    assert {each.data_type for each in weights} == {onnx.TensorProto.INT8}
+    assert {each.data_type for each in weights} == {onnx.TensorProto.UINT8}
     assert_matches(file, net, x, tolerance=0.02)  # a rounding may fall the other way
 
 

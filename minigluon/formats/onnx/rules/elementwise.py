@@ -195,7 +195,6 @@ add_rules(
 add_rules(
     {
         **dict.fromkeys(("copy", "stop_gradient", "detach", "cast"), lambda g, y, x, **_: x),
-        "tied": lambda g, y, x, *others: x,
         "logical_not": lambda g, y, x: ~x.cast(BOOL),
         "bitwise_not": lambda g, y, x: ~x if x.dtype == BOOL else g("BitwiseNot", x),
     }

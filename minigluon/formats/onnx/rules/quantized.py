@@ -1,9 +1,15 @@
-"""INT8 layers, as float layers between DequantizeLinear and QuantizeLinear for runtimes to fuse."""
+"""INT8 layers, as float layers between DequantizeLinear and QuantizeLinear for runtimes to fuse.
+
+Weights are written as uint8 with a zero point of 128. With int8 weights, ONNX Runtime saturates
+its sums on CPUs that have no dot-product instruction.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any
+
+import numpy as onp
 
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
 from minigluon.formats.onnx.builder import Builder, Layout, Tensor
@@ -27,55 +33,53 @@ def _quantize(g: Builder, y: Layout, x: Tensor, scale: Tensor, dtype: str) -> li
     return [*g.several("QuantizeLinear", [y.dtype], x, step, g.tensor(0, y.dtype)), scale]
 
 
-def _real(x: Tensor, scale: Tensor, axis: int | None = None) -> Tensor:
+def _unsigned(x: Tensor) -> tuple[Tensor, int]:
+    """As uint8, with the zero point."""
+    if x.dtype == UINT8:
+        return x, 0
+    if x.data is None:
+        return (x.cast(INT32) + 128).cast(UINT8), 128
+    return x.graph.constant((x.data.astype(INT32) + 128).astype(UINT8), f"{x.name}_uint8"), 128
+
+
+def _real(x: Tensor, zero: int, scale: Tensor, axis: int | None = None) -> Tensor:
     """With one scale, or with one for each position on `axis`."""
-    g = x.graph
-    step, zero = (_scalar(scale), 0) if axis is None else (scale, [0] * (scale.sizes[0] or 0))
-    (result,) = g.several("DequantizeLinear", [FLOAT32], x, step, x.like(zero), axis=axis)
+    step = _scalar(scale) if axis is None else scale
+    zeros = x.like(onp.full(() if axis is None else scale.sizes[0] or 0, zero))
+    (result,) = x.graph.several("DequantizeLinear", [FLOAT32], x, step, zeros, axis=axis)
     return replace(result, layout=x.layout)
 
 
 @writes("quantized_convolution")
 def _convolution(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -> Any:
     x, scale, weight, scales, *bias = inputs
-    return convolution(g, y, _real(x, scale), _real(weight, scales, 0), *bias, **attrs)
+    filters = _real(*_unsigned(weight), scales, 0)
+    return convolution(g, y, _real(x, 0, scale), filters, *bias, **attrs)
 
 
 @writes("quantized_fully_connected")
 def _dense(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -> Any:
     x, scale, weight, scales, *bias = inputs
     if len(y.sizes) == 2:
-        return dense(g, y, _real(x, scale), _real(weight, scales, 0), *bias, **attrs)
-    product = g("MatMul", _real(x, scale), _real(transposed(weight), scales, 1))
+        return dense(g, y, _real(x, 0, scale), _real(*_unsigned(weight), scales, 0), *bias, **attrs)
+    product = g("MatMul", _real(x, 0, scale), _real(*_unsigned(transposed(weight)), scales, 1))
     return product + bias[0] if bias else product
 
 
 @writes("quantized_batch_dot")
-def _batch_dot(
-    g: Builder, y: Layout, a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor
-) -> Any:
-    return g("MatMul", _real(a, a_scale), _real(b, b_scale))
+def _batch_dot(g: Builder, y: Layout, *inputs: Tensor) -> Any:
+    a, a_scale, b, b_scale = inputs
+    return g("MatMul", _real(*_unsigned(a), a_scale), _real(*_unsigned(b), b_scale))
 
 
-add_rules(
-    {"dequantize": lambda g, y, x, scale: _real(x, scale)},
-    fits=lambda x, scale: x.dtype in (INT8, UINT8) and scale == ((1,), FLOAT32),
-)
-
-
-def _unsigned(x: Tensor) -> tuple[Tensor, Tensor]:
-    """As uint8 with a zero point. Runtimes may saturate sums of unsigned times signed bytes."""
-    g, zero = x.graph, 128 * (x.dtype == INT8)
-    if zero and x.data is not None:
-        x = g.constant((x.data.astype(INT32) + zero).astype(UINT8), f"{x.name}_unsigned")
-    elif zero:
-        x = (x.cast(INT32) + zero).cast(UINT8)
-    return x, x.like(zero)
+@writes("dequantize", fits=lambda x, scale: x.dtype in (INT8, UINT8) and scale == ((1,), FLOAT32))
+def _dequantize(g: Builder, y: Layout, x: Tensor, scale: Tensor) -> Tensor:
+    return _real(x, 0, scale)
 
 
 def _sums(operator: str, a: Tensor, b: Tensor, **attrs: Any) -> Tensor:
     operands, zeros = zip(_unsigned(a), _unsigned(b), strict=True)
-    return a.graph.several(operator, [INT32], *operands, *zeros, **attrs)[0]
+    return a.graph.several(operator, [INT32], *operands, *map(operands[0].like, zeros), **attrs)[0]
 
 
 add_rules(
