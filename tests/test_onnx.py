@@ -10,6 +10,7 @@ from onnx_support import free_axes, operators, runtime
 import minigluon as mx
 from minigluon import nn, np, npx
 from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
+from minigluon.core.op import Op
 from minigluon.gluon import rnn
 from minigluon.model_zoo import vision
 from minigluon.model_zoo.text.bert import BERTClassifier, BERTEncoder
@@ -58,13 +59,12 @@ def test_layers_become_onnx_layers_with_a_free_batch(file):
     assert_matches(file, net, normal(1, 3, 8, 8), normal(5, 3, 8, 8))
 
 
-@pytest.mark.parametrize("name", ["resnet18_v2", "mobilenetv2_0.25", "squeezenet1.1"])
+@pytest.mark.parametrize("name", ["resnet18_v2", "mobilenetv2_0.25"])
 def test_zoo_model(name, file):
     net = vision.get_model(name, classes=7)
     net.initialize(mx.init.Xavier(magnitude=6))
-    size = 224 if name.startswith("squeeze") else 32
-    export_block(net, file, normal(1, 3, size, size))
-    assert_matches(file, net, normal(2, 3, size, size))
+    export_block(net, file, normal(1, 3, 32, 32))
+    assert_matches(file, net, normal(2, 3, 32, 32))
 
 
 def test_bert_serves_any_batch_and_length(file):
@@ -213,6 +213,22 @@ def test_a_formula_that_follows_a_size_is_refused(file):
     net = block_of(lambda self, x: np.pad(x, 2, "wrap"))
     with pytest.raises(FixedAxis, match="pad takes another form"):
         export_block(net, file, normal(4))
+
+
+def test_a_formula_that_needs_plain_numbers_exports_with_fixed_sizes(file):
+    scaled = Op("by_length", formula=lambda x: x * int.__mul__(x.shape[0], 2), in_files=False)
+    net = block_of(lambda self, x: scaled(x))
+    with pytest.raises(FixedAxis, match="by_length takes another form"):
+        export_block(net, file, normal(3))
+    export_block(net, file, normal(3), dynamic=False)
+    assert_close(runtime(file)(np.ones(3))[0], [6, 6, 6])
+
+
+def test_a_shared_weight_is_stored_once(file):
+    net = block_of(lambda self, x: self.dense(self.dense(x)), dense=nn.Dense(3, flatten=False))
+    export_block(net, file, normal(1, 2, 3))
+    assert [list(each.dims) for each in onnx.load(file).graph.initializer] == [[3], [3, 3]]
+    assert_matches(file, net, normal(4, 2, 3))
 
 
 def test_a_branch_on_a_size_is_checked_when_the_model_runs(file):

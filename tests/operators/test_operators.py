@@ -13,6 +13,7 @@ from minigluon.core.errors import MXNetError, TraceError, UnsupportedError
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 from minigluon.core.state import modes
+from minigluon.formats.onnx.lowering import Lowering
 from minigluon.formats.onnx.table import RULES
 from minigluon.nn.cache import signature_of
 from minigluon.nn.exporting import capture
@@ -92,6 +93,11 @@ def test_hybridized_and_reimported_results_are_the_eager_one(case, tmp_path):
         assert [x.dtype for x in arrays_in(result)] == [x.dtype for x in arrays_in(expected)]
 
 
+def graph_of(case, operands):
+    signature = signature_of(tuple(as_arrays(operands).values()), {})[1]
+    return capture(as_block(case, operands), signature)[0].graph
+
+
 def to_onnx(case, operands, file):
     """Export with free first axes, or else fixed ones. False if an operator has no ONNX form."""
     block, arrays = as_block(case, operands), as_arrays(operands).values()
@@ -153,7 +159,11 @@ def test_every_onnx_rule_has_a_case(monkeypatch, tmp_path):
         monkeypatch.setitem(RULES, name, entry._replace(write=write))
     for case in ONNX_CASES:
         written.clear()
-        if to_onnx(case, onnx_operands(case), tmp_path / "model.onnx"):
+        operands = onnx_operands(case)
+        graph = graph_of(case, operands)
+        lowered = Lowering(graph, [value.type for value in graph.inputs]).graph
+        is_new = any(node.op.name not in tested for node in all_nodes(lowered))
+        if is_new and to_onnx(case, operands, tmp_path / "model.onnx"):
             tested |= written
     assert sorted(set(RULES) - tested) == []
 
@@ -213,8 +223,7 @@ def test_every_operator_has_a_case(monkeypatch):
         if case.smooth and variables_of(operands):
             gradients(case, block, operands)
         if case.traceable:
-            signature = signature_of(tuple(as_arrays(operands).values()), {})[1]
-            called.update(node.op for node in all_nodes(capture(block, signature)[0].graph))
+            called.update(node.op for node in all_nodes(graph_of(case, operands)))
     # The compiler's own operators are checked against the kernels in test_kernels.py.
     meant = {op for op in OPS.values() if op.in_files}
     assert sorted(op.name for op in meant - called) == []

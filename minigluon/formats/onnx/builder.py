@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -76,6 +77,12 @@ class Tensor:
     def shape(self) -> tuple[Extent, ...]:
         return tuple(self.measure(i) if size is None else size for i, size in enumerate(self.sizes))
 
+    def fixed(self, axis: int) -> int:
+        """The size of an axis that a rule has to know."""
+        if (size := self.sizes[axis]) is None:
+            raise Inexpressible("with weights of a free size")
+        return size
+
     def measure(self, axis: int) -> Tensor:
         """The size of an axis when the model runs."""
         return self.graph("Gather", self.graph("Shape", self), axis)
@@ -146,7 +153,7 @@ class Builder:
         self._taken = set(taken)
         self._nodes: list[tuple[NodeProto, set[str]]] = []
         self._made: ChainMap[Any, list[Tensor]] = ChainMap()
-        self._small: dict[Any, Tensor] = {}
+        self._derived: dict[Any, Tensor] = {}
 
     def fresh(self, stem: str) -> str:
         """A name that nothing else in the model has."""
@@ -156,11 +163,18 @@ class Builder:
         self._taken.add(name)
         return name
 
-    def constant(self, data: Data, name: str = "constant") -> Tensor:
+    def constant(self, data: Data, name: str) -> Tensor:
         layout = Layout(data.shape, data.dtype)
         tensor = Tensor(self, self.fresh(name), data.dtype, layout, data)
         self.constants[tensor.name] = data
         return tensor
+
+    def derived(self, data: Data, name: str) -> Tensor:
+        """A constant that is stored once, however often it is asked for."""
+        key = data.dtype, data.shape, hashlib.sha256(data.tobytes()).digest()
+        if key not in self._derived:
+            self._derived[key] = self.constant(data, name)
+        return self._derived[key]
 
     def tensor(self, value: Any, dtype: Any = INT64) -> Tensor:
         """A tensor, a number, or a flat sequence of numbers and scalar tensors, in this dtype."""
@@ -170,11 +184,7 @@ class Builder:
             parts = [x.unsqueeze(0) if isinstance(x, Tensor) else [x] for x in value]
             return self("Concat", *(self.tensor(part, dtype) for part in parts), axis=0)
         with onp.errstate(all="ignore"):
-            data = onp.array(value).astype(dtype)
-        key = data.dtype, data.shape, data.tobytes()
-        if key not in self._small:
-            self._small[key] = self.constant(data)
-        return self._small[key]
+            return self.derived(onp.array(value).astype(dtype), "constant")
 
     def variable(self, stem: str, layout: Layout) -> Tensor:
         """An input for a subgraph."""

@@ -17,14 +17,17 @@ from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves
 
 Axis: TypeAlias = tuple[int, int]  # the position of an input, and of one of its axes
 
-# From an example's size to others: the least, a half, a neighbour, a multiple and a large one.
+# From an example's size to others: the least, a half, a neighbour and a multiple.
 _MOVES: tuple[Callable[[int], int], ...] = (
     lambda size: 1,
     lambda size: max(size // 2, 2),
     lambda size: size + 1,
     lambda size: 3 * size,
-    lambda size: size * max(8, 1000 // max(size, 1)),
 )
+
+
+def _large(size: int) -> int:
+    return size * max(8, 1000 // max(size, 1))
 
 
 class FixedAxis(ShapeError):
@@ -151,7 +154,9 @@ def _variations(
     )
     groups = [tuple(x for x in free if kin(x) == kin(axis)) for kin in kinships for axis in free]
     for group in dict.fromkeys(groups):
-        for new in dict.fromkeys(tuple(move(size(axis)) for axis in group) for move in _MOVES):
+        # Typing an index takes a byte for each element, so no input is large on two axes.
+        moves = (*_MOVES, _large) if len(dict(group)) == len(group) else _MOVES
+        for new in dict.fromkeys(tuple(move(size(axis)) for axis in group) for move in moves):
             moved = {axis: n for axis, n in zip(group, new, strict=True) if n != size(axis)}
             shapes = [
                 tuple(moved.get((position, axis), n) for axis, n in enumerate(kind.shape))

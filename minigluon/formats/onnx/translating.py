@@ -78,12 +78,12 @@ class Translator:
         attrs = {name: self._attribute(value, tensors) for name, value in node.attrs.items()}
         layouts = [self.probes.layout(value) for value in node.outputs]
         if all(0 in x.sizes and None not in x.sizes for x in layouts):  # runtimes trip over these
-            return [self.g.constant(onp.empty(*layout)) for layout in layouts]  # type: ignore[arg-type]
+            return [self.g.derived(onp.empty(*layout), "empty") for layout in layouts]  # type: ignore[arg-type]
         if _can_fold(node, inputs, attrs):
             with modes(recording=False, training=False, trace=None):
                 result = node.op(*(wrap(x.data) for x in inputs), **attrs)  # type: ignore[arg-type]
             name = self.g.prefix + node.op.name
-            return [self.g.constant(array.asnumpy(), name) for array in node.op.results(result)]
+            return [self.g.derived(array.asnumpy(), name) for array in node.op.results(result)]
         reason = ""
         if node.op.name in RULES:
             write = RULES[node.op.name].write

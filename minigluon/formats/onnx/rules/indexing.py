@@ -47,9 +47,10 @@ def _cut(g: Builder, x: Tensor, ranges: Sequence[Any]) -> Tensor:
         if isinstance(item, tuple) and item != _ALL:
             start, stop, step = item[0], item[1], 1 if item[2] is None else item[2]
             first, last = (0, _FAR) if step > 0 else (-1, -_FAR)
-            rows.append(
-                (first if start is None else start, last if stop is None else stop, axis, step)
-            )
+            stop = last if stop is None else stop
+            if step < 0 and start is not None:  # from before the start, ONNX would give a row
+                stop = (x.measure(axis) + start < 0).where(0, g.tensor(stop))
+            rows.append((first if start is None else start, stop, axis, step))
     return g("Slice", x, *zip(*rows, strict=True)) if rows else x
 
 

@@ -54,7 +54,7 @@ def _tensordot_ends(g: Builder, y: Layout, a: Tensor, b: Tensor, axes: int) -> A
 def transposed(weight: Tensor) -> Tensor:
     if weight.data is None:
         return weight.transpose([1, 0])
-    return weight.graph.constant(weight.data.T, f"{weight.name}_transposed")
+    return weight.graph.derived(weight.data.T, f"{weight.name}_transposed")
 
 
 @writes("fully_connected")
@@ -76,8 +76,7 @@ def _batch_norm(
     g: Builder, y: Layout, x: Tensor, gamma: Tensor, *others: Tensor, **attrs: Any
 ) -> Tensor:
     if attrs["fix_gamma"]:
-        fixed = None not in gamma.sizes
-        gamma = gamma.like([1] * gamma.shape[0]) if fixed else g.full(gamma.shape, 1, y.dtype)
+        gamma = gamma.like([1] * gamma.fixed(0))
     return g("BatchNormalization", x, gamma, *others, epsilon=attrs["eps"] * 1.0)
 
 

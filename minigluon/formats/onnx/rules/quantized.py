@@ -39,13 +39,13 @@ def _unsigned(x: Tensor) -> tuple[Tensor, int]:
         return x, 0
     if x.data is None:
         return (x.cast(INT32) + 128).cast(UINT8), 128
-    return x.graph.constant((x.data.astype(INT32) + 128).astype(UINT8), f"{x.name}_uint8"), 128
+    return x.graph.derived((x.data.astype(INT32) + 128).astype(UINT8), f"{x.name}_uint8"), 128
 
 
 def _real(x: Tensor, zero: int, scale: Tensor, axis: int | None = None) -> Tensor:
     """With one scale, or with one for each position on `axis`."""
     step = _scalar(scale) if axis is None else scale
-    zeros = x.like(onp.full(() if axis is None else scale.sizes[0] or 0, zero))
+    zeros = x.like(onp.full(() if axis is None else scale.fixed(0), zero))
     (result,) = x.graph.several("DequantizeLinear", [FLOAT32], x, step, zeros, axis=axis)
     return replace(result, layout=x.layout)
 

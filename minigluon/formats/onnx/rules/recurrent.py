@@ -40,13 +40,13 @@ def _parts(cells: CellStack, features: int, vector: Data) -> dict[str, Data]:
 
 def _weights(g: Builder, cells: CellStack, vector: Tensor) -> list[list[Tensor]]:
     """W, R and B of each layer. Unless they are constants, the model gathers them."""
-    size = vector.sizes[0] or 0
+    size = vector.fixed(0)
     source = onp.arange(size) if vector.data is None else vector.data
     parts = _parts(cells, cells.input_size(size) or 0, source)
 
     def joined(layer: int, names: Sequence[str]) -> Tensor:
         rows = [[parts[f"{side}{layer}_{name}"] for name in names] for side in cells.directions]
-        data = g.constant(onp.stack(list(map(onp.concatenate, rows))), g.prefix + names[0])
+        data = g.derived(onp.stack(list(map(onp.concatenate, rows))), g.prefix + names[0])
         return g("Gather", vector, data) if vector.data is None else data
 
     groups = ["i2h_weight"], ["h2h_weight"], ["i2h_bias", "h2h_bias"]
