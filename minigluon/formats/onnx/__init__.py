@@ -4,11 +4,9 @@
 follow the free axes, and `translating` applies the `rules`, which add nodes to a `builder`.
 """
 
-from minigluon.core.errors import UnsupportedError
-
 try:
     import onnx
 except ImportError as error:
-    raise UnsupportedError(
+    raise ImportError(
         "writing ONNX needs the package onnx: pip install 'minigluon[onnx]'"
     ) from error

@@ -125,9 +125,10 @@ class Tensor:
     def where(self, chosen: Any, otherwise: Any) -> Tensor:
         """Choose by this boolean tensor. One alternative may be a number."""
         like = chosen if isinstance(chosen, Tensor) else otherwise
+        first, second = like.like(chosen), like.like(otherwise)
         if like.dtype == BOOL:  # runtimes have no Where for booleans
-            return (self & chosen) | (~self & otherwise)
-        choice = self.graph("Where", self, like.like(chosen), like.like(otherwise))
+            return self.graph("Or", self & first, ~self & second)
+        choice = self.graph("Where", self, first, second)
         return replace(choice, dtype=like.dtype)
 
 

@@ -77,7 +77,7 @@ class Probes:
     def __init__(self, example: Lowering, free: Mapping[Axis, str], lenient: bool) -> None:
         self._example, self._outline = example, _Outline(example.graph)
         self.unforeseen = _after_dynamic(example.graph, set())
-        runs: list[tuple[Mapping[Axis, int], list[Shape], str | None]] = []
+        runs: list[tuple[dict[Axis, int], list[Shape], str | None]] = []
         refusals: dict[Axis, Any] = {}
         for moved, types in _variations([value.type for value in example.graph.inputs], free):
             try:

@@ -78,8 +78,8 @@ def _dequantize(g: Builder, y: Layout, x: Tensor, scale: Tensor) -> Tensor:
 
 
 def _sums(operator: str, a: Tensor, b: Tensor, **attrs: Any) -> Tensor:
-    operands, zeros = zip(_unsigned(a), _unsigned(b), strict=True)
-    return a.graph.several(operator, [INT32], *operands, *map(operands[0].like, zeros), **attrs)[0]
+    (a, a_zero), (b, b_zero) = _unsigned(a), _unsigned(b)
+    return a.graph.several(operator, [INT32], a, b, a.like(a_zero), b.like(b_zero), **attrs)[0]
 
 
 add_rules(

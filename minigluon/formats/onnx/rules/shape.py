@@ -72,8 +72,8 @@ def _arange(g: Builder, y: Layout, start: Any, stop: Any, step: Any, dtype: str)
     bounds = start, stop, step
     if all(isinstance(x, int) or (isinstance(x, Tensor) and x.dtype == INT64) for x in bounds):
         return g("Range", *bounds)
-    start, stop, step = (g.tensor(x, float) for x in bounds)
-    return start + step * g.range(g("Ceil", (stop - start) / step).cast(INT64)).cast(float)
+    first, end, stride = (g.tensor(x, float) for x in bounds)
+    return first + stride * g.range(g("Ceil", (end - first) / stride).cast(INT64)).cast(float)
 
 
 def _parts_fit(x: ArrayType, axis: int, sections: int, indices: Sequence[int]) -> bool:
