@@ -142,6 +142,22 @@ def test_a_branch_that_calibration_never_takes_finds_its_range_at_run_time():
     assert [row.range is None for row in block.report()] == [False, True]
 
 
+def test_an_imported_loop_is_quantized_as_a_block_and_as_a_symbol(tmp_path):
+    def forward(self, x):
+        return npx.foreach(lambda row, state: (self.step(row + state), state), x, x[0])[0]
+
+    x = np.random.normal(size=(3, 2, 6))
+    net = scrambled(block_of(forward, step=nn.Dense(6, in_units=6)), x)
+    block = quantize_net(reimported(net, tmp_path, x), calib_data=[x], calib_mode="naive")
+    assert "quantized_fully_connected" in operators(block)
+    assert_close(block(x), net(x), 0.03)
+    checkpoint = mx.model.load_checkpoint(tmp_path / "model", 0)
+    symbol, arguments, _ = quantization.quantize_model(
+        *checkpoint, calib_mode="naive", calib_data=[x]
+    )
+    assert_close(symbol.eval(data=x, **arguments)[0].asnumpy(), block(x), 0)
+
+
 def test_the_first_format_still_loads_with_the_same_result():
     stem = Path(__file__).with_name("files") / "int8_v1"
     block = nn.SymbolBlock.imports(f"{stem}-symbol.json", "data", f"{stem}-0000.params")

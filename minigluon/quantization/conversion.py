@@ -96,7 +96,7 @@ class Writer:
             return {"out_type": "uint8" if dtype == "auto" and value in self._unsigned else dtype}
         low, high = min(ranges[end][0] for end in ends), max(ranges[end][1] for end in ends)
         for end in ends if self.scheme.dtype == "uint8" and dtype == "auto" else ():
-            if ranges[end][0] < 0 and self.plan.ends[end] in self.plan.layers:
+            if ranges[end][0] < 0 and self.plan.ends[end].op in _FORMS:
                 raise ArgumentError(
                     f"the input of layer '{self.plan.ends[end].scope}' goes down to "
                     f"{ranges[end][0]:.3g}, which uint8 cannot hold; use quantized_dtype='auto'"

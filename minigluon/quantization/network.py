@@ -90,6 +90,9 @@ class Network:
         self.weights[value] = array
         return value
 
+    def drop_unused(self) -> None:
+        self.weights = {value: self.weights[value] for value in self._used([self.graph])}
+
     def _measures_weights(self, attribute: Any) -> bool:
         values = set(measured(attribute))
         return bool(values) and values <= self.weights.keys()

@@ -16,7 +16,7 @@ from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.convolution import convolution
 from minigluon.ops.elementwise import add
 from minigluon.ops.pooling import pooling
-from minigluon.quantization.layers import PRODUCTS, activations
+from minigluon.quantization.layers import PRODUCTS, WITH_WEIGHTS, activations
 from minigluon.quantization.network import Network, graphs_in, nodes_in
 
 # They only move values, or pick the largest, so rounding may as well come before them.
@@ -101,7 +101,7 @@ def _plan_graph(
     integer_uses = Counter[Value]()
 
     def read(node: Node, value: Value) -> None:
-        plan.ends[value] = node if node in plan.layers else plan.ends.get(value, node)
+        plan.ends[value] = node if node.op in WITH_WEIGHTS else plan.ends.get(value, node)
         plan.share_scale(value)
         integer_uses[value] += is_calibrated(value)
 

@@ -24,6 +24,7 @@ def prepare(graph: Graph, arrays: Mapping[str, ndarray]) -> Network:
     network = Network.of(bypassed(graph, _is_idle), arrays)
     for step in (_products_as_layers, _folded_norms):
         network.graph = everywhere(network.graph, functools.partial(step, network))
+    network.drop_unused()
     return network
 
 
