@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from minigluon.compiler.primitives import fused, product
+from minigluon.compiler.winograd import winograd
 from minigluon.core.types import BOOL, Shape
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.kernels import stages
+from minigluon.kernels.stencil import MOST_TAPS
 from minigluon.ops import reduction
 
 COMBINERS = {reduction.sum_: "add", reduction.max_: "maximum", reduction.min_: "minimum"}
+PRODUCTS = (product, winograd)
 _MOST_NODES = 48  # bounds a kernel's compile time and the addresses that it keeps
 
 
 @dataclass(eq=False)
 class _Group:
-    """Nodes that run where the last of them stood. `shape` is None if that one has no kernel."""
+    """Nodes that run where the last of them stood."""
 
     position: int
-    shape: Shape | None
     nodes: list[Node] = field(default_factory=list)  # the last first
-    has_anchor: bool = False  # a product or a reduction, whose loops the others run in
+    anchor: Node | None = None  # a product or a reduction, whose loops the others run in
+    shapes: dict[Node, Shape | None] = field(default_factory=dict)  # in which each loads its inputs
 
 
 def _loop_shape(node: Node) -> Shape | None:
@@ -34,7 +38,7 @@ def _loop_shape(node: Node) -> Shape | None:
         usable = operands[0].dtype == result.dtype != BOOL and result.dtype in stages.DTYPES
         return operands[0].shape if usable else None
     dtypes = [kind.dtype for kind in operands]
-    usable = node.op is product or stages.can_emit(node.op.name, dtypes, result.dtype)
+    usable = node.op in PRODUCTS or stages.can_emit(node.op.name, dtypes, result.dtype)
     return result.shape if usable else None
 
 
@@ -49,10 +53,12 @@ def fuse(graph: Graph) -> Graph:
         shape, uses = _loop_shape(node), users[node.output]
         group = min((group for group, _ in uses), key=lambda group: group.position, default=None)
         if group is None or not _fits(node, shape, group, uses):
-            group = _Group(position, shape)
+            group = _Group(position)
             groups.append(group)
         group.nodes.append(node)
-        group.has_anchor |= node.op is product or node.op in COMBINERS
+        group.shapes[node] = shape
+        if node.op in PRODUCTS or node.op in COMBINERS:
+            group.anchor = node
         for value in node.inputs:
             users[value].append((group, node))
 
@@ -60,7 +66,7 @@ def fuse(graph: Graph) -> Graph:
 
     def as_node(group: _Group) -> Node:
         nodes = group.nodes[::-1]
-        if group.shape is None:
+        if group.shapes[nodes[0]] is None:
             return nodes[0]
         made = dict.fromkeys(node.output for node in nodes)
         inputs = dict.fromkeys(
@@ -70,16 +76,21 @@ def fuse(graph: Graph) -> Graph:
             v for v in made if v in results or any(user is not group for user, _ in users[v])
         ]
         body = Graph(list(inputs), nodes, outputs)
-        return Node(fused, tuple(inputs), {"body": body}, tuple(outputs), nodes[0].scope)
+        return Node(
+            fused, tuple(inputs), {"body": body}, tuple(outputs), (group.anchor or nodes[0]).scope
+        )
 
     return Graph(graph.inputs, [as_node(group) for group in reversed(groups)], graph.outputs)
 
 
 def _fits(node: Node, shape: Shape | None, group: _Group, uses: list[tuple[_Group, Node]]) -> bool:
-    if shape is None or shape != group.shape or node.op in COMBINERS:
-        return False
-    if node.op is product:
-        return not group.has_anchor
+    readers = [reader for user, reader in uses if user is group]
     # A product reads its operands from memory, many times each.
-    feeds_product = any(user is group and reader.op is product for user, reader in uses)
-    return not feeds_product and len(group.nodes) < _MOST_NODES
+    if shape is None or any(
+        reader.op in PRODUCTS or group.shapes[reader] != node.output.type.shape
+        for reader in readers
+    ):
+        return False
+    if node.op in COMBINERS:  # only a short one has a kernel with stages after it
+        return not group.anchor and 1 < math.prod(shape) // node.output.type.size <= MOST_TAPS
+    return not group.anchor if node.op in PRODUCTS else len(group.nodes) < _MOST_NODES

@@ -7,18 +7,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from minigluon.compiler.fusion import COMBINERS
-from minigluon.compiler.primitives import assemble, fused, laid_out, product
+from minigluon.compiler.attention import attention
+from minigluon.compiler.fusion import COMBINERS, PRODUCTS
+from minigluon.compiler.primitives import assemble, fused, laid_out, product, stages_of
+from minigluon.compiler.winograd import transform
 from minigluon.core.indexing import decode
 from minigluon.core.op import Attrs, Op
-from minigluon.core.types import ArrayType, Shape, normalize_axes
+from minigluon.core.types import Shape, normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.kernels.attention import plan_attention
 from minigluon.kernels.kernel import Call
 from minigluon.kernels.mapping import plan_map, plan_reduction
 from minigluon.kernels.product import plan_product
-from minigluon.kernels.stages import DTYPES, Stage, Stages
+from minigluon.kernels.stages import DTYPES, Stages
+from minigluon.kernels.stencil import plan_stencil
 from minigluon.kernels.target import Target
+from minigluon.kernels.transform import plan_transform
+from minigluon.kernels.transposition import plan_transposition
 from minigluon.kernels.view import View
+from minigluon.kernels.winograd import plan_winograd
 from minigluon.ops.elementwise import copy
 
 Order = Sequence[int]  # axes as they lie in memory, outermost first
@@ -61,7 +68,8 @@ def lower(
 def copy_step(target: Target, source: View, destination: View) -> Call | NumPyStep:
     if source.dtype not in DTYPES:
         return NumPyStep(copy, {}, [source], [destination])
-    return plan_map(target, Stages.identity(source.dtype), [source], [destination])
+    turning = plan_transposition(target, source, destination)
+    return turning or plan_map(target, Stages.identity(source.dtype), [source], [destination])
 
 
 def natural_order(shape: Shape, operands: Sequence[View]) -> Order:
@@ -99,6 +107,13 @@ class _Lowering:
             self._add_assembly(node, inputs[1:])
         elif node.op is laid_out:
             self.views[node.output] = self._laid_out(inputs[0], node.attrs["innermost"])
+        elif node.op is transform:
+            result = self.views[node.output] = View.allocate(node.output.type)
+            self.steps.append(plan_transform(inputs[0], result, **node.attrs))
+        elif node.op is attention:  # heads lie as they do in the queries, ready to be joined
+            order = _with_last(natural_order(inputs[0].shape, inputs[:1]), len(inputs[0].shape) - 1)
+            result = self._place(node.output, order)
+            self.steps.append(plan_attention(self.target, inputs, result, **node.attrs))
         elif node.op.view:
             assert node.op.compute is not None
             function = functools.partial(node.op.compute, **node.attrs)
@@ -159,63 +174,72 @@ class _Lowering:
             self.steps.append(copy_step(self.target, source, destination))
 
     def _add_kernel(self, body: Graph) -> None:
-        anchor = next((n for n in body.nodes if n.op is product or n.op in COMBINERS), None)
+        anchor = next((n for n in body.nodes if n.op in PRODUCTS or n.op in COMBINERS), None)
         nodes = [node for node in body.nodes if node is not anchor]
         if anchor is None:
             operands, program = self._stages([], nodes, body.outputs)
             order = natural_order(body.outputs[0].type.shape, operands)
             outputs = [self._place(value, order) for value in body.outputs]
             self.steps.append(plan_map(self.target, program, operands, outputs))
-        elif anchor.op is product:
+        elif anchor.op in PRODUCTS:
             self._add_product(anchor, nodes, body.outputs)
         else:
-            self._add_reduction(anchor, nodes, body.outputs[:-1])
+            self._add_reduction(anchor, nodes, body.outputs)
 
     def _add_product(self, anchor: Node, nodes: list[Node], results: list[Value]) -> None:
         operands, program = self._stages([anchor.output], nodes, results)
-        roles = anchor.attrs["roles"]
+        attrs, roles = anchor.attrs, anchor.attrs.get("roles", "rcrr")
         column = roles.index("c")
         # Groups lie next to their columns, so that the two merge into channels without a copy.
         last = [column - 1, column] if "rbc" in roles else [column]
         outputs = [self._place(value, _with_last(range(len(roles)), *last)) for value in results]
         a, panels = (self.views[value] for value in anchor.inputs)
-        self.steps.append(plan_product(self.target, program, roles, a, panels, operands, outputs))
+        if anchor.op is product:
+            call = plan_product(self.target, program, roles, a, panels, operands, outputs)
+        else:
+            arrays = a, panels, operands, outputs
+            call = plan_winograd(self.target, program, attrs["plan"], *arrays, attrs["transformed"])
+        self.steps.append(call)
 
-    def _add_reduction(self, anchor: Node, nodes: list[Node], others: list[Value]) -> None:
-        source = anchor.inputs[0].type
-        operands, program = self._stages([], nodes, [*others, anchor.inputs[0]])
+    def _add_reduction(self, anchor: Node, nodes: list[Node], results: list[Value]) -> None:
+        """Nodes of the source's shape come before the reduction, and the others after it."""
+        source, combine = anchor.inputs[0].type, COMBINERS[anchor.op]
+        early = [node for node in nodes if node.output.type.shape == source.shape]
+        late = [node for node in nodes if node not in early]
+        kept = [value for value in results if any(value is node.output for node in early)]
+        results = [value for value in results if value not in kept]
+        operands, before = self._stages([], early, [*kept, anchor.inputs[0]])
+        others, after = self._stages([anchor.output], late, results)
+
         order = natural_order(source.shape, operands)
+        leader = View.allocate(source, order)
         reduced = normalize_axes(anchor.attrs["axis"], source.ndim)
-        kept = [
-            axis for axis in range(source.ndim) if anchor.attrs["keepdims"] or axis not in reduced
-        ]
-        result = self._place(anchor.output, [kept.index(axis) for axis in order if axis in kept])
-        strides = dict(zip(kept, result.strides, strict=True))
-        result = replace(
-            result,
-            shape=tuple(1 if axis in reduced else size for axis, size in enumerate(source.shape)),
-            strides=tuple(strides.get(axis, 0) for axis in range(source.ndim)),
-        )
-        outputs = [*(self._place(value, order) for value in others), result]
-        leader = View.allocate(ArrayType(source.shape, source.dtype), order)
-        combine = COMBINERS[anchor.op]
-        self.steps += plan_reduction(self.target, program, operands, outputs, combine, leader)
+        axes = [n for n in range(source.ndim) if anchor.attrs["keepdims"] or n not in reduced]
+        result_order = [axes.index(axis) for axis in order if axis in axes]
+        outputs = [self._place(value, result_order) for value in results]
+
+        def widened(view: View) -> View:
+            """With a size of 1 for each reduced axis."""
+            strides = dict(zip(axes, view.broadcast_to(outputs[0].shape).strides, strict=True))
+            shape = tuple(1 if n in reduced else size for n, size in enumerate(source.shape))
+            return replace(
+                view, shape=shape, strides=tuple(strides.get(n, 0) for n in range(len(shape)))
+            )
+
+        arrays = [*map(widened, (*others, *outputs))]
+        if call := plan_stencil(self.target, before, operands, combine, after, arrays, leader):
+            self.steps.append(call)
+            return
+        total = View.allocate(anchor.output.type, result_order) if late else outputs[0]
+        stored = [*(self._place(value, order) for value in kept), widened(total)]
+        self.steps += plan_reduction(self.target, before, operands, stored, combine, leader)
+        if late:
+            self.steps.append(plan_map(self.target, after, [total, *others], outputs))
 
     def _stages(
         self, given: list[Value], nodes: list[Node], results: list[Value]
     ) -> tuple[list[View], Stages]:
-        """The arrays that elementwise nodes load, besides the `given` values, and their program."""
-        made = [node.output for node in nodes]
-        used = dict.fromkeys([*(value for node in nodes for value in node.inputs), *results])
-        loaded = [value for value in used if value not in made and value not in given]
-        number = {value: index for index, value in enumerate([*given, *loaded, *made])}.__getitem__
-        program = Stages(
-            tuple(value.type.dtype for value in (*given, *loaded)),
-            tuple(
-                Stage(n.op.name, tuple(map(number, n.inputs)), n.output.type.dtype) for n in nodes
-            ),
-            tuple(map(number, results)),
-        )
+        loaded, program = stages_of(given, nodes, results)
         return [self.views[value] for value in loaded], program
 
 

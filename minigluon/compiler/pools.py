@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.compiler import sliding
 from minigluon.core.array import ndarray
-from minigluon.core.types import FLOAT32, INT8, UINT8
+from minigluon.core.types import FLOAT32, INT8, INT16, UINT8
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops import pooling as ops
 from minigluon.ops.creation import arange
@@ -18,7 +18,7 @@ from minigluon.ops.window import Slide
 
 
 def _has_kernel(x: ndarray) -> bool:
-    return x.dtype in (FLOAT32, INT8, UINT8) and x.size > 0
+    return x.dtype in (FLOAT32, INT8, UINT8, INT16) and x.size > 0
 
 
 def _tap_numbers(axes: Sequence[Slide]) -> ndarray:

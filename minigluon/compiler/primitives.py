@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as onp
@@ -17,13 +18,15 @@ from minigluon.core.indexing import Subscript, decode
 from minigluon.core.op import REQUIRED, Op
 from minigluon.core.types import FLOAT32, INT32, ArrayType, Data, Shape, as_dtype
 from minigluon.graph.interpreter import interpret
-from minigluon.graph.ir import Graph
-from minigluon.kernels.product import WORD
-from minigluon.kernels.target import Target
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.kernels.kernel import ceil_div
+from minigluon.kernels.stages import Stage, Stages
+from minigluon.kernels.target import WORD, Target
 from minigluon.ops.creation import scalar_like
+from minigluon.ops.elementwise import cast, maximum, minimum
 from minigluon.ops.shape import inverse_permutation
 
-_internal = functools.partial(Op, in_files=False)
+internal_op = functools.partial(Op, in_files=False)
 
 
 def _required(*names: str) -> dict[str, Any]:
@@ -53,7 +56,7 @@ def _windows(
 
 
 # (batch, channels, ...) seen as (batch, channels, window positions..., taps...).
-windows = _internal(
+windows = internal_op(
     "windows",
     attrs=_required("start", "count", "stride", "kernel", "dilate"),
     infer=_windows_type,
@@ -73,7 +76,7 @@ def _assemble(
 
 # Disjoint pieces at their regions, and `fill` elsewhere: padding, concatenation and interleaving.
 # Lowering has the pieces computed in place. `innermost` asks for an axis to be dense in memory.
-assemble = _internal(
+assemble = internal_op(
     "assemble",
     attrs={**_required("shape", "regions"), "innermost": None},
     infer=lambda fill, *pieces, shape, **_: fill.with_shape(shape),
@@ -81,19 +84,29 @@ assemble = _internal(
 )
 
 # The same values with the `innermost` axis dense in memory, or if that is None, row-major.
-laid_out = _internal(
+laid_out = internal_op(
     "laid_out",
     attrs={"innermost": None},
     infer=lambda x, innermost: x,
     compute=lambda x, innermost: x.copy(),
 )
 
-round_to = _internal(
+round_to = internal_op(
     "round_to",
     attrs=_required("dtype"),
     infer=lambda x, low, high, dtype: x.with_dtype(as_dtype(dtype)),
     compute=lambda x, low, high, dtype: onp.rint(onp.fmin(onp.fmax(x, low), high)),
 )
+
+
+# A cast of integers that the new dtype holds.
+exact_cast = internal_op(
+    "exact_cast", attrs=_required("dtype"), infer=cast.infer, compute=cast.compute
+)
+
+# `maximum` and `minimum` with a bound that is not NaN, which makes them one instruction.
+at_least = internal_op("at_least", infer=maximum.infer, compute=onp.maximum)
+at_most = internal_op("at_most", infer=minimum.infer, compute=onp.minimum)
 
 
 def _product_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
@@ -121,7 +134,7 @@ def _product(a: Data, panels: Data, roles: str, columns: int) -> Data:
 
 
 # See `kernels.product.plan_product`. Panels are (batch..., panel, depth, column, group).
-product = _internal(
+product = internal_op(
     "product", attrs=_required("roles", "columns"), infer=_product_type, compute=_product
 )
 
@@ -138,7 +151,7 @@ def padded_to(x: ndarray, shape: Shape, innermost: int | None = None) -> ndarray
 
 
 def rounded_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+    return ceil_div(size, multiple) * multiple
 
 
 def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
@@ -154,12 +167,28 @@ def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
     return panels.reshape(*panels.shape[: batch_axes + 1], -1, width, group)
 
 
+def stages_of(
+    given: Sequence[Value], nodes: Sequence[Node], results: Sequence[Value]
+) -> tuple[list[Value], Stages]:
+    """What elementwise nodes load, besides the `given` values, and their program."""
+    made = [node.output for node in nodes]
+    used = dict.fromkeys([*(value for node in nodes for value in node.inputs), *results])
+    loaded = [value for value in used if value not in made and value not in given]
+    number = {value: index for index, value in enumerate([*given, *loaded, *made])}.__getitem__
+    program = Stages(
+        tuple(value.type.dtype for value in (*given, *loaded)),
+        tuple(Stage(n.op.name, tuple(map(number, n.inputs)), n.output.type.dtype) for n in nodes),
+        tuple(map(number, results)),
+    )
+    return loaded, program
+
+
 def _run_body(*inputs: Data, body: Graph) -> list[Data]:
     return [array._data for array in interpret(body, [wrap(data) for data in inputs])]
 
 
-# What one kernel computes: elementwise nodes of one shape, after a product or before a reduction.
-fused = _internal(
+# What one kernel computes: elementwise nodes after a product, or around a reduction.
+fused = internal_op(
     "fused",
     attrs=_required("body"),
     infer=lambda *inputs, body: [value.type for value in body.outputs],

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as onp
 
 from minigluon.core.types import BOOL, INT32, INT64, UINT8, DType
 
 POINTER = onp.dtype("V8")
+BFLOAT16_BITS = onp.dtype("uint16")
 Number: TypeAlias = "Reg | int"
 
 
@@ -26,11 +27,12 @@ class Type:
 
     dtype: DType
     lanes: int = 0
+    spelling: str = ""  # of the element, if LLVM is not to know it by its dtype
 
     @property
     def element(self) -> str:
         names = {"b": "i1", "f": "float", "V": "ptr"}
-        return names.get(self.dtype.kind, f"i{8 * self.dtype.itemsize}")
+        return self.spelling or names.get(self.dtype.kind, f"i{8 * self.dtype.itemsize}")
 
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
@@ -141,7 +143,7 @@ class Reg:
         return result
 
     def to(self, dtype: DType) -> Reg:
-        """The same number in another dtype. A float must be in the integer's range."""
+        """The same number in another dtype. Out of an integer's range, as the CPU converts it."""
         kind, signed = Type(dtype, self.lanes), self.dtype.kind == "i"
         if kind.element == self.type.element:
             return Reg(self.code, kind, self.name)
@@ -151,21 +153,42 @@ class Reg:
         if dtype.kind == "f":
             instruction = "sitofp" if signed else "uitofp"
         elif self.dtype.kind == "f":
-            instruction = "fptosi"
+            whole = self.code.emit(kind, f"fptosi {self} to {kind}")
+            return self.code.emit(kind, f"freeze {whole}")
         elif dtype.itemsize < self.dtype.itemsize:
             instruction = "trunc"
         else:
             instruction = "sext" if signed else "zext"
         return self.code.emit(kind, f"{instruction} {self} to {kind}")
 
+    def nearest(self, dtype: DType) -> Reg:
+        """The nearest integer, which must fit `dtype`. Halves go to the even one."""
+        whole = self.code.call(
+            f"llvm.lrint.v{self.lanes}i32.v{self.lanes}f32", Type(INT32, self.lanes), self
+        )
+        if dtype.itemsize < 4:  # this changes nothing, but selects the packing instruction
+            whole = whole.at_least(onp.iinfo(dtype).min).at_most(onp.iinfo(dtype).max)
+        return whole.to(dtype)
+
     def bits_as(self, dtype: DType) -> Reg:
-        kind = Type(dtype, self.lanes * self.dtype.itemsize // dtype.itemsize)
+        return self.reinterpreted(Type(dtype, self.lanes * self.dtype.itemsize // dtype.itemsize))
+
+    def reinterpreted(self, kind: Type) -> Reg:
         return self.code.emit(kind, f"bitcast {self} to {kind}")
 
     def shuffle(self, lanes: Sequence[int]) -> Reg:
+        return self.interleave(Reg(self.code, self.type, "poison"), lanes)
+
+    def interleave(self, other: Reg, lanes: Sequence[int]) -> Reg:
+        """Lanes of both vectors, in which `other`'s are numbered after this one's."""
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        text = f"shufflevector {self}, {self.type} poison, {mask}"
-        return self.code.emit(Type(self.dtype, len(lanes)), text)
+        return self.code.emit(
+            Type(self.dtype, len(lanes)), f"shufflevector {self}, {other}, {mask}"
+        )
+
+    def opaque(self) -> Reg:
+        """The same x86 register, through an empty instruction that LLVM cannot see through."""
+        return self.code.emit(self.type, f'call {self.type} asm sideeffect "", "=v,0"({self})')
 
     # For addresses. All distances are in bytes.
 
@@ -210,6 +233,33 @@ class Reg:
         else:
             for lane in range(vector.lanes):
                 self.plus(lane * stride).store(vector.shuffle([lane]))
+
+
+def joined(vectors: Sequence[Reg]) -> Reg:
+    """One vector with the lanes of all."""
+    result = vectors[0]
+    for vector in vectors[1:]:
+        wide = vector.shuffle([lane % vector.lanes for lane in range(result.lanes)])
+        result = result.interleave(wide, range(result.lanes + vector.lanes))
+    return result
+
+
+def transposed(rows: Sequence[Reg]) -> list[Reg]:
+    """The columns of a square of 4 or 8 vectors, by shuffles that are one instruction each."""
+    rows, lanes = list(rows), len(rows)
+    quads = range(0, lanes, 4)
+
+    def mix(distance: int, low: Sequence[int], high: Sequence[int]) -> None:
+        for first in (index for index in range(lanes) if not index & distance):
+            a, b = rows[first], rows[first + distance]
+            rows[first], rows[first + distance] = a.interleave(b, low), a.interleave(b, high)
+
+    for distance, pattern in ((1, (0, lanes, 1, lanes + 1)), (2, (0, 1, lanes, lanes + 1))):
+        low = [quad + lane for quad in quads for lane in pattern]
+        mix(distance, low, [lane + 2 for lane in low])
+    if lanes == 8:
+        mix(4, [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
+    return [rows[quad + index] for quad in quads for index in (0, 2, 1, 3)]
 
 
 class Variable:
@@ -280,10 +330,21 @@ class Code:
         return f"b{next(self._numbers)}"
 
     @contextmanager
-    def when(self, condition: Reg) -> Iterator[None]:
+    def when(self, condition: Reg | Literal[True]) -> Iterator[None]:
+        if condition is True:
+            yield
+            return
         body, after = self._label(), self._label()
         self.do(f"br {condition}, label %{body}, label %{after}\n{body}:")
         yield
+        self.do(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def either(self, condition: Reg) -> Iterator[Callable[[], None]]:
+        """`if`, with a function to call where `else` would stand."""
+        first, second, after = self._label(), self._label(), self._label()
+        self.do(f"br {condition}, label %{first}, label %{second}\n{first}:")
+        yield lambda: self.do(f"br label %{after}\n{second}:")
         self.do(f"br label %{after}\n{after}:")
 
     @contextmanager

@@ -40,13 +40,18 @@ def host_cpu() -> str:
 
 
 def host_features() -> set[str]:
-    return {feature[1:] for feature in _host()[2].split(",") if feature.startswith("+")}
+    triple, _, listed = _host()
+    features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+    if triple.startswith(("aarch64", "arm64")):  # LLVM lists nothing on macOS
+        features |= {"neon", "dotprod"} if "apple" in triple else {"neon"}
+    return features
 
 
 @functools.cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
     )

@@ -10,11 +10,12 @@ Kernels check no bounds: their views must come from verified types.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from minigluon.kernels.code import ADDRESS, INDEX, Code, Number, Reg
+from minigluon.core.types import FLOAT32, INT16, INT64, ArrayType
+from minigluon.kernels.code import ADDRESS, INDEX, Code, Number, Reg, Type, Variable
 from minigluon.kernels.view import View
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 OPEN = 0  # the size of an axis that the kernel learns when it runs
 SCRATCH_BYTES = 1 << 20
+CACHE_LINE = 64
+
+# A word that a kernel sets when its results will not do, and the graph has to run in a slower way.
+ALARM = View.allocate(ArrayType((), INT64))
 
 
 class Kernel(Protocol):
@@ -69,6 +74,23 @@ def scratch_of(code: Code) -> Reg:
     return code.parameters[-1]
 
 
+class FiniteCheck:
+    """Notices NaN and infinity, whose products with zero are NaN, among many vectors."""
+
+    def __init__(self, code: Code) -> None:
+        self._zeros = Variable(code.constant(Type(FLOAT32, 16), 0))
+
+    def add(self, vector: Reg) -> None:
+        for first in range(0, vector.lanes, 16):
+            part = vector.shuffle([min(first + lane, vector.lanes - 1) for lane in range(16)])
+            self._zeros.set(part.multiply_add(0, self._zeros.get()))
+
+    def report(self, alarm: Reg) -> None:
+        flags = self._zeros.get().differs(0).reinterpreted(Type(INT16))
+        with alarm.code.when(flags.differs(0)):
+            alarm.store(alarm.code.index(1))
+
+
 class Axis(NamedTuple):
     """One loop: its length, and the bytes that a step moves in each array."""
 
@@ -108,3 +130,21 @@ def locate(addresses: Sequence[Reg], position: Reg, axes: Sequence[Axis]) -> lis
         position, steps = divmod(position, axis.size) if axis.size != OPEN else (position, position)
         result = axis.advance(result, steps)
     return result
+
+
+def share(part: Reg, parts: Number, total: Number) -> tuple[Reg, Reg]:
+    """The range of one among nearly equal parts."""
+    return part * total // parts, (part + 1) * total // parts
+
+
+def strips(code: Code, size: int, width: int) -> Iterator[tuple[Number, int]]:
+    """The start and lanes of whole strips, then of the rest, so that no access needs a mask."""
+    whole, rest = divmod(size, width)
+    for strip in code.repeat(whole):
+        yield strip * width, width
+    if rest:
+        yield whole * width, rest
+
+
+def ceil_div(size: int, divisor: int) -> int:
+    return -(-size // divisor)

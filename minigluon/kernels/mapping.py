@@ -142,7 +142,7 @@ def _nest(
         yield from _nest(code, axes[0].advance(origin, position), axes[1:], span)
 
 
-def _loops(views: Sequence[View], leader: View) -> list[Axis]:
+def loops_over(views: Sequence[View], leader: View) -> list[Axis]:
     """The axes that `views` share, in the order in which `leader` lies in memory."""
     order = leader.order
     order = [axis for axis in range(len(leader.shape)) if axis not in order] + order
@@ -167,7 +167,7 @@ def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequ
     """`outputs = body(inputs)`, with the inputs broadcast."""
     shape = outputs[0].shape
     views = [*(view.broadcast_to(shape) for view in inputs), *outputs]
-    *axes, vector = _loops(views, outputs[0])
+    *axes, vector = loops_over(views, outputs[0])
     inner: list[Axis] = []
     for index, view in enumerate(views):
         # In a transpose, a strip gathers from many cache lines; use them up before moving on.
@@ -201,7 +201,7 @@ def plan_reduction(
     """
     result = outputs[-1]
     views = [view.broadcast_to(leader.shape) for view in (*inputs, *outputs)]
-    *axes, vector = _loops(views, leader)
+    *axes, vector = loops_over(views, leader)
     if vector.strides[-1] == 0 and vector.size < target.lanes and result.size > 1:
         # Too short to fill a vector: gather along the nearest kept axis instead.
         nearest = max(index for index, axis in enumerate(axes) if axis.strides[-1])

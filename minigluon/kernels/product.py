@@ -1,4 +1,4 @@
-"""The kernel for every matrix product and convolution, in float32 and INT8:
+"""The kernel for matrix products and direct convolutions, in float32, bfloat16 and INT8:
 
     outputs[batch, row, column] = stages(Σ a[batch, row, depth] × b[batch, depth, column], ...)
 
@@ -13,188 +13,145 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from minigluon.core.types import FLOAT32, INT32
-from minigluon.kernels.code import Code, Reg, Type, Variable
-from minigluon.kernels.kernel import Axis, Call, flattened, locate, merged, open_kernel
+from minigluon.kernels.code import Code, Reg, joined
+from minigluon.kernels.kernel import (
+    CACHE_LINE,
+    Axis,
+    Call,
+    ceil_div,
+    flattened,
+    locate,
+    merged,
+    open_kernel,
+    scratch_of,
+    share,
+)
 from minigluon.kernels.stages import Stages
-from minigluon.kernels.target import Target
+from minigluon.kernels.target import WORD, Target
+from minigluon.kernels.tile import Depth, Rows, Sums, Tile, first_row, panels_in
 from minigluon.kernels.view import View
 
-WORD = 4  # bytes in a float32, or in a group of small integers
-
-_SCRATCH = 32768  # bytes of stack for a chunk's unfinished sums
-_CHUNK_BYTES = 128 * 1024  # of `a` and the output in a chunk of rows, to stay in the L2 cache
-_PANEL_BYTES = 100 * 1024  # of `b` that tiles share; a deeper panel is used a block at a time
+_CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
+_CHUNK_TILES = 11, 80  # enough to pay for fetching the weights, and the most that scratch is for
+_GROUP_BYTES = 64 * 1024  # of the panels that a tile of rows meets before the next tile starts
+_PANEL_BYTES = 100 * 1024  # a deeper panel is used a block at a time
 _STRIDED_DEPTH = 192  # the same in steps, when each step reads a new cache line of `a`
 _ENOUGH_TASKS = 16
-_CACHE_LINE, _TURNS = 64, 4
-
-Tile = list[list[Reg]]  # the vectors of each row
 
 
 @dataclass(frozen=True)
 class ProductKernel:
-    """A task is one panel of columns for one chunk of rows.
+    """A task is one group of panels for one chunk of rows.
 
-    The arrays are a, b, the stages' other inputs, and the outputs. Depth is `runs` (a flat index
-    whose range is open) times `run`; those axes have a stride for `a` alone.
+    The arrays are a, b, the stages' other inputs, and the outputs. If it is `blocked`, a group is
+    one panel, and sums wait in scratch memory between one block of the depth and the next.
     """
 
-    target: Target
+    tile: Tile
+    height: int
     body: Stages  # its first input is the sum
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     columns: Axis
-    runs: tuple[Axis, ...]
-    run: Axis
-    tile_rows: int
     blocked: bool
 
-    @property
-    def width(self) -> int:
-        return self.target.panel_width(self.columns.size)
-
-    @property
-    def vector(self) -> Type:
-        return Type(self.body.inputs[0], self.target.lanes)
-
     def generate(self) -> Code:
-        code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 5)
-        rows, chunk_rows, chunks, runs, block_runs = sizes
-        whole, rest = divmod(self.columns.size, self.width)
+        code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 6)
+        tiles, tall, chunks, groups, runs, block = sizes
+        panel_bytes = runs * self.tile.run_bytes
         for task in tasks:
-            task, panel = divmod(task, whole + bool(rest))  # noqa: PLW2901
-            batch, chunk = divmod(task, chunks)
-            origin = self.columns.advance(locate(addresses, batch, self.batch), panel * self.width)
-            origin[1] = origin[1].plus(panel * runs * (self.run.size * self.width * WORD))
-            first = chunk * chunk_rows
-            span = first, (first + chunk_rows).at_most(rows)
-            if whole:
-                with code.when(panel < whole):
-                    self._chunk(code, origin, span, self.width, runs, block_runs)
-            if rest:
-                with code.when(panel.equals(whole)):
-                    self._chunk(code, origin, span, rest, runs, block_runs)
+            rest, group = divmod(task, groups)
+            batch, chunk = divmod(rest, chunks)
+            origin = locate(addresses, batch, self.batch)
+            own = share(chunk, chunks, tiles)
+            panels = share(group, groups, ceil_div(self.columns.size, self.tile.width))
+            for start in code.loop(0, runs, block) if self.blocked else [code.index(0)]:
+                span = start, (start + block).at_most(runs)
+                due = (panels[1] - 1) * panel_bytes + span[1] * self.tile.run_bytes
+                fetch = self.tile.prefetcher(origin[1].plus(due), own[1] - own[0])
+                for tile in code.loop(*own):
+                    lines = self._lines(origin, first_row(tile, self.height, tall), tile < tall)
+                    for panel, columns in panels_in(panels, self.columns.size, self.tile.width):
+                        here = [self.columns.advance(x, panel * self.tile.width) for x in lines]
+                        self._fetch_operands(here, columns)
+                        sums = self.tile.multiply(
+                            [line[0] for line in lines],
+                            origin[1].plus(panel * panel_bytes),
+                            columns,
+                            span,
+                            is_tall=tile < tall,
+                            fetch=fetch,
+                        )
+                        if not self.blocked:
+                            self._finish(here, sums, columns)
+                            continue
+                        sums = self._carry(code, tile - own[0], sums, start)
+                        with code.when(span[1].equals(runs)):
+                            self._finish(here, sums, columns)
         return code
 
-    def _chunk(
-        self,
-        code: Code,
-        origin: list[Reg],
-        span: tuple[Reg, Reg],
-        columns: int,
-        runs: Reg,
-        step: Reg,
-    ) -> None:
-        first, stop = span
-        vectors = -(-columns // self.target.lanes)
-        scratch = code.stack(Type(INT32), _SCRATCH // WORD) if self.blocked else None
-        for start in code.loop(0, runs, step) if self.blocked else [code.index(0)]:
-            end = (start + step).at_most(runs)
-            for row in code.loop(first, stop, self.tile_rows):
-                # A tile that hangs over the end repeats the last row, and needs no special code.
-                tile = [(row + offset).at_most(stop - 1) for offset in range(self.tile_rows)]
-                lines = [locate(origin, position, self.rows)[0] for position in tile]
-                turn = (row - first) // self.tile_rows
-                sums = self._multiply(code, lines, origin[1], vectors, start, end, turn)
-                if scratch is None:
-                    self._finish(origin, tile, sums, columns)
-                    continue
-                sums = self._carry(
-                    code, scratch.plus((row - first) * (self.width * WORD)), sums, start
-                )
-                with code.when(end.equals(runs)):
-                    self._finish(origin, tile, sums, columns)
+    def _lines(self, origin: list[Reg], first: Reg, is_tall: Reg) -> list[list[Reg]]:
+        """The arrays' addresses at each row of a tile. A short one repeats its last row."""
+        rows = [first + offset for offset in range(self.height)]
+        if self.height > 1:
+            rows[-1] = is_tall.select(rows[-1], rows[-2])
+        return [locate(origin, row, self.rows) for row in rows]
 
-    def _multiply(
-        self,
-        code: Code,
-        lines: list[Reg],
-        panel: Reg,
-        vectors: int,
-        start: Reg,
-        end: Reg,
-        turn: Reg,
-    ) -> Tile:
-        """The micro-kernel: each step broadcasts an element of every row against a row of `b`."""
-        zero = code.constant(self.vector, 0)
-        sums = [[Variable(zero) for _ in range(vectors)] for _ in lines]
-        multiply_add = Reg.multiply_add if self.vector.dtype == FLOAT32 else self.target.dot.emit
-        size, (stride,), b_stride = *self.run, self.width * WORD
-        unroll = size if size <= 9 else next(n for n in (4, 3, 2, 1) if size % n == 0)
-        if self.vector.dtype == INT32 and not self.target.dot.accumulates:
-            unroll = 1  # LLVM would regroup a chain of integer additions, and spill
-        # Weights mostly come from memory. Tiles take turns to fetch the ones that are due next.
-        ahead = (end - start) * (size * b_stride) + (turn & (_TURNS - 1)) * _CACHE_LINE
-        for run in code.loop(start, end):
-            starts = [locate([line], run, self.runs)[0] for line in lines]
-            weights = panel.plus(run * (size * b_stride))
-            for group in code.repeat(size // unroll):
-                a = [line.plus(group * (unroll * stride)) for line in starts]
-                b = weights.plus(group * (unroll * b_stride))
-                for offset in range(0, unroll * b_stride, _TURNS * _CACHE_LINE):
-                    b.plus(ahead + offset).prefetch()
-                for step in range(unroll):
-                    offsets = (
-                        step * b_stride + v * self.target.lanes * WORD for v in range(vectors)
-                    )
-                    factors = [b.plus(offset).load(self.vector) for offset in offsets]
-                    for line, row in zip(a, sums, strict=True):
-                        element = line.plus(step * stride).gather(self.vector, 0)
-                        for factor, total in zip(factors, row, strict=True):
-                            total.set(multiply_add(element, factor, total.get()))
-        return [[total.get() for total in row] for row in sums]
+    def _fetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
+        """What the stages will read and write can arrive while the sums are made."""
+        for index, stride in enumerate(self.columns.strides):
+            if 0 < stride <= WORD and any(axis.strides[index] for axis in self.rows):
+                for line in lines:
+                    for offset in range(0, columns * stride, CACHE_LINE):
+                        line[index].plus(offset).prefetch()
 
-    def _carry(self, code: Code, scratch: Reg, sums: Tile, start: Reg) -> Tile:
+    def _carry(self, code: Code, tile: Reg, sums: Sums, start: Reg) -> Sums:
         """Add the sums of the earlier blocks, and keep the result for the next."""
+        width, lanes = self.tile.width, self.tile.lanes
+        slots = scratch_of(code).plus(tile * (self.height * width * WORD))
 
         def carried(total: Reg, row: int, vector: int) -> Reg:
-            slot = scratch.plus((row * self.width + vector * self.target.lanes) * WORD)
-            so_far: Reg = (start > 0).select(total + slot.load(self.vector), total)
+            slot = slots.plus((row * width + vector * lanes) * WORD)
+            so_far: Reg = (start > 0).select(total + slot.load(total.type), total)
             slot.store(so_far)
             return so_far
 
         return [[carried(x, r, v) for v, x in enumerate(row)] for r, row in enumerate(sums)]
 
-    def _finish(self, origin: list[Reg], tile: list[Reg], sums: Tile, columns: int) -> None:
-        others = len(self.body.inputs) - 1
-        for position, row in zip(tile, sums, strict=True):
-            line = locate(origin, position, self.rows)
-            for column, total in zip(range(0, columns, self.target.lanes), row, strict=True):
-                lanes = min(self.target.lanes, columns - column)
-                here = self.columns.advance(line, column)
-                arrays = list(zip(here, self.columns.strides, strict=True))[2:]
-                loads = zip(arrays, self.body.inputs[1:], strict=False)
-                inputs = [at.gather(Type(kind, lanes), step) for (at, step), kind in loads]
-                results = self.body.emit([total.shuffle(range(lanes)), *inputs])
-                for (at, step), result in zip(arrays[others:], results, strict=True):
-                    at.scatter(result, step)
+    def _finish(self, lines: list[list[Reg]], sums: Sums, columns: int) -> None:
+        totals = [joined(row).shuffle(range(columns)) for row in sums]
+        self.body.apply_to_each(totals, lines, self.columns, columns, skipped=2)
 
 
-def _depth_loops(a: View, depth: int) -> tuple[list[Axis], Axis]:
-    """The depth axes as runs and one run, in words."""
-    axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][-depth:]
+def _depth_axes(a: View, count: int) -> list[Axis]:
+    """The last axes of `a`, in words."""
+    axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][-count:]
     group = WORD // a.dtype.itemsize
     if group > 1:
         assert axes[-1].strides == (a.dtype.itemsize,) and axes[-1].size % group == 0
         axes[-1] = Axis(axes[-1].size // group, (WORD,))
-    *runs, run = merged(axes) or [Axis(1, (WORD,))]
-    if runs and run.size <= 2048:
-        return runs, run
-    # Leave most of a single axis open: it may be the batch, and blocks are whole runs.
-    size = next(n for n in (4, 3, 2, 1) if run.size % n == 0)
-    return [*runs, Axis(run.size // size, (size * run.strides[0],))], Axis(size, run.strides)
+    return axes
 
 
-def _tile_rows(target: Target, width: int, rows: int) -> int:
-    """The tallest tile, unless one of nearly that height wastes clearly fewer rows."""
-    most = target.most_rows(width)
-    if rows <= most:
-        return rows
-    heights = range(most, most - 2, -1)
-    return min(
-        heights, key=lambda height: -(-rows // height) * height * (1 + 0.03 * (most - height))
-    )
+def _divided(
+    tile: Tile, rows: Rows, batches: int, panels: int, row_bytes: int, panel_bytes: int
+) -> tuple[int, int]:
+    """The number of chunks of rows, and of groups of panels."""
+    groups = ceil_div(panels, max(1, _GROUP_BYTES // panel_bytes))
+    fewest, most = _CHUNK_TILES
+    tiles = min(max(fewest, _CHUNK_BYTES // (rows.height * max(row_bytes, 1))), most)
+    chunks = ceil_div(rows.tiles, tiles)
+    if panels * tile.width > rows.tiles * rows.height:  # threads rather share `a` than `b`
+        groups = min(panels, max(groups, ceil_div(_ENOUGH_TASKS, batches * chunks)))
+    # A whole number of rounds, so that threads finish together.
+    unit = _ENOUGH_TASKS // math.gcd(_ENOUGH_TASKS, batches * groups)
+    if batches * groups * chunks < 4 * _ENOUGH_TASKS:
+        chunks = min(
+            rows.tiles,
+            unit * ceil_div(chunks, unit),
+            max(chunks, 2 * _ENOUGH_TASKS // (batches * groups)),
+        )
+    return chunks, min(panels, max(groups, ceil_div(_ENOUGH_TASKS, batches * chunks)))
 
 
 def plan_product(
@@ -219,39 +176,28 @@ def plan_product(
         operands = next(a_strides) if role != "c" else 0, next(b_strides) if role == "b" else 0
         axes[role].append(Axis(shape[index], (*operands, *(view.strides[index] for view in rest))))
     batch, (columns,) = merged(axes["b"]), axes["c"]
-    rows = merged(sorted(axes["r"], key=lambda axis: -abs(axis.strides[0])))
-    runs, run = _depth_loops(a, len(a.shape) - len(roles) + 1)
-    batches, row_count, run_count = (math.prod(x.size for x in xs) for xs in (batch, rows, runs))
-
-    width = target.panel_width(columns.size)
-    tile_rows = _tile_rows(target, width, row_count)
-    longest = (
-        _STRIDED_DEPTH if abs(run.strides[0]) >= _CACHE_LINE else _PANEL_BYTES // (width * WORD)
+    row_axes = merged(sorted(axes["r"], key=lambda axis: -abs(axis.strides[0])))
+    depth_axes = _depth_axes(a, len(a.shape) - len(roles) + 1)
+    batches, row_count, steps = (
+        math.prod(x.size for x in xs) for xs in (batch, row_axes, depth_axes)
     )
-    blocks = min(run_count, -(-run_count * run.size // longest))
 
-    panels = -(-columns.size // width)
-    row_bytes = sum(map(abs, rows[-1].strides)) if rows else 0
-    if rows and abs(rows[-1].strides[0]) <= WORD:  # rows lie side by side, as in a weight gradient
-        row_bytes = 0
-    chunk_rows = min(
-        max(64, _CHUNK_BYTES // max(row_bytes, 1)), _SCRATCH // (width * WORD) - tile_rows
+    panels, _, width, _ = b.shape[-4:]
+    tile = Tile(target.dot_for(a.dtype), target.lanes, width, Depth.over(depth_axes))
+    rows = Rows.split(row_count, target.most_rows(width))
+    runs = steps // tile.depth.run_length
+    is_strided = abs(depth_axes[-1].strides[0]) >= CACHE_LINE
+    blocks = min(
+        runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else _PANEL_BYTES // (width * WORD))
     )
-    chunks = max(-(-row_count // chunk_rows), -(-_ENOUGH_TASKS // (batches * panels)))
-    chunk_rows = -(-row_count // (chunks * tile_rows)) * tile_rows
-    chunks = -(-row_count // chunk_rows)
+    row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
+    chunks, groups = _divided(tile, rows, batches, panels, row_bytes, steps * width * WORD)
+    if blocks > 1:
+        groups = panels
 
     kernel = ProductKernel(
-        target,
-        body,
-        flattened(batch),
-        flattened(rows),
-        columns,
-        flattened(runs),
-        run,
-        tile_rows,
-        blocks > 1,
+        tile, rows.height, body, flattened(batch), flattened(row_axes), columns, blocks > 1
     )
-    sizes = row_count, chunk_rows, chunks, run_count, -(-run_count // blocks)
-    work = outputs[0].size * (run_count * run.size + 8) // (2 * target.lanes)
-    return Call(kernel, [a, b, *rest], sizes, batches * chunks * panels, work)
+    sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks)
+    work = outputs[0].size * (steps + 8) // (2 * target.lanes)
+    return Call(kernel, [a, b, *rest], sizes, batches * chunks * groups, work)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,14 +10,24 @@ from typing import Any, NamedTuple
 
 from minigluon.core.types import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 from minigluon.kernels import functions
-from minigluon.kernels.code import Reg
+from minigluon.kernels.code import Reg, Type
+from minigluon.kernels.kernel import Axis
 
 DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, INT32, INT64)
 
 
 def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Any]:
     """As in NumPy, a NaN on either side wins."""
-    return lambda a, b: (beats(a, b) | a.differs(a)).select(a, b)
+
+    def extreme(a: Reg, b: Reg) -> Reg:
+        result = beats(a, b).select(a, b)
+        if a.dtype != FLOAT32:
+            return result
+        all_ones = a.differs(a).select(a.bits_as(INT32).like(-1), 0)  # which is a NaN
+        bits: Reg = result.bits_as(INT32) | all_ones
+        return bits.bits_as(FLOAT32)
+
+    return extreme
 
 
 # Operands are first converted to the result's dtype.
@@ -28,6 +39,8 @@ _ANY_NUMBER: dict[str, Callable[..., Any]] = {
     "minimum": _extreme(operator.lt),
     "square": lambda x: x * x,
     "relu": lambda x: x.at_least(0),
+    "at_least": Reg.at_least,
+    "at_most": Reg.at_most,
 }
 _FLOAT_ONLY: dict[str, Callable[..., Any]] = {
     "true_divide": operator.truediv,
@@ -41,7 +54,9 @@ _FLOAT_ONLY: dict[str, Callable[..., Any]] = {
     "erf": functions.erf,
     "sigmoid": lambda x: 1 / (1 + functions.exp(-x)),
 }
-_CONVERSIONS: dict[str, Callable[..., Any]] = dict.fromkeys(("copy", "cast"), lambda x: x)
+_CONVERSIONS: dict[str, Callable[..., Any]] = dict.fromkeys(
+    ("copy", "cast", "exact_cast"), lambda x: x
+)
 _CONVERTING = _ANY_NUMBER | _FLOAT_ONLY | _CONVERSIONS
 
 # Operands have one dtype and stay in it.
@@ -56,9 +71,8 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
 
 
 def _round_to(dtype: DType, x: Reg, low: Reg, high: Reg) -> Reg:
-    inside = (x > low).select(x, low).at_most(high)
-    result: Reg = functions.rounded(inside).to(INT32).to(dtype)
-    return result
+    inside: Reg = (x > low).select(x, low).at_most(high)
+    return inside.nearest(dtype)
 
 
 def _where(dtype: DType, test: Reg, a: Reg, b: Reg) -> Reg:
@@ -72,8 +86,8 @@ def can_emit(name: str, operands: Sequence[DType], result: DType) -> bool:
     """Whether the operator of this name has vector code for these dtypes."""
     if not all(dtype in DTYPES for dtype in (*operands, result)):
         return False
-    if name in _CONVERSIONS:  # a float out of an integer's range has no defined conversion
-        return operands[0] != FLOAT32 or result in (FLOAT32, BOOL)
+    if name in _CONVERSIONS:  # no instruction makes a narrow integer of a float
+        return operands[0] != FLOAT32 or result in (FLOAT32, BOOL, INT32, INT64)
     if name in _COMPARISONS:
         return operands[0] == operands[1]
     if name in _FLOAT_ONLY:
@@ -114,3 +128,25 @@ class Stages:
         for name, operands, dtype in self.stages:
             values.append(emit(name, dtype, *(values[index] for index in operands)))
         return [values[index] for index in self.outputs]
+
+    def apply_to_each(
+        self,
+        totals: Sequence[Reg],
+        places: Sequence[Sequence[Reg]],
+        vector: Axis,
+        lanes: int,
+        skipped: int,
+    ) -> None:
+        """With each total as the first input, load the others and store the outputs.
+
+        A place has their addresses, after `skipped` others. What has the same address in all
+        places is loaded once.
+        """
+        load = functools.cache(Reg.gather)
+        kinds = [Type(dtype, lanes) for dtype in self.inputs[1:]]
+        for total, place in zip(totals, places, strict=True):
+            arrays = list(zip(place, vector.strides, strict=True))[skipped:]
+            inputs = [load(at, kind, step) for (at, step), kind in zip(arrays, kinds, strict=False)]
+            results = self.emit([total, *inputs])
+            for (at, step), result in zip(arrays[len(kinds) :], results, strict=True):
+                at.scatter(result, step)

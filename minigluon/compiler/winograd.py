@@ -1,0 +1,195 @@
+"""Convolutions by Winograd's minimal filtering, wherever a cost model finds it faster."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as onp
+
+from minigluon.compiler import sliding
+from minigluon.compiler.primitives import internal_op, pack, product, rounded_up, windows
+from minigluon.core.array import ndarray
+from minigluon.core.op import REQUIRED
+from minigluon.core.types import FLOAT32, INT16, INT32, ArrayType, Data, DType, Shape
+from minigluon.kernels.kernel import ceil_div
+from minigluon.kernels.minimal_filtering import Algorithm, Matrix, algorithms, growth, transpose
+from minigluon.kernels.target import WORD, Target
+from minigluon.kernels.winograd import can_transform_on_the_way
+from minigluon.ops.window import Slide
+
+Plan = tuple[Algorithm, ...]  # one for each axis
+
+# The cost model counts one core's cycles. It ignores the number of threads, as results must.
+_BYTES_PER_CYCLE = 4  # from memory, where weights come from, while the other cores read too
+_TRANSFORM_CYCLES = 3  # for each vector that is transformed
+_MARGIN = 0.85  # less than this of the direct method's cost is worth the rounding
+
+
+def _transform(x: Data, matrices: Sequence[Matrix], axis: int, **_: Any) -> Data:
+    """In float64, which holds all the integers that arise."""
+    for own, matrix in enumerate(matrices, axis):
+        x = onp.moveaxis(onp.tensordot(matrix, x, (1, own)), 0, own)
+    return x
+
+
+def _transformed_type(x: ArrayType, matrices: Sequence[Matrix], axis: int, **_: Any) -> ArrayType:
+    assert x.shape[axis : axis + 2] == tuple(len(matrix[0]) for matrix in matrices)
+    return x.with_shape((*x.shape[:axis], *map(len, matrices), *x.shape[axis + 2 :]))
+
+
+# Multiplies `axis` and the next by a matrix each. The result is row-major.
+transform = internal_op(
+    "transform",
+    attrs={"matrices": REQUIRED, "axis": 0, "checked": False},
+    infer=_transformed_type,
+    compute=_transform,
+)
+
+
+def _convolve(patches: Data, panels: Data, plan: Plan, shape: Shape, transformed: bool) -> Data:
+    if not transformed:
+        patches = _transform(patches, [each.data for each in plan], 0)
+    weights = panels.transpose(1, 3, 0, 2).reshape(*patches.shape[:2], 1, 1, patches.shape[-1], -1)
+    sums = patches.astype(float) @ weights[..., : shape[1]]
+    squares = _transform(sums, [each.result for each in plan], 0).transpose(2, 5, 3, 0, 4, 1)
+    image = squares.reshape(*shape[:2], math.prod(squares.shape[2:4]), -1)
+    return image[..., : shape[2], : shape[3]] / math.prod(each.divisor for each in plan)
+
+
+# See `kernels.winograd.plan_winograd`.
+winograd = internal_op(
+    "winograd",
+    attrs=dict.fromkeys(("plan", "shape", "transformed"), REQUIRED),
+    infer=lambda x, panels, shape, **_: ArrayType(shape, FLOAT32 if x.dtype == FLOAT32 else INT32),
+    compute=_convolve,
+)
+
+
+def _plans(axes: Sequence[Slide], *, whole: bool) -> Iterator[Plan]:
+    if len(axes) == 2 and all(axis.stride == axis.dilate == 1 for axis in axes):
+        yield from itertools.product(*(algorithms(axis.kernel, whole=whole) for axis in axes))
+
+
+def _is_exact(plan: Plan, products: int, largest: int) -> bool:
+    """Whether transforms of INT8 fit an int16, and the sums survive their shift in an int32."""
+    divisor = math.prod(each.divisor for each in plan)
+    return (
+        largest * math.prod(growth(each.data) for each in plan) < 2**15
+        and 128 * math.prod(growth(each.filter) for each in plan) < 2**15
+        and 128 * largest * products * (divisor & -divisor) < 2**31
+    )
+
+
+def _patches(plan: Plan, axes: Sequence[Slide]) -> Shape:
+    return tuple(ceil_div(axis.count, each.outputs) for each, axis in zip(plan, axes, strict=True))
+
+
+def _cost(
+    target: Target, dtype: DType, rows: int, positions: int, sides: Shape, fixed: bool
+) -> float:
+    """Of `positions` products of `rows` rows each, between `sides` channels."""
+    weights = positions * sides[0] * rounded_up(sides[1], target.panel_width(sides[1]))
+    per_cycle = target.lanes * (2 if dtype == FLOAT32 else 3)
+    # A tile of few rows waits for its own sums, and a short one for its stores.
+    computing = max(rows, 4) * weights * (1 + 4 / sides[0]) / per_cycle
+    fetching = weights * dtype.itemsize / _BYTES_PER_CYCLE
+    if fixed:  # one goes on during the other, nearly
+        return max(computing, fetching) + min(computing, fetching) / 2
+    return computing + 2 * fetching
+
+
+def choose(
+    target: Target,
+    x: ArrayType,
+    filters: int,
+    axes: Sequence[Slide],
+    *,
+    fixed: bool,
+    largest: int = 0,
+) -> Plan | None:
+    """The cheapest plan, or None for the direct method. `largest` is of integer data."""
+    batch, channels = x.shape[:2]
+    taps, pixels = (math.prod(getattr(axis, name) for axis in axes) for name in ("kernel", "count"))
+    if x.dtype not in (FLOAT32, INT16) or channels < target.lanes or taps == 1:
+        return None
+    cost = functools.partial(_cost, target, x.dtype, fixed=fixed)
+    best, lowest = None, _MARGIN * cost(batch * pixels, 1, (taps * channels, filters))
+    for plan in _plans(axes, whole=x.dtype == INT16):
+        if x.dtype == FLOAT32 or _is_exact(plan, taps * channels, largest):
+            rows, positions = (
+                batch * math.prod(_patches(plan, axes)),
+                math.prod(p.size for p in plan),
+            )
+            vectors = (
+                rows * positions * (channels * x.dtype.itemsize / WORD + filters) / target.lanes
+            )
+            total = cost(rows, positions, (channels, filters)) + vectors * _TRANSFORM_CYCLES
+            if total < lowest:
+                best, lowest = plan, total
+    return best
+
+
+def _cut(x: ndarray, padding: Sequence[int], counts: Shape, plan: Plan, sizes: Shape) -> ndarray:
+    """Patches of `sizes`, as (position..., image, down, across, channel), in whole words."""
+    stride = tuple(each.outputs for each in plan)
+    margins = [
+        (before, max(0, (count - 1) * step + size - before - length))
+        for before, count, step, size, length in zip(
+            padding, counts, stride, sizes, x.shape[2:], strict=True
+        )
+    ]
+    halo = sliding.with_halo(x, margins, 0, rounded_up(x.shape[1], WORD // x.dtype.itemsize))
+    views = windows(halo, start=(0, 0), count=counts, stride=stride, kernel=sizes, dilate=(1, 1))
+    patches: ndarray = views.transpose(4, 5, 0, 2, 3, 1)
+    return patches
+
+
+def _input_patches(x: ndarray, axes: Sequence[Slide], plan: Plan) -> ndarray:
+    sizes = tuple(each.size for each in plan)
+    return _cut(x, [axis.pad for axis in axes], _patches(plan, axes), plan, sizes)
+
+
+def convolve(
+    target: Target, x: ndarray, weight: ndarray, axes: Sequence[Slide], plan: Plan
+) -> ndarray:
+    patches, filters = _input_patches(x, axes, plan), weight.shape[0]
+    panels = pack(weight.transpose(2, 3, 1, 0), 0, target)
+    count, _, width, group = panels.shape
+    panels = panels.reshape(count, *weight.shape[2:], -1, width * group)
+    panels = transform(panels, matrices=tuple(each.filter for each in plan), axis=1)
+    rows, positions = math.prod(patches.shape[2:5]), math.prod(patches.shape[:2])
+    first = not can_transform_on_the_way(
+        target, rows, positions, patches.shape[5], x.dtype, filters
+    )
+    result: ndarray = winograd(
+        transform(patches, matrices=tuple(each.data for each in plan)) if first else patches,
+        panels.reshape(count, -1, width, group),
+        plan=plan,
+        shape=(x.shape[0], filters, *(axis.count for axis in axes)),
+        transformed=first,
+    )
+    return result
+
+
+def weight_gradient(
+    target: Target, dy: ndarray, x: ndarray, axes: Sequence[Slide], plan: Plan
+) -> ndarray:
+    """The transpose of `convolve` in its weights: each position's product sums over the patches."""
+    filters, width = dy.shape[1], target.panel_width(dy.shape[1])
+    patches = transform(_input_patches(x, axes, plan), matrices=tuple(each.data for each in plan))
+    squares = _cut(dy, (0, 0), _patches(plan, axes), plan, tuple(each.outputs for each in plan))
+    squares = squares.reshape(*squares.shape[:-1], -1, width).transpose(5, 0, 1, 2, 3, 4, 6)
+    panels = transform(squares, matrices=tuple(transpose(each.result) for each in plan), axis=1)
+    sums = product(
+        patches.reshape(*patches.shape[:2], -1, x.shape[1]).swapaxes(2, 3),
+        panels.reshape(*panels.shape[:3], -1, width, 1).transpose(1, 2, 0, 3, 4, 5),
+        roles="bbrc",
+        columns=filters,
+    )
+    back = tuple(transpose(each.filter) for each in plan)
+    gradient: ndarray = transform(sums, matrices=back, checked=True)
+    return gradient.transpose(3, 2, 0, 1)

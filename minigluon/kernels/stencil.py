@@ -1,0 +1,146 @@
+"""The kernel for short reductions along which no vector runs: depthwise convolution and pooling.
+
+    outputs = after(combine over the taps of body(inputs), ...)
+
+It works on several neighbouring pixels at once. All their offsets are known while the code is
+written, so whatever two of them have in common, a weight or an overlapping input, is loaded once.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from minigluon.core.types import FLOAT32
+from minigluon.kernels import stages
+from minigluon.kernels.code import Code, Reg, Type
+from minigluon.kernels.kernel import Axis, Call, ceil_div, flattened, locate, open_kernel, strips
+from minigluon.kernels.mapping import loops_over
+from minigluon.kernels.stages import Stages
+from minigluon.kernels.target import WORD, Target
+from minigluon.kernels.view import View
+
+MOST_TAPS = 49
+_MOST_PIXELS, _MOST_TERMS = 8, 200
+
+
+@dataclass(frozen=True)
+class StencilKernel:
+    """A task is `line.size` pixels in one cell of the grid. The last ones of a line may overlap.
+
+    The arrays are the inputs of `body`, the other inputs of `after`, and its outputs.
+    """
+
+    body: Stages
+    combine: str
+    after: Stages
+    grid: tuple[Axis, ...]
+    line: Axis
+    vector: Axis
+    taps: tuple[tuple[int, ...], ...]  # the offset of each in every input of `body`
+    width: int
+
+    def generate(self) -> Code:
+        code, tasks, addresses, (parts, length) = open_kernel(len(self.vector.strides), 2)
+        for task in tasks:
+            cell, part = divmod(task, parts)
+            first = (part * self.line.size).at_most(length - self.line.size)
+            origin = self.line.advance(locate(addresses, cell, self.grid), first)
+            for start, lanes in strips(code, self.vector.size, self.width):
+                here = self.vector.advance(origin, start)
+                totals = self._reduce(here, lanes)
+                places = [self.line.advance(here, pixel) for pixel in range(self.line.size)]
+                skipped = len(self.body.inputs)
+                self.after.apply_to_each(totals, places, self.vector, lanes, skipped)
+        return code
+
+    def _reduce(self, origin: list[Reg], lanes: int) -> list[Reg]:
+        @functools.cache
+        def load(index: int, offset: int) -> Reg:
+            kind = Type(self.body.inputs[index], lanes)
+            return origin[index].plus(offset).gather(kind, self.vector.strides[index])
+
+        compute = functools.cache(stages.emit)
+        terms = [
+            (
+                [
+                    offset + pixel * step
+                    for offset, step in zip(tap, self.line.strides, strict=False)
+                ],
+                pixel,
+            )
+            for pixel in range(self.line.size)
+            for tap in self.taps
+        ]
+        # In the order of the image's memory, an element's uses follow each other.
+        image = next(
+            (n for n, stride in enumerate(self.line.strides[: len(self.taps[0])]) if stride), 0
+        )
+        totals: dict[int, Reg] = {}
+        for offsets, pixel in sorted(terms, key=lambda term: term[0][image]):
+            values = [load(index, offset) for index, offset in enumerate(offsets)]
+            for name, operands, dtype in self.body.stages:
+                values.append(compute(name, dtype, *(values[index] for index in operands)))
+            term = values[self.body.outputs[0]]
+            if pixel not in totals:
+                totals[pixel] = term
+            elif self._is_dot_product:
+                a, b = (values[index].to(FLOAT32) for index in self.body.stages[-1].operands)
+                totals[pixel] = a.multiply_add(b, totals[pixel])
+            else:
+                totals[pixel] = stages.emit(self.combine, term.dtype, totals[pixel], term)
+        return [totals[pixel] for pixel in range(self.line.size)]
+
+    @property
+    def _is_dot_product(self) -> bool:
+        last = self.body.stages[-1:]
+        return self.combine == "add" and [(x.name, x.dtype) for x in last] == [
+            ("multiply", FLOAT32)
+        ]
+
+
+def plan_stencil(
+    target: Target,
+    body: Stages,
+    inputs: Sequence[View],
+    combine: str,
+    after: Stages,
+    others: Sequence[View],
+    leader: View,
+) -> Call | None:
+    """`others` are the arrays of `after`, with size 1 on the reduced axes of `leader`.
+
+    None if the reduction is not of this kind.
+    """
+    views = [view.broadcast_to(leader.shape) for view in (*inputs, *others)]
+    axes = loops_over(views, leader)
+    reduced = [axis for axis in axes if not axis.strides[-1]]
+    kept = [axis for axis in axes if axis.strides[-1]]
+    count = math.prod(axis.size for axis in reduced)
+    if count > MOST_TAPS or len(body.outputs) > 1 or not kept:
+        return None
+    if not axes[-1].strides[-1] and axes[-1].size >= target.lanes:
+        return None
+    vector, line = kept.pop(), kept.pop() if kept else Axis(1, (0,) * len(views))
+    taps = tuple(
+        tuple(
+            sum(n * x.strides[i] for n, x in zip(tap, reduced, strict=True))
+            for i in range(len(inputs))
+        )
+        for tap in itertools.product(*(range(axis.size) for axis in reduced))
+    )
+    is_shared = any(axis.strides[0] for axis in reduced) and len(after.stages) < 24
+    most = (
+        min(_MOST_PIXELS, max(1, _MOST_TERMS // (count * max(1, len(body.stages) - 2))))
+        if is_shared
+        else 1
+    )
+    parts = ceil_div(line.size, most)
+    pixels = Axis(ceil_div(line.size, parts), line.strides)
+    width = target.lanes * WORD // min(WORD, after.inputs[0].itemsize)
+    kernel = StencilKernel(body, combine, after, flattened(kept), pixels, vector, taps, width)
+    tasks = parts * math.prod(axis.size for axis in kept)
+    return Call(kernel, views, (parts, line.size), tasks, leader.size // 6 + others[-1].size // 2)
