@@ -119,6 +119,7 @@ class Nadam(MomentsOptimizer):
     """
 
     default_learning_rate = 0.001
+    _changing = (*MomentsOptimizer._changing, "m_schedule")
 
     def __init__(
         self,

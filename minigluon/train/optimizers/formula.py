@@ -7,17 +7,22 @@ from typing import Any, ClassVar
 
 from minigluon import np
 from minigluon.core.array import ndarray
+from minigluon.core.types import FLOAT32
 from minigluon.train.optimizer import Optimizer
+from minigluon.train.optimizers.fusing import FusedSteps, Update
 
 
 class FormulaOptimizer(Optimizer):
     """An optimizer given by a pure formula in array operations.
 
     A formula branches on no array and on none of its scalars, which may be numbers or arrays of
-    no dimensions. So it can be traced once and serve every step.
+    no dimensions. So it is traced once, into one compiled update of all float32 weights.
     """
 
+    __slots__ = ("_fused",)  # not among the attributes, which are saved with the states
+    _fused: FusedSteps
     _slots: ClassVar[int] = 0  # arrays of state per weight, which start as zeros
+    _changing: ClassVar[tuple[str, ...]] = ("lr", "wd", "rescale_grad", "num_update")  # in scalars
 
     def formula(self, weight: Any, grad: Any, *state: Any, **scalars: Any) -> Sequence[ndarray]:
         """The new weight and state. `grad` is rescaled, but not yet clipped."""
@@ -41,14 +46,23 @@ class FormulaOptimizer(Optimizer):
         return state if len(state) > 1 else next(iter(state), None)
 
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        floats, others = [], []
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
             slots = state if isinstance(state, tuple | list) else [state]
             arrays = [x.as_np_ndarray() for x in (weight, *slots) if x is not None]
-            scaled = grad.as_np_ndarray() * self.rescale_grad
-            results = self.formula(arrays[0], scaled, *arrays[1:], **self._scalars(index))
+            scalars = {"rescale": self.rescale_grad, **self._scalars(index)}
+            update = Update(grad.as_np_ndarray(), arrays, scalars)
+            (floats if arrays[0].dtype == FLOAT32 else others).append(update)
+        self._fused = getattr(self, "_fused", None) or FusedSteps()
+        is_done = self._fused.run(FormulaOptimizer._new_values, self, self._changing, floats)
+        for update in others if is_done else floats + others:
             # Last to first, because a state may be the old weight itself.
-            for array, value in reversed(list(zip(arrays, results, strict=True))):
+            for array, value in [*zip(update.arrays, self._new_values(update), strict=True)][::-1]:
                 array._assign(value)
+
+    def _new_values(self, update: Update) -> Sequence[ndarray]:
+        (weight, *state), scalars = update.arrays, dict(update.scalars)
+        return self.formula(weight, update.grad * scalars.pop("rescale"), *state, **scalars)
 
 
 class MomentumOptimizer(FormulaOptimizer):
