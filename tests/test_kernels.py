@@ -3,35 +3,48 @@
 import math
 import re
 
+import ml_dtypes
 import numpy as onp
 import pytest
 
 from minigluon import debug, np, npx
+from minigluon.compiler import winograd
 from minigluon.compiler.executable import Executable
 from minigluon.compiler.lowering import NumPyStep, lower
 from minigluon.compiler.prepared import prepare
 from minigluon.core.array import wrap
+from minigluon.core.indexing import ARRAY
 from minigluon.core.state import modes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.tracer import trace
 from minigluon.kernels import jit
+from minigluon.kernels.attention import AttentionKernel
 from minigluon.kernels.product import ProductKernel
 from minigluon.kernels.target import TARGETS
 from minigluon.kernels.view import View
+from minigluon.kernels.winograd import WinogradKernel
 from minigluon.ops import convolution as conv
 from minigluon.ops import quantized
+from minigluon.ops.indexing import take, unslice
 from minigluon.ops.pooling import pool_winners, pooling, unpool
+from minigluon.ops.precision import narrow
+from minigluon.ops.random import standard_uniform
 
 from support import assert_close
 
-seeds = pytest.mark.parametrize("seed", range(10))
+seeds = pytest.mark.parametrize("seed", range(8))
+few_seeds = pytest.mark.parametrize("seed", range(3))
 
 
-@pytest.fixture(params=TARGETS)
-def target(request):
+def runnable(name):
     """With its own instructions if this CPU has them."""
-    target = TARGETS[request.param]
+    target = TARGETS[name]
     return target if jit.host_features() >= set(target.features) else target.emulated()
+
+
+@pytest.fixture(params=[name for name, target in TARGETS.items() if not target.bfloat16])
+def target(request):
+    return runnable(request.param)
 
 
 @pytest.fixture
@@ -76,6 +89,7 @@ def check(target, function, arrays, tolerance=2e-5, fixed=()):
             for got, want in zip(results, expected, strict=True):
                 assert got.dtype == want.dtype
                 assert_close(got, want, tolerance)
+    return [step.kernel for step in program.steps]
 
 
 def random_window(rng, rank):
@@ -145,6 +159,126 @@ def test_int8_sums_are_exact(target, rng, dense):
     check(target, function, [x, w], tolerance=0, fixed=[False, rng.random() < 0.5])
 
 
+@pytest.fixture
+def any_plan(rng, monkeypatch):
+    """Winograd's method wherever it applies, in a random one of its forms."""
+
+    def choose(target, x, filters, axes, fixed, largest):
+        plans = winograd.plans_for(x, axes, largest)
+        return plans[rng.integers(len(plans))] if plans else None
+
+    monkeypatch.setattr(winograd, "choose", choose)
+
+
+def random_winograd(rng, kernels):
+    kernel, pad = kernels[rng.integers(len(kernels))], tuple(rng.integers(0, 3, 2).tolist())
+    side = 64 if rng.random() < 0.35 else 12  # many patches are transformed on the way
+    data = size(rng, 3), size(rng, 70), *(5 + side - size(rng, 12) for _ in kernel)
+    return data, (size(rng, 80), data[1], *kernel), {"kernel": kernel, "pad": pad}
+
+
+@few_seeds
+def test_winograd_and_its_gradients(target, rng, any_plan):
+    data, weight, attrs = random_winograd(rng, [(3, 3), (3, 3), (5, 5), (1, 3), (2, 4)])
+    filters = weight[0] if rng.random() < 0.5 else 64  # the weight's gradient needs whole panels
+    x, w, bias = floats(rng, *data), floats(rng, filters, *weight[1:]), floats(rng, filters)
+    with debug.reference():
+        dy = floats(rng, *conv.convolution(x, w, bias, num_filter=filters, **attrs).shape)
+
+    def function(x, w, bias, dy):
+        return [
+            npx.relu(conv.convolution(x, w, bias, num_filter=filters, **attrs) + dy),
+            conv.convolution_data_grad(dy, w, shape=data, **attrs),
+            conv.convolution_weight_grad(dy, x, **attrs),
+        ]
+
+    kernels = check(target, function, [x, w, bias, dy], fixed=[False, rng.random() < 0.5] * 2)
+    assert any(isinstance(kernel, WinogradKernel) for kernel in kernels)
+
+
+@seeds
+@pytest.mark.parametrize("target", ["avx2", "avx512"], indirect=True)
+def test_int8_winograd_is_exact(target, rng, any_plan):
+    data, weight, attrs = random_winograd(rng, [(3, 3), (3, 3), (3, 1), (2, 3)])
+    x, w = whole(rng, rng.choice(["int8", "uint8"]), *data), whole(rng, "int8", *weight)
+
+    def function(x, w):
+        return [quantized.convolution_sums(x, w, num_filter=len(w), **attrs)]
+
+    kernels = check(target, function, [x, w], fixed=[False, rng.random() < 0.5])
+    assert any(isinstance(kernel, WinogradKernel) for kernel in kernels)
+
+
+@pytest.mark.parametrize("channels", [114, 115, 456, 457])
+def test_int8_winograd_holds_the_largest_sums(channels):
+    x, w = np.full((1, channels, 24, 24), 255, "uint8"), np.full((16, channels, 3, 3), -128, "int8")
+
+    def function(x, w):
+        return [quantized.convolution_sums(x, w, num_filter=16, kernel=(3, 3))]
+
+    kernels = check(runnable("avx2"), function, [x, w], fixed=[False, True])
+    assert isinstance(kernels[-1], WinogradKernel)
+
+
+@few_seeds
+def test_quantized_batch_dot(target, rng):
+    left, right = [((3,), (3,)), ((2, 1), (3,)), ((), ())][rng.integers(3)]
+    rows, depth, columns = size(rng, 40), size(rng, 300), size(rng, 80)
+    a = whole(rng, rng.choice(["int8", "uint8"]), *left, rows, depth)
+    arrays = [a, np.ones(1), whole(rng, "int8", *right, depth, columns), np.ones(1)]
+    check(target, lambda *arrays: [quantized.quantized_batch_dot(*arrays)], arrays, tolerance=0)
+
+
+@few_seeds
+@pytest.mark.parametrize("target", ["avx512-bf16", "neon-bf16"], indirect=True)
+def test_bfloat16_products(target, rng):
+    data, weight, attrs = random_convolution(rng)
+    depth = size(rng, 300)
+    shapes = data, weight, (2, size(rng, 30), depth), (depth, size(rng, 90))
+
+    def function(*arrays):
+        x, w, a, b = map(narrow, arrays)
+        return [conv.convolution(x, w, num_filter=len(w), no_bias=True, **attrs), a @ b]
+
+    kernels = check(target, function, [floats(rng, *shape) for shape in shapes])
+    assert {x.tile.dot for x in kernels if isinstance(x, ProductKernel)} == {target.bfloat16}
+
+
+@few_seeds
+def test_attention(target, rng):
+    batch = [(), (3,), (2, 3)][rng.integers(3)]
+    queries, keys, features = 3 + size(rng, 90), size(rng, 90), size(rng, 70)
+    sides = (queries, features), (keys, features), (keys, size(rng, 70))
+    arrays = [floats(rng, *batch, *side) for side in sides]
+    arrays += [floats(rng, queries, keys) > -1, floats(rng, *batch, 1, keys)]
+
+    def function(q, k, v, mask, bias):
+        scores = npx.masked_softmax(q @ k.mT * 0.2, mask)
+        return [scores @ v, npx.softmax(q @ k.mT / 4 + bias) @ v]
+
+    kernels = check(target, function, arrays)
+    assert sum(isinstance(kernel, AttentionKernel) for kernel in kernels) == 2
+
+
+@few_seeds
+def test_embedding_and_its_gradient(target, rng):
+    table, shape = floats(rng, size(rng, 50), size(rng, 70)), (size(rng, 9), size(rng, 30))
+    numbers = np.array(rng.integers(-len(table), len(table), shape), "int64")
+
+    def function(table, numbers, dy):
+        gradient = unslice(dy, numbers, subscript=(ARRAY,), shape=table.shape)
+        return [take(table, numbers * 2), gradient]
+
+    check(target, function, [table, numbers, floats(rng, *shape, table.shape[1])])
+
+
+@few_seeds
+def test_uniform_draws_are_those_of_numpy(target, rng):
+    key = wrap(rng.integers(0, 2**32, 2, "uint32"))
+    x = floats(rng, *(size(rng, 30) for _ in range(rng.integers(1, 5))))
+    check(target, lambda key, x: [x * standard_uniform(key, shape=x.shape)], [key, x], tolerance=0)
+
+
 @seeds
 def test_pooling_and_its_gradient(target, rng):
     sizes, attrs = random_window(rng, rng.choice([1, 2, 2, 3]))
@@ -197,6 +331,15 @@ def test_long_reductions(target, rng, shape):
     )
 
 
+ERRORS = dict.fromkeys(["sign", "floor", "ceil", "rint", "trunc"], 0) | {
+    "exp": 3e-7,
+    "log": 3e-7,
+    "tanh": 3e-7,
+    "expm1": 5e-7,
+    "log1p": 5e-7,
+}
+
+
 def compiled(function, values):
     x = np.array(values)
     return Executable(trace(lambda x: [function(x)], [x.type]))([x])[0]
@@ -204,7 +347,12 @@ def compiled(function, values):
 
 @pytest.mark.parametrize(
     ("function", "exact"),
-    [(np.exp, onp.exp), (np.log, onp.log), (np.tanh, onp.tanh), (npx.erf, onp.vectorize(math.erf))],
+    [
+        *((getattr(np, name), getattr(onp, name)) for name in ERRORS),
+        (npx.erf, onp.vectorize(math.erf)),
+        (narrow, lambda x: x.astype(ml_dtypes.bfloat16).astype(float)),
+        (lambda x: narrow(x, dtype="float16"), lambda x: x.astype("float16").astype(float)),
+    ],
 )
 def test_functions_are_accurate_over_all_of_float32(function, exact):
     every_4001st = onp.arange(0, 2**32, 4001, dtype="uint32").view("float32")
@@ -212,7 +360,12 @@ def test_functions_are_accurate_over_all_of_float32(function, exact):
     with onp.errstate(all="ignore"):
         expected = exact(x.astype(float))
         expected[onp.isinf(expected.astype("float32"))] *= onp.inf
-    onp.testing.assert_allclose(compiled(function, x), expected, rtol=3e-7, atol=3e-45)
+    onp.testing.assert_allclose(
+        compiled(function, x),
+        expected,
+        rtol=ERRORS.get(getattr(exact, "__name__", ""), 3e-7),
+        atol=3e-45,
+    )
 
 
 @pytest.mark.parametrize(
@@ -227,38 +380,47 @@ def test_nan_is_never_hidden(function):
 
 
 @pytest.mark.parametrize(
-    ("name", "cpu", "dtype", "instruction", "register"),
+    ("name", "cpu", "dtype", "instruction"),
     [
-        ("avx2", "haswell", "float32", "vfmadd", "ymm"),
-        ("avx2", "znver3", "uint8", "vpmaddwd", "ymm"),
-        ("avx2-vnni", "alderlake", "uint8", "vpdpbusd", "ymm"),
-        ("avx512", "skylake-avx512", "float32", "vfmadd", "zmm"),
-        ("avx512", "skylake-avx512", "uint8", "vpmaddwd", "zmm"),
-        ("avx512-vnni", "znver4", "float32", "vfmadd", "zmm"),
-        ("avx512-vnni", "cascadelake", "int8", "vpdpbusd", "zmm"),
-        ("portable", "x86-64", "float32", "mulps", "xmm"),
+        ("avx2", "haswell", "float32", "vfmadd.*%ymm"),
+        ("avx2", "znver3", "uint8", "vpmaddwd.*%ymm"),
+        ("avx2-vnni", "alderlake", "uint8", "vpdpbusd.*%ymm"),
+        ("avx512", "skylake-avx512", "float32", "vfmadd.*%zmm"),
+        ("avx512", "skylake-avx512", "uint8", "vpmaddwd.*%zmm"),
+        ("avx512-vnni", "znver4", "float32", "vfmadd.*%zmm"),
+        ("avx512-vnni", "cascadelake", "int8", "vpdpbusd.*%zmm"),
+        ("avx512-bf16", "znver4", "bfloat16", "vdpbf16ps.*%zmm"),
+        ("neon", "cortex-a72", "float32", "fmla"),
+        ("neon-dot", "neoverse-n1", "float32", "fmla"),
+        ("neon-dot", "neoverse-n1", "uint8", "sdot"),
+        ("neon-bf16", "neoverse-v1", "bfloat16", "bfdot"),
+        ("portable", "x86-64", "float32", "mulps.*%xmm"),
     ],
 )
+@pytest.mark.parametrize("stride", [1, 2], ids=["winograd", "direct"])
 def test_inner_loop_uses_the_instruction_and_spills_no_vector(
-    name, cpu, dtype, instruction, register
+    name, cpu, dtype, instruction, stride
 ):
+    is_integer = "int" in dtype
 
-    def function(x, w):
-        attrs = {"kernel": (3, 3), "num_filter": 64, "no_bias": True}
-        if dtype == "float32":
-            return [npx.relu(conv.convolution(x, w, **attrs))]
-        return [quantized.quantized_convolution(x, np.ones(1), w, np.ones(64), **attrs)]
+    def function(*arrays):
+        op = quantized.convolution_sums if is_integer else conv.convolution
+        arrays = map(narrow, arrays) if dtype == "bfloat16" else arrays
+        return [op(*arrays, kernel=(3, 3), stride=(stride,) * 2, num_filter=64, no_bias=True)]
 
-    target, weights = TARGETS[name], "float32" if dtype == "float32" else "int8"
-    types = [np.zeros((1, 64, 26, 26), dtype).type, np.zeros((64, 64, 3, 3), weights).type]
+    target, dtypes = TARGETS[name], (dtype, "int8") if is_integer else ("float32",) * 2
+    types = [
+        np.zeros((n, 64, side, side), each).type
+        for n, side, each in zip((1, 64), (26, 3), dtypes, strict=True)
+    ]
     graph = Executable(trace(function, types), [False, True], target).optimized[1]
     steps, _ = lower(graph, [View.allocate(value.type) for value in graph.inputs], target)
-    (kernel,) = [step.kernel for _, step in steps if isinstance(step.kernel, ProductKernel)]
-    listing = jit.assembly(str(kernel.generate()), "x86_64-unknown-linux-gnu", cpu)
-    loop = max(re.split(r"\n\.LBB|\n\tj", listing), key=lambda block: block.count(instruction))
-    uses = re.findall(rf"{instruction}.*%{register}", loop)
-    assert len(uses) >= target.tile_rows * target.tile_vectors
-    assert not re.findall(r".*mm\d.*\(%rsp\).*|.*\(%rsp\).*mm\d.*", loop)
+    triple = f"{'aarch64' if 'neon' in name else 'x86_64'}-unknown-linux-gnu"
+    listing = jit.assembly(str(steps[-1][1].kernel.generate()), triple, cpu)
+    blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.|cbn?z)", listing)
+    loop = max(blocks, key=lambda block: len(re.findall(instruction, block)))
+    assert len(re.findall(instruction, loop)) >= target.tile_rows * target.tile_vectors
+    assert not re.findall(r".*mm\d.*\(%rsp\).*|.*\(%rsp\).*mm\d.*|.*\tq\d+.*\[sp.*", loop)
 
 
 @pytest.mark.parametrize("reference", [False, True])

@@ -49,10 +49,11 @@ def fuse(graph: Graph) -> Graph:
     """
     users: dict[Value, list[tuple[_Group, Node]]] = defaultdict(list)
     groups: list[_Group] = []
+    after_products = _after_products(graph)
     for position, node in reversed(list(enumerate(graph.nodes))):
         shape, uses = _loop_shape(node), users[node.output]
         group = min((group for group, _ in uses), key=lambda group: group.position, default=None)
-        if group is None or not _fits(node, shape, group, uses):
+        if group is None or not _fits(node, shape, group, uses, node.output in after_products):
             group = _Group(position)
             groups.append(group)
         group.nodes.append(node)
@@ -83,8 +84,28 @@ def fuse(graph: Graph) -> Graph:
     return Graph(graph.inputs, [as_node(group) for group in reversed(groups)], graph.outputs)
 
 
-def _fits(node: Node, shape: Shape | None, group: _Group, uses: list[tuple[_Group, Node]]) -> bool:
+def _after_products(graph: Graph) -> set[Value]:
+    """The values that a product's output stage could make."""
+    found: set[Value] = set()
+    for node in graph.nodes:
+        shape = node.output.type.shape
+        follows = any(value in found and value.type.shape == shape for value in node.inputs)
+        if node.op in PRODUCTS or (follows and node.op not in COMBINERS and _loop_shape(node)):
+            found.add(node.output)
+    return found
+
+
+def _fits(
+    node: Node,
+    shape: Shape | None,
+    group: _Group,
+    uses: list[tuple[_Group, Node]],
+    after_product: bool,
+) -> bool:
     readers = [reader for user, reader in uses if user is group]
+    is_stored = len(readers) < len(uses)
+    if after_product and is_stored and group.anchor and group.anchor.op in COMBINERS:
+        return False  # then it had better be the product that stores it
     # A product reads its operands from memory, many times each.
     if shape is None or any(
         reader.op in PRODUCTS or group.shapes[reader] != node.output.type.shape

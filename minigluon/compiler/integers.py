@@ -48,7 +48,7 @@ def _quantize_in_stages(target: Target) -> Rule:
         if dtype == UINT8:
             x, ceiling = _unclipped(match)
             high = high if ceiling is None else at_most(factor * ceiling, high)
-        if target.dot.data != INT16:
+        if target.dot.data != INT16 or dtype.itemsize > 1:
             return round_to(x * factor, low, high, **match.attrs), scale
         return exact_cast(round_to(x * factor, low, high, dtype="int16"), **match.attrs), scale
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from minigluon.compiler.attention import attention
 from minigluon.compiler.fusion import COMBINERS, PRODUCTS
 from minigluon.compiler.primitives import assemble, fused, laid_out, product, stages_of
+from minigluon.compiler.selecting import add_rows, take_rows
 from minigluon.compiler.winograd import transform
 from minigluon.core.indexing import decode
 from minigluon.core.op import Attrs, Op
@@ -19,6 +20,7 @@ from minigluon.kernels.attention import plan_attention
 from minigluon.kernels.kernel import Call
 from minigluon.kernels.mapping import plan_map, plan_reduction
 from minigluon.kernels.product import plan_product
+from minigluon.kernels.rows import plan_rows
 from minigluon.kernels.stages import DTYPES, Stages
 from minigluon.kernels.stencil import plan_stencil
 from minigluon.kernels.target import Target
@@ -114,6 +116,12 @@ class _Lowering:
             order = _with_last(natural_order(inputs[0].shape, inputs[:1]), len(inputs[0].shape) - 1)
             result = self._place(node.output, order)
             self.steps.append(plan_attention(self.target, inputs, result, **node.attrs))
+        elif node.op is take_rows:
+            self.steps.append(plan_rows(*inputs, self._place(node.output, (0, 1)), adds=False))
+        elif node.op is add_rows:
+            table = self.views[node.output] = View.allocate(node.output.type)
+            self._copy(inputs[2], table)
+            self.steps.append(plan_rows(table, inputs[1], inputs[0], adds=True))
         elif node.op.view:
             assert node.op.compute is not None
             function = functools.partial(node.op.compute, **node.attrs)

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigluon.compiler import attention, integers, loops, pools, products, simplify
+from minigluon.compiler import (
+    attention,
+    integers,
+    loops,
+    pools,
+    products,
+    selecting,
+    simplify,
+    staging,
+)
 from minigluon.compiler.folding import fold_batch_norm
 from minigluon.compiler.fusion import fuse
 from minigluon.graph.constants import split_constants
@@ -23,10 +32,11 @@ def optimize(
     that may raise the alarm.
     """
     graph = rewrite(graph, [fold_batch_norm, integers.quantize_before_max_pooling, *loops.RULES])
-    graph = rewrite(graph, [*simplify.tidying(softmax), *integers.rules(target)])
+    small = [*selecting.RULES, *staging.RULES, *integers.rules(target)]
+    graph = rewrite(graph, [*simplify.tidying(softmax), *small])
     graph = rewrite(graph, [attention.rule(target)])
-    expansions = [*simplify.IN_PLACE, *products.rules(target, careful), *pools.RULES]
-    graph = rewrite(graph, [*simplify.tidying(), *integers.rules(target), *expansions], fixed=fixed)
+    large = [*simplify.IN_PLACE, *products.rules(target, careful), *pools.RULES]
+    graph = rewrite(graph, [*simplify.tidying(), *small, *large], fixed=fixed)
     weights = [value for value, is_fixed in zip(graph.inputs, fixed, strict=True) if is_fixed]
     preparation, main = split_constants(graph, weights)
     return preparation, fuse(main)

@@ -19,9 +19,10 @@ from minigluon.core.op import REQUIRED, Op
 from minigluon.core.types import FLOAT32, INT32, ArrayType, Data, Shape, as_dtype
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.kernels.code import BFLOAT16_BITS
 from minigluon.kernels.kernel import ceil_div
 from minigluon.kernels.stages import Stage, Stages
-from minigluon.kernels.target import WORD, Target
+from minigluon.kernels.target import WORD, Dot, Target
 from minigluon.ops.creation import scalar_like
 from minigluon.ops.elementwise import cast, maximum, minimum
 from minigluon.ops.shape import inverse_permutation
@@ -104,6 +105,11 @@ exact_cast = internal_op(
     "exact_cast", attrs=_required("dtype"), infer=cast.infer, compute=cast.compute
 )
 
+# The bits of floats that are bfloat16 already.
+upper_half = internal_op(
+    "upper_half", infer=lambda x: x.with_dtype(BFLOAT16_BITS), compute=lambda x: x.view(INT32) >> 16
+)
+
 # `maximum` and `minimum` with a bound that is not NaN, which makes them one instruction.
 at_least = internal_op("at_least", infer=maximum.infer, compute=onp.maximum)
 at_most = internal_op("at_most", infer=minimum.infer, compute=onp.minimum)
@@ -118,11 +124,13 @@ def _product_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
     assert panels.shape[: len(batch)] == batch and columns <= count * width
     assert depth * group == math.prod(a.shape[len(outer) :])
     at = roles.index("c")
-    return ArrayType((*outer[:at], columns, *outer[at:]), FLOAT32 if a.dtype == FLOAT32 else INT32)
+    return ArrayType((*outer[:at], columns, *outer[at:]), Dot(a.dtype, panels.dtype).sums)
 
 
 def _product(a: Data, panels: Data, roles: str, columns: int) -> Data:
     shape = _product_type(a, panels, roles, columns).shape
+    if a.dtype == BFLOAT16_BITS:
+        a, panels = ((x.astype(INT32) << 16).view(FLOAT32) for x in (a, panels))
     order = sorted(range(len(roles)), key=lambda axis: "brc".index(roles[axis]))
     outer = [axis - (axis > roles.index("c")) for axis in order[:-1]]
     batch, (count, depth, width, group) = math.prod(panels.shape[:-4]), panels.shape[-4:]

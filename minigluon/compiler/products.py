@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from minigluon.compiler import sliding, winograd
-from minigluon.compiler.primitives import laid_out, pack, padded_to, product, rounded_up
+from minigluon.compiler.primitives import laid_out, pack, padded_to, product, rounded_up, upper_half
+from minigluon.compiler.staging import NARROWINGS
 from minigluon.compiler.winograd import Plan
 from minigluon.core.array import ndarray
+from minigluon.core.op import Op
 from minigluon.core.types import FLOAT32, INT8, INT16, INT32, UINT8
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.kernels.target import WORD, Target
@@ -31,15 +33,18 @@ class Setting:
     target: Target
     fixed_weights: bool
     careful: bool  # NaN and infinity must stay where they belong, which float Winograd ignores
+    in_bfloat16: bool  # both operands have been rounded to it, and the CPU multiplies it
 
     def plan(
         self, x: ndarray, filters: int, axes: Sequence[Slide], largest: int = 0
     ) -> Plan | None:
         if self.careful and x.dtype == FLOAT32:
             return None
-        return winograd.choose(
-            self.target, x.type, filters, axes, fixed=self.fixed_weights, largest=largest
-        )
+        return winograd.choose(self.target, x.type, filters, axes, self.fixed_weights, largest)
+
+    def stored(self, x: ndarray) -> ndarray:
+        result: ndarray = upper_half(x) if self.in_bfloat16 else x
+        return result
 
 
 def _multiply(target: Target, roles: str, a: ndarray, b: ndarray) -> ndarray:
@@ -70,14 +75,30 @@ def _correlate(target: Target, views: ndarray, weight: ndarray, groups: int) -> 
     return _multiply(target, "rbc" + "r" * rank, a, b).reshape(n, weight.shape[0], *positions)
 
 
+def _convolve(
+    setting: Setting, x: ndarray, weight: ndarray, zero: int = 0, largest: int = 0, **attrs: Any
+) -> ndarray:
+    """`zero` is what stands for 0 in `x`, and `largest` the magnitude of its integers."""
+    target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
+    if groups == 1 and (plan := setting.plan(x, weight.shape[0], axes, largest)):
+        return winograd.convolve(target, x, weight, axes, plan)
+    if x.dtype == FLOAT32 or _is_depthwise(weight, groups):
+        return _correlate(target, sliding.windows_of(x, axes), weight, groups)
+    # Each group's channels must fill whole words. The weights of the extra ones are zero.
+    n, own = x.shape[0], weight.shape[1]
+    wide = rounded_up(own, WORD // x.dtype.itemsize)
+    if groups > 1 and wide > own:
+        x = padded_to(x.reshape(n, groups, own, *x.shape[2:]), (n, groups, wide, *x.shape[2:]))
+        x = x.reshape(n, groups * wide, *x.shape[3:])
+    return _correlate(target, sliding.windows_of(x, axes, zero, groups * wide), weight, groups)
+
+
 def convolution(
     setting: Setting, x: ndarray, weight: ndarray, *bias: ndarray, **attrs: Any
 ) -> ndarray:
-    target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
-    if groups == 1 and (plan := setting.plan(x, weight.shape[0], axes)):
-        y = winograd.convolve(target, x, weight, axes, plan)
-    else:
-        y = _correlate(target, sliding.windows_of(x, axes), weight, groups)
+    if not _is_depthwise(weight, attrs["num_group"]):
+        x, weight = setting.stored(x), setting.stored(weight)
+    y = _convolve(setting, x, weight, **attrs)
     return y + per_channel(bias[0], y.ndim) if bias else y
 
 
@@ -114,8 +135,17 @@ def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> 
     return _multiply(target, "bcr" + "r" * rank, a, b).reshape(dy.shape[1], -1, *taps)
 
 
+def _in_words(x: ndarray) -> ndarray:
+    """With a last axis that fills whole words, densely."""
+    if x.dtype == FLOAT32:
+        return x
+    shape = (*x.shape[:-1], rounded_up(x.shape[-1], WORD // x.dtype.itemsize))
+    result: ndarray = laid_out(padded_to(x, shape, x.ndim - 1), innermost=x.ndim - 1)
+    return result
+
+
 def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
-    return _multiply(target, "r" * (x.ndim - 1) + "c", x, weight.T)
+    return _multiply(target, "r" * (x.ndim - 1) + "c", _in_words(x), weight.T)
 
 
 def _dense_input(x: ndarray, flatten: bool) -> ndarray:
@@ -126,12 +156,11 @@ def _dense_input(x: ndarray, flatten: bool) -> ndarray:
 def fully_connected(
     setting: Setting, x: ndarray, weight: ndarray, *bias: ndarray, flatten: bool, **_: Any
 ) -> ndarray:
-    y = _dense(setting.target, _dense_input(x, flatten), weight)
+    y = _dense(setting.target, setting.stored(_dense_input(x, flatten)), setting.stored(weight))
     return y + bias[0] if bias else y
 
 
-def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
-    target = setting.target
+def _matmul(target: Target, a: ndarray, b: ndarray) -> ndarray:
     assert linear.matmul.infer is not None
     shape = linear.matmul.infer(a.type, b.type).shape
     a, b = linear.as_matrices(a, b)
@@ -139,7 +168,7 @@ def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
         y = _dense(target, a, b.T)
     else:
         batch = linear.matmul.infer(a.type, b.type).shape[:-2]
-        panels = pack(b, b.ndim - 2, target)
+        a, panels = _in_words(a), pack(b, b.ndim - 2, target)
         y = product(
             broadcast_to(a, shape=batch + a.shape[-2:]),
             broadcast_to(panels, shape=batch + panels.shape[-4:]),
@@ -149,55 +178,52 @@ def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
     return y if y.shape == shape else y.reshape(shape)
 
 
-def _integer_sums(
-    target: Target, x: ndarray, weight: ndarray, axis: int, sums_of: Callable[..., ndarray]
-) -> ndarray:
-    """`sums_of(x, weight, zero)` for operands in the dtypes of the dot product.
+def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
+    return _matmul(setting.target, setting.stored(a), setting.stored(b))
 
-    An instruction for bytes of the other kind gets x ± 128, and 128 Σw comes off each sum.
+
+def _for_the_dot_product(
+    target: Target, x: ndarray, weight: ndarray
+) -> tuple[ndarray, ndarray, int]:
+    """Both in its dtypes, and what stands for 0 in `x`.
+
+    An instruction for bytes of the other kind gets x ± 128, and then 128 Σw is off in each sum.
     """
     zero = {(INT8, UINT8): 128, (UINT8, INT8): -128}.get((x.dtype, target.dot.data), 0)
     x = (x.astype(INT32) + zero if zero else x).astype(target.dot.data)
-    sums = sums_of(x, weight.astype(target.dot.weight), zero)
-    if zero:
-        excess = weight.astype(INT32).sum(range(1, weight.ndim)) * zero
-        sums = sums - per_channel(excess, sums.ndim, axis)
-    return sums
+    return x, weight.astype(target.dot.weight), zero
+
+
+def _corrected(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarray:
+    if not zero:
+        return sums
+    excess = weight.astype(INT32).sum(range(1, weight.ndim)) * zero
+    result: ndarray = sums - per_channel(excess, sums.ndim, axis)
+    return result
 
 
 def _convolution_sums(setting: Setting, x: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
-    target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
-    if _is_depthwise(weight, groups):
-        stored = x.astype(INT16) if target.dot.data == INT16 else x
-        return _correlate(target, sliding.windows_of(stored, axes), weight, groups)
+    if _is_depthwise(weight, attrs["num_group"]):
+        stored = x.astype(INT16) if setting.target.dot.data == INT16 else x
+        return _convolve(setting, stored, weight, **attrs)
     largest = 255 if x.dtype == UINT8 else 128
-
-    def sums_of(x: ndarray, weight: ndarray, zero: int) -> ndarray:
-        if groups == 1 and (plan := setting.plan(x, weight.shape[0], axes, largest)):
-            return winograd.convolve(target, x, weight, axes, plan)
-        # Each group's channels must fill whole words. The weights of the extra ones are zero.
-        n, own = x.shape[0], weight.shape[1]
-        wide = rounded_up(own, target.dot.group)
-        if groups > 1 and wide > own:
-            x = padded_to(x.reshape(n, groups, own, *x.shape[2:]), (n, groups, wide, *x.shape[2:]))
-            x = x.reshape(n, groups * wide, *x.shape[3:])
-        return _correlate(target, sliding.windows_of(x, axes, zero, groups * wide), weight, groups)
-
-    return _integer_sums(target, x, weight, 1, sums_of)
+    x, wide, zero = _for_the_dot_product(setting.target, x, weight)
+    return _corrected(_convolve(setting, x, wide, zero, largest, **attrs), weight, zero, 1)
 
 
 def _dense_sums(setting: Setting, x: ndarray, weight: ndarray, flatten: bool, **_: Any) -> ndarray:
-    def sums_of(x: ndarray, weight: ndarray, zero: int) -> ndarray:
-        return _dense(setting.target, _in_words(_dense_input(x, flatten)), weight)
-
-    return _integer_sums(setting.target, x, weight, -1, sums_of)
+    x, wide, zero = _for_the_dot_product(setting.target, x, weight)
+    return _corrected(_dense(setting.target, _dense_input(x, flatten), wide), weight, zero, -1)
 
 
-def _in_words(x: ndarray) -> ndarray:
-    """With a last axis that is dense in memory, and fills whole words."""
-    shape = (*x.shape[:-1], rounded_up(x.shape[-1], WORD // x.dtype.itemsize))
-    result: ndarray = laid_out(padded_to(x, shape, x.ndim - 1), innermost=x.ndim - 1)
-    return result
+def _batch_dot(setting: Setting, a: ndarray, a_scale: ndarray, b: ndarray, b_scale: ndarray) -> Any:
+    a, wide, zero = _for_the_dot_product(setting.target, a, b)
+    sums = _matmul(setting.target, a, wide)
+    if zero:
+        sums = (
+            sums - b.astype(INT32).sum(max(b.ndim - 2, 0), keepdims=min(a.ndim, b.ndim) > 1) * zero
+        )
+    return sums.astype(FLOAT32) * (a_scale * b_scale).reshape(())
 
 
 def _quantized_layer(
@@ -209,29 +235,38 @@ def _quantized_layer(
     return y + per_channel(bias[0], y.ndim, axis) if bias else y
 
 
-EXPANSIONS: dict[Any, Callable[..., ndarray]] = {
+_OF_FLOATS: dict[Op, Callable[..., ndarray]] = {
     conv.convolution: convolution,
     conv.convolution_data_grad: data_gradient,
     conv.convolution_weight_grad: weight_gradient,
     linear.fully_connected: fully_connected,
     linear.matmul: matmul,
-    quantized.quantized_convolution: functools.partial(_quantized_layer, _convolution_sums, 1),
-    quantized.quantized_fully_connected: functools.partial(_quantized_layer, _dense_sums, -1),
 }
+# With the position of the weight among the inputs.
+_OF_INTEGERS: dict[Op, tuple[Callable[..., ndarray], int]] = {
+    quantized.convolution_sums: (_convolution_sums, 1),
+    quantized.fully_connected_sums: (_dense_sums, 1),
+    quantized.quantized_convolution: (functools.partial(_quantized_layer, _convolution_sums, 1), 2),
+    quantized.quantized_fully_connected: (functools.partial(_quantized_layer, _dense_sums, -1), 2),
+    quantized.quantized_batch_dot: (_batch_dot, 2),
+}
+
+
+def _is_bfloat16(match: Match, position: int) -> bool:
+    source = match.producer(position)
+    if source and source.node.op.view:
+        return _is_bfloat16(source, 0)
+    return source is not None and source.node.op is NARROWINGS["bfloat16"]
 
 
 def rules(target: Target, careful: bool) -> list[Rule]:
     def expand_product(match: Match) -> ndarray | None:
-        types = [value.type for value in (*match.node.inputs, match.node.output)]
-        is_float = match.node.op not in (
-            quantized.quantized_convolution,
-            quantized.quantized_fully_connected,
-        )
-        if not math.prod(kind.size for kind in types) or (
-            is_float and any(kind.dtype != FLOAT32 for kind in types)
-        ):
+        op, types = match.node.op, [x.type for x in (*match.node.inputs, match.node.output)]
+        if not all(kind.size and (op in _OF_INTEGERS or kind.dtype == FLOAT32) for kind in types):
             return None
-        setting = Setting(target, match.is_constant(1 if is_float else 2), careful)
-        return EXPANSIONS[match.node.op](setting, *match.inputs, **match.attrs)
+        expand, weight = _OF_INTEGERS.get(op) or (_OF_FLOATS[op], 1)
+        in_bfloat16 = bool(target.bfloat16) and _is_bfloat16(match, 0) and _is_bfloat16(match, 1)
+        setting = Setting(target, match.is_constant(weight), careful, in_bfloat16)
+        return expand(setting, *match.inputs, **match.attrs).astype(types[-1].dtype, copy=False)
 
-    return [Rule(tuple(EXPANSIONS), expand_product)]
+    return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_product)]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as onp
@@ -69,9 +68,13 @@ winograd = internal_op(
 )
 
 
-def _plans(axes: Sequence[Slide], *, whole: bool) -> Iterator[Plan]:
-    if len(axes) == 2 and all(axis.stride == axis.dilate == 1 for axis in axes):
-        yield from itertools.product(*(algorithms(axis.kernel, whole=whole) for axis in axes))
+def plans_for(x: ArrayType, axes: Sequence[Slide], largest: int) -> list[Plan]:
+    """Those that can convolve `x`. If it holds integers, `largest` is their magnitude."""
+    taps, is_plain = math.prod(a.kernel for a in axes), all(a.stride == a.dilate == 1 for a in axes)
+    if x.dtype not in (FLOAT32, INT16) or len(axes) != 2 or not is_plain or taps == 1:
+        return []
+    plans = itertools.product(*(algorithms(axis.kernel, whole=x.dtype == INT16) for axis in axes))
+    return [p for p in plans if x.dtype == FLOAT32 or _is_exact(p, taps * x.shape[1], largest)]
 
 
 def _is_exact(plan: Plan, products: int, largest: int) -> bool:
@@ -103,34 +106,23 @@ def _cost(
 
 
 def choose(
-    target: Target,
-    x: ArrayType,
-    filters: int,
-    axes: Sequence[Slide],
-    *,
-    fixed: bool,
-    largest: int = 0,
+    target: Target, x: ArrayType, filters: int, axes: Sequence[Slide], fixed: bool, largest: int
 ) -> Plan | None:
-    """The cheapest plan, or None for the direct method. `largest` is of integer data."""
+    """The cheapest plan, or None for the direct method."""
     batch, channels = x.shape[:2]
-    taps, pixels = (math.prod(getattr(axis, name) for axis in axes) for name in ("kernel", "count"))
-    if x.dtype not in (FLOAT32, INT16) or channels < target.lanes or taps == 1:
+
+    def cost(plan: Plan) -> float:
+        rows, positions = batch * math.prod(_patches(plan, axes)), math.prod(p.size for p in plan)
+        vectors = rows * positions * (channels * x.dtype.itemsize / WORD + filters) / target.lanes
+        products = _cost(target, x.dtype, rows, positions, (channels, filters), fixed)
+        return products + vectors * _TRANSFORM_CYCLES
+
+    best = min(plans_for(x, axes, largest), key=cost, default=None)
+    if best is None or channels < target.lanes:
         return None
-    cost = functools.partial(_cost, target, x.dtype, fixed=fixed)
-    best, lowest = None, _MARGIN * cost(batch * pixels, 1, (taps * channels, filters))
-    for plan in _plans(axes, whole=x.dtype == INT16):
-        if x.dtype == FLOAT32 or _is_exact(plan, taps * channels, largest):
-            rows, positions = (
-                batch * math.prod(_patches(plan, axes)),
-                math.prod(p.size for p in plan),
-            )
-            vectors = (
-                rows * positions * (channels * x.dtype.itemsize / WORD + filters) / target.lanes
-            )
-            total = cost(rows, positions, (channels, filters)) + vectors * _TRANSFORM_CYCLES
-            if total < lowest:
-                best, lowest = plan, total
-    return best
+    taps, pixels = (math.prod(getattr(axis, name) for axis in axes) for name in ("kernel", "count"))
+    direct = _cost(target, x.dtype, batch * pixels, 1, (taps * channels, filters), fixed)
+    return best if cost(best) < _MARGIN * direct else None
 
 
 def _cut(x: ndarray, padding: Sequence[int], counts: Shape, plan: Plan, sizes: Shape) -> ndarray:

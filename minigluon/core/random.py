@@ -10,6 +10,7 @@ import math
 import operator
 import os
 import threading
+from collections.abc import Iterable
 
 import numpy as onp
 
@@ -81,25 +82,39 @@ def generator(key: Data) -> onp.random.Generator:
     return onp.random.Generator(onp.random.PCG64(key))
 
 
-def bits(key: Data, count: int) -> Data:
-    """`count` random 32-bit words."""
-    words = onp.arange(count, dtype=onp.uint32)
+# Each half of the key is added to an element's position, which is then stirred by these rounds.
+HASH_ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1))  # a shift and a multiplier
+
+
+def hashed(words: Data, key: Iterable[Data]) -> Data:
+    """Turns 32-bit positions into random words, in place."""
     for half in key:
         words += half
-        for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        for shift, multiplier in HASH_ROUNDS:
             words ^= words >> shift
-            words *= onp.uint32(multiplier)
-        words ^= words >> 16
+            if multiplier > 1:
+                words *= onp.uint32(multiplier)
     return words
 
 
-def unit_interval(key: Data, shape: Shape, dtype: DType) -> Data:
-    """Uniform values in [0, 1), with as many random bits as `dtype` has digits."""
-    count, digits = math.prod(shape), onp.finfo(dtype).nmant + 1
-    words = bits(key, 2 * count).view(onp.uint64) if digits > 32 else bits(key, count)
+def bits(key: Data, count: int) -> Data:
+    """`count` random 32-bit words."""
+    return hashed(onp.arange(count, dtype=onp.uint32), key)
+
+
+def as_unit_interval(words: Data, dtype: DType) -> Data:
+    """Values in [0, 1), from as many random bits as `dtype` has digits."""
+    digits = onp.finfo(dtype).nmant + 1
     values: Data = (words >> (8 * words.itemsize - digits)).astype(dtype)
     values *= dtype.type(2.0**-digits)
-    return values.reshape(shape)
+    return values
+
+
+def unit_interval(key: Data, shape: Shape, dtype: DType) -> Data:
+    """Uniform values in [0, 1)."""
+    count = math.prod(shape)
+    words = bits(key, 2 * count).view(onp.uint64) if dtype.itemsize > 4 else bits(key, count)
+    return as_unit_interval(words, dtype).reshape(shape)
 
 
 seed(int.from_bytes(os.urandom(8), "little"))

@@ -51,6 +51,7 @@ _INSTRUCTIONS = {
     "<<": ("",     "shl",  "shl"),
     "&":  ("",     "and",  "and"),
     "|":  ("",     "or",   "or"),
+    "^":  ("",     "xor",  "xor"),
     "<":  ("fcmp olt", "icmp slt", "icmp ult"),
     "<=": ("fcmp ole", "icmp sle", "icmp ule"),
     ">":  ("fcmp ogt", "icmp sgt", "icmp ugt"),
@@ -99,7 +100,7 @@ class Reg:
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", -1)
     __floordiv__ = __truediv__
     __rshift__, __lshift__ = _operator(">>"), _operator("<<")
-    __and__, __or__ = _operator("&"), _operator("|")
+    __and__, __or__, __xor__ = map(_operator, "&|^")
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
     equals, differs = _operator("=="), _operator("!=")
 
@@ -186,9 +187,10 @@ class Reg:
             Type(self.dtype, len(lanes)), f"shufflevector {self}, {other}, {mask}"
         )
 
-    def opaque(self) -> Reg:
-        """The same x86 register, through an empty instruction that LLVM cannot see through."""
-        return self.code.emit(self.type, f'call {self.type} asm sideeffect "", "=v,0"({self})')
+    def add_in_place(self, other: Reg) -> Reg:
+        """x86's int32 addition, written out. LLVM would regroup a chain of its own, and spill."""
+        text = f'call {self.type} asm sideeffect "vpaddd $2, $0, $0", "=v,0,v"({self}, {other})'
+        return self.code.emit(self.type, text)
 
     # For addresses. All distances are in bytes.
 
@@ -325,6 +327,10 @@ class Code:
 
     def call_address(self, function: Reg, *arguments: Reg) -> None:
         self.do(f"call void {function.name}({', '.join(map(str, arguments))})")
+
+    def fence(self) -> None:
+        """An empty instruction across which LLVM's scheduler moves nothing."""
+        self.do('call void asm sideeffect "", ""()')
 
     def _label(self) -> str:
         return f"b{next(self._numbers)}"

@@ -1,4 +1,7 @@
-"""exp, log, tanh and erf on float32 vectors, within 3e-7 of the true value, relatively."""
+"""Functions of float32 vectors.
+
+exp, log, tanh and erf are within 3e-7 of the true value, relatively; expm1 and log1p within 5e-7.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon.core.random import HASH_ROUNDS
 from minigluon.core.types import FLOAT32, INT32
 from minigluon.kernels.code import Reg
 
@@ -58,6 +62,16 @@ def exp(x: Reg) -> Any:
     return result
 
 
+def expm1(x: Reg) -> Any:
+    return (abs(x) < 0.35).select(x * _exp_near_0(x), exp(x) - 1)
+
+
+def log1p(x: Reg) -> Any:
+    """The quotient makes up for what is lost in rounding 1 + x."""
+    whole = 1 + x
+    return (whole.equals(1) | x.equals(math.inf)).select(x, log(whole) * (x / (whole - 1)))
+
+
 def log(x: Reg) -> Any:
     """log(2**n m) = n log 2 + 2 atanh((m - 1) / (m + 1)), with m between √½ and √2."""
     subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
@@ -80,3 +94,29 @@ def tanh(x: Reg) -> Any:
 def erf(x: Reg) -> Any:
     far = (1 - exp(_log_erfc_from_1(abs(x).at_most(4) - 1))).intrinsic("copysign", x)
     return (abs(x) < 1).select(x * _erf_over_x(x * x), far)
+
+
+def narrow_bfloat16(x: Reg) -> Any:
+    """To the nearest value whose lower half is zero; ties go to an even upper half."""
+    word = x.bits_as(INT32)
+    upper = (word + 0x7FFF + (word >> 16 & 1)) & -0x10000
+    return x.equals(x).select(upper.bits_as(FLOAT32), math.nan)
+
+
+def narrow_float16(x: Reg) -> Any:
+    """A number 2**13 times as large as |x| pushes all but 10 bits of its fraction out of a sum."""
+    size = abs(x)
+    power = size.at_least(2.0**-14).at_most(2.0**16).bits_as(INT32) >> _FRACTION_BITS
+    large = (power + 13 << _FRACTION_BITS).bits_as(FLOAT32)
+    return (size >= 65520).select(math.inf, (size + large) - large).intrinsic("copysign", x)
+
+
+def uniform_at(first: Reg, second: Reg, *offsets: Reg) -> Any:
+    """The same as `core.random.unit_interval`."""
+    words = functools.reduce(Reg.__add__, offsets).to(first.dtype)
+    for half in (first, second):
+        words = words + half
+        for shift, multiplier in HASH_ROUNDS:
+            words = (words ^ words >> shift) * multiplier
+    digits = _FRACTION_BITS + 1
+    return (words >> 32 - digits).to(INT32).to(FLOAT32) * 2.0**-digits

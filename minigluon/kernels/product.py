@@ -56,9 +56,8 @@ class ProductKernel:
     blocked: bool
 
     def generate(self) -> Code:
-        code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 6)
-        tiles, tall, chunks, groups, runs, block = sizes
-        panel_bytes = runs * self.tile.run_bytes
+        code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 7)
+        tiles, tall, chunks, groups, runs, block, panel_bytes = sizes
         for task in tasks:
             rest, group = divmod(task, groups)
             batch, chunk = divmod(rest, chunks)
@@ -166,7 +165,7 @@ def plan_product(
     """`roles` says of each output axis whether it is a batch "b", a row "r" or the column "c".
 
     `a` has the output's axes without the column, then the depth axes. `b` has the batch axes, then
-    packed panels, which are row-major.
+    packed panels, each of which is row-major.
     """
     shape = outputs[0].shape
     rest = [*(view.broadcast_to(shape) for view in inputs), *outputs]
@@ -198,6 +197,6 @@ def plan_product(
     kernel = ProductKernel(
         tile, rows.height, body, flattened(batch), flattened(row_axes), columns, blocks > 1
     )
-    sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks)
+    sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks), b.strides[-4]
     work = outputs[0].size * (steps + 8) // (2 * target.lanes)
     return Call(kernel, [a, b, *rest], sizes, batches * chunks * groups, work)

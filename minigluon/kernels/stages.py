@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from minigluon.core.types import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
 from minigluon.kernels import functions
-from minigluon.kernels.code import Reg, Type
+from minigluon.kernels.code import BFLOAT16_BITS, Reg, Type
 from minigluon.kernels.kernel import Axis
 
-DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, INT32, INT64)
+DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, BFLOAT16_BITS, INT32, INT64)
 
 
 def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Any]:
@@ -47,7 +47,15 @@ _FLOAT_ONLY: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "absolute": abs,
     "reciprocal": lambda x: 1 / x,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))),
+    **{
+        name: operator.methodcaller("intrinsic", name)
+        for name in ("sqrt", "floor", "ceil", "rint", "trunc")
+    },
+    "expm1": functions.expm1,
+    "log1p": functions.log1p,
+    "narrow_bfloat16": functions.narrow_bfloat16,
+    "narrow_float16": functions.narrow_float16,
     "exp": functions.exp,
     "log": functions.log,
     "tanh": functions.tanh,
@@ -79,13 +87,22 @@ def _where(dtype: DType, test: Reg, a: Reg, b: Reg) -> Reg:
     return test.to(BOOL).select(a.to(dtype), b.to(dtype))
 
 
-_OWN_RULES: dict[str, Callable[..., Reg]] = {"round_to": _round_to, "where": _where}
+_OWN_RULES: dict[str, Callable[..., Reg]] = {
+    "round_to": _round_to,
+    "where": _where,
+    "logical_and": lambda _, a, b: a.to(BOOL) & b.to(BOOL),
+    "logical_or": lambda _, a, b: a.to(BOOL) | b.to(BOOL),
+    "logical_not": lambda _, x: x.to(BOOL) ^ 1,
+    "isnan": lambda _, x: x.differs(x),
+    "upper_half": lambda dtype, x: (x.bits_as(INT32) >> 16).to(dtype),
+    "uniform_at": lambda _, *operands: functions.uniform_at(*operands),
+}
 
 
 def can_emit(name: str, operands: Sequence[DType], result: DType) -> bool:
     """Whether the operator of this name has vector code for these dtypes."""
     if not all(dtype in DTYPES for dtype in (*operands, result)):
-        return False
+        return name == "uniform_at"  # of a key's unsigned words
     if name in _CONVERSIONS:  # no instruction makes a narrow integer of a float
         return operands[0] != FLOAT32 or result in (FLOAT32, BOOL, INT32, INT64)
     if name in _COMPARISONS:

@@ -132,12 +132,8 @@ def plan_stencil(
         )
         for tap in itertools.product(*(range(axis.size) for axis in reduced))
     )
-    is_shared = any(axis.strides[0] for axis in reduced) and len(after.stages) < 24
-    most = (
-        min(_MOST_PIXELS, max(1, _MOST_TERMS // (count * max(1, len(body.stages) - 2))))
-        if is_shared
-        else 1
-    )
+    terms = count * max(1, len(body.stages) - 2) + len(after.stages)  # bounds the code's length
+    most = min(_MOST_PIXELS, max(1, _MOST_TERMS // terms))
     parts = ceil_div(line.size, most)
     pixels = Axis(ceil_div(line.size, parts), line.strides)
     width = target.lanes * WORD // min(WORD, after.inputs[0].itemsize)

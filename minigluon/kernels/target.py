@@ -44,8 +44,7 @@ class Dot:
         factors = [x.reinterpreted(Type(self.data, lanes, self.element)) for x in (data, weights)]
         if self.data != INT16:
             return sums.code.call(self.intrinsic, sums.type, sums, *factors)
-        total: Reg = sums + sums.code.call(self.intrinsic, sums.type, *factors)
-        return total.opaque()  # LLVM would regroup a chain of integer additions, and spill
+        return sums.add_in_place(sums.code.call(self.intrinsic, sums.type, *factors))
 
     def _spelled_out(self, data: Reg, weights: Reg, sums: Reg) -> Reg:
         if self.data == BFLOAT16_BITS:  # a bfloat16 is the upper half of a float32

@@ -163,3 +163,4 @@ class Tile:
             word = address.gather(self.vector, 0)
             for factor, total in zip(factors, row, strict=True):
                 total.set(self.dot.emit(word, factor, total.get()))
+        b.code.fence()  # or LLVM would load the next step early, into registers that are not there
