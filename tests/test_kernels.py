@@ -11,6 +11,7 @@ from minigluon import debug, np, npx
 from minigluon.compiler import winograd
 from minigluon.compiler.executable import Executable
 from minigluon.compiler.lowering import NumPyStep, lower
+from minigluon.compiler.passes import optimize
 from minigluon.compiler.prepared import prepare
 from minigluon.core.array import wrap
 from minigluon.core.indexing import ARRAY
@@ -168,6 +169,7 @@ def any_plan(rng, monkeypatch):
         return plans[rng.integers(len(plans))] if plans else None
 
     monkeypatch.setattr(winograd, "choose", choose)
+    monkeypatch.setitem(optimize.__kwdefaults__, "careful", False)
 
 
 def random_winograd(rng, kernels):

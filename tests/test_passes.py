@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from minigluon import nn, np, npx
-from minigluon.compiler.folding import fold_scales
+from minigluon.compiler.folding import fold_batch_norm
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Value
+from minigluon.graph.rewrite import rewrite
 from minigluon.graph.tracer import Trace, trace
 from minigluon.nn.cache import signature_of
 from minigluon.nn.tracing import BlockTrace
@@ -117,8 +118,7 @@ def folded(forward, layer, *, is_portable=False, **members):
     x = np.random.normal(size=(4, 6, 6, 6))
     net = scrambled(block_of(forward, layer=layer, **members), x)
     traced = BlockTrace(net, portable=is_portable).run(signature_of((x,), {})[1])
-    fixed = [False] + [True] * len(traced.captured)
-    graph = fold_scales(traced.graph, fixed, portable=is_portable)
+    graph = rewrite(traced.graph, [fold_batch_norm], portable=is_portable)
     assert_close(interpret(graph, [x, *traced.captured])[0], net(x))
     changing = {graph.inputs[0]}
     for node in graph.nodes:
@@ -130,33 +130,25 @@ def folded(forward, layer, *, is_portable=False, **members):
 @pytest.mark.parametrize("is_portable", [False, True])
 @pytest.mark.parametrize("use_bias", [False, True])
 @pytest.mark.parametrize("kind", LAYERS)
-def test_scales_shifts_and_batch_norm_fold_into_the_layer(kind, use_bias, is_portable):
-    shape = (4,) if kind == "dense" else (4, 1, 1)
-
-    def forward(self, x):
-        scale, shift = self.scale.data(), self.shift.data()
-        return shift + self.norm(scale * self.layer(x) - shift) * np.exp(scale)
-
-    members = {name: nn.Parameter(shape=shape) for name in ("scale", "shift")}
-    layer = LAYERS[kind](use_bias=use_bias)
-    left = folded(forward, layer, is_portable=is_portable, norm=nn.BatchNorm(), **members)
+def test_batch_norm_folds_into_the_layer(kind, use_bias, is_portable):
+    layer, norm = LAYERS[kind](use_bias=use_bias), nn.BatchNorm()
+    left = folded(
+        lambda self, x: self.norm(self.layer(x)), layer, is_portable=is_portable, norm=norm
+    )
     assert left[1:] == ["add"] * (kind == "transposed" and not is_portable)
 
 
 @pytest.mark.parametrize(
-    ("forward", "stays"),
+    "forward",
     [
-        (lambda self, x: self.norm(y := self.layer(x)) + y, "batch_norm"),
-        (lambda self, x: self.rows(self.layer(x)), "batch_norm"),
-        (lambda self, x: self.layer(x) * self.norm.gamma.data(), "multiply"),  # along the width
-        (lambda self, x: self.layer(x) * x[0, :4, :1, :1], "multiply"),
-        (lambda self, x: self.norm.gamma.data().reshape(4, 1, 1) - self.layer(x), "subtract"),
-        (lambda self, x: self.norm(self.layer(x.astype("bfloat16"))), "batch_norm"),
+        lambda self, x: self.norm(y := self.layer(x)) + y,
+        lambda self, x: self.rows(self.layer(x)),
+        lambda self, x: self.norm(self.layer(x.astype("bfloat16"))),
     ],
 )
-def test_what_must_not_fold(forward, stays):
+def test_what_must_not_fold(forward):
     norms = {"norm": nn.BatchNorm(in_channels=4), "rows": nn.BatchNorm(2, in_channels=4)}
-    assert stays in folded(forward, LAYERS["convolution"](), **norms)
+    assert "batch_norm" in folded(forward, LAYERS["convolution"](), **norms)
 
 
 def edited(change):

@@ -18,6 +18,7 @@ from minigluon.core.types import Data
 from minigluon.graph.autodiff import Backward, dependents, differentiate, sources
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.tracer import next_key
 from minigluon.graph.writes import apply_writes, check_writes
 
@@ -39,7 +40,7 @@ class GraphFunction:
         self._fixed = [weight and i not in written for i, weight in enumerate(weights)]
         reached = sources(graph, graph.outputs)
         self._differentiable = [value in reached for value in graph.inputs]
-        self.inference = Executable(graph, self._fixed)
+        self.inference = Executable(common_subexpressions(graph), self._fixed)
         self._recorded: dict[Mask, Recorded] = {}
 
     def __call__(self, arrays: list[ndarray]) -> list[ndarray]:

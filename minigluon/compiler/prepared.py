@@ -9,11 +9,18 @@ from collections.abc import Sequence
 import numpy as onp
 
 from minigluon.compiler.memory import ALIGNMENT
+from minigluon.compiler.primitives import laid_out
+from minigluon.compiler.program import Program
+from minigluon.compiler.winograd import transform
 from minigluon.core.array import Storage, ndarray
 from minigluon.core.dispatch import evaluate
 from minigluon.core.state import modes
-from minigluon.core.types import UINT8, Data
-from minigluon.graph.ir import Graph, Value
+from minigluon.core.types import UINT8, ArrayType, Data
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.kernels.target import current_target
+from minigluon.kernels.view import View
+
+_MANY_ELEMENTS = 1 << 17
 
 
 class Prepared:
@@ -49,24 +56,44 @@ def _digest(*recipe: object) -> bytes:
 
 
 def _compute(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
-    """In NumPy, since this runs once; each intermediate is freed after its last use."""
+    """Node by node, so that each intermediate is freed after its last use."""
     values = {value: array._data for value, array in zip(graph.inputs, weights, strict=True)}
     uses, wanted = graph.uses(), set(graph.outputs)
-    with modes(reference=True):
-        for node in graph.nodes:
-            result = evaluate(node.op, [values[value] for value in node.inputs], node.attrs)
-            for value, data in zip(node.outputs, node.op.results(result), strict=True):
-                values[value] = _aligned(data) if value in wanted else data
-            uses.subtract(node.inputs)
-            for value in node.inputs:
-                if not uses[value]:
-                    values.pop(value, None)
+    for node in graph.nodes:
+        results = _results(node, [values[value] for value in node.inputs])
+        for value, data in zip(node.outputs, results, strict=True):
+            values[value] = _aligned(data) if value in wanted else data
+        uses.subtract(node.inputs)
+        for value in node.inputs:
+            if not uses[value]:
+                values.pop(value, None)
     return {value: onp.asarray(values[value], order="C") for value in graph.outputs}
 
 
+def _results(node: Node, inputs: list[Data]) -> Sequence[Data]:
+    """In NumPy, since this runs once, but for what NumPy takes longer to do than we to compile."""
+    kind = node.output.type
+    is_packing = node.op is laid_out and node.attrs["innermost"] is None
+    if not (is_packing or node.op is transform) or kind.size < _MANY_ELEMENTS:
+        with modes(reference=True):
+            return node.op.results(evaluate(node.op, inputs, node.attrs))
+    (source,), result = inputs, _allocate(kind)
+    views = View.strided(node.inputs[0].type, source.strides), View.allocate(kind)
+    graph = Graph([*node.inputs, Value(kind)], [node], [node.output])
+    program = Program(graph, views, current_target(), written=[1])
+    program.run([source, result], program.bind([]))
+    return [result]
+
+
+def _allocate(kind: ArrayType) -> Data:
+    """An array on which no vector load straddles two cache lines."""
+    memory = onp.empty(kind.size * kind.dtype.itemsize + ALIGNMENT, UINT8)
+    return onp.ndarray(*kind, memory.data, -memory.ctypes.data % ALIGNMENT)
+
+
 def _aligned(data: Data) -> Data:
-    """A copy on which no vector load straddles two cache lines."""
-    memory = onp.empty(data.nbytes + ALIGNMENT, UINT8)
-    result: Data = onp.ndarray(data.shape, data.dtype, memory.data, -memory.ctypes.data % ALIGNMENT)
+    if data.flags.c_contiguous and (data.size == 1 or not data.ctypes.data % ALIGNMENT):
+        return data
+    result = _allocate(ArrayType(data.shape, data.dtype))
     result[...] = data
     return result

@@ -1,4 +1,4 @@
-"""The rewrite engine. A rule states some algebra; the engine traces the graph anew around it."""
+"""The rewrite engine. A rule states some algebra; the engine builds the graph anew around it."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from itertools import compress
 from typing import Any
 
 from minigluon.core.array import ndarray
+from minigluon.core.device import CPU
 from minigluon.core.op import Attrs, Op
 from minigluon.graph.constants import constant_values
 from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.graph.tracer import Trace
+from minigluon.graph.tracer import Trace, TracedArray
 
 
 class _Facts:
@@ -95,31 +96,69 @@ def rewrite(
     for each in rules:
         for op in each.ops:
             by_op.setdefault(op, []).append(each)
-    changed = True
+    sweep, changed = _retracing_sweep if portable else _editing_sweep, True
     while changed and any(node.op in by_op for node in graph.nodes):
-        graph, changed = _sweep(graph, by_op, _Facts(graph, fixed), portable)
+        graph, changed = sweep(graph, by_op, _Facts(graph, fixed))
     return graph
 
 
-def _sweep(
-    graph: Graph, rules: dict[Op, list[Rule]], facts: _Facts, portable: bool
+def _replacement(match: Match, rules: Sequence[Rule]) -> Any:
+    """What the first rule that applies makes of the node, or None."""
+    match.trace.scope = match.node.scope
+    for each in rules:
+        if (result := each.replace(match)) is not None:
+            types = [array.type for array in match.node.op.results(result)]
+            assert types == [value.type for value in match.node.outputs], each.replace.__name__
+            return result
+    return None
+
+
+def _retracing_sweep(
+    graph: Graph, rules: dict[Op, list[Rule]], facts: _Facts
 ) -> tuple[Graph, bool]:
-    trace, changed = Trace(portable=portable), False
+    """Every node is called again, so that its formulas come to name the new graph's values."""
+    trace, changed = Trace(portable=True), False
 
     def visit(node: Node, arrays: Arrays) -> Any:
         nonlocal changed
-        trace.scope = node.scope
-        for each in rules.get(node.op, ()):
-            result = each.replace(Match(node, arrays, facts, trace))
-            if result is not None:
-                types = [array.type for array in node.op.results(result)]
-                assert types == [value.type for value in node.outputs], each.replace.__name__
-                changed = True
-                return result
-        if portable:  # its formulas must come to name the new graph's values
-            return run_node(node, arrays)
-        return trace.repeat(node, [arrays[value] for value in node.inputs])
+        result = _replacement(Match(node, arrays, facts, trace), rules.get(node.op, ()))
+        changed |= result is not None
+        return run_node(node, arrays) if result is None else result
 
     with trace.plain():
         inputs = [trace.input(value.type, value.name) for value in graph.inputs]
         return trace.graph(interpret(graph, inputs, visit)), changed
+
+
+class _StandIns(dict[Value, ndarray]):
+    """An array for each value of the old graph, which stays itself unless it has been `moved`."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.moved: dict[Value, Value] = {}
+
+    def __missing__(self, value: Value) -> ndarray:
+        return TracedArray(self.trace, self.moved.get(value, value), CPU)
+
+
+def _editing_sweep(graph: Graph, rules: dict[Op, list[Rule]], facts: _Facts) -> tuple[Graph, bool]:
+    """Nodes that no rule replaces are kept as they are, which costs next to nothing."""
+    trace = Trace()
+    arrays = _StandIns(trace)
+    moved = arrays.moved
+    with trace.plain():
+        for node in graph.nodes:
+            own = rules.get(node.op)
+            result = own and _replacement(Match(node, arrays, facts, trace), own)
+            if result is not None:
+                values = map(trace.value_of, node.op.results(result))
+                moved.update(zip(node.outputs, values, strict=True))
+            elif moved.keys().isdisjoint(node.inputs):
+                trace.nodes.append(node)
+            else:
+                inputs = tuple([moved.get(value, value) for value in node.inputs])
+                trace.nodes.append(Node(node.op, inputs, node.attrs, node.outputs, node.scope))
+    if not moved:
+        return graph, False
+    outputs = [moved.get(value, value) for value in graph.outputs]
+    return Graph([*graph.inputs, *trace.inputs], trace.nodes, outputs).pruned(), True

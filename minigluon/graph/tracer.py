@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as onp
 
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import CPU, Device, current_device
+from minigluon.core.device import Device, current_device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import Attrs, Op
 from minigluon.core.random import key_at
@@ -216,12 +216,6 @@ class Trace:
             outputs = tuple(self._emit(detach, (v,), {}, [v.type])[0] for v in outputs)
         device = inputs[0].device if inputs else current_device()
         return op.bare([TracedArray(self, value, device) for value in outputs])
-
-    def repeat(self, node: Node, inputs: Sequence[ndarray]) -> Any:
-        """Add a node of another graph whose inputs have the same types, unchecked."""
-        types = [value.type for value in node.outputs]
-        outputs = self._emit(node.op, tuple(map(self.value_of, inputs)), node.attrs, types)
-        return node.op.bare([TracedArray(self, value, CPU) for value in outputs])
 
     def _emit(
         self, op: Op, inputs: tuple[Value, ...], attrs: Attrs, types: Sequence[ArrayType]
