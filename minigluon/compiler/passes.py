@@ -21,6 +21,7 @@ from minigluon.graph.ir import Graph
 from minigluon.graph.rewrite import rewrite
 from minigluon.kernels.target import Target
 from minigluon.ops.activation import softmax
+from minigluon.ops.normalization import batch_norm
 
 
 def optimize(
@@ -31,7 +32,8 @@ def optimize(
     The second takes the other inputs, then the first one's outputs. If `careful`, it has no kernel
     that may raise the alarm.
     """
-    graph = rewrite(graph, [fold_batch_norm, integers.quantize_before_max_pooling, *loops.RULES])
+    layers = [fold_batch_norm, integers.quantize_before_max_pooling, *loops.RULES]
+    graph = rewrite(graph, [*layers, *simplify.tidying(softmax, batch_norm)])
     small = [*selecting.RULES, *staging.RULES, *integers.rules(target)]
     graph = rewrite(graph, [*simplify.tidying(softmax), *small])
     graph = rewrite(graph, [attention.rule(target)])

@@ -11,7 +11,7 @@ from minigluon.compiler.primitives import internal_op
 from minigluon.core.indexing import ARRAY
 from minigluon.core.op import REQUIRED
 from minigluon.core.registry import OPS
-from minigluon.core.types import FLOAT32, INT32, INT64, Data
+from minigluon.core.types import FLOAT32, INT8, INT32, INT64, Data
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops import indexing
 from minigluon.ops.creation import coordinates, scalar_like
@@ -40,9 +40,9 @@ add_rows = internal_op(
 
 
 def _is_by_rows(match: Match) -> bool:
-    dtypes = [x.dtype for x in match.inputs]
+    has_kernel = [x.dtype for x in match.inputs] in ([FLOAT32, INT64], [INT8, INT64])
     is_empty = not (match.node.output.type.size and match.inputs[0].size)
-    return match.attrs["subscript"] == (ARRAY,) and dtypes == [FLOAT32, INT64] and not is_empty
+    return match.attrs["subscript"] == (ARRAY,) and has_kernel and not is_empty
 
 
 @rule(indexing.gather)

@@ -68,9 +68,9 @@ def _toom_cook(size: int, taps: int, whole: bool) -> Algorithm:
     for row, roots in zip(data, [*others, points], strict=True):
         row[: len(roots) + 1] = onp.polynomial.polynomial.polyfromroots(roots)
     gaps = [math.prod(p - q for q in qs) for p, qs in zip(points, others, strict=True)] + [1]
-    filters, results, divisor = powers(taps), powers(size - taps + 1), 1
+    filters, results = powers(taps), powers(size - taps + 1)
     if not whole:
-        return Algorithm(*map(_matrix, (data, filters / onp.c_[gaps], results.T)), divisor)
+        return Algorithm(_matrix(data), _matrix(filters / onp.c_[gaps]), _matrix(results.T), 1)
     # Multiply by the gaps' common multiple: in the filter as far as it fits, since that is free.
     divisor = math.lcm(*map(int, gaps))
     for n, gap in enumerate(gaps):
@@ -78,7 +78,7 @@ def _toom_cook(size: int, taps: int, whole: bool) -> Algorithm:
         early = max(d for d in range(1, room + 1) if factor % d == 0) * (1 if factor > 0 else -1)
         filters[n] *= early
         results[n] *= factor // early
-    return Algorithm(*map(_matrix, (data, filters, results.T)), divisor)
+    return Algorithm(_matrix(data), _matrix(filters), _matrix(results.T), divisor)
 
 
 def _matrix(values: Any) -> Matrix:
