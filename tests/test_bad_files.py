@@ -109,7 +109,8 @@ def test_an_attribute_that_only_running_shows_to_be_wrong():
 
 def test_a_long_chain_loads_and_the_limit_holds(tmp_path, monkeypatch):
     path = tmp_path / "chain.json"
-    path.write_text(json.dumps(graph("x", *(("relu", [i], {}) for i in range(100_000)))))
+    rows = (("relu", [index], {}) for index in range(100_000))
+    path.write_text(json.dumps(graph("x", *rows, attrs={"mxnet_version": ["int", 10901]})))
     assert "100000 operators" in repr(nn.SymbolBlock.imports(path, "x"))
     monkeypatch.setattr(parsing, "MOST_NODES", 100_000)
     with pytest.raises(FormatError, match="100,001 nodes; the limit"):

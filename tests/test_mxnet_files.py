@@ -195,6 +195,21 @@ def test_the_oldest_files():
     assert evaluated(channels, x=[[[1, 2], [1, 2]]]) == [[[[0.5, 0.5], [0.5, 0.5]]]]
 
 
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        (("Concat", [0, 0], {"dim": "None", "num_args": "2"}), [1, 2, 1, 2]),
+        (("_npi_concatenate", [0, 0], {"axis": "0", "num_args": "2"}), [[1, 2], [1, 2]]),
+        (("_np_transpose", [0], {}), [[1], [2]]),
+        (("sort", [0], {"is_ascend_s": "0"}), [[2, 1]]),
+        (("_npi_pad", [0], {"pad_width": "[[0,0],[1,0]]", "constant_value": "7"}), [[7, 1, 2]]),
+        (("_MaximumScalar", [0], {"scalar": "1.5"}), [[1.5, 2]]),
+    ],
+)
+def test_other_names_of_operators_and_attributes(row, expected):
+    assert evaluated(graph("x", row), x=[[1, 2]]) == [expected]
+
+
 def test_zeros_take_their_batch_size_from_their_consumer():
     joined = graph("x", ("_zeros", [], {"shape": "(0, 1)"}), ("Concat", [1, 0], {"num_args": "2"}))
     assert evaluated(joined, x=[[1], [2]]) == [[[0, 1], [0, 2]]]

@@ -169,7 +169,8 @@ def _has_static_shapes(body: Graph) -> bool:
 def _is_constant(nodes: Sequence[Node], value: Value) -> bool:
     """It is the "yes" or the "no limit" that `iterate` fills in."""
     node = next((node for node in reversed(nodes) if value in node.outputs), None)
-    return node is not None and node.op is full and sampled(node.attrs["value"]) in (True, 2**62)
+    filled_in = (True, looping._NO_LIMIT)
+    return node is not None and node.op is full and sampled(node.attrs["value"]) in filled_in
 
 
 def _traced(function: Flat, types: Sequence[ArrayType]) -> Graph:
