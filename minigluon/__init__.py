@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     )
     from minigluon.nn import initializer
     from minigluon.nn import initializer as init
-    from minigluon.train import lr_scheduler
+    from minigluon.train import kvstore, lr_scheduler
+    from minigluon.train import kvstore as kv
 else:
     __getattr__ = aliases.submodules_of(__name__)

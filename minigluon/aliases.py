@@ -17,6 +17,8 @@ MXNET_PATHS = {
     "img": "image",
     "init": "nn.initializer",
     "initializer": "nn.initializer",
+    "kv": "train.kvstore",
+    "kvstore": "train.kvstore",
     "lr_scheduler": "train.lr_scheduler",
     "ndarray": "nd",
     "numpy": "np",
@@ -43,7 +45,7 @@ _INSTEAD = {
     "all arrays are dense; use those of mx.np": "nd.sparse nd.cast_storage sym.sparse",
     "train a gluon.Block with gluon.Trainer; gluon.SymbolBlock makes one from a symbol, and"
     " SymbolBlock.imports from a checkpoint": "mod module",
-    "training runs in one process; gluon.Trainer needs no store": "kv kvstore kvstore_server",
+    "there are no servers; start the workers with mpiexec": "kvstore_server",
     "use the event handlers of gluon.contrib.estimator": "callback",
     "use Block.register_forward_hook": "mon monitor",
     "subclass autograd.Function": "operator nd.Custom sym.Custom library rtc",

@@ -8,20 +8,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from minigluon.core.errors import ArgumentError
+from minigluon.core.job import ranks_on_this_machine
 
 _CGROUP = Path("/sys/fs/cgroup")
 
 
 def thread_count() -> int:
-    """MINIGLUON_NUM_THREADS, else OMP_NUM_THREADS, else the CPUs that this process may use."""
+    """MINIGLUON_NUM_THREADS, else OMP_NUM_THREADS, else this process's share of the CPUs."""
     own = os.environ.get("MINIGLUON_NUM_THREADS", "").strip()
     if own and not (own.isdecimal() and int(own)):
         raise ArgumentError(f"MINIGLUON_NUM_THREADS is {own!r}; expected a positive integer")
     chosen = own or os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if chosen.isdecimal() and int(chosen):
         return int(chosen)
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(allowed or 1, cgroup_quota(_CGROUP)))
+    allowed, quota, ranks = _allowed_cpus(0), cgroup_quota(_CGROUP), ranks_on_this_machine()
+    if ranks == 1:
+        return math.ceil(min(allowed, quota))
+    # The ranks divide the launcher's CPUs. It may have bound each to its share already.
+    shared = min(max(allowed, _allowed_cpus(os.getppid())), quota)
+    return max(1, min(allowed, int(shared / ranks)))
+
+
+def _allowed_cpus(process: int) -> int:
+    with suppress(AttributeError, OSError):  # only Linux tells
+        return len(os.sched_getaffinity(process))
+    return os.cpu_count() or 1
 
 
 def cgroup_quota(folder: Path) -> float:

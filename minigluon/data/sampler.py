@@ -7,8 +7,11 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as onp
+
 from minigluon.core import random
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.core.job import rank_and_size
 from minigluon.ops.checks import expect_at_least
 
 __all__ = [
@@ -18,6 +21,7 @@ __all__ = [
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
+    "ShardedSampler",
 ]
 
 
@@ -56,6 +60,56 @@ class RandomSampler(Sampler):
 
     def __len__(self) -> int:
         return self._length
+
+
+class ShardedSampler(Sampler):
+    """One rank's part of the numbers below `length`: every `num_parts`-th of an order all share.
+
+    Args:
+        num_parts, part_index: By default the number of ranks, and this one's.
+        shuffle: Take a new order for each epoch. It depends on `seed` and the epoch alone.
+        remainder: What to do if the parts would differ in length. "pad" repeats the first numbers
+            and "discard" drops the last, so that all ranks take as many steps. "keep" visits each
+            number exactly once, which suits evaluation.
+    """
+
+    def __init__(
+        self,
+        length: int,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        remainder: str = "pad",
+    ) -> None:
+        check_choice("remainder", remainder, "pad", "discard", "keep")
+        if num_parts is None and part_index is None:
+            part_index, num_parts = rank_and_size()
+        if num_parts is None or part_index is None or not 0 <= part_index < num_parts:
+            raise ArgumentError(
+                f"part_index is {part_index} and num_parts {num_parts}; expected "
+                "0 <= part_index < num_parts, or neither of them"
+            )
+        expect_at_least("length", operator.index(length), 0)
+        expect_at_least("seed", operator.index(seed), 0)
+        change = {"pad": -length % num_parts, "discard": -(length % num_parts), "keep": 0}
+        self._positions = range(part_index, length + change[remainder], num_parts)
+        self._length, self._shuffle, self._seed, self._epoch = length, shuffle, seed, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next order, as when resuming. Otherwise each iteration is one epoch."""
+        expect_at_least("epoch", operator.index(epoch), 0)
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        order = onp.arange(self._length)
+        if self._shuffle:
+            onp.random.default_rng([self._seed, self._epoch]).shuffle(order)
+        self._epoch += 1
+        return (int(order[position % self._length]) for position in self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
 
 
 class IntervalSampler(Sampler):

@@ -14,7 +14,9 @@ from minigluon.core.types import Shape
 from minigluon.formats.reading import reading
 from minigluon.nn.parameter import Parameter
 from minigluon.train import optimizers  # noqa: F401 (registers them by name)
+from minigluon.train.kvstore import KVStore
 from minigluon.train.optimizer import Optimizer, create
+from minigluon.train.replicas import Replicas
 from minigluon.train.updater import Updater
 
 
@@ -24,8 +26,9 @@ class Trainer:
     Args:
         params: As `collect_params` gives them, or a list. A shared parameter is updated once.
         optimizer: An `Optimizer`, or the name of one to make with `optimizer_params`.
-        kvstore, update_on_kvstore: Where MXNet sums and applies gradients. They have no effect,
-            but a distributed store is refused.
+        kvstore: A store from `mx.kv.create`, or its name. With "mpi", all ranks start from rank
+            0's parameters, and gradients are summed over the ranks.
+        update_on_kvstore: Has no effect: every rank applies the same update itself.
     """
 
     def __init__(
@@ -33,12 +36,13 @@ class Trainer:
         params: Mapping[str, Parameter] | Iterable[Parameter],
         optimizer: str | Optimizer,
         optimizer_params: Mapping[str, Any] | None = None,
-        kvstore: str | None = "device",
+        kvstore: str | KVStore | None = "device",
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
-        if kvstore not in ("device", "local", None) or compression_params:
-            raise UnsupportedError("training runs in one process, without a distributed kvstore")
+        if compression_params:
+            raise UnsupportedError("a kvstore sends gradients whole; leave out compression_params")
+        self._kvstore = kvstore if isinstance(kvstore, KVStore) else KVStore(kvstore or "local")
         listed = (
             [params[name] for name in sorted(params)]
             if isinstance(params, Mapping)
@@ -56,6 +60,11 @@ class Trainer:
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale = self._optimizer.rescale_grad
         self._updater = Updater(self._optimizer)
+        self._replicas = None
+        if self._kvstore.size > 1:
+            self._replicas = Replicas(
+                {p: f"parameter {i} '{self._name_of(p)}'" for i, p in enumerate(self._params)}
+            )
 
     @property
     def optimizer(self) -> Optimizer:
@@ -73,19 +82,23 @@ class Trainer:
         """Take one step along the gradients divided by `batch_size`.
 
         A parameter that `backward` has not reached since the last step is an error, which
-        changes nothing. With `ignore_stale_grad` it is skipped instead.
+        changes nothing. With `ignore_stale_grad` it is skipped instead. On several ranks,
+        `batch_size` is that of their joint batch.
         """
         due = self._due(batch_size, ignore_stale_grad)
         self.allreduce_grads()
         self._update(due, batch_size)
 
     def allreduce_grads(self) -> None:
-        """Replace each parameter's gradient on every device by the sum of its new gradients."""
+        """Replace each parameter's gradient by the sum of its new ones on all devices and ranks."""
+        shared = [param for param in self._params if self._replicas or len(param._arrays) > 1]
         with modes(recording=False):
-            for param in self._params:
-                if len(param._arrays) > 1 and (fresh := _fresh_gradients(param)):
-                    total = sum(fresh[1:], fresh[0])
-                    for grad in param.list_grad():
+            totals = {p: sum(fresh[1:], fresh[0]) for p in shared if (fresh := _fresh_gradients(p))}
+            if self._replicas:
+                self._replicas.sum(totals)
+            for param, total in totals.items():
+                for grad in param.list_grad():
+                    if grad is not total:
                         grad._assign(total)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
@@ -96,6 +109,12 @@ class Trainer:
         """Check a step, and return the parameters that it will change."""
         if not batch_size > 0:
             raise ArgumentError(f"batch_size is {batch_size}; expected a positive number")
+        if self._replicas:
+            self._replicas.check_step(
+                {param: bool(_fresh_gradients(param)) for param in self._params},
+                batch_size=float(batch_size),
+                learning_rate=float(self.learning_rate),
+            )
         due = {}
         for index, param in enumerate(self._params):
             fresh = len(_fresh_gradients(param))

@@ -6,16 +6,19 @@ from typing import Any, ClassVar
 
 from minigluon import npx
 from minigluon.core.array import ndarray
+from minigluon.core.errors import UnsupportedError
+from minigluon.core.job import rank_and_size
 from minigluon.core.op import Op
+from minigluon.core.state import state
 from minigluon.core.types import as_dtype
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.layers.weights import deferred, settle_shapes
 from minigluon.nn.parameter import Parameter
-from minigluon.npx.norms import require_one_device
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.normalization import batch_norm, statistics_dtype
 from minigluon.ops.shape import move_axis
 from minigluon.ops.standardization import group_norm, layer_norm
+from minigluon.ops.synchronized import joint_batch_norm
 
 __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "SyncBatchNorm"]
 
@@ -109,7 +112,11 @@ class BatchNormReLU(BatchNorm):
 
 
 class SyncBatchNorm(BatchNorm):
-    """`BatchNorm` on axis 1. Statistics are not shared among devices, so there may be only one."""
+    """`BatchNorm` on axis 1, which trains on the statistics of all ranks' batches together.
+
+    Every rank must call it in step. A rank has one device, so `num_devices` is only checked: it
+    may be 1 or the number of ranks. An exported graph holds a plain `BatchNorm`.
+    """
 
     def __init__(
         self,
@@ -125,11 +132,24 @@ class SyncBatchNorm(BatchNorm):
         running_mean_initializer: Any = "zeros",
         running_variance_initializer: Any = "ones",
     ) -> None:
-        require_one_device(1 if num_devices is None else num_devices)
+        if num_devices not in (None, 1) and num_devices != rank_and_size()[1]:
+            raise UnsupportedError(
+                f"statistics cannot be shared among {num_devices} devices of one process; "
+                f"start a process for each with mpiexec -n {num_devices}"
+            )
         options = momentum, epsilon, center, scale, use_global_stats
         initializers = beta_initializer, gamma_initializer
         running = running_mean_initializer, running_variance_initializer
         super().__init__(1, *options, *initializers, *running, in_channels)
+
+    def forward(self, x: ndarray) -> ndarray:
+        options = dict(self._kwargs)
+        uses_batch = state.training and not options.pop("use_global_stats")
+        exporting = state.trace is not None and state.trace.outermost.for_export
+        if not uses_batch or exporting or rank_and_size()[1] == 1:
+            return super().forward(x)
+        vectors = (param.data() for param in self._vectors())
+        return joint_batch_norm(x.as_np_ndarray(), *vectors, **options)
 
 
 class LayerNorm(_Norm):
