@@ -15,7 +15,6 @@ from minigluon.core.errors import (
     ArgumentError,
     FormatError,
     ShapeError,
-    TraceError,
     UnsupportedError,
 )
 
@@ -115,12 +114,12 @@ def test_shapes_follow_from_elementwise_operators_and_from_infer_shape():
     assert (net[0].weight.shape, net[1].weight.shape) == ((2, 3, 2), (1, 8))
 
 
-def test_a_hybridized_block_refuses_to_read_values():
+def test_a_hybridized_block_that_reads_values_warns_and_runs_eagerly():
     net = nn.HybridLambda(lambda F, x: x if x.sum().asscalar() > 0 else -x)
-    assert net(-nd.ones(1)).asscalar() == 1
     net.hybridize()
-    with pytest.raises(TraceError, match="reads an array's values"):
-        net(nd.ones(1))
+    with pytest.warns(UserWarning, match="runs eagerly.*reads an array's values"):
+        assert net(nd.ones(1)).asscalar() == 1
+    assert net(-2 * nd.ones(1)).asscalar() == 2
 
 
 def test_a_graph_follows_the_switch_to_numpy_arrays():

@@ -167,8 +167,11 @@ class Parameter(Watched):
         fill, default = self._deferred
         with modes(trace=None, recording=False, training=False, stream=PARAMETER_STREAM):
             array = wrap(onp.zeros(self._shape, self._dtype), Storage(self._devices[0]))
-            fill(initializer.InitDesc(self._name, {"__init__": fill}, default), array)
+            self._fill(fill, initializer.InitDesc(self._name, {"__init__": fill}, default), array)
             self._adopt(array._data, self._devices)
+
+    def _fill(self, fill: Any, desc: initializer.InitDesc, array: ndarray) -> None:
+        fill(desc, array)
 
     def _adopt(self, values: Data, devices: tuple[Device, ...]) -> None:
         """Start afresh with this NumPy array on the first device, and copies on the others."""

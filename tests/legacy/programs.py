@@ -233,6 +233,32 @@ def subclasses(hybridize):
 
 
 @program
+def losses():
+    names = "L1 L2 Huber Hinge SquaredHinge Logistic SigmoidBCE KLDiv PoissonNLL SDML"
+    x, y, labels = wave(3, 4), wave(3, 4, phase=1).abs(), nd.array([1, -1, 1])
+    found = {name: getattr(gluon.loss, f"{name}Loss")()(x, y) for name in names.split()}
+    found["cosine"] = gluon.loss.CosineEmbeddingLoss()(x, y, labels)
+    found["triplet"] = gluon.loss.TripletLoss()(x, y, -y)
+    found["ctc"] = gluon.loss.CTCLoss()(wave(2, 4, 3), nd.array([[0, 1], [1, -1]]))
+    return found, gluon.loss.SoftmaxCELoss()(x, labels + 1)
+
+
+@program
+def hooks_and_initializers():
+    class Sizes(mx.init.Initializer):
+        def _init_weight(self, name, array):
+            array[:] = wave(*array.shape)
+            array *= array.abs() > 0.5
+
+    net, seen = nn.HybridSequential(), []
+    net.add(nn.Dense(2))
+    net.initialize(Sizes())
+    net[0].register_forward_pre_hook(lambda block, inputs: seen.append(inputs[0].max()))
+    net[0].register_forward_hook(lambda block, inputs, output: seen.append(output > 0))
+    return net(wave(1, 3)), seen
+
+
+@program
 def changed_layers():
     norm = nn.GroupNorm(2, gamma_initializer=ByName(), beta_initializer=ByName(), prefix="g_")
     chain, both = nn.Sequential(), Concurrent(axis=0)

@@ -10,6 +10,7 @@ import functools
 import importlib
 import inspect
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
@@ -20,10 +21,11 @@ from minigluon.compat.v1.naming import Scope
 from minigluon.compat.v1.parameter import ParameterDict
 from minigluon.core import tree
 from minigluon.core.array import wrap
+from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike
 from minigluon.formats import params as files
 from minigluon.nn import checkpoint
-from minigluon.nn.block import count_required
+from minigluon.nn.block import HookHandle, count_required
 from minigluon.nn.parameter import Devices
 
 __all__ = ["Block", "HybridBlock", "_flatten"]
@@ -90,7 +92,7 @@ class Block(nn.Block):
 
     def _runs_1x_code(self) -> bool:
         """Whether its computation was written for 1.x, and not by a built-in layer."""
-        return not _is_built_in(type(self).forward)
+        return not mode.is_built_in(type(self).forward)
 
     def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = args, kwargs
@@ -100,6 +102,14 @@ class Block(nn.Block):
 
     def _dispatch_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._settle_and_forward(args, kwargs)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Have `hook(block, inputs)` called before each forward pass."""
+        return super().register_forward_pre_hook(functools.partial(_call_hook, hook))
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Have `hook(block, inputs, output)` called after each forward pass."""
+        return super().register_forward_hook(functools.partial(_call_hook, hook))
 
     # Parameters
 
@@ -192,8 +202,8 @@ class Block(nn.Block):
         return [by_path, {name.removeprefix(self.prefix): x for name, x in full.items()}, full]
 
 
-def _is_built_in(method: Callable[..., Any]) -> bool:
-    return method.__module__.startswith("minigluon.")
+def _call_hook(hook: Callable[..., Any], block: Block, *arrays: Any) -> None:
+    hook(block, *mode.handed_out(arrays))
 
 
 class HybridBlock(Block, nn.HybridBlock):
@@ -224,7 +234,13 @@ class HybridBlock(Block, nn.HybridBlock):
             return self._settle_and_forward(args, kwargs)
         self._np_array = mode.is_np_array()  # a change of it makes the graphs stale
         given = args, kwargs
-        return mode.like(given, super(Block, self)._dispatch_call(*mode.plainly(given)))
+        try:
+            return mode.like(given, super(Block, self)._dispatch_call(*mode.plainly(given)))
+        except TraceError as error:
+            # In MXNet it may have been hybridized all the same, by another branch for symbols.
+            warnings.warn(f"{type(self).__name__} runs eagerly from now on: {error}", stacklevel=2)
+            self._active = False
+        return self._settle_and_forward(args, kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call `hybrid_forward` with the parameters."""

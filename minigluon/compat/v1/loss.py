@@ -1,13 +1,49 @@
-"""The helpers that losses written for 1.x import from `gluon.loss`."""
+"""The losses whose results are reduced otherwise in 1.x, and the helpers for writing new ones."""
+
+# mypy: disable-error-code="misc"
+# (It cannot follow base classes that are made at run time.)
 
 from __future__ import annotations
 
 from typing import Any
 
+from minigluon import nn
+from minigluon.compat.v1.adapters import adapter_of, replaces
 from minigluon.compat.v1.block import HybridBlock
 from minigluon.compat.v1.mode import is_np_array
 
 __all__ = ["HybridBlock", "_apply_weighting", "_reshape_like"]
+
+
+@replaces(nn.CosineEmbeddingLoss)
+class CosineEmbeddingLoss(adapter_of(nn.CosineEmbeddingLoss)):
+    """As in 2.0, with the samples' losses in a column."""
+
+    def _built_in(self, *args: Any, **kwargs: Any) -> Any:
+        return super()._built_in(*args, **kwargs).reshape(-1, 1)
+
+
+@replaces(nn.PoissonNLLLoss)
+class PoissonNLLLoss(adapter_of(nn.PoissonNLLLoss)):
+    """As in 2.0, but averaged over the samples too."""
+
+    def _built_in(self, *args: Any, **kwargs: Any) -> Any:
+        return super()._built_in(*args, **kwargs).mean().reshape(() if is_np_array() else 1)
+
+
+@replaces(nn.KLDivLoss)
+class KLDivLoss(adapter_of(nn.KLDivLoss)):
+    """As in 2.0, but summed over each sample."""
+
+    def _per_sample(self, loss: Any, sample_weight: Any) -> Any:
+        return self._weighted(loss, sample_weight).sum(self._other_axes(loss))
+
+
+@replaces(nn.SDMLLoss)
+class SDMLLoss(adapter_of(nn.SDMLLoss)):
+    """As in 2.0, but summed over each sample."""
+
+    _per_sample = KLDivLoss._per_sample
 
 
 def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any = None) -> Any:

@@ -105,6 +105,11 @@ use_np_array, use_np_shape = _decorator(array=True), _decorator(shape=True)
 use_np = _decorator(shape=True, array=True)
 
 
+def is_built_in(code: Any) -> bool:
+    """Whether a function or class is ours, and so written for the arrays of `mx.np`."""
+    return str(code.__module__).startswith("minigluon.")
+
+
 def _converted(values: Any, classic: bool) -> Any:
     """Containers whose arrays are all of the wanted kind come back as they are."""
     arrays, structure = tree.flatten(values)

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from minigluon import nn
-from minigluon.compat.v1 import adapters, data, layers, mode, rnn, zoo  # noqa: F401 (register)
+from minigluon.compat.v1 import adapters, data, layers, loss, mode, rnn, zoo  # noqa: F401 (register)
 from minigluon.data.dataset import Dataset
 
 # What a module has in 1.x besides, or in place of, its own names: "module" for all that the module

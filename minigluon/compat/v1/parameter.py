@@ -11,7 +11,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon import sym
-from minigluon.compat.v1.mode import handed_out, is_np_shape
+from minigluon.compat.v1.mode import handed_out, is_built_in, is_np_shape
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError, ShapeError
@@ -78,6 +78,9 @@ class Parameter(parameter.Parameter):
         stand_for = getattr(state.trace, "stand_for", None)  # a trace that needs no values
         stand_in = stand_for and stand_for(self)
         return handed_out(super().data(device, ctx=ctx)) if stand_in is None else stand_in
+
+    def _fill(self, fill: Any, desc: initializer.InitDesc, array: ndarray) -> None:
+        fill(desc, array if is_built_in(type(fill)) else handed_out(array))
 
     def list_data(self) -> Any:
         """`data()` on each device."""
