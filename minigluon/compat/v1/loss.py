@@ -43,7 +43,8 @@ class KLDivLoss(adapter_of(nn.KLDivLoss)):
 class SDMLLoss(adapter_of(nn.SDMLLoss)):
     """As in 2.0, but summed over each sample."""
 
-    _per_sample = KLDivLoss._per_sample
+    def _built_in(self, x1: Any, x2: Any) -> Any:
+        return super()._built_in(x1, x2) * x1.shape[self._batch_axis]
 
 
 def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any = None) -> Any:

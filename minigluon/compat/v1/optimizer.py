@@ -96,8 +96,9 @@ __all__ = ["Optimizer", "create", *_ADAPTERS]  # noqa: PLE0604 (they are names)
 def create(name: Any, **kwargs: Any) -> Any:
     """An optimizer from its name and options. Given one, returns it."""
     found = Optimizer.opt_registry.get(name.lower()) if isinstance(name, str) else None
-    if found is not None and found is getattr(optimizers, found.__name__, None):
-        return _ADAPTERS.get(found.__name__, found)(**kwargs)
+    for own, adapter in _ADAPTERS.items():
+        if found is getattr(optimizers, own):  # and not a class that a program has registered
+            return adapter(**kwargs)
     return optimizer.create(name, **kwargs)
 
 
