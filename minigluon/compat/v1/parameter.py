@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon import sym
+from minigluon import nd, sym
 from minigluon.compat.v1.mode import handed_out, is_built_in, is_np_shape
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
@@ -22,7 +22,9 @@ from minigluon.formats import params as files
 from minigluon.nn import checkpoint, initializer, parameter
 from minigluon.nn.parameter import UNKNOWN, Devices
 
-__all__ = ["Constant", "Parameter", "ParameterDict"]
+__all__ = ["Constant", "Parameter", "ParameterDict", "tensor_types"]
+
+tensor_types = (sym.Symbol, nd.NDArray)
 
 _substitutes: ContextVar[Mapping[Any, Any] | None] = ContextVar("substitutes", default=None)
 
