@@ -31,6 +31,7 @@ from minigluon.ops.pooling import pool_winners, pooling, unpool
 from minigluon.ops.precision import narrow
 from minigluon.ops.random import standard_uniform
 
+from guard_pages import stays_in_bounds
 from support import assert_close
 
 seeds = pytest.mark.parametrize("seed", range(8))
@@ -81,6 +82,7 @@ def check(target, function, arrays, tolerance=2e-5, fixed=()):
     results = executable(arrays)
     (program,) = executable._programs.values()
     assert not [step.op.name for step in program.steps if isinstance(step, NumPyStep)]
+    assert stays_in_bounds(program.steps)
     preparation, kernels = executable.optimized
     weights = [x for x, is_fixed in zip(arrays, fixed, strict=False) if is_fixed]
     inputs = [x for x in arrays if not any(x is weight for weight in weights)]
