@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from minigluon import aliases, autograd, np, npx, random
 from minigluon.compiler import eager as _eager
-from minigluon.compiler import loops_eager as _loops_eager
+from minigluon.compiler.loops import eager as _loops_eager
 from minigluon.core.errors import MXNetError
 from minigluon.device import *
 from minigluon.util import *

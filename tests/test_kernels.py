@@ -11,7 +11,6 @@ from minigluon import debug, np, npx
 from minigluon.compiler import winograd
 from minigluon.compiler.executable import Executable
 from minigluon.compiler.lowering import NumPyStep, lower
-from minigluon.compiler.passes import optimize
 from minigluon.compiler.prepared import prepare
 from minigluon.core.array import wrap
 from minigluon.core.indexing import ARRAY
@@ -171,7 +170,6 @@ def any_plan(rng, monkeypatch):
         return plans[rng.integers(len(plans))] if plans else None
 
     monkeypatch.setattr(winograd, "choose", choose)
-    monkeypatch.setitem(optimize.__kwdefaults__, "careful", False)
 
 
 def random_winograd(rng, kernels):
@@ -211,6 +209,27 @@ def test_int8_winograd_is_exact(target, rng, any_plan):
 
     kernels = check(target, function, [x, w], fixed=[False, rng.random() < 0.5])
     assert any(isinstance(kernel, WinogradKernel) for kernel in kernels)
+
+
+@pytest.mark.parametrize("value", [onp.nan, onp.inf, 3e38])
+@pytest.mark.parametrize("place", [(0, 0), (9, 14), (25, 25)])
+def test_winograd_keeps_what_is_not_finite_in_its_place(value, place):
+    rng, attrs = onp.random.default_rng(0), {"kernel": (3, 3), "pad": (1, 1)}
+    x, w = floats(rng, 2, 64, 26, 26), floats(rng, 64, 64, 3, 3) * 0.1
+    dy = x.copy()
+    x[1, 5][place] = value
+
+    def function(x, w, dy):
+        y = conv.convolution(x, w, num_filter=64, no_bias=True, **attrs)
+        return [npx.relu(y), conv.convolution_weight_grad(dy * 0.1, x, **attrs)]
+
+    for index in range(2):
+        graph = trace(lambda *arrays, n=index: [function(*arrays)[n]], [x.type, w.type, dy.type])
+        executable = Executable(graph, [False, True, False], runnable("avx2"))
+        assert "transform" in str(executable.optimized[1])
+        with debug.reference(), onp.errstate(all="ignore"):
+            expected = function(x, w, dy)[index]
+        assert_close(executable([x, w, dy])[0], expected)
 
 
 @pytest.mark.parametrize("channels", [114, 115, 456, 457])

@@ -227,7 +227,7 @@ def test_an_eager_fused_layer_is_compiled_once_and_matches_short_calls(make, pro
     assert len(programs) == 3
     results_and_gradients(net, x, None, lengths)
     assert len(programs) == 3
-    monkeypatch.setattr("minigluon.compiler.loops_eager._MANY_STEPS", 99)
+    monkeypatch.setattr("minigluon.compiler.loops.eager._MANY_STEPS", 99)
     for each, expected in zip(got, results_and_gradients(net, x, None, lengths), strict=True):
         assert_close(each, expected, 1e-4)
 
@@ -245,7 +245,7 @@ def test_the_second_order_goes_through_a_compiled_layer(monkeypatch):
         return x.grad.copy()
 
     got = curvature()
-    monkeypatch.setattr("minigluon.compiler.loops_eager._MANY_STEPS", 99)
+    monkeypatch.setattr("minigluon.compiler.loops.eager._MANY_STEPS", 99)
     assert_close(got, curvature(), 1e-4)
 
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigluon.compiler.loops_native import optimize_with_bodies
+from minigluon.compiler.loops.native import optimize_with_bodies
 from minigluon.compiler.prepared import Prepared, prepare
 from minigluon.compiler.program import Program
 from minigluon.core.array import ndarray
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, Shape
+from minigluon.graph.editing import all_nodes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
 from minigluon.kernels.target import Target, current_target
@@ -34,6 +35,9 @@ class Executable:
 
     Its last outputs are stored over the inputs numbered in `written`, which must share no memory
     with any other input. The caller counts those writes in their storages' versions.
+
+    Winograd's method spreads a NaN or an infinity to its neighbours. Its kernels notice them, and
+    that call is then repeated by a `careful` twin, which does without the method.
     """
 
     def __init__(
@@ -42,8 +46,10 @@ class Executable:
         fixed: Sequence[bool] = (),
         target: Target | None = None,
         written: Sequence[int] = (),
+        careful: bool = False,
     ) -> None:
-        self._written = written
+        has_effects = written or not all(node.op.pure for node in all_nodes(graph))
+        self._written, self._careful = written, careful or bool(has_effects)
         self.graph = graph
         self._target = target or current_target()
         self._fixed = list(fixed) or [False] * len(graph.inputs)
@@ -55,7 +61,11 @@ class Executable:
     @functools.cached_property
     def optimized(self) -> tuple[Graph, Graph]:
         """See `optimize`."""
-        return optimize_with_bodies(self.graph, self._fixed, self._target)
+        return optimize_with_bodies(self.graph, self._fixed, self._target, self._careful)
+
+    @functools.cached_property
+    def _careful_twin(self) -> Executable:
+        return Executable(self.graph, self._fixed, self._target, careful=True)
 
     def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
         """The outputs, each in new memory."""
@@ -66,15 +76,14 @@ class Executable:
                 arrays[index]._data[...] = results.pop()
             return results
         weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
-        return self._run(weights, [x._data for x in itertools.compress(arrays, self._variable)])
-
-    def _run(self, weights: _Weights, inputs: Sequence[Data]) -> list[Data]:
+        inputs = [array._data for array in itertools.compress(arrays, self._variable)]
         if [(data.shape, data.dtype) for data in inputs] != self._types:  # kernels would not notice
             raise AssertionError(f"a graph for {self._types} was given other types")
         program = self.program(tuple([data.strides for data in inputs]))
         if program not in weights.bound:
             weights.bound[program] = program.bind([each.data for each in weights.prepared])
-        return program.run(inputs, weights.bound[program])
+        outputs = program.run(inputs, weights.bound[program])
+        return self._careful_twin(arrays) if outputs is None else outputs
 
     def _current_weights(self, arrays: list[ndarray]) -> _Weights:
         versions = [(array._storage, array._storage.version) for array in arrays]

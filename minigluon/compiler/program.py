@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.compiler.control import ZERO, Control
-from minigluon.compiler.loops_steps import inline_bodies
+from minigluon.compiler.loops.steps import inline_bodies
 from minigluon.compiler.lowering import lower
 from minigluon.compiler.memory import blocks, plan_arena
 from minigluon.compiler.overwriting import overwrite
@@ -15,6 +15,7 @@ from minigluon.compiler.table import Table
 from minigluon.core.state import state
 from minigluon.core.types import Data
 from minigluon.graph.ir import Graph
+from minigluon.kernels.kernel import ALARM
 from minigluon.kernels.target import Target
 from minigluon.kernels.view import Buffer, View
 
@@ -48,7 +49,10 @@ class Program:
             for view in step.views:
                 if view.buffer not in numbers:
                     lifetimes[view.buffer] = lifetimes.get(view.buffer, (turn,))[0], turn
+        if ALARM.buffer in lifetimes:
+            lifetimes[ALARM.buffer] = 0, len(self.steps)
         offsets, self.arena_size = plan_arena(lifetimes)
+        self._alarm, self._arena = offsets.get(ALARM.buffer), arena
         self._sizes = [*(view.buffer.size for view in self._outputs), self.arena_size]
         self._addresses = ctypes.c_int64 * (len(numbers) + 1)
 
@@ -64,7 +68,8 @@ class Program:
             buffers[number] = data.ctypes.data - self._input_offsets[number]
         return buffers
 
-    def run(self, first: Sequence[Data], bound: Any) -> list[Data]:
+    def run(self, first: Sequence[Data], bound: Any) -> list[Data] | None:
+        """The outputs, or None if a kernel has set the alarm."""
         buffers = self._addresses.from_buffer_copy(bound)
         for number, data in enumerate(first):
             buffers[number] = data.ctypes.data - self._input_offsets[number]
@@ -72,8 +77,12 @@ class Program:
         for number, size in enumerate(self._sizes, len(self._input_offsets)):
             memory, buffers[number] = blocks.take(size)
             memories.append(memory)
+        alarm = ctypes.c_int64()
+        if self._alarm is not None:
+            alarm = ctypes.c_int64.from_address(buffers[self._arena] + self._alarm)
+            alarm.value = 0
         if state.timings is not None:
             self._table.run_timed(buffers, self._paths, state.timings)
         else:
             self._table(buffers)
-        return list(map(View.on, self._outputs, memories))
+        return None if alarm.value else list(map(View.on, self._outputs, memories))

@@ -13,6 +13,7 @@ from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8, ArrayType, Data
 from minigluon.graph.rewrite import Match, Rule, rule
+from minigluon.kernels.stages import COMPARISONS
 from minigluon.ops import elementwise, precision, reduction
 from minigluon.ops.creation import coordinates, full
 from minigluon.ops.random import standard_uniform
@@ -74,9 +75,20 @@ def reduce_truths_as_bytes(match: Match) -> Any:
         match.inputs,
         reduction.max_ if match.node.op is reduction.any_ else reduction.min_,
     )
-    if x.dtype != BOOL or not x.size:
+    return extreme(x.astype(BOOL).astype(UINT8), **match.attrs).astype(BOOL) if x.size else None
+
+
+@rule(*(OPS[f"bitwise_{name}"] for name in ("and", "or", "xor", "not")))
+def bitwise_truths_are_logical(match: Match) -> Any:
+    logical = OPS[match.node.op.name.replace("bitwise", "logical")]
+    return logical(*match.inputs) if match.node.output.type.dtype == BOOL else None
+
+
+@rule(*(OPS[name] for name in COMPARISONS))
+def compare_integers_of_one_width(match: Match) -> Any:
+    if {x.dtype for x in match.inputs} != {INT32, INT64}:
         return None
-    return extreme(x.astype(UINT8), **match.attrs).astype(BOOL)
+    return match.node.op(*(x.astype(INT64) for x in match.inputs))
 
 
 def _scalar_as_array(binary: Op, side: int) -> Rule:
@@ -102,6 +114,8 @@ RULES = [
     draw_in_stages,
     multiply_for_small_powers,
     reduce_truths_as_bytes,
+    bitwise_truths_are_logical,
+    compare_integers_of_one_width,
     *(
         _scalar_as_array(op, side)
         for op in list(OPS.values())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as onp
 
 from minigluon.compiler.control import Action, Control
-from minigluon.compiler.loops_steps import Path, Step
+from minigluon.compiler.loops.steps import Path, Step
 from minigluon.compiler.lowering import NumPyStep
 from minigluon.compiler.pool import pool
 from minigluon.compiler.scheduler import SMALLEST_PIECE

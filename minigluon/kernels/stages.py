@@ -68,7 +68,7 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = dict.fromkeys(
 _CONVERTING = _ANY_NUMBER | _FLOAT_ONLY | _CONVERSIONS
 
 # Operands have one dtype and stay in it.
-_COMPARISONS: dict[str, Callable[..., Any]] = {
+COMPARISONS: dict[str, Callable[..., Any]] = {
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,
@@ -92,6 +92,7 @@ _OWN_RULES: dict[str, Callable[..., Reg]] = {
     "where": _where,
     "logical_and": lambda _, a, b: a.to(BOOL) & b.to(BOOL),
     "logical_or": lambda _, a, b: a.to(BOOL) | b.to(BOOL),
+    "logical_xor": lambda _, a, b: a.to(BOOL) ^ b.to(BOOL),
     "logical_not": lambda _, x: x.to(BOOL) ^ 1,
     "isnan": lambda _, x: x.differs(x),
     "upper_half": lambda dtype, x: (x.bits_as(INT32) >> 16).to(dtype),
@@ -105,7 +106,7 @@ def can_emit(name: str, operands: Sequence[DType], result: DType) -> bool:
         return name == "uniform_at"  # of a key's unsigned words
     if name in _CONVERSIONS:  # no instruction makes a narrow integer of a float
         return operands[0] != FLOAT32 or result in (FLOAT32, BOOL, INT32, INT64)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         return operands[0] == operands[1]
     if name in _FLOAT_ONLY:
         return result == FLOAT32
@@ -115,8 +116,8 @@ def can_emit(name: str, operands: Sequence[DType], result: DType) -> bool:
 def emit(name: str, dtype: DType, *operands: Reg) -> Reg:
     if name in _OWN_RULES:
         return _OWN_RULES[name](dtype, *operands)
-    if name in _COMPARISONS:
-        result: Reg = _COMPARISONS[name](*operands)
+    if name in COMPARISONS:
+        result: Reg = COMPARISONS[name](*operands)
     else:
         result = _CONVERTING[name](*(operand.to(dtype) for operand in operands))
     return result

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from minigluon.compiler.loops_stacking import (
+from minigluon.compiler.loops.stacking import (
     SUMMED,
     WEIGHTED,
     can_stack,

@@ -7,14 +7,17 @@ from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-from minigluon.compiler import loops_counters
 from minigluon.compiler.fusion import fuse
-from minigluon.compiler.loops import narrowed
-from minigluon.compiler.loops_fusion import merge_maps
-from minigluon.compiler.loops_hoisting import Loop, Results, run_hoisted
+from minigluon.compiler.loops.hoisting import Loop, Results, run_hoisted
+from minigluon.compiler.loops.merging import merge_maps
+from minigluon.compiler.loops.narrowing import narrowed
 from minigluon.compiler.passes import optimize
 from minigluon.compiler.primitives import assemble, fused, laid_out
+from minigluon.compiler.selecting import take_rows
+from minigluon.compiler.winograd import transform
 from minigluon.core.array import ndarray
+from minigluon.core.indexing import ARRAY
+from minigluon.core.types import BOOL, INT64
 from minigluon.graph.bodies import zeros_of
 from minigluon.graph.branching import branch
 from minigluon.graph.constants import constant_values
@@ -23,17 +26,19 @@ from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.looping import length_of, loop, parts
 from minigluon.graph.rewrite import Match, rewrite, rule
 from minigluon.kernels.target import Target
+from minigluon.ops import indexing
 
 native_loop = replace(loop, name="native_loop", grad=None)
 native_branch = replace(branch, name="native_branch", grad=None)
+_INFALLIBLE = (fused, assemble, laid_out, transform, take_rows)
 
 
 def optimize_with_bodies(
-    graph: Graph, fixed: Sequence[bool], target: Target
+    graph: Graph, fixed: Sequence[bool], target: Target, careful: bool
 ) -> tuple[Graph, Graph]:
-    """`optimize`, at every depth."""
+    """`optimize`, at every depth. Bodies are always careful: a stray NaN might steer them."""
     if not any(node.op in (loop, branch) for node in graph.nodes):
-        return optimize(graph, fixed, target)
+        return optimize(graph, fixed, target, careful)
     uses, constant = graph.uses(), constant_values(graph, list(compress(graph.inputs, fixed)))
 
     @rule(loop)
@@ -44,13 +49,26 @@ def optimize_with_bodies(
     def compile_branch(match: Match) -> Any:
         return _branch(match, [value in constant for value in match.node.inputs[1:]], target)
 
-    graph = rewrite(rewrite(graph, [compile_loop, compile_branch]), loops_counters.RULES)
-    return optimize(graph, fixed, target)
+    graph = rewrite(rewrite(graph, [compile_loop, compile_branch]), [position_as_int64])
+    return optimize(graph, fixed, target, careful)
+
+
+@rule(indexing.gather, indexing.unslice, indexing.scatter)
+def position_as_int64(match: Match) -> Any:
+    """The dtype that a control step loads."""
+    *arrays, position = match.inputs
+    if (
+        ARRAY not in match.attrs["subscript"]
+        or position.size != 1
+        or position.dtype in (BOOL, INT64)
+    ):
+        return None
+    return match.node.op(*arrays, position.astype(INT64), **match.attrs)
 
 
 def _may_fail(node: Node) -> bool:
     """Such as a gather, whose position may be out of range just when the body is not to run."""
-    return bool(node.inputs) and not (node.op.view or node.op in (fused, assemble, laid_out))
+    return bool(node.inputs) and not (node.op.view or node.op in _INFALLIBLE)
 
 
 def _compiled(
@@ -60,7 +78,9 @@ def _compiled(
 
     Unless the body surely `runs`, what may fail stays inside.
     """
-    preparation, main = optimize_with_bodies(rewrite(body, loops_counters.RULES), fixed, target)
+    preparation, main = optimize_with_bodies(
+        rewrite(body, [position_as_int64]), fixed, target, True
+    )
     if not runs:
         risky = [node.output for node in fuse(preparation).nodes if _may_fail(node)]
         behind = preparation.pruned(risky).uses()

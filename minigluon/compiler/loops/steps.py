@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from minigluon.compiler.control import ZERO, Action, Control, assign, jump, value
-from minigluon.compiler.loops_native import native_branch, native_loop
+from minigluon.compiler.loops.native import native_branch, native_loop
 from minigluon.compiler.lowering import NumPyStep, copy_step, lower
 from minigluon.compiler.memory import ALIGNMENT
 from minigluon.compiler.primitives import rounded_up
