@@ -19,12 +19,10 @@ def cnn(x, weights):
 
 def lstm(x, weights):
     layers = torch.nn.LSTM(x.shape[-1], weights["2.weight"].shape[1], 2, batch_first=True)
-    own = {
-        f"{kind}_{source}h_l{layer}": weights[f"0.l{layer}_{source}2h_{kind}"]
-        for kind in ("weight", "bias")
-        for source in "ih"
-        for layer in range(2)
-    }
+    # Gluon packs all matrices, then all biases, in one vector; the gates are in PyTorch's order.
+    packed = sorted(layers.named_parameters(), key=lambda item: item[0].startswith("bias"))
+    pieces = weights["0.rnn_param"].split([param.numel() for _, param in packed])
+    own = {name: piece.view_as(param) for (name, param), piece in zip(packed, pieces, strict=True)}
     outputs, _ = torch.func.functional_call(layers, own, x, strict=True)
     return functional.linear(outputs[:, -1], weights["2.weight"], weights["2.bias"])
 
