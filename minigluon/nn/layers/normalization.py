@@ -11,6 +11,7 @@ from minigluon.core.job import rank_and_size
 from minigluon.core.op import Op
 from minigluon.core.state import state
 from minigluon.core.types import as_dtype
+from minigluon.graph.tracer import Trace
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.layers.weights import deferred, settle_shapes
 from minigluon.nn.parameter import Parameter
@@ -145,7 +146,7 @@ class SyncBatchNorm(BatchNorm):
     def forward(self, x: ndarray) -> ndarray:
         options = dict(self._kwargs)
         uses_batch = state.training and not options.pop("use_global_stats")
-        exporting = state.trace is not None and state.trace.outermost.for_export
+        exporting = isinstance(state.trace, Trace) and state.trace.outermost.for_export
         if not uses_batch or exporting or rank_and_size()[1] == 1:
             return super().forward(x)
         vectors = (param.data() for param in self._vectors())
