@@ -46,5 +46,8 @@ CASES = [
     ),
     Case(f"{OP('constraint_check')}(p > 0)", "np.array(True)", smooth=False),
     Case(f"{OP('slice_assign')}(a, b[:2], begin=1, end=3)", "assign(a, slice(1, 3), b[:2])"),
-    Case(f"{OP('np_normal')}(a, scale=0), {OP('np_uniform')}(v, v, size=(3, 4))", "a, v + a * 0"),
+    Case(
+        f"{OP('np_normal')}(a, scale=0, dtype=a.dtype.name), {OP('np_uniform')}(v, v, size=(3, 4), dtype=v.dtype.name)",
+        "a, v + a * 0",
+    ),
 ]
