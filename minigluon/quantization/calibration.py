@@ -144,12 +144,9 @@ def collected_ranges(collector: CalibrationCollector) -> dict[str, Range]:
 
 def _mean_input(layer: Node, x: Data) -> Data:
     """(features,) for a dense layer; (channels, taps) for a convolution, with padding as zeros."""
-    result: Data
     if layer.op is not convolution:
-        result = as_rows(x, layer.attrs["flatten"]).mean(0, onp.float64)
-        return result
+        return onp.asarray(as_rows(x, layer.attrs["flatten"]).mean(0, onp.float64))
     axes = window.slides(x.shape, **layer.attrs)
     image = window.padded(x.mean(0, keepdims=True), axes)[0]
     pixels = tuple(range(1, image.ndim))
-    result = onp.stack([image[seen].mean(pixels, onp.float64) for _, seen in window.taps(axes)], 1)
-    return result
+    return onp.stack([image[seen].mean(pixels, onp.float64) for _, seen in window.taps(axes)], 1)
