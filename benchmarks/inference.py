@@ -37,10 +37,10 @@ def export(model: str, folder: Path, x: Any) -> None:
     net = network(model)
     net.initialize(mx.init.Normal(0.02) if x.ndim == 2 else mx.init.Xavier("uniform", "in", 6))
     with mx.debug.reference():
-        onp.save(folder / "y.npy", net(mx.np.array(x)).asnumpy())
+        onp.save(folder / "y.npy", net(mx.np.array(x, x.dtype)).asnumpy())
     net.save_parameters(folder / "model.params")
     mx.onnx.export_block(
-        net, folder / "fp32.onnx", mx.np.array(x), dynamic=False, input_names=["x"]
+        net, folder / "fp32.onnx", mx.np.array(x, x.dtype), dynamic=False, input_names=["x"]
     )
 
 
@@ -69,7 +69,7 @@ def ours(model: str, folder: Path, x: Any, options: Any) -> Callable[..., Any]:
     if options.int8:
         net = mx.contrib.quantization.quantize_net(net, calib_data=[x], calib_mode="naive")
     net.hybridize()
-    return lambda x: net(mx.np.array(x)).asnumpy()
+    return lambda x: net(mx.np.array(x, x.dtype)).asnumpy()
 
 
 def onnxruntime(model: str, folder: Path, x: Any, options: Any) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ from minigluon import np
 TOLERANCE, MOMENTUM = 1e-3, 0.9
 # Larger steps amplify rounding: at 1e-3 the CNN in PyTorch strays 4e-3 from itself in float64.
 LEARNING_RATES = {"cnn": 1e-4, "lstm": 0.05}
-PEER = Path(__file__).with_name("training_agreement_torch.py")
+PEER = Path(__file__).with_name("training_torch.py")
 
 
 def both_losses(model, steps, peer_python):

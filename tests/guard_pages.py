@@ -7,7 +7,7 @@ from unittest import mock
 
 from minigluon.compiler.memory import scratch
 from minigluon.compiler.table import Table
-from minigluon.kernels.kernel import SCRATCH_BYTES
+from minigluon.kernels.kernel import CACHE_LINE, SCRATCH_BYTES
 
 
 def guarded(size, at_end):
@@ -25,7 +25,7 @@ def stays_in_bounds(calls):
     buffers = list(dict.fromkeys(view.buffer for call in calls for view in call.views))
     table = Table(calls, lambda view: (buffers.index(view.buffer), view.offset))
     for at_end in (False, True) if sys.platform != "win32" else ():
-        own = guarded(SCRATCH_BYTES, at_end)
+        own = guarded(CACHE_LINE + SCRATCH_BYTES, at_end)
         blocks = [guarded(buffer.size, at_end) for buffer in buffers]
         with mock.patch.object(scratch, "address", own[1]):
             table((ctypes.c_int64 * len(blocks))(*(address for _, address in blocks)))

@@ -55,7 +55,7 @@ def reimported(net, folder, *inputs):
     """Hybridize, call, export, and read the files back."""
     net.hybridize()
     net(*inputs)
-    symbol_file, params_file = net.export(folder / "model")
+    symbol_file, params_file = net.export(folder / "model", remove_amp_cast=False)
     count = len(arrays_in(inputs))
     names = "data" if count == 1 else [f"data{index}" for index in range(count)]
     return nn.SymbolBlock.imports(symbol_file, names, params_file)

@@ -135,6 +135,7 @@ def test_check_finds_a_graph_that_a_global_has_made_stale(x):
 
 def test_check_finds_a_faulty_kernel(net, x, monkeypatch):
     monkeypatch.setitem(stages._CONVERTING, "relu", abs)
+    monkeypatch.setattr(kernel, "_generators", str)  # so that the cache goes by the faulty IR
     monkeypatch.setattr("minigluon.compiler.table.compiled", kernel.compiled.__wrapped__)
     assert repr(debug.check(net, x)).startswith("relu in block '2': compiled code gives")
 

@@ -81,7 +81,11 @@ def test_optimize_for_folds_batch_norm_and_fuses_activations(backend):
     products = [
         kernel for kernel in kernels_of(debug.optimized_graph(net, x)) if "product" in kernel
     ]
-    assert products == [["product", "add", "relu"], ["product", "add", "tanh"], ["product", "add"]]
+    assert products == [
+        ["product", "add", "relu", "assemble", "windows", "max"],
+        ["product", "add", "tanh"],
+        ["product", "add"],
+    ]
     with pytest.raises(ValueError, match="'TENSORRT'; expected one of 'ONEDNN'"):
         net.optimize_for(x, backend="TENSORRT")
 

@@ -17,7 +17,7 @@ from minigluon.core.indexing import ARRAY
 from minigluon.core.state import modes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.tracer import trace
-from minigluon.kernels import jit
+from minigluon.kernels import banded, jit
 from minigluon.kernels.attention import AttentionKernel
 from minigluon.kernels.product import ProductKernel
 from minigluon.kernels.target import TARGETS
@@ -170,11 +170,12 @@ def any_plan(rng, monkeypatch):
         return plans[rng.integers(len(plans))] if plans else None
 
     monkeypatch.setattr(winograd, "choose", choose)
+    monkeypatch.setattr(winograd, "_transforms_weights_itself", lambda *_: rng.random() < 0.5)
 
 
 def random_winograd(rng, kernels):
     kernel, pad = kernels[rng.integers(len(kernels))], tuple(rng.integers(0, 3, 2).tolist())
-    side = 64 if rng.random() < 0.35 else 12  # many patches are transformed on the way
+    side = 64 if rng.random() < 0.35 else 12  # many patches make several chunks
     data = size(rng, 3), size(rng, 70), *(5 + side - size(rng, 12) for _ in kernel)
     return data, (size(rng, 80), data[1], *kernel), {"kernel": kernel, "pad": pad}
 
@@ -209,6 +210,36 @@ def test_int8_winograd_is_exact(target, rng, any_plan):
 
     kernels = check(target, function, [x, w], fixed=[False, rng.random() < 0.5])
     assert any(isinstance(kernel, WinogradKernel) for kernel in kernels)
+
+
+@seeds
+@pytest.mark.parametrize("is_integer", [False, True], ids=["float32", "int8"])
+def test_convolution_with_the_stencil_after_it(target, rng, is_integer, monkeypatch):
+    monkeypatch.setattr(banded, "_BAND_BYTES", int(rng.choice([1 << 16, 1 << 18])))
+    monkeypatch.setattr(banded, "_MOST_REPEATED", math.inf)
+    (sizes, first), (least, second) = random_window(rng, 2), random_window(rng, 2)
+    sizes = [n + m * step for n, m, step in zip(sizes, least, first["stride"], strict=True)]
+    filters, pools = 64 * size(rng, 2) + 16 * rng.integers(2), rng.random() < 0.4
+    filters = int(filters - filters % 64 if pools and is_integer else filters)
+    shapes = (size(rng, 3), size(rng, 9), *sizes), (filters, 1, *second["kernel"])
+    shapes = shapes[0], (filters, shapes[0][1], *first["kernel"]), shapes[1]
+    arrays = [whole(rng, "int8", *s) if is_integer else floats(rng, *s) for s in shapes]
+    layer = quantized.convolution_sums if is_integer else conv.convolution
+    options = {"num_filter": filters, "no_bias": True}
+
+    def function(x, w, depthwise):
+        y = npx.relu(layer(x, w, **first, **options).astype("float32"))
+        y = quantized.quantize(y, np.full(1, 300.0), dtype="uint8")[0] if is_integer else y
+        if not pools:
+            return [layer(y, depthwise, num_group=filters, **second, **options) * 2]
+        pad = tuple(min(each) for each in zip(second["pad"], second["kernel"], strict=True))
+        window = {"kernel": tuple(n + 1 for n in second["kernel"]), "stride": second["stride"]}
+        return [pooling(y, pad=pad, pooling_convention="full", **window)]
+
+    monkeypatch.setattr(winograd, "choose", lambda *_: None)
+    kernels = check(target, function, arrays, fixed=[False, True, True])
+    if pools or math.prod(second["kernel"]) > 1:
+        assert any(isinstance(kernel, banded.BandedKernel) for kernel in kernels)
 
 
 @pytest.mark.parametrize("value", [onp.nan, onp.inf, 3e38])
@@ -441,7 +472,8 @@ def test_inner_loop_uses_the_instruction_and_spills_no_vector(
     triple = f"{'aarch64' if 'neon' in name else 'x86_64'}-unknown-linux-gnu"
     listing = jit.assembly(str(steps[-1][1].kernel.generate()), triple, cpu)
     blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.|cbn?z)", listing)
-    loop = max(blocks, key=lambda block: len(re.findall(instruction, block)))
+    loops = [block for block in blocks if re.search("prefetch|prfm", block)]  # not the transforms
+    loop = max(loops, key=lambda block: len(re.findall(instruction, block)))
     assert len(re.findall(instruction, loop)) >= target.tile_rows * target.tile_vectors
     assert not re.findall(r".*mm\d.*\(%rsp\).*|.*\(%rsp\).*mm\d.*|.*\tq\d+.*\[sp.*", loop)
 
@@ -453,6 +485,7 @@ def test_inner_loop_uses_the_instruction_and_spills_no_vector(
         (lambda a, b: [a - (v := 0.9 * b + a), v], True),
         (lambda a, b: [a + 2 * b, b * 0.5 - a], False),
         (lambda a, b: [b, a], False),
+        (lambda a, b: [(c := np.concatenate([b + 1, b * 2]))[:70], c[70:] * 3], False),
         (lambda a, b: [a.T + 1, b[::-1] * 2], False),
         (lambda a, b: [a @ b + a, b - b.mean(0)], False),
     ],
@@ -466,5 +499,6 @@ def test_results_are_stored_over_inputs(function, in_one_kernel, reference):
         assert executable(arrays) == []
     for got, want in zip(arrays, expected, strict=True):
         assert_close(got, want)
-    if in_one_kernel and not reference:
-        assert [len(program.steps) for program in executable._programs.values()] == [1]
+    for program in executable._programs.values():
+        assert stays_in_bounds(program.steps)
+        assert len(program.steps) == 1 or not in_one_kernel

@@ -5,7 +5,6 @@ import json
 import numpy as onp
 import onnx
 import pytest
-from onnx_support import free_axes, operators, runtime
 
 import minigluon as mx
 from minigluon import nn, np, npx
@@ -16,6 +15,7 @@ from minigluon.model_zoo import vision
 from minigluon.model_zoo.text.bert import BERTClassifier, BERTEncoder
 from minigluon.onnx import FixedAxis, export_block, export_model
 
+from onnx_support import free_axes, operators, runtime
 from support import arrays_in, assert_close, block_of, chain, scrambled
 
 

@@ -84,7 +84,7 @@ def trained(net, name="adam", **options):
         (lambda path: dense().save_parameters(path), "not from minigluon's save_states"),
         (lambda path: path.write_bytes(pickle.dumps({})), "pickles"),
         (lambda path: path.write_bytes(states.dumps({"optimizer": "Adam"})), "damaged"),
-        (lambda path: path.write_bytes(states.dumps([onp.ones(9)])[:-30]), "damaged"),
+        (lambda path: path.write_bytes(states.dumps([onp.ones(9)])[:-30]), "cut short"),
     ],
 )
 def test_states_that_do_not_fit_change_nothing(write, message, tmp_path):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from minigluon.core.array import wrap
 from minigluon.core.op import Attrs, Op
-from minigluon.core.types import FLOAT32, INT8, UINT8, ArrayType, Data
+from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, ArrayType, Data
 from minigluon.graph.tracer import trace
 from minigluon.ops import (
     activation,
@@ -19,6 +19,7 @@ from minigluon.ops import (
     normalization,
     pooling,
     quantized,
+    quantized_ranges,
     standardization,
 )
 
@@ -53,7 +54,7 @@ def _is_large_product(arrays: Sequence[Data]) -> bool:
 def _run_if(
     worthwhile: Callable[[Sequence[Data]], bool], op: Op, arrays: Sequence[Data], attrs: Attrs
 ) -> Any:
-    if not worthwhile(arrays) or arrays[0].dtype not in (FLOAT32, INT8, UINT8):
+    if not worthwhile(arrays) or arrays[0].dtype not in (FLOAT32, INT8, UINT8, INT32):
         return None
     types = tuple([ArrayType(data.shape, data.dtype) for data in arrays])
     return op.bare(_executable(op, types, tuple(attrs.items()))([wrap(data) for data in arrays]))
@@ -76,6 +77,12 @@ def install() -> None:
         elementwise.erf,
         quantized.quantized_convolution,
         quantized.quantized_fully_connected,
+        quantized.quantize,
+        quantized.convolution_sums,
+        quantized.fully_connected_sums,
+        quantized_ranges.contrib_quantize,
+        quantized_ranges.contrib_quantize_v2,
+        quantized_ranges.contrib_requantize,
     ):
         op.fast = functools.partial(_run_if, _is_large)
     for op in (linear.fully_connected, linear.matmul):

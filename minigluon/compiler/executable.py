@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from minigluon.compiler.prepared import Prepared, prepare
 from minigluon.compiler.program import Program
 from minigluon.core.array import ndarray
 from minigluon.core.state import modes, state
+from minigluon.core.storage import latest_write
 from minigluon.core.types import Data, Shape
 from minigluon.graph.editing import all_nodes
 from minigluon.graph.interpreter import interpret
@@ -25,8 +27,10 @@ from minigluon.kernels.view import View
 class _Weights:
     """The prepared weights of one moment, and each program's addresses for them."""
 
+    arrays: list[ndarray]
     versions: list[Any]
     prepared: list[Prepared]
+    checked_at: object = None  # the latest write when the versions were last found the same
     bound: dict[Program, Any] = field(default_factory=dict)
 
 
@@ -48,8 +52,7 @@ class Executable:
         written: Sequence[int] = (),
         careful: bool = False,
     ) -> None:
-        has_effects = written or not all(node.op.pure for node in all_nodes(graph))
-        self._written, self._careful = written, careful or bool(has_effects)
+        self._written, self._careful = written, careful
         self.graph = graph
         self._target = target or current_target()
         self._fixed = list(fixed) or [False] * len(graph.inputs)
@@ -61,11 +64,16 @@ class Executable:
     @functools.cached_property
     def optimized(self) -> tuple[Graph, Graph]:
         """See `optimize`."""
-        return optimize_with_bodies(self.graph, self._fixed, self._target, self._careful)
+        graph, uses = self.graph, self.graph.uses() if self._written else {}
+        reads_written = any(graph.inputs[index] in uses for index in self._written)
+        can_repeat = not reads_written and all(node.op.pure for node in all_nodes(graph))
+        return optimize_with_bodies(
+            graph, self._fixed, self._target, self._careful or not can_repeat
+        )
 
     @functools.cached_property
     def _careful_twin(self) -> Executable:
-        return Executable(self.graph, self._fixed, self._target, careful=True)
+        return Executable(self.graph, self._fixed, self._target, self._written, careful=True)
 
     def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
         """The outputs, each in new memory."""
@@ -86,10 +94,16 @@ class Executable:
         return self._careful_twin(arrays) if outputs is None else outputs
 
     def _current_weights(self, arrays: list[ndarray]) -> _Weights:
+        weights, now = self._weights, latest_write[0]
+        if weights and weights.checked_at is now and all(map(operator.is_, arrays, weights.arrays)):
+            return weights
+        for array in arrays:
+            array._storage.captured = True
         versions = [(array._storage, array._storage.version) for array in arrays]
-        weights = self._weights
         if weights is None or weights.versions != versions:
-            weights = self._weights = _Weights(versions, prepare(self.optimized[0], arrays))
+            weights = self._weights = _Weights(arrays, versions, prepare(self.optimized[0], arrays))
+        weights.arrays = arrays
+        weights.checked_at = None if any(array._storage.is_exposed for array in arrays) else now
         return weights
 
     def program(self, strides: tuple[Shape, ...]) -> Program:

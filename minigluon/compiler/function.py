@@ -102,7 +102,7 @@ class Recorded:
         extended = graph.pruned([*graph.outputs, *(v for v in self._saved if v not in known)])
         fixed = [fixed and not want for fixed, want in zip(function._fixed, wanted, strict=True)]
         self.forward = Executable(extended, fixed)
-        self._backwards: dict[tuple[Mask, Mask], tuple[Backward, Executable]] = {}
+        self._backwards: dict[tuple[Mask, ...], tuple[Backward, Executable]] = {}
 
     def whole_backward(self) -> Backward:
         return differentiate(self._graph, self._variables, self._heads)
@@ -122,23 +122,31 @@ class Recorded:
             list(compress(inputs, self._wanted)),
             list(compress(outputs, self._is_head)),
             reads,
-        )
+        ).fills = True
 
-    def backward(self, wanted: Mask, arrived: Mask) -> tuple[Backward, Executable]:
-        """For the wanted variables, from the heads whose gradients have arrived."""
-        if (wanted, arrived) not in self._backwards:
+    def backward(
+        self, wanted: Mask, arrived: Mask, housed: Mask = ()
+    ) -> tuple[Backward, Executable]:
+        """For the wanted variables, from the heads whose gradients have arrived.
+
+        The gradients of the `housed` variables come last, and are stored in the last inputs.
+        """
+        if (wanted, arrived, housed) not in self._backwards:
             variables, heads = compress(self._variables, wanted), compress(self._heads, arrived)
             backward = differentiate(self._graph, list(variables), list(heads))
-            graph = backward.graph
-            for index, variable in enumerate(backward.reached):
-                if variable in self._weights:  # a kernel transposes faster than NumPy's copy would
-                    dense = Value(variable.type)
-                    graph.nodes.append(
-                        Node(laid_out, (graph.outputs[index],), laid_out.attrs, (dense,))
-                    )
-                    graph.outputs[index] = dense
-            self._backwards[wanted, arrived] = backward, Executable(graph)
-        return self._backwards[wanted, arrived]
+            graph, has_home = backward.graph, set(compress(self._variables, housed))
+            gradients = dict(zip(backward.reached, graph.outputs, strict=True))
+            backward.reached.sort(key=has_home.__contains__)
+            for variable in filter(self._weights.__contains__, backward.reached):
+                dense = Value(variable.type)  # a kernel transposes faster than NumPy's copy would
+                graph.nodes.append(Node(laid_out, (gradients[variable],), laid_out.attrs, (dense,)))
+                gradients[variable] = dense
+            graph.outputs = [gradients[variable] for variable in backward.reached]
+            first = len(graph.inputs)
+            graph.inputs += [Value(x.type) for x in backward.reached if x in has_home]
+            written = range(first, len(graph.inputs))
+            self._backwards[wanted, arrived, housed] = backward, Executable(graph, written=written)
+        return self._backwards[wanted, arrived, housed]
 
     def _pull(
         self,
@@ -147,14 +155,18 @@ class Recorded:
         wanted: Sequence[bool],
         heads: Sequence[ndarray | None],
         *_: Any,
+        homes: Sequence[ndarray | None],
     ) -> list[ndarray | None]:
         arrived = tuple([head is not None for head in heads])
         given = [head for head in heads if head is not None]
         if state.recording:
             return self._pull_on_tape(inputs, list(compress(self._heads, arrived)), given)
-        backward, executable = self.backward(tuple(wanted), arrived)
-        found = executable([*given, *(wrap(saved[value]) for value in backward.saved)])
-        gradients = dict(zip(backward.reached, map(wrap, found), strict=True))
+        housed = tuple([home is not None for home in homes])
+        backward, executable = self.backward(tuple(wanted), arrived, housed)
+        places = dict(zip(self._variables, homes, strict=True))
+        filled = [home for home in map(places.get, backward.reached) if home is not None]
+        found = executable([*given, *(wrap(saved[value]) for value in backward.saved), *filled])
+        gradients = dict(zip(backward.reached, [*map(wrap, found), *filled], strict=True))
         return [gradients.get(variable) for variable in self._variables]
 
     def _pull_on_tape(

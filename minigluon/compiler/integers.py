@@ -61,6 +61,15 @@ def skip_exact_cast(match: Match) -> Any:
     return source.inputs[0].astype(dtype, copy=False) if source else None
 
 
+@rule(elementwise.cast)
+def round_in_float(match: Match) -> Any:
+    """A depthwise convolution's operand never has to be an integer."""
+    source = match.source(0, round_to)
+    if source and match.inputs[0].dtype.itemsize < 4 and match.node.output.type.dtype == FLOAT32:
+        return round_to(*source.inputs, dtype="float32")
+    return None
+
+
 @rule(pooling, shape.concatenate, OPS["reshape"], shape.transpose)
 def delay_exact_cast(match: Match) -> Any:
     sources = [match.producer(index, exact_cast) for index in range(len(match.node.inputs))]
@@ -79,4 +88,4 @@ def _pools_only_data(match: Match) -> bool:
 
 
 def rules(target: Target) -> list[Rule]:
-    return [_quantize_in_stages(target), skip_exact_cast, delay_exact_cast]
+    return [_quantize_in_stages(target), skip_exact_cast, round_in_float, delay_exact_cast]

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from minigluon.compiler.attention import attention
+from minigluon.compiler.banding import geometry
 from minigluon.compiler.fusion import COMBINERS, PRODUCTS
-from minigluon.compiler.primitives import assemble, fused, laid_out, product, stages_of
+from minigluon.compiler.primitives import assemble, fused, laid_out, product, stages_of, windows
 from minigluon.compiler.selecting import add_rows, take_rows
 from minigluon.compiler.winograd import transform
 from minigluon.core.indexing import decode
@@ -17,6 +18,7 @@ from minigluon.core.op import Attrs, Op
 from minigluon.core.types import Shape, normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.kernels.attention import plan_attention
+from minigluon.kernels.banded import Stencil, plan_banded
 from minigluon.kernels.kernel import Call
 from minigluon.kernels.mapping import plan_map, plan_reduction
 from minigluon.kernels.product import plan_product
@@ -30,6 +32,7 @@ from minigluon.kernels.view import View
 from minigluon.kernels.winograd import plan_winograd
 from minigluon.ops.elementwise import copy
 
+_SCATTERED = 16  # a gap of more than one in so many elements, across the dense axis
 Order = Sequence[int]  # axes as they lie in memory, outermost first
 
 
@@ -117,7 +120,8 @@ class _Lowering:
             result = self._place(node.output, order)
             self.steps.append(plan_attention(self.target, inputs, result, **node.attrs))
         elif node.op is take_rows:
-            self.steps.append(plan_rows(*inputs, self._place(node.output, (0, 1)), adds=False))
+            rows = self._place(node.output, (0, 1))
+            self.steps.append(plan_rows(inputs[0], inputs[1], rows, adds=False))
         elif node.op is add_rows:
             table = self.views[node.output] = View.allocate(node.output.type)
             self._copy(inputs[2], table)
@@ -152,8 +156,14 @@ class _Lowering:
                 self.homes.pop(node.output, None)  # another whole would impose its own order
                 order = _with_last(order, innermost)
             whole = self._place(node.output, order)
-            for gap in _gaps(node):
-                self._copy(self.views[node.inputs[0]], whole[gap])
+            gaps = [gap for gap in map(whole.__getitem__, _gaps(node)) if gap.size]
+            # Filling all of it is faster than visiting every cache line for a few bytes.
+            is_scattered = any(
+                gap.size * _SCATTERED > whole.size and gap.order[-1:] != whole.order[-1:]
+                for gap in gaps
+            )
+            for gap in [whole] if is_scattered else gaps:
+                self._copy(self.views[node.inputs[0]], gap)
         return self.views[node.output]
 
     def _add_assembly(self, node: Node, pieces: Sequence[View]) -> None:
@@ -189,6 +199,8 @@ class _Lowering:
             order = natural_order(body.outputs[0].type.shape, operands)
             outputs = [self._place(value, order) for value in body.outputs]
             self.steps.append(plan_map(self.target, program, operands, outputs))
+        elif any(node.op is windows for node in nodes):
+            self._add_banded(anchor, nodes, body.outputs)
         elif anchor.op in PRODUCTS:
             self._add_product(anchor, nodes, body.outputs)
         else:
@@ -209,11 +221,35 @@ class _Lowering:
             call = plan_winograd(self.target, program, attrs["plan"], *arrays, attrs["transformed"])
         self.steps.append(call)
 
+    def _add_banded(self, anchor: Node, nodes: list[Node], results: list[Value]) -> None:
+        between = [node for node in nodes if node.op in (assemble, laid_out, windows)]
+        image, views = between[0].inputs[-1], between[-1].output
+        operands, program = self._stages([anchor.output], nodes[: nodes.index(between[0])], [image])
+        rest = nodes[nodes.index(between[-1]) + 1 :]
+        (total,) = (node for node in rest if node.op in COMBINERS)
+        early, late = _around(total, rest)
+        loaded, before = stages_of([], early, total.inputs)
+        others, after = self._stages([total.output], late, results)
+        outputs = [self._place(value, (0, 2, 3, 1)) for value in results]
+        arrays = [None if value is views else self.views[value] for value in loaded]
+        arrays += [
+            view.broadcast_to(outputs[0].shape)[..., None, None] for view in (*others, *outputs)
+        ]
+        # Without padding, no value of the fill is ever read.
+        fill = (
+            self.views[between[0].inputs[0]]
+            if between[0].op is assemble
+            else View.allocate(image.type.with_shape(()))
+        )
+        inputs = [*(self.views[value] for value in anchor.inputs), *operands]
+        stencil = Stencil(before, COMBINERS[total.op], after, arrays)
+        self.steps.append(
+            plan_banded(self.target, program, inputs, fill, geometry(between), stencil)
+        )
+
     def _add_reduction(self, anchor: Node, nodes: list[Node], results: list[Value]) -> None:
-        """Nodes of the source's shape come before the reduction, and the others after it."""
         source, combine = anchor.inputs[0].type, COMBINERS[anchor.op]
-        early = [node for node in nodes if node.output.type.shape == source.shape]
-        late = [node for node in nodes if node not in early]
+        early, late = _around(anchor, nodes)
         kept = [value for value in results if any(value is node.output for node in early)]
         results = [value for value in results if value not in kept]
         operands, before = self._stages([], early, [*kept, anchor.inputs[0]])
@@ -249,6 +285,12 @@ class _Lowering:
     ) -> tuple[list[View], Stages]:
         loaded, program = stages_of(given, nodes, results)
         return [self.views[value] for value in loaded], program
+
+
+def _around(reduction: Node, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
+    """Nodes of the shape of its operand come before a reduction, and the others after it."""
+    early = [node for node in nodes if node.output.type.shape == reduction.inputs[0].type.shape]
+    return early, [node for node in nodes if node not in early and node is not reduction]
 
 
 def _gaps(node: Node) -> list[tuple[slice, ...]]:

@@ -12,12 +12,24 @@ from collections.abc import Mapping
 import numpy as onp
 
 from minigluon.core.types import UINT8, Data
-from minigluon.kernels.kernel import SCRATCH_BYTES
+from minigluon.kernels.kernel import CACHE_LINE, SCRATCH_BYTES
 from minigluon.kernels.view import Buffer
 
 ALIGNMENT = 64
-_SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
+SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
 _MOST_SPARE = 256
+
+
+def address_of(data: Data) -> int:
+    """`data.ctypes.data`, ten times faster: in NumPy's C interface it is an array's first field."""
+    return ctypes.c_size_t.from_address(id(data) + object.__basicsize__).value
+
+
+def allocate(size: int) -> Data:
+    """Bytes on which no vector load straddles two cache lines."""
+    memory = onp.empty(size + ALIGNMENT, UINT8)
+    skipped = -address_of(memory) % ALIGNMENT
+    return memory[skipped : skipped + size]
 
 
 def plan_arena(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
@@ -51,22 +63,21 @@ class Blocks:
 
     def take(self, size: int) -> tuple[Data, int]:
         """At least `size` bytes, and their address."""
-        block = self._block(size) if size >= _SMALL else onp.empty(size + ALIGNMENT, UINT8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
-        skipped = -address % ALIGNMENT
-        if size < _SMALL:
-            return block[skipped:], address + skipped
-        lease = onp.frombuffer(block.data, UINT8, offset=skipped)
+        if size < SMALL:
+            memory = allocate(size)
+            return memory, address_of(memory)
+        block = self._block(size)
+        lease = onp.frombuffer(block.data, UINT8)
         reference = weakref.ref(lease, self._give_back)
         self._lent[id(reference)] = block, reference
-        return lease, address + skipped
+        return lease, address_of(lease)
 
     def _give_back(self, reference: weakref.ref[Data]) -> None:
         self._spare.append(self._lent.pop(id(reference))[0])
 
     def _block(self, size: int) -> Data:
         step = 1 << (size.bit_length() - 4)  # few distinct sizes, at most an eighth too large
-        size = -(-size // step) * step + ALIGNMENT
+        size = -(-size // step) * step
         try:
             for _ in range(len(self._spare)):
                 block = self._spare.pop()
@@ -79,7 +90,7 @@ class Blocks:
                 self._spare.popleft()
         except IndexError:  # another thread took the last one
             pass
-        return onp.empty(size, UINT8)
+        return allocate(size)
 
 
 blocks = Blocks()
@@ -89,7 +100,8 @@ class _Scratch(threading.local):
     """Each thread's working memory for kernels. Being used by all of them, it stays in cache."""
 
     def __init__(self) -> None:
-        self._memory, self.address = blocks.take(SCRATCH_BYTES)
+        self._memory = allocate(CACHE_LINE + SCRATCH_BYTES)
+        self.address = address_of(self._memory)
 
 
 scratch = _Scratch()

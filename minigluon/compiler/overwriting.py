@@ -32,6 +32,7 @@ def overwrite(steps: Steps, pairs: Sequence[tuple[View, View]], target: Target) 
         moved = replace(result, buffer=old.buffer)
         if (
             moved == old
+            and result.fills_buffer
             and all(turn <= own[0] for turn in turns[old.buffer])
             and all(isinstance(steps[turn][1], Call) for turn in own)
             and _reads_as_it_writes(steps[own[0]][1], result.buffer, old.buffer)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from minigluon.compiler import attention, integers, pools, products, selecting, simplify, staging
+from minigluon.compiler.banding import band
 from minigluon.compiler.folding import fold_batch_norm
 from minigluon.compiler.fusion import fuse
 from minigluon.compiler.loops import narrowing
@@ -33,4 +34,4 @@ def optimize(
     graph = rewrite(graph, [*simplify.tidying(), *small, *large], fixed=fixed)
     weights = [value for value, is_fixed in zip(graph.inputs, fixed, strict=True) if is_fixed]
     preparation, main = split_constants(graph, weights)
-    return preparation, fuse(main)
+    return preparation, band(fuse(main), target)

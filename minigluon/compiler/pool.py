@@ -22,7 +22,7 @@ _Position = c_int64 * 1
 @functools.cache
 def _native() -> tuple[Any, Any, list[Function]]:
     functions = [
-        Function(str(code), code.name) for code in (scheduler.leader(), scheduler.worker())
+        Function(code.__str__, code.name) for code in (scheduler.leader(), scheduler.worker())
     ]
     lead = ctypes.CFUNCTYPE(
         None, c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_int64, c_void_p

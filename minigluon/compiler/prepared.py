@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import weakref
 from collections.abc import Sequence
 
 import numpy as onp
 
-from minigluon.compiler.memory import ALIGNMENT
-from minigluon.compiler.primitives import laid_out
+from minigluon.compiler.memory import ALIGNMENT, allocate
+from minigluon.compiler.primitives import laid_out, rounded_up
 from minigluon.compiler.program import Program
 from minigluon.compiler.winograd import transform
 from minigluon.core.array import Storage, ndarray
 from minigluon.core.dispatch import evaluate
 from minigluon.core.state import modes
-from minigluon.core.types import UINT8, ArrayType, Data
+from minigluon.core.types import Data
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.kernels.target import current_target
 from minigluon.kernels.view import View
@@ -58,11 +59,13 @@ def _digest(*recipe: object) -> bytes:
 def _compute(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
     """Node by node, so that each intermediate is freed after its last use."""
     values = {value: array._data for value, array in zip(graph.inputs, weights, strict=True)}
-    uses, wanted = graph.uses(), set(graph.outputs)
+    uses, homes = graph.uses(), _side_by_side([x for x in graph.outputs if x not in values])
     for node in graph.nodes:
-        results = _results(node, [values[value] for value in node.inputs])
+        results = _results(node, [values[value] for value in node.inputs], homes.get(node.output))
         for value, data in zip(node.outputs, results, strict=True):
-            values[value] = _aligned(data) if value in wanted else data
+            values[value] = homes.get(value, data)
+            if values[value] is not data:
+                values[value][...] = data
         uses.subtract(node.inputs)
         for value in node.inputs:
             if not uses[value]:
@@ -70,30 +73,24 @@ def _compute(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
     return {value: onp.asarray(values[value], order="C") for value in graph.outputs}
 
 
-def _results(node: Node, inputs: list[Data]) -> Sequence[Data]:
+def _side_by_side(values: Sequence[Value]) -> dict[Value, Data]:
+    """In the order of their use, so that a kernel which fetches ahead comes to the next layer's."""
+    sizes = [rounded_up(x.type.size * x.type.dtype.itemsize, ALIGNMENT) for x in values]
+    memory = allocate(sum(sizes)).data
+    offsets = itertools.accumulate(sizes, initial=0)
+    return {x: onp.ndarray(*x.type, memory, at) for x, at in zip(values, offsets, strict=False)}
+
+
+def _results(node: Node, inputs: list[Data], home: Data | None) -> Sequence[Data]:
     """In NumPy, since this runs once, but for what NumPy takes longer to do than we to compile."""
     kind = node.output.type
     is_packing = node.op is laid_out and node.attrs["innermost"] is None
     if not (is_packing or node.op is transform) or kind.size < _MANY_ELEMENTS:
         with modes(reference=True):
             return node.op.results(evaluate(node.op, inputs, node.attrs))
-    (source,), result = inputs, _allocate(kind)
+    (source,), result = inputs, onp.empty(*kind) if home is None else home
     views = View.strided(node.inputs[0].type, source.strides), View.allocate(kind)
     graph = Graph([*node.inputs, Value(kind)], [node], [node.output])
     program = Program(graph, views, current_target(), written=[1])
     program.run([source, result], program.bind([]))
     return [result]
-
-
-def _allocate(kind: ArrayType) -> Data:
-    """An array on which no vector load straddles two cache lines."""
-    memory = onp.empty(kind.size * kind.dtype.itemsize + ALIGNMENT, UINT8)
-    return onp.ndarray(*kind, memory.data, -memory.ctypes.data % ALIGNMENT)
-
-
-def _aligned(data: Data) -> Data:
-    if data.flags.c_contiguous and (data.size == 1 or not data.ctypes.data % ALIGNMENT):
-        return data
-    result = _allocate(ArrayType(data.shape, data.dtype))
-    result[...] = data
-    return result

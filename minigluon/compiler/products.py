@@ -14,7 +14,7 @@ from minigluon.compiler.staging import NARROWINGS
 from minigluon.compiler.winograd import Plan
 from minigluon.core.array import ndarray
 from minigluon.core.op import Op
-from minigluon.core.types import FLOAT32, INT8, INT16, INT32, UINT8
+from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.kernels.target import WORD, Target
 from minigluon.ops import convolution as conv
@@ -64,8 +64,7 @@ def _correlate(target: Target, views: ndarray, weight: ndarray, groups: int) -> 
     n, channels, positions, taps = *views.shape[:2], views.shape[2 : 2 + rank], weight.shape[2:]
     if _is_depthwise(weight, groups):  # no sum over channels, so they can be the vector's lanes
         dense = move_axis(laid_out(move_axis(weight, 0, -1)), -1, 0)
-        wide = FLOAT32 if weight.dtype == FLOAT32 or math.prod(taps) <= _EXACT_IN_FLOAT else INT32
-        products = views.astype(wide) * dense.reshape(groups, *[1] * rank, *taps).astype(wide)
+        products = views * dense.reshape(groups, *[1] * rank, *taps)
         return products.sum(sliding.tap_axes(rank))
     if groups == 1:
         b = weight.transpose(*range(2, 2 + rank), 1, 0)
@@ -150,7 +149,7 @@ def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
 
 def _dense_input(x: ndarray, flatten: bool) -> ndarray:
     kept, features = linear.dense_split(x.shape, flatten)
-    return x.reshape(*kept, features)
+    return x if x.ndim == len(kept) + 1 else x.reshape(*kept, features)
 
 
 def fully_connected(
@@ -204,8 +203,8 @@ def _corrected(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarray:
 
 def _convolution_sums(setting: Setting, x: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
     if _is_depthwise(weight, attrs["num_group"]):
-        stored = x.astype(INT16) if setting.target.dot.data == INT16 else x
-        return _convolve(setting, stored, weight, **attrs)
+        wide = FLOAT32 if math.prod(weight.shape[2:]) <= _EXACT_IN_FLOAT else INT32
+        return _convolve(setting, x.astype(wide), weight.astype(wide), **attrs)
     largest = 255 if x.dtype == UINT8 else 128
     x, wide, zero = _for_the_dot_product(setting.target, x, weight)
     return _corrected(_convolve(setting, x, wide, zero, largest, **attrs), weight, zero, 1)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as onp
 
 from minigluon.compiler.control import ZERO, Control
 from minigluon.compiler.loops.steps import inline_bodies
 from minigluon.compiler.lowering import lower
-from minigluon.compiler.memory import blocks, plan_arena
+from minigluon.compiler.memory import SMALL, address_of, blocks, plan_arena
 from minigluon.compiler.overwriting import overwrite
 from minigluon.compiler.table import Table
 from minigluon.core.state import state
@@ -53,7 +56,11 @@ class Program:
             lifetimes[ALARM.buffer] = 0, len(self.steps)
         offsets, self.arena_size = plan_arena(lifetimes)
         self._alarm, self._arena = offsets.get(ALARM.buffer), arena
-        self._sizes = [*(view.buffer.size for view in self._outputs), self.arena_size]
+        # NumPy makes a small, dense output in one step.
+        self._are_small = [
+            view.buffer.size < SMALL and view.is_row_major and view.fills_buffer
+            for view in self._outputs
+        ]
         self._addresses = ctypes.c_int64 * (len(numbers) + 1)
 
         def locate(view: View) -> tuple[int, int]:
@@ -65,24 +72,25 @@ class Program:
         """A table of addresses with the last inputs filled in. The caller keeps those alive."""
         buffers = self._addresses()
         for number, data in enumerate(last, len(self._input_offsets) - len(last)):
-            buffers[number] = data.ctypes.data - self._input_offsets[number]
+            buffers[number] = address_of(data) - self._input_offsets[number]
         return buffers
 
     def run(self, first: Sequence[Data], bound: Any) -> list[Data] | None:
         """The outputs, or None if a kernel has set the alarm."""
-        buffers = self._addresses.from_buffer_copy(bound)
-        for number, data in enumerate(first):
-            buffers[number] = data.ctypes.data - self._input_offsets[number]
-        memories = []
-        for number, size in enumerate(self._sizes, len(self._input_offsets)):
-            memory, buffers[number] = blocks.take(size)
-            memories.append(memory)
-        alarm = ctypes.c_int64()
+        buffers, outputs = self._addresses.from_buffer_copy(bound), []
+        buffers[: len(first)] = [*map(operator.sub, map(address_of, first), self._input_offsets)]
+        for number, view in enumerate(self._outputs, len(self._input_offsets)):
+            if self._are_small[len(outputs)]:
+                outputs.append(onp.empty(view.shape, view.dtype))
+                buffers[number] = address_of(outputs[-1]) - view.offset
+            else:
+                memory, buffers[number] = blocks.take(view.buffer.size)
+                outputs.append(view.on(memory))
+        arena, buffers[self._arena] = blocks.take(self.arena_size)
         if self._alarm is not None:
-            alarm = ctypes.c_int64.from_address(buffers[self._arena] + self._alarm)
-            alarm.value = 0
+            arena[self._alarm] = 0
         if state.timings is not None:
             self._table.run_timed(buffers, self._paths, state.timings)
         else:
             self._table(buffers)
-        return None if alarm.value else list(map(View.on, self._outputs, memories))
+        return None if self._alarm is not None and arena[self._alarm] else outputs

@@ -12,6 +12,7 @@ import platform
 from minigluon.compiler.control import Action, steer
 from minigluon.core.types import BOOL, INT32
 from minigluon.kernels.code import ADDRESS, INDEX, Code, Reg, Type, Variable
+from minigluon.kernels.kernel import memo_of
 
 # A row of the table, in 64-bit words. A control step has an `Action` for its function.
 ROW_WORDS = 4
@@ -19,7 +20,7 @@ FUNCTION, ARGUMENTS, TASKS, MOST_PIECES = range(ROW_WORDS)
 
 # The board that threads share, in 64-bit words. What different threads write is a line apart.
 LINE = 16
-ROW, BUFFERS, PIECES = range(3)  # the current call
+ROW, BUFFERS, PIECES, SERIAL = range(4)  # the current call
 THREADS, YIELD, SLEEPERS, STOP = range(LINE, LINE + 4)
 DONE = 2 * LINE
 QUEUES = (
@@ -75,6 +76,7 @@ def _relax(code: Code, board: Reg, spins: Variable) -> None:
 def _work(code: Code, board: Reg, me: Reg) -> None:
     """Do pieces until no queue has any: from the front of one's own, from the back of others'."""
     threads, finished = board.word(THREADS), Variable(code.index(0))
+    serial = Variable(code.index(-1))
     for turn in code.loop(0, threads):
         queue = _queue(board, divmod(me + turn, threads)[1])
         with code.forever() as carry_on:
@@ -86,6 +88,9 @@ def _work(code: Code, board: Reg, me: Reg) -> None:
                 # The call cannot end before this piece is reported, so the board is now stable.
                 piece, row = own.select(front, back - 1), board.word(ROW, ADDRESS)
                 span = [end * row.word(TASKS) // board.word(PIECES) for end in (piece, piece + 1)]
+                with code.when(board.word(SERIAL).differs(serial.get())):
+                    serial.set(board.word(SERIAL))
+                    memo_of(code).store(code.index(0))
                 _call(row, board.word(BUFFERS, ADDRESS), *span)
                 finished.set(finished.get() + 1)
     with code.when(finished.get() > 0):
@@ -103,10 +108,12 @@ def _share(code: Code, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None
     pieces = row.word(MOST_PIECES).at_most(threads * _PIECES_PER_THREAD)
     sharing = (pieces > 1) & (threads > 1)
     with code.when(sharing.equals(0)):
+        memo_of(code).store(code.index(0))
         _call(row, buffers, code.index(0), row.word(TASKS))
     with code.when(sharing):
         for slot, value in ((ROW, row), (BUFFERS, buffers), (PIECES, pieces)):
             board.plus(8 * slot).store(value)
+        board.plus(8 * SERIAL).store(board.word(SERIAL) + 1)
         _write(board.plus(8 * DONE), code.index(0))
         for thread in code.loop(0, threads):
             front, back = (end * pieces // threads for end in (thread, thread + 1))

@@ -11,10 +11,10 @@ from minigluon.compiler.primitives import internal_op
 from minigluon.core.indexing import ARRAY
 from minigluon.core.op import REQUIRED
 from minigluon.core.registry import OPS
-from minigluon.core.types import FLOAT32, INT8, INT32, INT64, Data
+from minigluon.core.types import FLOAT32, INT8, INT64, Data
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops import indexing
-from minigluon.ops.creation import coordinates, scalar_like
+from minigluon.ops.creation import scalar_like
 from minigluon.ops.elementwise import select
 from minigluon.ops.shape import broadcast_to
 
@@ -74,11 +74,8 @@ def pick_by_comparing(match: Match) -> Any:
     (x, positions), attrs = match.inputs, match.attrs
     if x.dtype != FLOAT32 or attrs["mode"] != "clip" or not x.size:
         return None
-    axis = attrs["axis"] % x.ndim
-    chosen = positions.astype(INT64).clip(0, x.shape[axis] - 1).astype(INT32)
-    chosen = chosen.reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    here = chosen == coordinates(x.shape, axis).astype(INT32)
-    return select(here, x, 0).sum(axis, keepdims=attrs["keepdims"])
+    chosen = indexing.chosen_in_rows(x.shape, positions, attrs["axis"], attrs["mode"])
+    return select(chosen, x, 0).sum(attrs["axis"], keepdims=attrs["keepdims"])
 
 
 RULES = [look_up_clipped_rows, add_to_rows, pick_by_comparing]

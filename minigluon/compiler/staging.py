@@ -19,7 +19,11 @@ from minigluon.ops.creation import coordinates, full
 from minigluon.ops.random import standard_uniform
 
 _BOUNDS = {elementwise.maximum: at_least, elementwise.minimum: at_most}
-_POWERS = {2: elementwise.square, 3: lambda x: x * x * x, -1: elementwise.reciprocal}
+_POWERS: dict[float, Any] = {
+    2: elementwise.square,
+    3: lambda x: x * x * x,
+    -1: elementwise.reciprocal,
+}
 
 
 def _uniform_at(first: Data, second: Data, *offsets: Data) -> Data:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as onp
 
 from minigluon.compiler import sliding
-from minigluon.compiler.primitives import internal_op, pack, product, rounded_up, windows
+from minigluon.compiler.primitives import internal_op, pack, padded_to, product, rounded_up, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import REQUIRED
 from minigluon.core.types import FLOAT32, INT16, INT32, ArrayType, Data, DType, Shape
 from minigluon.kernels.kernel import ceil_div
 from minigluon.kernels.minimal_filtering import Algorithm, Matrix, algorithms, growth, transpose
 from minigluon.kernels.target import WORD, Target
-from minigluon.kernels.winograd import can_transform_on_the_way
+from minigluon.kernels.winograd import fits_in_scratch
 from minigluon.ops.window import Slide
 
 Plan = tuple[Algorithm, ...]  # one for each axis
@@ -25,6 +25,7 @@ Plan = tuple[Algorithm, ...]  # one for each axis
 # The cost model counts one core's cycles. It ignores the number of threads, as results must.
 _BYTES_PER_CYCLE = 4  # from memory, where weights come from, while the other cores read too
 _TRANSFORM_CYCLES = 3  # for each vector that is transformed
+_FEW_ROWS, _LARGE_WEIGHTS = 36, 1 << 18
 _MARGIN = 0.85  # less than this of the direct method's cost is worth the rounding
 
 
@@ -49,9 +50,16 @@ transform = internal_op(
 )
 
 
+def _taps(plan: Plan) -> Shape:
+    return tuple(each.size - each.outputs + 1 for each in plan)
+
+
 def _convolve(patches: Data, panels: Data, plan: Plan, shape: Shape, transformed: bool) -> Data:
+    patches = _transform(patches, [each.data for each in plan], 0)
     if not transformed:
-        patches = _transform(patches, [each.data for each in plan], 0)
+        filters = panels.reshape(len(panels), -1, *_taps(plan), *panels.shape[2:])
+        filters = _transform(onp.moveaxis(filters, 1, 3), [each.filter for each in plan], 1)
+        panels = filters.reshape(len(panels), -1, *panels.shape[2:])
     weights = panels.transpose(1, 3, 0, 2).reshape(*patches.shape[:2], 1, 1, patches.shape[-1], -1)
     sums = patches.astype(float) @ weights[..., : shape[1]]
     squares = _transform(sums, [each.result for each in plan], 0).transpose(2, 5, 3, 0, 4, 1)
@@ -92,36 +100,46 @@ def _patches(plan: Plan, axes: Sequence[Slide]) -> Shape:
 
 
 def _cost(
-    target: Target, dtype: DType, rows: int, positions: int, sides: Shape, fixed: bool
+    target: Target, dtype: DType, rows: int, products: int, stored: int, fixed: bool
 ) -> float:
-    """Of `positions` products of `rows` rows each, between `sides` channels."""
-    weights = positions * sides[0] * rounded_up(sides[1], target.panel_width(sides[1]))
+    """Of multiplying rows by so many weights, which take `stored` elements in memory."""
     per_cycle = target.lanes * (2 if dtype == FLOAT32 else 3)
-    # A tile of few rows waits for its own sums, and a short one for its stores.
-    computing = max(rows, 4) * weights * (1 + 4 / sides[0]) / per_cycle
-    fetching = weights * dtype.itemsize / _BYTES_PER_CYCLE
+    computing = max(rows, 4) * products / per_cycle  # a tile of few rows waits for its own sums
+    fetching = stored * dtype.itemsize / _BYTES_PER_CYCLE
     if fixed:  # one goes on during the other, nearly
         return max(computing, fetching) + min(computing, fetching) / 2
     return computing + 2 * fetching
+
+
+def _transforms_weights_itself(rows: int, weights: ArrayType) -> bool:
+    """For a chunk or two of patches, and weights too large to stay in the caches."""
+    is_large = weights.dtype == FLOAT32 and weights.size >= _LARGE_WEIGHTS
+    return rows <= _FEW_ROWS and is_large and weights.shape[1] % 16 == 0
 
 
 def choose(
     target: Target, x: ArrayType, filters: int, axes: Sequence[Slide], fixed: bool, largest: int
 ) -> Plan | None:
     """The cheapest plan, or None for the direct method."""
-    batch, channels = x.shape[:2]
+    (batch, channels), size = x.shape[:2], x.dtype.itemsize
+    weights = x.with_shape((filters, channels, *(axis.kernel for axis in axes)))
+    matrix = channels * rounded_up(filters, target.panel_width(filters))
+    taps, pixels = math.prod(weights.shape[2:]), math.prod(axis.count for axis in axes)
 
     def cost(plan: Plan) -> float:
         rows, positions = batch * math.prod(_patches(plan, axes)), math.prod(p.size for p in plan)
-        vectors = rows * positions * (channels * x.dtype.itemsize / WORD + filters) / target.lanes
-        products = _cost(target, x.dtype, rows, positions, (channels, filters), fixed)
-        return products + vectors * _TRANSFORM_CYCLES
+        if not fits_in_scratch(target, positions, rounded_up(channels * size, WORD), filters):
+            return math.inf
+        words, stored = rows * positions * (channels * size / WORD + filters), positions * matrix
+        if _transforms_weights_itself(rows, weights):
+            words, stored = words + stored * size / WORD, taps * matrix
+        products = _cost(target, x.dtype, rows, positions * matrix, stored, fixed)
+        return products + words / target.lanes * _TRANSFORM_CYCLES
 
     best = min(plans_for(x, axes, largest), key=cost, default=None)
     if best is None or channels < target.lanes:
         return None
-    taps, pixels = (math.prod(getattr(axis, name) for axis in axes) for name in ("kernel", "count"))
-    direct = _cost(target, x.dtype, batch * pixels, 1, (taps * channels, filters), fixed)
+    direct = _cost(target, x.dtype, batch * pixels, taps * matrix, taps * matrix, fixed)
     return best if cost(best) < _MARGIN * direct else None
 
 
@@ -148,22 +166,18 @@ def _input_patches(x: ndarray, axes: Sequence[Slide], plan: Plan) -> ndarray:
 def convolve(
     target: Target, x: ndarray, weight: ndarray, axes: Sequence[Slide], plan: Plan
 ) -> ndarray:
-    patches, filters = _input_patches(x, axes, plan), weight.shape[0]
-    panels = pack(weight.transpose(2, 3, 1, 0), 0, target)
-    count, _, width, group = panels.shape
-    panels = panels.reshape(count, *weight.shape[2:], -1, width * group)
-    panels = transform(panels, matrices=tuple(each.filter for each in plan), axis=1)
-    rows, positions = math.prod(patches.shape[2:5]), math.prod(patches.shape[:2])
-    first = not can_transform_on_the_way(
-        target, rows, positions, patches.shape[5], x.dtype, filters
-    )
-    result: ndarray = winograd(
-        transform(patches, matrices=tuple(each.data for each in plan)) if first else patches,
-        panels.reshape(count, -1, width, group),
-        plan=plan,
-        shape=(x.shape[0], filters, *(axis.count for axis in axes)),
-        transformed=first,
-    )
+    patches, (filters, _, *taps) = _input_patches(x, axes, plan), weight.shape
+    padded = padded_to(weight, (filters, patches.shape[5], *taps))
+    in_words = padded.reshape(filters, -1, WORD // x.dtype.itemsize, *taps)
+    panels = pack(in_words.transpose(1, 3, 4, 2, 0), 0, target)
+    transformed = not _transforms_weights_itself(math.prod(patches.shape[2:5]), weight.type)
+    if transformed:
+        count, _, width, group = panels.shape
+        cells = panels.reshape(count, -1, *taps, width * group).transpose(0, 2, 3, 1, 4)
+        cells = transform(cells, matrices=tuple(each.filter for each in plan), axis=1)
+        panels = cells.reshape(count, -1, width, group)
+    shape = (x.shape[0], filters, *(axis.count for axis in axes))
+    result: ndarray = winograd(patches, panels, plan=plan, shape=shape, transformed=transformed)
     return result
 
 

@@ -22,7 +22,7 @@ from minigluon.core.errors import DTypeError, GradientError, TraceError, check_c
 from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
 from minigluon.core.state import state
-from minigluon.core.storage import Storage
+from minigluon.core.storage import Storage, latest_write
 from minigluon.core.types import (
     BOOL,
     INT64,
@@ -253,7 +253,7 @@ class ndarray(Readable):
             return
         self._check_writable()
         self._data[indexing.decode(subscript, [array._data for array in positions])] = value._data
-        self._storage.version += 1
+        self._storage.count_write()
 
     @staticmethod
     def _positions(indices: Any) -> ndarray:
@@ -281,11 +281,14 @@ class ndarray(Readable):
                     "others would lose its gradient; use np.where, np.stack or np.concatenate"
                 )
             # The tape may hold the old values, so the array moves instead of overwriting them.
-            moved = value.copy()
+            moved, was_captured = value.copy(), self._storage.captured
             self._data, self._storage, self._source = moved._data, moved._storage, moved._source
+            self._storage.captured = was_captured
+            if was_captured:
+                latest_write[0] = object()
             return
         self._data[...] = value._data
-        self._storage.version += 1
+        self._storage.count_write()
 
     def _is_on_tape(self) -> bool:
         source = self._source

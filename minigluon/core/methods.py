@@ -38,7 +38,8 @@ def astype(
     For "bfloat16" they are rounded to that format, and held in float32.
     """
     require_c_order(order)
-    if precision_name(dtype) == BFLOAT16:
+    is_usual = isinstance(dtype, onp.dtype) and dtype.kind != "V"
+    if not is_usual and precision_name(dtype) == BFLOAT16:
         return call("narrow", astype(a, "float32", casting=casting, copy=False), dtype=BFLOAT16)
     dtype = as_dtype(dtype)
     if not copy and dtype == a.dtype:

@@ -162,5 +162,8 @@ def _fit(gradient: ndarray, wanted: ArrayType) -> ndarray:
     if shape != wanted.shape:
         padded = (1,) * (len(shape) - wanted.ndim) + wanted.shape
         spread = tuple(axis for axis, size in enumerate(shape) if size != padded[axis])
-        gradient = (gradient.sum(spread) if spread else gradient).reshape(wanted.shape)
+        gradient = gradient.sum(spread) if spread else gradient
+        gradient = (
+            gradient if gradient.type.shape == wanted.shape else gradient.reshape(wanted.shape)
+        )
     return gradient if gradient.dtype == wanted.dtype else gradient.astype(wanted.dtype)

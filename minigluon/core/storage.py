@@ -8,6 +8,9 @@ from typing import Any
 from minigluon.core.device import CPU, Device
 from minigluon.core.types import Data
 
+# A new one for each write to any captured storage, which spares graphs a look at every weight.
+latest_write = [object()]
+
 
 class Storage:
     """`version` counts the writes to the memory: the tape and compiled graphs rely on it."""
@@ -22,9 +25,19 @@ class Storage:
         self.has_views = False
         self.captured = False  # some graph reads it directly
 
+    def count_write(self) -> None:
+        self.version += 1
+        if self.captured:
+            latest_write[0] = object()
+
+    @property
+    def is_exposed(self) -> bool:
+        return type(self) is not Storage
+
     def expose(self, data: Data) -> None:
         """Note that code outside minigluon can write to `data`, a part of the memory."""
-        if type(self) is Storage:
+        if not self.is_exposed:
+            latest_write[0] = object()
             self._exposed, self._checksums = {}, []
             self.has_views = True
             self.__class__ = _ExposedStorage

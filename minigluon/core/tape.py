@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as onp
+
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.errors import GradientError, ShapeError, TraceError
-from minigluon.core.registry import OPS
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data
 
@@ -17,10 +19,7 @@ if TYPE_CHECKING:
     from minigluon.core.op import Attrs, Op
 
 # (wanted, head gradients, outputs, inputs) -> gradients of the inputs
-Pullback: TypeAlias = Callable[
-    [Sequence[bool], Sequence[ndarray | None], Sequence[ndarray], Sequence[ndarray]],
-    Sequence[ndarray | None],
-]
+Pullback: TypeAlias = Callable[..., Sequence[ndarray | None]]
 # Where a gradient goes: to a result of an entry, or to the id of a variable.
 Place: TypeAlias = "tuple[Entry, int] | int"
 
@@ -28,9 +27,13 @@ _clock = itertools.count()
 
 
 class Entry:
-    """One recorded step. It holds its results' memory, not the results, which point to it."""
+    """One recorded step. It holds its results' memory, not the results, which point to it.
 
-    __slots__ = ("inputs", "name", "outputs", "places", "pullback", "time", "versions")
+    If it `fills`, its pullback also takes `homes`: for each input, None or an array in which it may
+    leave that gradient.
+    """
+
+    __slots__ = ("fills", "inputs", "name", "outputs", "places", "pullback", "time", "versions")
 
     def __init__(
         self,
@@ -40,7 +43,7 @@ class Entry:
         outputs: Sequence[ndarray],
         reads: Iterable[ndarray],
     ) -> None:
-        self.name = name
+        self.name, self.fills = name, False
         self.time = next(_clock)
         self.pullback: Pullback | None = pullback
         # Plain loops: this runs for every recorded operation, and comprehensions cost a call each.
@@ -59,7 +62,7 @@ class Entry:
             self.versions.append((array._storage, array._storage.version))
 
     def pull(
-        self, wanted: Sequence[bool], heads: Sequence[ndarray | None]
+        self, wanted: Sequence[bool], heads: Sequence[ndarray | None], **homes: Any
     ) -> Sequence[ndarray | None]:
         assert self.pullback is not None
         if any(storage.version != version for storage, version in self.versions):
@@ -70,7 +73,7 @@ class Entry:
         outputs = [wrap(data, storage) for data, storage in self.outputs]
         for index, array in enumerate(outputs):
             array._source = (self, index)
-        return self.pullback(wanted, heads, outputs, self.inputs)
+        return self.pullback(wanted, heads, outputs, self.inputs, **homes)
 
     def release(self) -> None:
         self.pullback, self.inputs, self.places, self.outputs, self.versions = None, [], [], [], []
@@ -90,12 +93,13 @@ def record(
     inputs: Sequence[ndarray],
     outputs: Sequence[ndarray],
     reads: Iterable[ndarray],
-) -> None:
+) -> Entry:
     """Put a step on the tape. `reads` are the arrays that must be unchanged when it is pulled."""
     entry = Entry(name, pullback, inputs, outputs, reads)
     for index, array in enumerate(outputs):
         if array._data.dtype.kind == "f":
             array._source = (entry, index)
+    return entry
 
 
 def record_operator(
@@ -120,16 +124,42 @@ def backward(
     arrays = itertools.chain(heads, *(entry.inputs for entry in entries))
     variables = [*{id(array): array for array in arrays if array._grad is not None}.values()]
     with modes(recording=False, training=False):
-        found = _propagate(entries, heads, head_grads, variables, retain_graph)
+        homes = _homes(entries, heads, head_grads, variables)
+        found = _propagate(entries, heads, head_grads, variables, retain_graph, homes)
     for variable, gradient in zip(variables, found, strict=True):
         buffer = variable._grad
         assert buffer is not None
-        if variable._grad_req == "write":
+        if gradient is buffer and id(variable) in homes:
+            pass
+        elif variable._grad_req == "write":
             buffer._data[...] = 0 if gradient is None else gradient._data
         elif gradient is not None:
             buffer._data += gradient._data
-        buffer._storage.version += 1
+        buffer._storage.count_write()
         variable._grad_is_fresh = True
+
+
+def _homes(
+    entries: Sequence[Entry],
+    heads: Sequence[ndarray],
+    head_grads: Sequence[ndarray | None],
+    variables: Sequence[ndarray],
+) -> dict[Place | None, ndarray]:
+    """The `grad` of each variable that gets a single share, if nothing else here can read it."""
+    if not any(entry.fills for entry in entries):
+        return {}
+    shares = Counter(itertools.chain(map(place_of, heads), *(entry.places for entry in entries)))
+    read = {storage for entry in entries for storage, _ in entry.versions}
+    read.update(x._storage for x in head_grads if x is not None)
+    homes: dict[Place | None, ndarray] = {}
+    for variable in variables:
+        grad = variable._grad
+        assert grad is not None
+        is_free = not (grad._storage.has_views or grad._storage in read)
+        if is_free and variable._grad_req == "write" and shares[id(variable)] == 1:
+            homes[id(variable)] = grad
+            read.add(grad._storage)  # `mark_variables` can give two variables one array
+    return homes
 
 
 def gradients(
@@ -140,7 +170,7 @@ def gradients(
 ) -> list[ndarray | None]:
     """The gradients of `arrays`, None where none arrives. If recording, they are on the tape."""
     with modes(training=False):
-        return _propagate(_history(heads), heads, head_grads, arrays, retain_graph)
+        return _propagate(_history(heads), heads, head_grads, arrays, retain_graph, {})
 
 
 def _history(heads: Sequence[ndarray]) -> list[Entry]:
@@ -173,6 +203,7 @@ def _propagate(
     head_grads: Sequence[ndarray | None],
     targets: Sequence[ndarray],
     retain_graph: bool,
+    homes: Mapping[Place | None, ndarray],
 ) -> list[ndarray | None]:
     goals = [place_of(array) for array in targets]
     kept = set(goals)
@@ -194,7 +225,9 @@ def _propagate(
         arrived = [sums.get(place) if place in kept else sums.pop(place, None) for place in results]
         wanted = [place in useful for place in entry.places]
         if any(wanted) and any(gradient is not None for gradient in arrived):
-            for place, gradient in zip(entry.places, entry.pull(wanted, arrived), strict=True):
+            offer = {"homes": [*map(homes.get, entry.places)]} if entry.fills else {}
+            found = entry.pull(wanted, arrived, **offer)
+            for place, gradient in zip(entry.places, found, strict=True):
                 contribute(place, gradient)
         if not retain_graph:
             entry.release()
@@ -203,8 +236,7 @@ def _propagate(
 
 def _head_gradient(head: ndarray, given: ndarray | None) -> ndarray:
     if given is None:
-        ones = OPS["full"](shape=head.shape, value=1, dtype=head.dtype.name)
-        return wrap(ones._data, Storage(head.device))
+        return wrap(onp.ones(head.shape, head.dtype), Storage(head.device))
     if given.shape != head.shape:
         raise ShapeError(f"the head gradient has shape {given.shape}; expected {head.shape}")
     return given.as_np_ndarray().astype(head.dtype, copy=False)

@@ -52,6 +52,7 @@ class Node:
     attrs: Attrs
     outputs: tuple[Value, ...]
     scope: str = ""  # the path of the block that it came from
+    _measured: tuple[Value, ...] | None = field(default=None, init=False, repr=False)
 
     @property
     def output(self) -> Value:
@@ -69,12 +70,11 @@ class Node:
         """The attributes that are graphs."""
         return {name: value for name, value in self.attrs.items() if isinstance(value, Graph)}
 
-    def reads(self) -> Iterator[Value]:
+    def reads(self) -> tuple[Value, ...]:
         """The inputs, and the values whose sizes the attributes follow."""
-        yield from self.inputs
-        for attribute in self.attrs.values():
-            if type(attribute) in (tuple, Formula):
-                yield from measured(attribute)
+        if self._measured is None:
+            self._measured = tuple(measured(tuple(self.attrs.values()))) if self.attrs else ()
+        return self.inputs + self._measured
 
 
 @dataclass(eq=False)
@@ -116,7 +116,7 @@ def measured(attribute: Any) -> Iterator[Value]:
         yield from measured(attribute.operands)
     elif isinstance(attribute, tuple):
         for item in attribute:
-            if type(item) is not int:
+            if isinstance(item, tuple | Formula | Value):
                 yield from measured(item)
 
 

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -49,8 +50,8 @@ def host_features() -> set[str]:
 
 @functools.cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
@@ -79,6 +80,8 @@ def _optimized(ir: str, machine: Any) -> Any:
 def assembly(ir: str, triple: str, cpu: str) -> str:
     """The assembly listing for any CPU that LLVM knows, such as ("x86_64--linux", "znver4")."""
     with _lock:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
         machine = _machine(triple, cpu, "")
         return str(machine.emit_assembly(_optimized(ir, machine)))
 
@@ -90,9 +93,9 @@ def cache_folder() -> Path:
     return Path(chosen) if chosen else Path(home, "minigluon")
 
 
-def _object_code(ir: str) -> bytes:
+def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
     """A cache file is a checksum of its own name and its code, then the code."""
-    name = hashlib.sha256(repr((ir, _host(), llvm.llvm_version_info)).encode()).hexdigest()
+    name = hashlib.sha256(repr((key, _host(), llvm.llvm_version_info)).encode()).hexdigest()
     path = cache_folder() / f"{name}.o"
 
     def checksum(code: bytes) -> bytes:
@@ -103,7 +106,7 @@ def _object_code(ir: str) -> bytes:
         if stored[:_DIGEST_SIZE] == checksum(stored[_DIGEST_SIZE:]):
             return stored[_DIGEST_SIZE:]
     machine = _machine(*_host())
-    code: bytes = machine.emit_object(_optimized(ir, machine))
+    code: bytes = machine.emit_object(_optimized(write_ir(), machine))
     with suppress(OSError):  # the cache is optional
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(path) as file:
@@ -112,11 +115,15 @@ def _object_code(ir: str) -> bytes:
 
 
 class Function:
-    """A compiled function. Its code is unloaded when this object goes."""
+    """A compiled function. Its code is unloaded when this object goes.
 
-    def __init__(self, ir: str, name: str) -> None:
+    A `key` is a text from which the IR follows. If the cache has it, no IR needs to be written.
+    """
+
+    def __init__(self, write_ir: Callable[[], str], name: str, key: str = "") -> None:
         with _lock:
-            builder = llvm.JITLibraryBuilder().add_object_img(_object_code(ir))
+            code = _object_code(write_ir, key or write_ir())
+            builder = llvm.JITLibraryBuilder().add_object_img(code)
             builder.add_current_process().export_symbol(name)
             self._library = builder.link(_jit(), f"minigluon{next(_library_numbers)}")
             self.address: int = self._library[name]

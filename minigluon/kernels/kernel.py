@@ -10,11 +10,15 @@ Kernels check no bounds: their views must come from verified types.
 from __future__ import annotations
 
 import functools
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from minigluon.core.types import FLOAT32, INT16, INT64, ArrayType
+from minigluon.core import random
+from minigluon.core.types import FLOAT32, INT16, UINT8, ArrayType
 from minigluon.kernels.code import ADDRESS, INDEX, Code, Number, Reg, Type, Variable
 from minigluon.kernels.view import View
 
@@ -22,15 +26,15 @@ if TYPE_CHECKING:
     from minigluon.kernels.jit import Function
 
 OPEN = 0  # the size of an axis that the kernel learns when it runs
-SCRATCH_BYTES = 1 << 20
+SCRATCH_BYTES = 1 << 21
 CACHE_LINE = 64
 
-# A word that a kernel sets when its results will not do, and the graph has to run in a slower way.
-ALARM = View.allocate(ArrayType((), INT64))
+# A byte that a kernel sets when its results will not do, and the graph has to run in a slower way.
+ALARM = View.allocate(ArrayType((), UINT8))
 
 
 class Kernel(Protocol):
-    """A hashable description of a kernel. Equal ones share their code."""
+    """A description of a kernel, all of which is in its `repr`. Equal ones share their code."""
 
     def generate(self) -> Code: ...
 
@@ -52,8 +56,18 @@ class Call:
 def compiled(kernel: Kernel) -> Function:
     from minigluon.kernels.jit import Function  # noqa: PLC0415 (loads LLVM)
 
-    code = kernel.generate()
-    return Function(str(code), code.name)
+    is_ours = type(kernel).__module__.startswith(f"{__package__}.") and _generators()
+    key = repr((_generators(), kernel)) if is_ours else ""
+    return Function(lambda: str(kernel.generate()), "kernel", key)
+
+
+@functools.cache
+def _generators() -> str:
+    """A digest of the source that writes kernels, or nothing if that is not on the disk."""
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(random.__file__)]
+    with suppress(OSError):
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return ""
 
 
 def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg], list[Reg]]:
@@ -71,6 +85,11 @@ def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg]
 
 
 def scratch_of(code: Code) -> Reg:
+    return code.parameters[-1].plus(CACHE_LINE)
+
+
+def memo_of(code: Code) -> Reg:
+    """A word in which to note what scratch holds. It is 0 when a thread starts on a call."""
     return code.parameters[-1]
 
 
@@ -88,7 +107,7 @@ class FiniteCheck:
     def report(self, alarm: Reg) -> None:
         flags = self._zeros.get().differs(0).reinterpreted(Type(INT16))
         with alarm.code.when(flags.differs(0)):
-            alarm.store(alarm.code.index(1))
+            alarm.store(alarm.code.constant(Type(UINT8), 1))
 
 
 class Axis(NamedTuple):

@@ -18,6 +18,7 @@ from minigluon.kernels.stages import Stages
 from minigluon.kernels.target import Target
 from minigluon.kernels.view import View
 
+_TOO_FEW_LANES = 4
 _SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
 _BLOCK = 4096  # elements of a long axis in one task
 _PART = 32768  # elements behind one partial result of a long reduction
@@ -169,6 +170,8 @@ def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequ
     views = [*(view.broadcast_to(shape) for view in inputs), *outputs]
     *axes, vector = loops_over(views, outputs[0])
     inner: list[Axis] = []
+    if vector.size <= _TOO_FEW_LANES and axes and axes[-1].size >= 2 * target.lanes:
+        inner, vector = [vector], axes.pop()  # as when an image's three colours move last
     for index, view in enumerate(views):
         # In a transpose, a strip gathers from many cache lines; use them up before moving on.
         dense = [axis for axis in axes if axis.strides[index] == view.dtype.itemsize]

@@ -28,13 +28,13 @@ from minigluon.kernels.kernel import (
 )
 from minigluon.kernels.stages import Stages
 from minigluon.kernels.target import WORD, Target
-from minigluon.kernels.tile import Depth, Rows, Sums, Tile, first_row, panels_in
+from minigluon.kernels.tile import Depth, Rows, Sums, Tile, first_row, panels_in, rows_from
 from minigluon.kernels.view import View
 
 _CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
 _CHUNK_TILES = 11, 80  # enough to pay for fetching the weights, and the most that scratch is for
 _GROUP_BYTES = 64 * 1024  # of the panels that a tile of rows meets before the next tile starts
-_PANEL_BYTES = 100 * 1024  # a deeper panel is used a block at a time
+PANEL_BYTES = 100 * 1024  # a deeper panel is used a block at a time
 _STRIDED_DEPTH = 192  # the same in steps, when each step reads a new cache line of `a`
 _ENOUGH_TASKS = 16
 
@@ -61,40 +61,41 @@ class ProductKernel:
         for task in tasks:
             rest, group = divmod(task, groups)
             batch, chunk = divmod(rest, chunks)
-            origin = locate(addresses, batch, self.batch)
-            own = share(chunk, chunks, tiles)
+            origin, own = locate(addresses, batch, self.batch), share(chunk, chunks, tiles)
             panels = share(group, groups, ceil_div(self.columns.size, self.tile.width))
-            for start in code.loop(0, runs, block) if self.blocked else [code.index(0)]:
-                span = start, (start + block).at_most(runs)
-                due = (panels[1] - 1) * panel_bytes + span[1] * self.tile.run_bytes
-                fetch = self.tile.prefetcher(origin[1].plus(due), own[1] - own[0])
-                for tile in code.loop(*own):
-                    lines = self._lines(origin, first_row(tile, self.height, tall), tile < tall)
-                    for panel, columns in panels_in(panels, self.columns.size, self.tile.width):
-                        here = [self.columns.advance(x, panel * self.tile.width) for x in lines]
-                        self._fetch_operands(here, columns)
-                        sums = self.tile.multiply(
-                            [line[0] for line in lines],
-                            origin[1].plus(panel * panel_bytes),
-                            columns,
-                            span,
-                            is_tall=tile < tall,
-                            fetch=fetch,
-                        )
-                        if not self.blocked:
-                            self._finish(here, sums, columns)
-                            continue
-                        sums = self._carry(code, tile - own[0], sums, start)
-                        with code.when(span[1].equals(runs)):
-                            self._finish(here, sums, columns)
+            self.emit(origin, code.index(0), own, tall, panels, runs, block, panel_bytes)
         return code
 
-    def _lines(self, origin: list[Reg], first: Reg, is_tall: Reg) -> list[list[Reg]]:
-        """The arrays' addresses at each row of a tile. A short one repeats its last row."""
-        rows = [first + offset for offset in range(self.height)]
-        if self.height > 1:
-            rows[-1] = is_tall.select(rows[-1], rows[-2])
-        return [locate(origin, row, self.rows) for row in rows]
+    def emit(
+        self,
+        origin: list[Reg],
+        top: Reg,
+        tiles: tuple[Reg, Reg],
+        tall: Reg,
+        panels: tuple[Reg, Reg],
+        runs: Reg,
+        block: Reg,
+        panel_bytes: Reg,
+    ) -> None:
+        """A range of the tiles that start at the row `top`, times a range of panels."""
+        code = top.code
+        for start in code.loop(0, runs, block) if self.blocked else [code.index(0)]:
+            span = start, (start + block).at_most(runs)
+            due = (panels[1] - 1) * panel_bytes + span[1] * self.tile.run_bytes
+            fetch = self.tile.prefetcher(origin[1].plus(due), tiles[1] - tiles[0])
+            for tile in code.loop(*tiles):
+                rows = rows_from(top + first_row(tile, self.height, tall), self.height, tile < tall)
+                lines = [locate(origin, row, self.rows) for row in rows]
+                a = [line[0] for line in lines]
+                for panel, columns in panels_in(panels, self.columns.size, self.tile.width):
+                    here = [self.columns.advance(x, panel * self.tile.width) for x in lines]
+                    self._fetch_operands(here, columns)
+                    b = origin[1].plus(panel * panel_bytes)
+                    sums = self.tile.multiply(a, b, columns, span, is_tall=tile < tall, fetch=fetch)
+                    if self.blocked:
+                        sums = self._carry(code, tile - tiles[0], sums, start)
+                    with code.when(not self.blocked or span[1].equals(runs)):
+                        self._finish(here, sums, columns)
 
     def _fetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
         """What the stages will read and write can arrive while the sums are made."""
@@ -122,14 +123,14 @@ class ProductKernel:
         self.body.apply_to_each(totals, lines, self.columns, columns, skipped=2)
 
 
-def _depth_axes(a: View, count: int) -> list[Axis]:
-    """The last axes of `a`, in words."""
-    axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][-count:]
+def tile_for(target: Target, a: View, b: View, outer: int) -> tuple[Tile, int]:
+    """With the steps of a sum, which runs over all but the first `outer` axes of `a`."""
+    axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][outer:]
     group = WORD // a.dtype.itemsize
     if group > 1:
         assert axes[-1].strides == (a.dtype.itemsize,) and axes[-1].size % group == 0
         axes[-1] = Axis(axes[-1].size // group, (WORD,))
-    return axes
+    return Tile(target.dot_for(a.dtype), target.lanes, b.shape[-2], Depth.over(axes)), b.shape[-3]
 
 
 def _divided(
@@ -176,18 +177,15 @@ def plan_product(
         axes[role].append(Axis(shape[index], (*operands, *(view.strides[index] for view in rest))))
     batch, (columns,) = merged(axes["b"]), axes["c"]
     row_axes = merged(sorted(axes["r"], key=lambda axis: -abs(axis.strides[0])))
-    depth_axes = _depth_axes(a, len(a.shape) - len(roles) + 1)
-    batches, row_count, steps = (
-        math.prod(x.size for x in xs) for xs in (batch, row_axes, depth_axes)
-    )
+    batches, row_count = (math.prod(axis.size for axis in own) for own in (batch, row_axes))
 
-    panels, _, width, _ = b.shape[-4:]
-    tile = Tile(target.dot_for(a.dtype), target.lanes, width, Depth.over(depth_axes))
+    tile, steps = tile_for(target, a, b, len(roles) - 1)
+    panels, width = b.shape[-4], tile.width
     rows = Rows.split(row_count, target.most_rows(width))
     runs = steps // tile.depth.run_length
-    is_strided = abs(depth_axes[-1].strides[0]) >= CACHE_LINE
+    is_strided = abs(a.strides[-1]) >= CACHE_LINE
     blocks = min(
-        runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else _PANEL_BYTES // (width * WORD))
+        runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // (width * WORD))
     )
     row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
     chunks, groups = _divided(tile, rows, batches, panels, row_bytes, steps * width * WORD)

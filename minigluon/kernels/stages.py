@@ -80,7 +80,8 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 
 def _round_to(dtype: DType, x: Reg, low: Reg, high: Reg) -> Reg:
     inside: Reg = (x > low).select(x, low).at_most(high)
-    return inside.nearest(dtype)
+    result: Reg = functions.rounded(inside) if dtype == FLOAT32 else inside.nearest(dtype)
+    return result
 
 
 def _where(dtype: DType, test: Reg, a: Reg, b: Reg) -> Reg:

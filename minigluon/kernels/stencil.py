@@ -11,12 +11,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from minigluon.core.types import FLOAT32
 from minigluon.kernels import stages
-from minigluon.kernels.code import Code, Reg, Type
+from minigluon.kernels.code import Code, Number, Reg, Type
 from minigluon.kernels.kernel import Axis, Call, ceil_div, flattened, locate, open_kernel, strips
 from minigluon.kernels.mapping import loops_over
 from minigluon.kernels.stages import Stages
@@ -46,16 +46,24 @@ class StencilKernel:
     def generate(self) -> Code:
         code, tasks, addresses, (parts, length) = open_kernel(len(self.vector.strides), 2)
         for task in tasks:
-            cell, part = divmod(task, parts)
-            first = (part * self.line.size).at_most(length - self.line.size)
-            origin = self.line.advance(locate(addresses, cell, self.grid), first)
+            origin = self.locate(addresses, task, parts, length)
             for start, lanes in strips(code, self.vector.size, self.width):
-                here = self.vector.advance(origin, start)
-                totals = self._reduce(here, lanes)
-                places = [self.line.advance(here, pixel) for pixel in range(self.line.size)]
-                skipped = len(self.body.inputs)
-                self.after.apply_to_each(totals, places, self.vector, lanes, skipped)
+                self.emit(origin, start, lanes)
         return code
+
+    def locate(self, addresses: Sequence[Reg], task: Reg, parts: Reg, length: Number) -> list[Reg]:
+        cell, part = divmod(task, parts)
+        first = (part * self.line.size).at_most(length - self.line.size)
+        return self.line.advance(locate(addresses, cell, self.grid), first)
+
+    def emit(self, origin: list[Reg], start: Number, lanes: int) -> None:
+        """One strip of a task."""
+        here = self.vector.advance(origin, start)
+        places = [self.line.advance(here, pixel) for pixel in range(self.line.size)]
+        for place in places if self.grid else ():  # the next line's memory can be on its way
+            place[-1].plus(self.grid[-1].strides[-1]).prefetch()
+        totals = self._reduce(here, lanes)
+        self.after.apply_to_each(totals, places, self.vector, lanes, len(self.body.inputs))
 
     def _reduce(self, origin: list[Reg], lanes: int) -> list[Reg]:
         @functools.cache
@@ -102,6 +110,31 @@ class StencilKernel:
         ]
 
 
+def stencil_over(
+    target: Target,
+    body: Stages,
+    combine: str,
+    after: Stages,
+    grid: Sequence[Axis],
+    line: Axis,
+    vector: Axis,
+    reduced: Sequence[Axis],
+) -> tuple[StencilKernel, int]:
+    """The kernel for these axes, and the number of tasks in a line."""
+
+    def offsets(tap: Sequence[int]) -> Iterator[int]:
+        for index in range(len(body.inputs)):
+            yield sum(n * axis.strides[index] for n, axis in zip(tap, reduced, strict=True))
+
+    taps = [tuple(offsets(tap)) for tap in itertools.product(*(range(x.size) for x in reduced))]
+    terms = len(taps) * max(1, len(body.stages) - 2) + len(after.stages)  # of code for a pixel
+    parts = ceil_div(line.size, min(_MOST_PIXELS, max(1, _MOST_TERMS // terms)))
+    pixels = Axis(ceil_div(line.size, parts), line.strides)
+    width = target.lanes * WORD // min(WORD, after.inputs[0].itemsize)
+    kernel = StencilKernel(body, combine, after, flattened(grid), pixels, vector, (*taps,), width)
+    return kernel, parts
+
+
 def plan_stencil(
     target: Target,
     body: Stages,
@@ -118,25 +151,16 @@ def plan_stencil(
     views = [view.broadcast_to(leader.shape) for view in (*inputs, *others)]
     axes = loops_over(views, leader)
     reduced = [axis for axis in axes if not axis.strides[-1]]
-    kept = [axis for axis in axes if axis.strides[-1]]
-    count = math.prod(axis.size for axis in reduced)
-    if count > MOST_TAPS or len(body.outputs) > 1 or not kept:
+    grid = [axis for axis in axes if axis.strides[-1]]
+    is_along_vectors = not axes[-1].strides[-1] and axes[-1].size >= target.lanes
+    if (
+        leader.size > MOST_TAPS * others[-1].size
+        or len(body.outputs) > 1
+        or is_along_vectors
+        or not grid
+    ):
         return None
-    if not axes[-1].strides[-1] and axes[-1].size >= target.lanes:
-        return None
-    vector, line = kept.pop(), kept.pop() if kept else Axis(1, (0,) * len(views))
-    taps = tuple(
-        tuple(
-            sum(n * x.strides[i] for n, x in zip(tap, reduced, strict=True))
-            for i in range(len(inputs))
-        )
-        for tap in itertools.product(*(range(axis.size) for axis in reduced))
-    )
-    terms = count * max(1, len(body.stages) - 2) + len(after.stages)  # bounds the code's length
-    most = min(_MOST_PIXELS, max(1, _MOST_TERMS // terms))
-    parts = ceil_div(line.size, most)
-    pixels = Axis(ceil_div(line.size, parts), line.strides)
-    width = target.lanes * WORD // min(WORD, after.inputs[0].itemsize)
-    kernel = StencilKernel(body, combine, after, flattened(kept), pixels, vector, taps, width)
-    tasks = parts * math.prod(axis.size for axis in kept)
+    vector, line = grid.pop(), grid.pop() if grid else Axis(1, (0,) * len(views))
+    kernel, parts = stencil_over(target, body, combine, after, grid, line, vector, reduced)
+    tasks = parts * math.prod(axis.size for axis in grid)
     return Call(kernel, views, (parts, line.size), tasks, leader.size // 6 + others[-1].size // 2)

@@ -13,7 +13,7 @@ from minigluon.kernels.code import Number, Reg, Type, Variable
 from minigluon.kernels.kernel import CACHE_LINE, Axis, ceil_div, flattened, locate, merged
 from minigluon.kernels.target import WORD, Dot
 
-_MOST_STEPS = 32  # that are written out
+_MOST_STEPS = 9  # that are written out
 _LONGEST_RUN = 2048
 
 Sums = list[list[Reg]]  # the vectors of each row
@@ -69,6 +69,12 @@ def first_row(tile: Reg, height: int, tall: Reg) -> Reg:
     return result
 
 
+def rows_from(first: Reg, height: int, is_tall: Reg) -> list[Reg]:
+    """The rows of a tile. A short one repeats its last."""
+    rows = [first + offset for offset in range(height)]
+    return [*rows[:-1], is_tall.select(rows[-1], rows[-2])] if height > 1 else rows
+
+
 def panels_in(span: tuple[Reg, Reg], columns: int, width: int) -> Iterator[tuple[Reg, int]]:
     """Each panel of a range with its columns: whole ones in a loop, then a narrower last one."""
     code, (whole, rest) = span[0].code, divmod(columns, width)
@@ -121,12 +127,14 @@ class Tile:
         runs: tuple[Number, Number],
         *,
         is_tall: Reg | None = None,
+        initial: Sums | None = None,
         fetch: Callable[[], None] | None = None,
     ) -> Sums:
         """The sums over a range of runs. Unless `is_tall`, the last row repeats the one before."""
         code = panel.code
         zero = code.constant(self.vector, 0)
-        sums = [[Variable(zero) for _ in range(0, columns, self.lanes)] for _ in lines]
+        initial = initial or [[zero] * ceil_div(columns, self.lanes)] * len(lines)
+        sums = [[*map(Variable, row)] for row in initial]
         if is_tall is None or len(lines) == 1:
             self._accumulate(sums, lines, panel, runs, fetch)
         else:

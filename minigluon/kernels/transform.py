@@ -83,29 +83,28 @@ class Transform:
     strides: tuple[tuple[int, ...], ...]  # of the two axes
     vector: Axis
     dtype: DType
+    width: int  # in bytes, of the vectors that it works on
 
     def emit(self, source: Reg, destination: Reg, check: FiniteCheck | None = None) -> None:
-        """A cache line at a time, since those of a cell may all compete for one set."""
-        code, (first, second) = source.code, self.matrices
-        down, across = (Axis(0, strides) for strides in self.strides)
-        width, columns = CACHE_LINE // self.dtype.itemsize, len(second[0])
-        halfway = code.stack(Type(self.dtype, width), len(first) * columns)
-        for start, lanes in strips(code, self.vector.size, width):
+        (first, second), (down, across) = self.matrices, self.strides
+        for start, lanes in strips(
+            source.code, self.vector.size, self.width // self.dtype.itemsize
+        ):
             origin, kind = (
                 self.vector.advance([source, destination], start),
                 Type(self.dtype, lanes),
             )
-            for column in code.repeat(columns):
-                top = across.advance(origin, column)
-                loads = (down.advance(top, row)[0] for row in range(len(first[0])))
-                vectors = [at.gather(kind, self.vector.strides[0]) for at in loads]
-                for row, vector in enumerate(times(first, vectors)):
-                    halfway.plus((row * columns + column) * CACHE_LINE).store(vector)
-            for line in code.repeat(len(first)):
-                slots = (halfway.plus((line * columns + n) * CACHE_LINE) for n in range(columns))
-                left = down.advance(origin, line)
-                for column, vector in enumerate(times(second, [at.load(kind) for at in slots])):
-                    across.advance(left, column)[1].scatter(vector, self.vector.strides[1])
+            halfway = []
+            for column in range(len(second[0])):
+                offsets = (row * down[0] + column * across[0] for row in range(len(first[0])))
+                vectors = [
+                    origin[0].plus(at).gather(kind, self.vector.strides[0]) for at in offsets
+                ]
+                halfway.append(times(first, vectors))
+            for row, line in enumerate(zip(*halfway, strict=True)):
+                for column, vector in enumerate(times(second, line)):
+                    offset = row * down[1] + column * across[1]
+                    origin[1].plus(offset).scatter(vector, self.vector.strides[1])
                     if check:
                         check.add(vector)
 
@@ -137,7 +136,8 @@ def plan_transform(
     *others, vector = (
         Axis(size, strides[n]) for n, size in enumerate(source.shape) if n not in (axis, axis + 1)
     )
-    transform = Transform(matrices, tuple(strides[axis : axis + 2]), vector, source.dtype)
+    # Whole cache lines, since those of a cell may all compete for one set.
+    transform = Transform(matrices, (*strides[axis : axis + 2],), vector, source.dtype, CACHE_LINE)
     kernel = TransformKernel(transform, flattened(merged(others)), checked)
     views, cells = [source, destination, *[ALARM] * checked], math.prod(x.size for x in others)
     return Call(kernel, views, (), cells, (source.size + destination.size) // 4)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from minigluon.core.types import FLOAT32
@@ -30,19 +31,18 @@ class TranspositionKernel:
     def generate(self) -> Code:
         code, tasks, addresses, (rows, columns) = open_kernel(2, 2)
 
-        def starts(block: Reg, size: Reg) -> list[Reg]:
-            return [block * _BLOCK, ((block + 1) * _BLOCK).at_most(size)]
+        def starts(block: Reg, size: Reg) -> Iterator[Reg]:
+            for start in code.loop(block * _BLOCK, ((block + 1) * _BLOCK).at_most(size), self.side):
+                yield start.at_most(size - self.side)
 
         for task in tasks:
             rest, across = divmod(task, (columns + (_BLOCK - 1)) // _BLOCK)
             cell, down = divmod(rest, (rows + (_BLOCK - 1)) // _BLOCK)
             origin = locate(addresses, cell, self.grid)
-            for top in code.loop(*starts(down, rows), self.side):
-                row = top.at_most(rows - self.side)
+            for row in starts(down, rows):
                 lines = [locate(origin, row + n, self.rows)[1] for n in range(self.side)]
                 source = [origin[0].plus(row * WORD), origin[1]]
-                for left in code.loop(*starts(across, columns), self.side):
-                    column = left.at_most(columns - self.side)
+                for column in starts(across, columns):
                     loads = (locate(source, column + n, self.columns)[0] for n in range(self.side))
                     square = transposed([at.load(Type(FLOAT32, self.side)) for at in loads])
                     for line, vector in zip(lines, square, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as onp
 
@@ -74,15 +74,18 @@ class View:
             reach += self.strides[axis] * (self.shape[axis] - 1)
         return len(self.order) == sum(size > 1 for size in self.shape)
 
+    @property
+    def fills_buffer(self) -> bool:
+        return self.is_plain and self.buffer.size == self.size * self.dtype.itemsize
+
     def on(self, memory: Data) -> Data:
         """The NumPy array that this is when its buffer is the bytes `memory`."""
         return onp.ndarray(self.shape, self.dtype, memory.data, self.offset, self.strides)
 
     def broadcast_to(self, shape: Shape) -> View:
-        strides = [
-            stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True)
-        ]
-        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
+        own = [stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True)]
+        strides = (0,) * (len(shape) - len(own)) + tuple(own)
+        return View(self.buffer, self.offset, shape, strides, self.dtype)
 
     def rearranged(self, function: Callable[[Data], Data]) -> View | None:
         """What a NumPy function such as a transpose makes of it, or None if that takes a copy."""

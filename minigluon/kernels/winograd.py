@@ -8,10 +8,11 @@ which goes through the stages. Nothing in between needs to leave the thread's sc
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from minigluon.core.types import FLOAT32, DType
+from minigluon.core.types import FLOAT32, Shape
 from minigluon.kernels.code import Code, Number, Reg, Type
 from minigluon.kernels.kernel import (
     ALARM,
@@ -23,6 +24,7 @@ from minigluon.kernels.kernel import (
     ceil_div,
     flattened,
     locate,
+    memo_of,
     open_kernel,
     scratch_of,
     share,
@@ -30,34 +32,39 @@ from minigluon.kernels.kernel import (
 from minigluon.kernels.minimal_filtering import Algorithm
 from minigluon.kernels.stages import Stages
 from minigluon.kernels.target import WORD, Target
-from minigluon.kernels.tile import Depth, Rows, Tile, first_row, panels_in
+from minigluon.kernels.tile import Depth, Rows, Tile, first_row, panels_in, rows_from
 from minigluon.kernels.transform import Transform, times
 from minigluon.kernels.view import View
 
 _CHUNK_BYTES = 240 * 1024  # of a chunk's transformed patches and sums, to stay in the L2 cache
+_MOST_BYTES = SCRATCH_BYTES * 3 // 4  # the rest is for padding, and a block of weights
 _FEWEST_TILES = 3  # in a chunk, to pay for fetching the weights
+_BLOCK_BYTES = 4096  # of a panel, in a block that is transformed on the way
 _AHEAD = 8192  # bytes of weights that are fetched before their use, at least
-_ENOUGH_CHUNKS, _ENOUGH_TASKS = 8, 16
 
 
 @dataclass(frozen=True)
 class WinogradKernel:
-    """A task is one group of panels for one chunk of patches, which are the products' rows.
+    """A task is one panel for one chunk of patches, which are the products' rows.
 
     The arrays are the patches, the weights, the stages' other inputs, the outputs and `ALARM`.
-    Without `transform` the patches come transformed, as (position, patch, channel).
+    Threads that share a chunk each transform it, which is cheaper than handing it over.
+
+    With `filters`, it transforms the weights too, a block of channels at a time. That takes a
+    little longer than fetching transformed ones, but those take up to four times the memory.
     """
 
     tile: Tile
     height: int
     algorithms: tuple[Algorithm, ...]
-    transform: Transform | None
+    transform: Transform  # of a block, to (position, patch, channel)
+    filters: Transform | None  # to (position, word of channels, column)
     body: Stages
     patches: tuple[Axis, ...]  # image, down and across
     pixels: tuple[Axis, ...]  # of the whole output: down and across
     columns: Axis
     words: int  # in a patch's channels
-    chunk_tiles: int
+    block: int  # of those words, which is all of them without `filters`
 
     @property
     def positions(self) -> int:
@@ -68,64 +75,115 @@ class WinogradKernel:
         """For one patch and one panel."""
         return self.positions * self.tile.width * WORD
 
+    @property
+    def plane_bytes(self) -> int:
+        """For one position of a chunk's patches."""
+        return self.transform.strides[1][1]
+
+    @property
+    def block_plane_bytes(self) -> int:
+        """For one position of a block's weights."""
+        return self.filters.strides[1][1] if self.filters else self.words * self.tile.width * WORD
+
+    @property
+    def block_offset(self) -> int:
+        """Scratch memory holds the patches, then a block of weights, then the sums."""
+        return self.words // self.block * self.positions * self.plane_bytes
+
+    @property
+    def sums_offset(self) -> int:
+        return self.block_offset + (self.positions * self.block_plane_bytes if self.filters else 0)
+
     def generate(self) -> Code:
-        code, tasks, (*addresses, alarm), sizes = open_kernel(len(self.columns.strides) + 1, 5)
-        tiles, tall, chunks, groups, count = sizes
-        sums, check, row_bytes = scratch_of(code), FiniteCheck(code), self.words * WORD
+        code, tasks, (*addresses, alarm), sizes = open_kernel(len(self.columns.strides) + 1, 4)
+        (tiles, tall, chunks, panel_bytes), check = sizes, FiniteCheck(code)
+        block, sums = (scratch_of(code).plus(at) for at in (self.block_offset, self.sums_offset))
         for task in tasks:
-            chunk, group = divmod(task, groups)
+            chunk, panel = divmod(task, ceil_div(self.columns.size, self.tile.width))
             own = share(chunk, chunks, tiles)
             first, stop = (first_row(tile, self.height, tall) for tile in own)
-            plane: Number = count * row_bytes
-            data = addresses[0].plus(first * row_bytes)
-            if self.transform:
-                data = sums.plus(self.chunk_tiles * self.height * self.sums_bytes)
-                plane = self.transform.strides[1][1]
+            with code.when(memo_of(code).word(0).differs(chunk + 1)):
+                memo_of(code).store(chunk + 1)
                 for patch in code.loop(first, stop):
                     source = locate(addresses, patch, self.patches)[0]
-                    self.transform.emit(source, data.plus((patch - first) * row_bytes))
-            span = share(group, groups, ceil_div(self.columns.size, self.tile.width))
-            for panel in code.loop(*span):
-                weights = addresses[1].plus(panel * (self.words * self.sums_bytes))
-                self._multiply(data, plane, weights, own, tall)
-                origin = self.columns.advance(addresses, panel * self.tile.width)
-                for _, columns in panels_in((panel, panel + 1), self.columns.size, self.tile.width):
-                    for patch in code.loop(first, stop):
-                        own_sums = sums.plus((patch - first) * self.sums_bytes)
-                        self._finish(origin, patch, own_sums, columns, check)
+                    row = scratch_of(code).plus((patch - first) * (self.block * WORD))
+                    for number in code.repeat(self.words // self.block):
+                        plane = number * (self.positions * self.plane_bytes)
+                        self.transform.emit(
+                            source.plus(number * (self.block * WORD)), row.plus(plane)
+                        )
+            weights = addresses[1].plus(panel * panel_bytes)
+            if self.filters:
+                self._multiply_by_blocks(self.filters, weights, block, sums, own, tall)
+            else:
+                due = weights.plus(max(self.block_plane_bytes, _AHEAD))
+                fetch = self.tile.prefetcher(due, own[1] - own[0], _FEWEST_TILES)
+                self._multiply(scratch_of(code), weights, sums, own, tall, fetch)
+            origin = self.columns.advance(addresses, panel * self.tile.width)
+            for _, columns in panels_in((panel, panel + 1), self.columns.size, self.tile.width):
+                for patch in code.loop(first, stop):
+                    own_sums = sums.plus((patch - first) * self.sums_bytes)
+                    self._finish(origin, patch, own_sums, columns, check)
         check.report(alarm)
         return code
 
-    def _multiply(
-        self, data: Reg, plane: Number, weights: Reg, tiles: tuple[Reg, Reg], tall: Reg
+    def _multiply_by_blocks(
+        self,
+        filters: Transform,
+        weights: Reg,
+        block: Reg,
+        sums: Reg,
+        tiles: tuple[Reg, Reg],
+        tall: Reg,
     ) -> None:
-        """Leaves the sums in scratch memory, as (patch, position, column)."""
-        code, tile, row_bytes = data.code, self.tile, self.words * WORD
-        first, block = first_row(tiles[0], self.height, tall), tile.width * row_bytes
+        code, row_bytes = sums.code, self.tile.width * WORD
+        taps = math.prod(len(matrix[0]) for matrix in filters.matrices)
+        first, stop = (first_row(tile, self.height, tall) for tile in tiles)
+        for offset in code.loop(0, (stop - first) * self.sums_bytes, row_bytes):
+            sums.plus(offset).store(code.constant(Type(self.tile.dot.sums, self.tile.width), 0))
+        for start in code.loop(0, self.words, self.block):
+            own = weights.plus(start * (taps * row_bytes))
+            for word in code.loop(0, self.block):
+                filters.emit(own.plus(word * (taps * row_bytes)), block.plus(word * row_bytes))
+            reads = (tiles[1] - tiles[0]) * self.positions // taps  # for each byte that is fetched
+            fetch = self.tile.prefetcher(own.plus(self.block * taps * row_bytes), reads)
+            data = scratch_of(code).plus(start // self.block * (self.positions * self.plane_bytes))
+            self._multiply(data, block, sums, tiles, tall, fetch)
+
+    def _multiply(
+        self,
+        data: Reg,
+        weights: Reg,
+        sums: Reg,
+        tiles: tuple[Reg, Reg],
+        tall: Reg,
+        fetch: Callable[[], None],
+    ) -> None:
+        """One block's share of the sums, which lie as (patch, position, column)."""
+        code, tile, first = sums.code, self.tile, first_row(tiles[0], self.height, tall)
         for position in code.loop(0, self.positions):
-            panel, rows = weights.plus(position * block), data.plus(position * plane)
-            due = panel.plus(max(block, _AHEAD))
-            fetch = tile.prefetcher(due, tiles[1] - tiles[0], min(self.chunk_tiles, _FEWEST_TILES))
+            plane, own = (
+                data.plus(position * self.plane_bytes),
+                sums.plus(position * (tile.width * WORD)),
+            )
             for index in code.loop(*tiles):
-                start = first_row(index, self.height, tall) - first
-                lines = [
-                    rows.plus(start * row_bytes).plus(n * row_bytes) for n in range(self.height)
-                ]
+                rows = rows_from(
+                    first_row(index, self.height, tall) - first, self.height, index < tall
+                )
+                offsets = range(0, tile.width * WORD, tile.lanes * WORD)
+                slots = [[own.plus(row * self.sums_bytes).plus(n) for n in offsets] for row in rows]
                 found = tile.multiply(
-                    lines,
-                    panel,
+                    [plane.plus(row * (self.block * WORD)) for row in rows],
+                    weights.plus(position * self.block_plane_bytes),
                     tile.width,
-                    (0, self.words // tile.depth.run_length),
+                    (0, self.block // tile.depth.run_length),
                     is_tall=index < tall,
+                    initial=self.filters
+                    and [[at.load(tile.vector) for at in row] for row in slots],
                     fetch=fetch,
                 )
-                # What a short tile stores in its last row, the next tile stores over.
-                slots = scratch_of(code).plus(
-                    start * self.sums_bytes + position * tile.width * WORD
-                )
-                for row, vectors in enumerate(found):
-                    for n, vector in enumerate(vectors):
-                        slots.plus(row * self.sums_bytes + n * tile.lanes * WORD).store(vector)
+                for at, vector in zip(chain(*slots), chain(*found), strict=True):
+                    at.store(vector)
 
     def _finish(
         self, origin: list[Reg], patch: Reg, sums: Reg, columns: int, check: FiniteCheck
@@ -169,18 +227,23 @@ class WinogradKernel:
         return result
 
 
-def _bytes_per_tile(target: Target, positions: int, width: int, row_bytes: int) -> int:
-    return target.most_rows(width) * positions * (row_bytes + width * WORD)
-
-
-def can_transform_on_the_way(
-    target: Target, patches: int, positions: int, channels: int, dtype: DType, columns: int
-) -> bool:
-    """Whether there are enough chunks that no two tasks need one, and a chunk fits in scratch."""
+def _tiles_in(size: int, target: Target, positions: int, row_bytes: int, columns: int) -> int:
+    """How many tiles of patches fit in so many bytes, with their sums."""
     width = target.panel_width(columns)
-    chunk = _FEWEST_TILES * _bytes_per_tile(target, positions, width, channels * dtype.itemsize)
-    enough = _ENOUGH_CHUNKS * _FEWEST_TILES * target.most_rows(width)
-    return patches >= enough and chunk <= 0.9 * SCRATCH_BYTES
+    return size // (positions * target.most_rows(width) * (row_bytes + width * WORD))
+
+
+def fits_in_scratch(target: Target, positions: int, row_bytes: int, columns: int) -> bool:
+    return _tiles_in(_MOST_BYTES, target, positions, row_bytes, columns) >= _FEWEST_TILES
+
+
+def _strides(source: Shape, across: int, plane: int) -> tuple[Shape, ...]:
+    """For a `Transform` to a plane for each position.
+
+    An odd number of lines in a plane keeps the positions in different sets of the cache.
+    """
+    plane = (ceil_div(plane, CACHE_LINE) | 1) * CACHE_LINE
+    return (source[0], across * plane), (source[1], plane)
 
 
 def plan_winograd(
@@ -193,9 +256,10 @@ def plan_winograd(
     outputs: Sequence[View],
     transformed: bool,
 ) -> Call:
-    """`patches` is (position..., image, down, across, channel), and row-major if `transformed`.
+    """`patches` is (position..., image, down, across, channel).
 
-    `weights` are panels whose depth is (position..., channel).
+    `weights` are row-major panels, whose depth is (position..., channel) if they are `transformed`,
+    and otherwise (word of channels, tap..., channel in the word).
     """
     shape = outputs[0].shape
     rest = [*(view.broadcast_to(shape) for view in inputs), *outputs]
@@ -207,36 +271,55 @@ def plan_winograd(
     grid = list(map(axis, patches.shape[2:5], patches.strides[2:5], (0, 2, 3), steps))
     count, positions = math.prod(patches.shape[2:5]), math.prod(patches.shape[:2])
     (panels, _, width, _), row_bytes = weights.shape, patches.shape[5] * patches.dtype.itemsize
-    depth = Depth.over([Axis(row_bytes // WORD, (WORD,))])
+    words = block = row_bytes // WORD
+    filters = None
+    if not transformed:
+        block = max(n for n in range(1, _BLOCK_BYTES // (width * WORD) + 1) if words % n == 0)
+        taps_across, line = len(algorithms[1].filter[0]), width * WORD
+        steps_of = _strides((taps_across * line, line), algorithms[1].size, block * line)
+        vector = Axis(line // weights.dtype.itemsize, (weights.dtype.itemsize,) * 2)
+        filters = Transform(
+            tuple(x.filter for x in algorithms),
+            steps_of,
+            vector,
+            weights.dtype,
+            target.lanes * WORD,
+        )
+    depth = Depth.over([Axis(block, (WORD,))])
     tile = Tile(target.dot_for(patches.dtype), target.lanes, width, depth)
     rows = Rows.split(count, target.most_rows(width))
 
-    per_tile = _bytes_per_tile(target, positions, width, 0 if transformed else row_bytes)
-    chunk_tiles = min(rows.tiles, max(_FEWEST_TILES, _CHUNK_BYTES // per_tile))
-    chunks, groups, transform = ceil_div(rows.tiles, chunk_tiles), panels, None
-    if not transformed:
-        rounds = ceil_div(chunks, _ENOUGH_CHUNKS)
-        chunks, groups = min(rows.tiles, rounds * _ENOUGH_CHUNKS), 1
-        plane = (
-            ceil_div(chunk_tiles * rows.height * row_bytes, CACHE_LINE) * CACHE_LINE + CACHE_LINE
-        )
-        strides = (patches.strides[0], patches.shape[1] * plane), (patches.strides[1], plane)
-        channels = Axis(patches.shape[5], (patches.strides[5], patches.dtype.itemsize))
-        transform = Transform(tuple(x.data for x in algorithms), strides, channels, patches.dtype)
-    elif chunks * groups < _ENOUGH_TASKS:
-        chunks = max(chunks, min(ceil_div(_ENOUGH_TASKS, groups), rows.tiles // _FEWEST_TILES))
+    best, most = (
+        _tiles_in(size, target, positions, row_bytes, shape[1])
+        for size in (_CHUNK_BYTES, _MOST_BYTES)
+    )
+    chunks = ceil_div(rows.tiles, max(best, _FEWEST_TILES))
+    if chunks < 8:  # a power of two, so that few threads have to share one
+        chunks = max(1 << chunks.bit_length() - 1, ceil_div(rows.tiles, most))
+    plane = ceil_div(rows.tiles, chunks) * rows.height * block * WORD
+    strides = _strides(patches.strides[:2], algorithms[1].size, plane)
+    channels = Axis(block * WORD // patches.dtype.itemsize, (patches.dtype.itemsize,) * 2)
     kernel = WinogradKernel(
         tile,
         rows.height,
         algorithms,
-        transform,
+        Transform(
+            tuple(x.data for x in algorithms), strides, channels, patches.dtype, target.lanes * WORD
+        ),
+        filters,
         body,
         flattened(grid),
         (axis(shape[2], 0, 2), axis(shape[3], 0, 3)),
         axis(shape[1], 0, 1),
-        row_bytes // WORD,
-        chunk_tiles,
+        words,
+        block,
     )
-    work = count * positions * shape[1] * (row_bytes // WORD + 8) // (2 * target.lanes)
-    sizes = rows.tiles, rows.tall, chunks, groups, count
-    return Call(kernel, [patches, weights, *rest, ALARM], sizes, chunks * groups, work)
+    assert (
+        kernel.sums_offset + ceil_div(rows.tiles, chunks) * rows.height * kernel.sums_bytes
+        <= SCRATCH_BYTES
+    )
+    work = count * positions * shape[1] * (words + 8) // (2 * target.lanes)
+    views = [patches, weights, *rest, ALARM]
+    return Call(
+        kernel, views, (rows.tiles, rows.tall, chunks, weights.strides[0]), chunks * panels, work
+    )

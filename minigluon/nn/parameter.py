@@ -273,7 +273,7 @@ class Parameter(Watched):
         if self._arrays and self._arrays[0].dtype == values.dtype and devices == self._devices:
             for array in self._arrays:
                 array._data[...] = values
-                array._storage.version += 1
+                array._storage.count_write()
         else:
             self._adopt(values, devices)
 

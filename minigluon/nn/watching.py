@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import Any
 
 from minigluon.core.state import state
 
 _CONTAINERS = (list, tuple, dict, set, deque)
 _UNSET = object()
+_latest = [object()]  # a new one for each change to anything watched
 
 
 class Watched:
@@ -30,6 +32,7 @@ class Watched:
 
     def _touch(self, attribute: str = "") -> None:
         vars(self).update(_revision=self._revision + 1, _last_change=attribute)
+        _latest[0] = object()
 
     def _report_use(self) -> None:
         """Tell the graph being traced that it depends on this object."""
@@ -42,43 +45,48 @@ class Watched:
 
 
 class Snapshot:
-    """The state of some objects at one moment."""
+    """The state of some objects at one moment.
+
+    It is checked on every call, by when a large model has pushed all of them out of the CPU's
+    caches. So the usual case looks at as few as it can, and in loops that run in C.
+    """
 
     def __init__(self, watched: list[Watched]) -> None:
-        self._watched = watched
-        self._revisions = [each._revision for each in watched]
-        self._containers = [
-            (f"{type(each).__name__}.{name}", value, list(_contents(value)))
+        self._latest = _latest[0]
+        self._revisions = [(each, each._revision) for each in watched]
+        named = [
+            (f"{type(each).__name__}.{name}", container)
             for each in watched
             for name, value in each._user_attributes().items()
-            if _is_mutable(value)
+            for container in _mutable_parts(value)
         ]
+        self._named = [(name, container, [*container]) for name, container in named]
+        self._containers = [container for _, container in named]
+        self._lengths, self._items = [*map(len, self._containers)], [*chain(*self._containers)]
 
     def change(self) -> str:
         """Something that has changed since, or an empty string."""
-        if [each._revision for each in self._watched] != self._revisions:
-            each = next(
-                x
-                for x, then in zip(self._watched, self._revisions, strict=True)
-                if x._revision != then
-            )
-            return f"{type(each).__name__}.{each._last_change}".rstrip(".")
-        for name, container, before in self._containers:
-            now = list(_contents(container))
-            if len(now) != len(before) or not all(map(operator.is_, now, before)):
-                return name
-        return ""
+        if (latest := _latest[0]) is not self._latest:
+            for each, revision in self._revisions:
+                if each._revision != revision:
+                    return f"{type(each).__name__}.{each._last_change}".rstrip(".")
+            self._latest = latest
+        lengths, items = [*map(len, self._containers)], chain.from_iterable(self._containers)
+        if lengths == self._lengths and all(map(operator.is_, items, self._items)):
+            return ""
+        changed = (
+            name
+            for name, now, then in self._named
+            if len(now) != len(then) or not all(map(operator.is_, now, then))
+        )
+        return next(changed, "")
 
 
-def _is_mutable(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_is_mutable, value))
-    return isinstance(value, _CONTAINERS)
-
-
-def _contents(container: Any) -> Iterator[Any]:
-    for item in (*container, *container.values()) if isinstance(container, dict) else container:
-        yield item
-        if isinstance(item, _CONTAINERS) and _is_mutable(item):
-            yield from _contents(item)
-            yield _UNSET  # marks the end, so that moving an item between lists is a change
+def _mutable_parts(value: Any) -> Iterator[Collection[Any]]:
+    """The containers in a value whose items can change. A dict is its keys and its values."""
+    if isinstance(value, _CONTAINERS):
+        parts = (value.keys(), value.values()) if isinstance(value, dict) else (value,)
+        yield from () if isinstance(value, tuple) else parts
+        for item in parts[-1]:
+            if isinstance(item, _CONTAINERS):
+                yield from _mutable_parts(item)

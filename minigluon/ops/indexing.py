@@ -199,33 +199,67 @@ def _pick_type(
     return x.with_shape(before + (1,) * keepdims + after)
 
 
-def _pick(x: Data, positions: Data, axis: int, keepdims: bool, mode: str) -> Data:
-    shape, size = list(x.shape), x.shape[axis]
-    shape[axis] = 1
-    positions = positions.astype(INT64).reshape(shape)
+def _picked(shape: Shape, positions: Data, axis: int, mode: str) -> tuple[Data, ...]:
+    """The subscript of each row's element, in an array whose axes are (before, `axis`, after)."""
+    size, after = shape[axis], math.prod(shape[axis:][1:])
+    positions = positions.astype(INT64).reshape(math.prod(shape[:axis]), after)
     inside = (
         positions % size if mode == "wrap" else onp.maximum(onp.minimum(positions, size - 1), 0)
     )
-    picked = onp.take_along_axis(x, inside, axis)
-    return picked if keepdims else picked.squeeze(axis)
+    return onp.arange(len(positions))[:, None], inside, onp.arange(after)
 
 
-def _pick_grad(
-    dy: ndarray, y: ndarray, x: ndarray, positions: ndarray, axis: int, keepdims: bool, mode: str
+def _in_three_axes(shape: Shape, axis: int) -> Shape:
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis:][1:])
+
+
+def _pick(x: Data, positions: Data, axis: int, keepdims: bool, mode: str) -> Data:
+    picked: Data = x.reshape(_in_three_axes(x.shape, axis))[_picked(x.shape, positions, axis, mode)]
+    return picked.reshape(x.shape[:axis] + (1,) * keepdims + x.shape[axis:][1:])
+
+
+def _unpick(values: Data, positions: Data, shape: Shape, axis: int, mode: str, **_: Any) -> Data:
+    result, subscript = (
+        onp.zeros(_in_three_axes(shape, axis), values.dtype),
+        _picked(shape, positions, axis, mode),
+    )
+    result[subscript] = values.reshape(subscript[1].shape)
+    return result.reshape(shape)
+
+
+def chosen_in_rows(shape: Shape, positions: ndarray, axis: int, mode: str) -> ndarray:
+    """True at each element that `pick` takes from an array of this shape."""
+    axis = normalize_axis(axis, len(shape))
+    chosen = _in_range(positions, shape[axis], mode).reshape(*shape[:axis], 1, *shape[axis + 1 :])
+    result: ndarray = chosen == coordinates(shape, axis)
+    return result
+
+
+def _unpick_by_comparing(
+    values: ndarray, positions: ndarray, shape: Shape, axis: int, keepdims: bool, mode: str
 ) -> ndarray:
-    axis = normalize_axis(axis, x.ndim)
-    dy = dy if keepdims else expand_dims(dy, axis=axis)
-    chosen = _in_range(positions, x.shape[axis], mode).reshape(dy.shape)
-    return select(chosen == coordinates(x.shape, axis), dy, 0)
+    values = values if keepdims else expand_dims(values, axis=axis)
+    return select(chosen_in_rows(shape, positions, axis, mode), values, 0)
 
 
-pick = Op(
+pick: Op = Op(
     "pick",
     attrs={"axis": -1, "keepdims": False, "mode": "clip"},
     infer=_pick_type,
     compute=_pick,
-    grad=[_pick_grad],
+    grad=[lambda dy, y, x, positions, **attrs: unpick(dy, positions, shape=x.shape, **attrs)],
     mxnet="pick",
+)
+
+# Zeros with the values at their positions: the transpose of `pick`. Kernels take the formula.
+unpick = Op(
+    "unpick",
+    attrs={**pick.attrs, "shape": REQUIRED},
+    infer=lambda values, positions, shape, **_: values.with_shape(shape),
+    compute=_unpick,
+    formula=_unpick_by_comparing,
+    grad=[lambda dy, y, values, positions, shape, **attrs: pick(dy, positions, **attrs)],
+    in_files=False,
 )
 
 one_hot = Op(

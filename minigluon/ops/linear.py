@@ -83,8 +83,14 @@ def dense_shape(x: ArrayType, weight: ArrayType, num_hidden: int, flatten: bool)
 
 def as_rows(x: Any, flatten: bool) -> Any:
     """The input of a dense layer as a matrix."""
+    if x.ndim == 2:
+        return x
     kept, features = dense_split(x.shape, flatten)
     return x.reshape(math.prod(kept), features)
+
+
+def _shaped_like(values: ndarray, x: ndarray) -> ndarray:
+    return values if values.ndim == x.ndim else values.reshape(x.shape)
 
 
 def _dense_type(
@@ -107,7 +113,7 @@ fully_connected = Op(
     infer=_dense_type,
     compute=dense,
     grad=(
-        lambda dy, y, x, weight, *bias, **_: call("matmul", dy, weight).reshape(x.shape),
+        lambda dy, y, x, weight, *bias, **_: _shaped_like(call("matmul", dy, weight), x),
         lambda dy, y, x, *others, flatten, **_: as_rows(dy, False).T @ as_rows(x, flatten),
         lambda dy, *others, **_: dy,
     ),

@@ -111,7 +111,8 @@ def _average(x: ndarray, axis: Axes, keepdims: bool, dtype: str | None, ddof: in
     result = as_dtype(dtype, floating(x.dtype))
     wide = onp.promote_types(result, FLOAT32)  # a float16 sum overflows long before its mean does
     total = x.astype(wide, copy=False).sum(axis, keepdims=keepdims)
-    return (total / max(reduced_count(x.shape, axis) - ddof, 0)).astype(result, copy=False)
+    count = max(reduced_count(x.shape, axis) - ddof, 0)
+    return (total if count == 1 else total / count).astype(result, copy=False)
 
 
 def _variance(x: ndarray, axis: Axes, keepdims: bool, dtype: str | None, ddof: int) -> ndarray:

@@ -40,6 +40,9 @@ def _new_shape(name: str, shape_of: Rule, attrs: dict[str, Any], *mxnet: str | S
 
 def _reshaped(shape: Shape, newshape: Shape | int, reverse: bool) -> Shape:
     """Besides sizes: -1 infer, -2 copy, -3 drop a 1, -4 copy the rest, -5 merge two, -6 split."""
+    is_plain = type(newshape) is tuple and all(type(x) is int and x >= 0 for x in newshape + shape)
+    if is_plain and math.prod(as_tuple(newshape)) == math.prod(shape):
+        return as_tuple(newshape)
     problem = ShapeError(f"cannot give an array of shape {shape} the shape {newshape}")
     expect_at_least("newshape", newshape, -6)
     step = -1 if reverse else 1

@@ -59,7 +59,7 @@ class Replicas:
         for label, arrays in ready.items():
             for array in arrays:
                 array._data[...] = values[label]
-                array._storage.version += 1
+                array._storage.count_write()
         for param, label in self._labels.items():
             if param._deferred is not None:
                 fill, default = param._deferred
@@ -91,4 +91,4 @@ class Replicas:
         arrays = {f"the gradient of {self._labels[p]}": x._data for p, x in gradients.items()}
         current_job().sum("sum the gradients", arrays, "all ranks must reach the same parameters")
         for gradient in gradients.values():
-            gradient._storage.version += 1
+            gradient._storage.count_write()

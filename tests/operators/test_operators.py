@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as onp
 import pytest
-from onnx_support import free_axes, runtime
 
 import minigluon as mx
 from minigluon import autograd, debug, np
@@ -18,6 +17,7 @@ from minigluon.formats.onnx.table import RULES
 from minigluon.nn.cache import signature_of
 from minigluon.nn.exporting import capture
 
+from onnx_support import free_axes, runtime
 from support import all_nodes, arrays_in, assert_close, block_of, reimported
 
 CASES = [

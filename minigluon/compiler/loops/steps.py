@@ -95,9 +95,12 @@ class _Body:
     def deliver(self, result: Value, rows: View, index: Buffer = ZERO) -> View:
         """Have a result in a row of an array: computed there if it can be, or else copied."""
         view = self.made[result]
-        fills_buffer = view.buffer.size == view.size * view.dtype.itemsize
         axes = zip(view.shape, view.strides, rows.strides[1:], strict=True)
-        if result not in self.placed and fills_buffer and all(n == 1 or a == b for n, a, b in axes):
+        if (
+            result not in self.placed
+            and view.fills_buffer
+            and all(n == 1 or a == b for n, a, b in axes)
+        ):
             self.placed.add(result)
             return self._listing.point(view, rows, index)
         self._copies.append((view, self._listing.row(rows, index)))

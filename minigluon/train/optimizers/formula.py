@@ -46,7 +46,7 @@ class FormulaOptimizer(Optimizer):
         return state if len(state) > 1 else next(iter(state), None)
 
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
-        floats, others = [], []
+        floats, others = list[Update](), list[Update]()
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
             slots = state if isinstance(state, tuple | list) else [state]
             arrays = [x.as_np_ndarray() for x in (weight, *slots) if x is not None]

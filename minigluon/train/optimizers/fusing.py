@@ -110,7 +110,7 @@ class FusedSteps:
             return False
         program([value for items in distinct for _, value in items], arrays)
         for array in written:
-            array._storage.version += 1
+            array._storage.count_write()
         return True
 
     def _is_worth_tracing(self, key: tuple[Any, ...], updates: Sequence[Update]) -> bool:
