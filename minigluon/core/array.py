@@ -22,7 +22,7 @@ from minigluon.core.errors import DTypeError, GradientError, TraceError, check_c
 from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
 from minigluon.core.state import state
-from minigluon.core.storage import Storage, latest_write
+from minigluon.core.storage import Storage, latest_write, untouched_zeros
 from minigluon.core.types import (
     BOOL,
     INT64,
@@ -200,7 +200,7 @@ class ndarray(Readable):
             raise DTypeError(f"only float arrays have gradients, not {self.dtype}")
         self._source = self._grad = None
         if grad_req != "null":
-            self._grad = wrap(onp.zeros(self.shape, self.dtype), Storage(self.device))
+            self._grad = wrap(untouched_zeros(self.type), Storage(self.device))
         self._grad_req, self._grad_is_fresh = grad_req, False
 
     def backward(

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import mmap
 import zlib
 from typing import Any
 
+import numpy as onp
+
 from minigluon.core.device import CPU, Device
-from minigluon.core.types import Data
+from minigluon.core.types import ArrayType, Data
+
+_MANY_PAGES = 1 << 18  # bytes
 
 # A new one for each write to any captured storage, which spares graphs a look at every weight.
 latest_write = [object()]
+
+
+def untouched_zeros(kind: ArrayType) -> Data:
+    """Zeros that take no memory until they are written to, as gradients never are in inference."""
+    size = kind.size * kind.dtype.itemsize
+    if size < _MANY_PAGES:
+        return onp.zeros(*kind)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    return onp.frombuffer(pages, kind.dtype).reshape(kind.shape)
 
 
 class Storage:
