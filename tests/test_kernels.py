@@ -153,6 +153,8 @@ def test_int8_sums_are_exact(target, rng, dense):
     if dense:
         data, weight = (size(rng, 40), depth := size(rng, 4096)), (size(rng, 128), depth)
         op, attrs = quantized.quantized_fully_connected, {"num_hidden": weight[0]}
+    elif attrs["num_group"] == 1 and rng.random() < 0.4:  # an image's colours have their own way
+        data, weight = ((shape[0], 3, *shape[2:]) for shape in (data, weight))
     x, w = whole(rng, rng.choice(["int8", "uint8"]), *data), whole(rng, "int8", *weight)
 
     def function(x, w):

@@ -7,7 +7,7 @@ import ctypes
 import threading
 import weakref
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as onp
 
@@ -20,9 +20,16 @@ SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
 _MOST_SPARE = 256
 
 
-def address_of(data: Data) -> int:
+_word_at, _FIRST_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def addresses_of(arrays: Iterable[Data]) -> list[int]:
     """`data.ctypes.data`, ten times faster: in NumPy's C interface it is an array's first field."""
-    return ctypes.c_size_t.from_address(id(data) + object.__basicsize__).value
+    return [_word_at(id(data) + _FIRST_FIELD).value for data in arrays]
+
+
+def address_of(data: Data) -> int:
+    return _word_at(id(data) + _FIRST_FIELD).value
 
 
 def allocate(size: int) -> Data:

@@ -9,13 +9,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from minigluon.compiler import sliding, winograd
-from minigluon.compiler.primitives import laid_out, pack, padded_to, product, rounded_up, upper_half
+from minigluon.compiler.primitives import (
+    laid_out,
+    pack,
+    padded_to,
+    product,
+    rounded_up,
+    upper_half,
+    windows,
+)
 from minigluon.compiler.staging import NARROWINGS
 from minigluon.compiler.winograd import Plan
 from minigluon.core.array import ndarray
 from minigluon.core.op import Op
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
 from minigluon.graph.rewrite import Match, Rule
+from minigluon.kernels.code import BFLOAT16_BITS
 from minigluon.kernels.target import WORD, Target
 from minigluon.ops import convolution as conv
 from minigluon.ops import linear, quantized, window
@@ -23,6 +32,8 @@ from minigluon.ops.convolution import per_channel
 from minigluon.ops.shape import broadcast_to, move_axis
 from minigluon.ops.window import Slide
 
+_COLOURS = 3
+_MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
 _EXACT_IN_FLOAT = 2**24 // (255 * 128)  # products of INT8 in a sum
 
 
@@ -74,6 +85,26 @@ def _correlate(target: Target, views: ndarray, weight: ndarray, groups: int) -> 
     return _multiply(target, "rbc" + "r" * rank, a, b).reshape(n, weight.shape[0], *positions)
 
 
+def _convolve_colours(
+    target: Target, x: ndarray, weight: ndarray, axes: Sequence[Slide], zero: int
+) -> ndarray:
+    """Three integers fill no words, but those of a window's whole row nearly do."""
+    (*rest, last), rank = axes, len(axes)
+    padding = [*(axis.padding for axis in rest), (last.padding[0], last.padding[1] + 1)]
+    halo = move_axis(sliding.with_halo(x, padding, zero, _COLOURS), 1, -1)
+    taps = rounded_up(last.kernel * _COLOURS, WORD // x.dtype.itemsize)
+    views = windows(
+        halo.reshape(len(x), 1, *halo.shape[1:-2], -1),
+        start=(0,) * rank,
+        count=window.output_size(tuple(axes)),
+        stride=(*(axis.stride for axis in rest), last.stride * _COLOURS),
+        kernel=(*(axis.kernel for axis in rest), taps),
+        dilate=tuple(axis.dilate for axis in axes),
+    )
+    b = weight.transpose(*range(2, 2 + rank), 1, 0).reshape(*weight.shape[2:-1], -1, len(weight))
+    return _multiply(target, "rc" + "r" * rank, views[:, 0], b)
+
+
 def _convolve(
     setting: Setting, x: ndarray, weight: ndarray, zero: int = 0, largest: int = 0, **attrs: Any
 ) -> ndarray:
@@ -83,6 +114,8 @@ def _convolve(
         return winograd.convolve(target, x, weight, axes, plan)
     if x.dtype == FLOAT32 or _is_depthwise(weight, groups):
         return _correlate(target, sliding.windows_of(x, axes), weight, groups)
+    if groups == 1 and x.dtype != BFLOAT16_BITS and x.shape[1] == _COLOURS and axes[-1].dilate == 1:
+        return _convolve_colours(target, x, weight, axes, zero)
     # Each group's channels must fill whole words. The weights of the extra ones are zero.
     n, own = x.shape[0], weight.shape[1]
     wide = rounded_up(own, WORD // x.dtype.itemsize)
@@ -144,6 +177,8 @@ def _in_words(x: ndarray) -> ndarray:
 
 
 def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
+    if len(weight) >= _MANY_COLUMNS and x.dtype == FLOAT32:  # a gradient's is transposed
+        x = laid_out(x, innermost=x.ndim - 1)
     return _multiply(target, "r" * (x.ndim - 1) + "c", _in_words(x), weight.T)
 
 

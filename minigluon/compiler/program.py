@@ -12,7 +12,7 @@ import numpy as onp
 from minigluon.compiler.control import ZERO, Control
 from minigluon.compiler.loops.steps import inline_bodies
 from minigluon.compiler.lowering import lower
-from minigluon.compiler.memory import SMALL, address_of, blocks, plan_arena
+from minigluon.compiler.memory import SMALL, address_of, addresses_of, blocks, plan_arena
 from minigluon.compiler.overwriting import overwrite
 from minigluon.compiler.table import Table
 from minigluon.core.state import state
@@ -78,7 +78,7 @@ class Program:
     def run(self, first: Sequence[Data], bound: Any) -> list[Data] | None:
         """The outputs, or None if a kernel has set the alarm."""
         buffers, outputs = self._addresses.from_buffer_copy(bound), []
-        buffers[: len(first)] = [*map(operator.sub, map(address_of, first), self._input_offsets)]
+        buffers[: len(first)] = [*map(operator.sub, addresses_of(first), self._input_offsets)]
         for number, view in enumerate(self._outputs, len(self._input_offsets)):
             if self._are_small[len(outputs)]:
                 outputs.append(onp.empty(view.shape, view.dtype))

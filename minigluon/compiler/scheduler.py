@@ -28,7 +28,7 @@ QUEUES = (
 )  # a line per thread: its next piece in the low half of a word, its end in the high
 ASLEEP = 1  # in a thread's line
 
-SMALLEST_PIECE = 8000  # cycles of work that are worth handing to another thread
+SMALLEST_PIECE = 12000  # cycles of work that are worth handing to another thread
 _CYCLES_PER_ROW = 500  # a guess, for calls too small to have pieces
 _PIECES_PER_THREAD = 8
 _IDLE_SPINS = 1 << 15  # about a millisecond, which bridges the Python between two calls

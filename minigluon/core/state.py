@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol
 
 if TYPE_CHECKING:
@@ -77,12 +77,17 @@ def may_train() -> bool:
     return state.training is not False
 
 
-@contextmanager
-def modes(**settings: Any) -> Iterator[None]:
-    """Set fields of `state` for the length of a `with` statement."""
-    before = {name: getattr(state, name) for name in settings}
-    vars(state).update(settings)
-    try:
-        yield
-    finally:
-        vars(state).update(before)
+class modes:
+    """Sets fields of `state` for the length of a `with` statement."""
+
+    __slots__ = ("_before", "_settings")
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    def __enter__(self) -> None:
+        self._before = {name: getattr(state, name) for name in self._settings}
+        vars(state).update(self._settings)
+
+    def __exit__(self, *_: object) -> None:
+        vars(state).update(self._before)

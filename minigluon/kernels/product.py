@@ -37,6 +37,7 @@ _GROUP_BYTES = 64 * 1024  # of the panels that a tile of rows meets before the n
 PANEL_BYTES = 100 * 1024  # a deeper panel is used a block at a time
 _STRIDED_DEPTH = 192  # the same in steps, when each step reads a new cache line of `a`
 _ENOUGH_TASKS = 16
+_SHARING_COST = 3  # of a byte that threads hand over, in bytes that they only read
 
 
 @dataclass(frozen=True)
@@ -134,23 +135,20 @@ def tile_for(target: Target, a: View, b: View, outer: int) -> tuple[Tile, int]:
 
 
 def _divided(
-    tile: Tile, rows: Rows, batches: int, panels: int, row_bytes: int, panel_bytes: int
+    tile: Tile, rows: Rows, batches: int, panels: int, row_bytes: int, steps: int
 ) -> tuple[int, int]:
-    """The number of chunks of rows, and of groups of panels."""
-    groups = ceil_div(panels, max(1, _GROUP_BYTES // panel_bytes))
+    """The number of chunks of rows, and of groups of panels. Threads divide the chunks first."""
     fewest, most = _CHUNK_TILES
     tiles = min(max(fewest, _CHUNK_BYTES // (rows.height * max(row_bytes, 1))), most)
     chunks = ceil_div(rows.tiles, tiles)
-    if panels * tile.width > rows.tiles * rows.height:  # threads rather share `a` than `b`
-        groups = min(panels, max(groups, ceil_div(_ENOUGH_TASKS, batches * chunks)))
-    # A whole number of rounds, so that threads finish together.
-    unit = _ENOUGH_TASKS // math.gcd(_ENOUGH_TASKS, batches * groups)
-    if batches * groups * chunks < 4 * _ENOUGH_TASKS:
-        chunks = min(
-            rows.tiles,
-            unit * ceil_div(chunks, unit),
-            max(chunks, 2 * _ENOUGH_TASKS // (batches * groups)),
-        )
+    groups = ceil_div(panels, max(1, _GROUP_BYTES // (steps * tile.width * WORD)))
+    # Threads that divide the rows all read `b`. Those that divide the columns all read `a`, and
+    # leave each row of the result in several caches.
+    columns = panels * tile.width
+    if steps * columns < _SHARING_COST * rows.tiles * rows.height * (steps + columns):
+        unit = max(2, _ENOUGH_TASKS // math.gcd(_ENOUGH_TASKS, batches * groups))
+        wanted = unit * ceil_div(chunks, unit)  # whole rounds, so that threads finish together
+        chunks = min(rows.tiles, wanted, max(chunks, 2 * ceil_div(_ENOUGH_TASKS, batches * groups)))
     return chunks, min(panels, max(groups, ceil_div(_ENOUGH_TASKS, batches * chunks)))
 
 
@@ -188,7 +186,7 @@ def plan_product(
         runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // (width * WORD))
     )
     row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
-    chunks, groups = _divided(tile, rows, batches, panels, row_bytes, steps * width * WORD)
+    chunks, groups = _divided(tile, rows, batches, panels, row_bytes, steps)
     if blocks > 1:
         groups = panels
 

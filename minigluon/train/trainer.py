@@ -92,6 +92,8 @@ class Trainer:
     def allreduce_grads(self) -> None:
         """Replace each parameter's gradient by the sum of its new ones on all devices and ranks."""
         shared = [param for param in self._params if self._replicas or len(param._arrays) > 1]
+        if not shared:
+            return
         with modes(recording=False):
             totals = {p: sum(fresh[1:], fresh[0]) for p in shared if (fresh := _fresh_gradients(p))}
             if self._replicas:
