@@ -2,7 +2,8 @@
 
 Each layer is timed as a user calls it: hybridized, at batch 1, from NCHW input, with its Python
 overhead and the copy into a padded buffer. The peak is that of a loop of independent multiply-adds
-on the same threads. Times are the best of many, since noise only ever adds.
+on the same threads; Winograd's method does fewer than are counted, and so can pass it.
+Times are the best of many, since noise only ever adds.
 """
 
 import argparse

@@ -113,3 +113,7 @@ def test_a_hybridized_block_sees_the_update():
     y.backward()
     trainer.step(1)
     assert_close(net(x), onp.full((1, 64), -65.0))
+
+
+def test_a_rate_may_be_an_array():
+    check(mx.optimizer.Adam(), lambda optimizer, step: optimizer.set_learning_rate(np.array(0.1)))

@@ -241,8 +241,8 @@ def _convolution_sums(setting: Setting, x: ndarray, weight: ndarray, **attrs: An
         wide = FLOAT32 if math.prod(weight.shape[2:]) <= _EXACT_IN_FLOAT else INT32
         return _convolve(setting, x.astype(wide), weight.astype(wide), **attrs)
     largest = 255 if x.dtype == UINT8 else 128
-    x, wide, zero = _for_the_dot_product(setting.target, x, weight)
-    return _corrected(_convolve(setting, x, wide, zero, largest, **attrs), weight, zero, 1)
+    x, operand, zero = _for_the_dot_product(setting.target, x, weight)
+    return _corrected(_convolve(setting, x, operand, zero, largest, **attrs), weight, zero, 1)
 
 
 def _dense_sums(setting: Setting, x: ndarray, weight: ndarray, flatten: bool, **_: Any) -> ndarray:

@@ -77,7 +77,8 @@ class Program:
 
     def run(self, first: Sequence[Data], bound: Any) -> list[Data] | None:
         """The outputs, or None if a kernel has set the alarm."""
-        buffers, outputs = self._addresses.from_buffer_copy(bound), []
+        buffers = self._addresses.from_buffer_copy(bound)
+        outputs: list[Data] = []
         buffers[: len(first)] = [*map(operator.sub, addresses_of(first), self._input_offsets)]
         for number, view in enumerate(self._outputs, len(self._input_offsets)):
             if self._are_small[len(outputs)]:

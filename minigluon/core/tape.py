@@ -155,7 +155,9 @@ def _homes(
     for variable in variables:
         grad = variable._grad
         assert grad is not None
-        is_free = not (grad._storage.has_views or grad._storage in read)
+        is_free = grad.type == variable.type and not (
+            grad._storage.has_views or grad._storage in read
+        )
         if is_free and variable._grad_req == "write" and shares[id(variable)] == 1:
             homes[id(variable)] = grad
             read.add(grad._storage)  # `mark_variables` can give two variables one array

@@ -42,7 +42,7 @@ class Window(NamedTuple):
 
     size: int
     before: int  # elements of padding
-    count: int
+    positions: int
     stride: int
     kernel: int
     dilate: int
@@ -53,7 +53,7 @@ class Window(NamedTuple):
 
     @property
     def padded(self) -> int:
-        return max(self.reach(self.count), self.before + self.size)
+        return max(self.reach(self.positions), self.before + self.size)
 
 
 class Stencil(NamedTuple):
@@ -91,7 +91,7 @@ class BandedKernel:
             rest, number = divmod(task, ceil_div(columns, self.channels))
             image, band = divmod(rest, bands)
             origin = self.images.advance(addresses, image)
-            first, stop = share(band, bands, down.count)
+            first, stop = share(band, bands, down.positions)
             top, rows = first * down.stride, (stop - first - 1) * down.stride + down.reach(1)
             with code.when(memo_of(code).word(0).differs(band + 1)):
                 memo_of(code).store(band + 1)
@@ -109,7 +109,7 @@ class BandedKernel:
 
             arrays = [*origin[split:][: self.place], whole, *origin[split:][self.place :]]
             for piece in code.loop(first * parts, stop * parts):
-                here = self.stencil.locate(arrays, piece, parts, self.across.count)
+                here = self.stencil.locate(arrays, piece, parts, self.across.positions)
                 for channel in code.loop(*channels, self.stencil.width):
                     self.stencil.emit(here, channel, self.stencil.width)
         return code
@@ -148,7 +148,7 @@ def _rows_in_band(width: int, dtype: DType, down: Window, across: Window) -> int
 def can_band(target: Target, channels: int, dtype: DType, down: Window, across: Window) -> bool:
     """Whether the channels fill whole vectors, and bands share few of their rows."""
     rows = _rows_in_band(target.panel_width(channels), dtype, down, across)
-    repeats_little = rows >= down.count or (
+    repeats_little = rows >= down.positions or (
         rows > 0 and down.reach(rows) <= _MOST_REPEATED * rows * down.stride
     )
     return repeats_little and channels % (target.lanes * WORD // dtype.itemsize) == 0
@@ -156,7 +156,7 @@ def can_band(target: Target, channels: int, dtype: DType, down: Window, across: 
 
 def _pixels_by_band(bands: int, down: Window, across: Window) -> Iterator[int]:
     """How many the convolution computes."""
-    for first, stop in pairwise(number * down.count // bands for number in range(bands + 1)):
+    for first, stop in pairwise(number * down.positions // bands for number in range(bands + 1)):
         top, bottom = (max(0, row - down.before) for row in (first * down.stride, down.reach(stop)))
         yield len(range(down.size)[top:bottom]) * across.size
 
@@ -183,9 +183,9 @@ def plan_banded(
     channels = _slice_channels(tile.width, dtype)
     pixel, row = channels * dtype.itemsize, across.padded * channels * dtype.itemsize
 
-    bands = ceil_div(down.count, _rows_in_band(tile.width, dtype, down, across))
+    bands = ceil_div(down.positions, _rows_in_band(tile.width, dtype, down, across))
     if images == 1 and down.size * across.size >= 2 * _FEWEST_PIXELS:
-        bands = min(down.count, bands + bands % 2)
+        bands = min(down.positions, bands + bands % 2)
     pixels, height = [*_pixels_by_band(bands, down, across)], target.most_rows(tile.width)
     while any(ceil_div(count, height) * (height - 1) > count for count in pixels):
         height -= 1  # until each band splits into tiles of this height and of one less
@@ -196,7 +196,7 @@ def plan_banded(
     early = _axes(shape, [of_a, (0, 0, 0, 0), *(view.strides for view in operands), of_band])
     product = ProductKernel(tile, height, stages, (), flattened(early[2:]), early[1], False)
 
-    shape = images, columns, down.count, across.count, down.kernel, across.kernel
+    shape = images, columns, down.positions, across.positions, down.kernel, across.kernel
     views = [view and view.broadcast_to(shape) for view in stencil.arrays]
     slides = down.stride * row, across.stride * pixel, down.dilate * row, across.dilate * pixel
     late = _axes(shape, [view.strides if view else (*of_band[:2], *slides) for view in views])

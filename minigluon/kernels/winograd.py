@@ -178,8 +178,9 @@ class WinogradKernel:
                     tile.width,
                     (0, self.block // tile.depth.run_length),
                     is_tall=index < tall,
-                    initial=self.filters
-                    and [[at.load(tile.vector) for at in row] for row in slots],
+                    initial=None
+                    if self.filters is None
+                    else [[at.load(tile.vector) for at in row] for row in slots],
                     fetch=fetch,
                 )
                 for at, vector in zip(chain(*slots), chain(*found), strict=True):

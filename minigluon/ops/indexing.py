@@ -252,7 +252,7 @@ pick: Op = Op(
 )
 
 # Zeros with the values at their positions: the transpose of `pick`. Kernels take the formula.
-unpick = Op(
+unpick: Op = Op(
     "unpick",
     attrs={**pick.attrs, "shape": REQUIRED},
     infer=lambda values, positions, shape, **_: values.with_shape(shape),

@@ -17,7 +17,8 @@ from minigluon.graph.tracer import Trace
 
 _FEWEST_ELEMENTS = 1024  # NumPy has updated fewer before a kernel has paid for its compilation
 _MOST_PROGRAMS = 8
-_PLAIN = (bool, int, float, str, type(None))
+_NUMBERS = (float, int, onp.generic)
+_PLAIN = (*_NUMBERS, str, type(None))
 
 
 class Update(NamedTuple):
@@ -90,10 +91,12 @@ class FusedSteps:
         arrays = [*(update.grad for update in updates), *written]
         if state.trace or state.reference or len({x._storage for x in arrays}) < len(arrays):
             return False
+        if not all(isinstance(x, _NUMBERS) for update in updates for x in update.scalars.values()):
+            return False
         settings = {
             name: value
             for name, value in vars(optimizer).items()
-            if type(value) in _PLAIN and name not in changing
+            if isinstance(value, _PLAIN) and name not in changing
         }
         distinct: dict[tuple[Any, ...], int] = {}  # weights with equal scalars share them
         kinds = [distinct.setdefault((*x.scalars.items(),), len(distinct)) for x in updates]
