@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as onp
 
@@ -21,6 +21,9 @@ from minigluon.core.types import BFLOAT16, as_dtype, as_tuple, normalize_axis, p
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
+
+# An array here, and as a function of `np` also a list or a number.
+ArrayLike: TypeAlias = "ndarray | Any"
 
 # Values
 
@@ -71,7 +74,7 @@ def round(a: ndarray, decimals: int = 0, out: ndarray | None = None) -> ndarray:
     return deliver(call("around", a, decimals=as_attribute(decimals)), out)
 
 
-def dot(a: ndarray, b: Any, out: ndarray | None = None) -> ndarray:
+def dot(a: ArrayLike, b: Any, out: ndarray | None = None) -> ndarray:
     """The sum product over the last axis of `a` and the second-to-last of `b`."""
     return deliver(call("dot", a, a._operand(b)), out)
 
@@ -102,7 +105,7 @@ def transpose(a: ndarray, *axes: Any) -> ndarray:
     return call("transpose", a, axes=None if given in (None, ()) else as_tuple(given))
 
 
-def swapaxes(a: ndarray, axis1: int, axis2: int) -> ndarray:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> ndarray:
     """Two axes exchanged."""
     return call("swapaxes", a, dim1=as_attribute(axis1), dim2=as_attribute(axis2))
 
@@ -117,7 +120,7 @@ def on_axis(a: ndarray, axis: int | None) -> tuple[ndarray, int]:
     return (a.flatten(), 0) if axis is None else (a, normalize_axis(as_attribute(axis), a.ndim))
 
 
-def repeat(a: ndarray, repeats: Any, axis: int | None = None) -> ndarray:
+def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
     """Each slice along an axis repeated, all equally often or each by its own count."""
     a, axis = on_axis(a, axis)
     counts = as_tuple(as_attribute(repeats))
@@ -136,14 +139,14 @@ def tile(a: ndarray, reps: Any) -> ndarray:
 # Selecting and ordering
 
 
-def diagonal(a: ndarray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
     """The elements (i, i + offset) of two axes, along a new last axis."""
     offset, axis1, axis2 = as_attribute((offset, axis1, axis2))
     return call("diagonal", a, offset=offset, axis1=axis1, axis2=axis2)
 
 
 def take(
-    a: ndarray,
+    a: ArrayLike,
     indices: Any,
     axis: int | None = None,
     mode: str = "raise",
@@ -154,7 +157,7 @@ def take(
     return deliver(call("take", a, a._positions(indices), axis=axis, mode=mode), out)
 
 
-def nonzero(a: ndarray) -> tuple[ndarray, ...]:
+def nonzero(a: ArrayLike) -> tuple[ndarray, ...]:
     """The positions of the non-zero elements, as an array for each axis."""
     rows = call("argwhere", a)
     return tuple(rows[:, axis] for axis in range(a.ndim or 1))
@@ -167,14 +170,14 @@ def _ordered(name: str, a: ndarray, axis: int | None, descending: bool) -> ndarr
 
 
 def sort(
-    a: ndarray, axis: int | None = -1, descending: bool = False, stable: bool = True
+    a: ArrayLike, axis: int | None = -1, descending: bool = False, stable: bool = True
 ) -> ndarray:
     """A sorted copy, with NaN as the largest value. `stable` has no effect: it always is."""
     return _ordered("sort", a, axis, descending)
 
 
 def argsort(
-    a: ndarray, axis: int | None = -1, descending: bool = False, stable: bool = True
+    a: ArrayLike, axis: int | None = -1, descending: bool = False, stable: bool = True
 ) -> ndarray:
     """The positions that sort the array. `stable` has no effect: ties always keep their order."""
     return _ordered("argsort", a, axis, descending)
@@ -189,7 +192,7 @@ def _reduce(name: str, a: ndarray, axis: Any, out: Any, keepdims: Any, **attrs: 
 
 
 def sum(
-    a: ndarray,
+    a: ArrayLike,
     axis: Any = None,
     dtype: Any = None,
     out: ndarray | None = None,
@@ -209,7 +212,7 @@ def sum(
 
 
 def prod(
-    a: ndarray,
+    a: ArrayLike,
     axis: Any = None,
     dtype: Any = None,
     out: ndarray | None = None,
@@ -220,7 +223,7 @@ def prod(
 
 
 def cumsum(
-    a: ndarray, axis: int | None = None, dtype: Any = None, out: ndarray | None = None
+    a: ArrayLike, axis: int | None = None, dtype: Any = None, out: ndarray | None = None
 ) -> ndarray:
     """The running sum along an axis, or through the flattened array."""
     return deliver(call("cumsum", a, axis=as_attribute(axis), dtype=dtype_name(dtype)), out)
@@ -244,7 +247,7 @@ def _ddof(correction: float, ddof: float) -> Any:
 
 
 def var(
-    a: ndarray,
+    a: ArrayLike,
     axis: Any = None,
     dtype: Any = None,
     out: ndarray | None = None,
@@ -259,7 +262,7 @@ def var(
 
 
 def std(
-    a: ndarray,
+    a: ArrayLike,
     axis: Any = None,
     dtype: Any = None,
     out: ndarray | None = None,
@@ -274,42 +277,42 @@ def std(
 
 
 def max(
-    a: ndarray, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
     """The largest value along the given axes, or of all."""
     return _reduce("max", a, axis, out, keepdims)
 
 
 def min(
-    a: ndarray, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
     """The smallest value along the given axes, or of all."""
     return _reduce("min", a, axis, out, keepdims)
 
 
 def argmax(
-    a: ndarray, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
+    a: ArrayLike, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
     """The position of the first largest value along an axis, or in the flattened array."""
     return _reduce("argmax", a, axis, out, keepdims)
 
 
 def argmin(
-    a: ndarray, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
+    a: ArrayLike, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
     """The position of the first smallest value along an axis, or in the flattened array."""
     return _reduce("argmin", a, axis, out, keepdims)
 
 
 def all(
-    a: ndarray, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
     """Whether all values along the given axes are non-zero."""
     return _reduce("all", a, axis, out, keepdims)
 
 
 def any(
-    a: ndarray, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
     """Whether any value along the given axes is non-zero."""
     return _reduce("any", a, axis, out, keepdims)

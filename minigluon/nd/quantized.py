@@ -1,4 +1,4 @@
-"""The INT8 operators of `mx.nd.contrib` and `mx.sym.contrib`, from the table of `npx`."""
+"""The INT8 operators of `mx.nd.contrib` and `mx.sym.contrib`, from the declarations of `npx`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon.nd.calls import Functions
 from minigluon.nd.table import Signature
-from minigluon.npx.quantized import ROWS, Row
+from minigluon.npx.triples import ROWS, Row
 
 
 def functions(apply: Callable[..., Any]) -> Functions:
@@ -24,4 +24,6 @@ def functions(apply: Callable[..., Any]) -> Functions:
         call.__doc__ = f"`{name}({arguments})`. {row.summary}"
         return call
 
-    return {name: function(name, row) for name, row in ROWS.items()}
+    classic = ROWS["quantized_reshape"]._replace(attributes="shape reverse")
+    rows = ROWS | {"quantized_reshape": classic}
+    return {name: function(name, row) for name, row in rows.items()}

@@ -24,6 +24,7 @@ from numpy import (
 
 from minigluon.core.array import ndarray
 from minigluon.np import linalg, random
+from minigluon.np.binary import *
 from minigluon.np.creation import *
 from minigluon.np.deferred import *
 from minigluon.np.elementwise import *
@@ -37,5 +38,6 @@ from minigluon.np.reduction import *
 from minigluon.np.selection import *
 from minigluon.np.sets import *
 from minigluon.np.statistics import *
+from minigluon.np.unary import *
 
 bool = bool_

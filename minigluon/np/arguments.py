@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numpy as onp
 
 from minigluon.core.array import as_array, ndarray
+from minigluon.core.describing import Function
+from minigluon.graph.sizes import pinned
+from minigluon.ops.elementwise import quiet
 
-P = ParamSpec("P")
-R = TypeVar("R")
+NUMBERS = (int, float, onp.generic)
 
 
-def as_function(method: Callable[Concatenate[ndarray, P], R]) -> Callable[Concatenate[Any, P], R]:
+def as_function(method: Function) -> Function:
     """A method of the array as a function, whose first argument may also be a list or a number."""
 
     @functools.wraps(method)
-    def function(a: Any, *args: Any, **kwargs: Any) -> R:
+    def function(a: Any, *args: Any, **kwargs: Any) -> Any:
         return method(as_array(a), *args, **kwargs)
 
-    return cast("Callable[Concatenate[Any, P], R]", function)
+    return cast("Function", function)
+
+
+def of_numbers(name: str, *numbers: Any) -> ndarray:
+    """NumPy's function of this name. Its result is a number, which stands in for an array."""
+    return quiet(getattr(onp, name))(*map(pinned, numbers))  # type: ignore[no-any-return]
 
 
 def operands(a: Any, b: Any) -> tuple[ndarray, ndarray]:

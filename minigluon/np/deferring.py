@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as onp
 
 from minigluon.core import tape
 from minigluon.core.array import deliver, from_values, ndarray
+from minigluon.core.describing import Function, add_note
 from minigluon.core.errors import GradientError
 from minigluon.core.state import state
 from minigluon.graph.sizes import pinned
@@ -66,13 +67,14 @@ def run_in_numpy(name: str, function: Callable[..., Any], /, *args: Any, **kwarg
     return result if out is None else deliver(from_values(result), out)
 
 
-def defer(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A NumPy function as one of ours."""
-    name = function.__name__
+def defer(declared: Function) -> Function:
+    """Make a declaration call NumPy's function of the same name, with the arguments as given."""
+    name = declared.__name__
+    function = getattr(onp, name)
 
+    @functools.wraps(declared)
     def deferred(*args: Any, **kwargs: Any) -> Any:
         return run_in_numpy(name, function, *args, **kwargs)
 
-    functools.update_wrapper(deferred, function, ("__name__", "__qualname__"), ())
-    deferred.__doc__ = f"NumPy's `{name}`. It has no gradient and cannot be traced."
-    return deferred
+    add_note(deferred, "NumPy computes it, so it has no gradient and cannot be hybridized.")
+    return cast("Function", deferred)

@@ -204,27 +204,43 @@ def rayleigh(
     )
 
 
-def _of_exponent(
-    name: str, transform: Callable[[ndarray, ndarray], ndarray], doc: str
-) -> Callable[..., ndarray]:
-    def sampler(
-        a: Any,
-        size: Any = None,
-        device: Device | None = None,
-        out: ndarray | None = None,
-        *,
-        ctx: Device | None = None,
-    ) -> ndarray:
-        return _from_exponential(transform, _positive("a", a), size, device or ctx, out)
-
-    sampler.__name__ = sampler.__qualname__ = name
-    sampler.__doc__ = f"Samples with the distribution function {doc}."
-    return sampler
+def weibull(
+    a: Any,
+    size: Any = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Samples with the distribution function 1 - exp(-xᵃ), for x ≥ 0."""
+    a = _positive("a", a)
+    return _from_exponential(lambda e, a: e ** (1 / a), a, size, device or ctx, out)
 
 
-weibull = _of_exponent("weibull", lambda e, a: e ** (1 / a), "1 - exp(-xᵃ), for x ≥ 0")
-pareto = _of_exponent("pareto", lambda e, a: call("expm1", e / a), "1 - (1 + x)⁻ᵃ, for x ≥ 0")
-power = _of_exponent("power", lambda e, a: call("exp", -e / a), "xᵃ, from 0 to 1")
+def pareto(
+    a: Any,
+    size: Any = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Samples with the distribution function 1 - (1 + x)⁻ᵃ, for x ≥ 0."""
+    a = _positive("a", a)
+    return _from_exponential(lambda e, a: call("expm1", e / a), a, size, device or ctx, out)
+
+
+def power(
+    a: Any,
+    size: Any = None,
+    device: Device | None = None,
+    out: ndarray | None = None,
+    *,
+    ctx: Device | None = None,
+) -> ndarray:
+    """Samples with the distribution function xᵃ, from 0 to 1."""
+    a = _positive("a", a)
+    return _from_exponential(lambda e, a: call("exp", -e / a), a, size, device or ctx, out)
 
 
 def gamma(

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.npx.faces import optional_input, takes_out
+from minigluon.npx.faces import into, optional_input, takes_out
 
 __all__ = [
     "activation",
@@ -28,34 +28,36 @@ ACTIVATIONS = ("relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid",
 
 
 @takes_out
-def activation(data: ndarray, act_type: str = "relu") -> ndarray:
+def activation(
+    data: ndarray, act_type: str = "relu", *, out: ndarray | None = None, name: str | None = None
+) -> ndarray:
     """One of relu, sigmoid, tanh, softrelu, softsign, log_sigmoid and mish."""
     check_choice("act_type", act_type, *ACTIVATIONS)
-    return call(act_type, data)
+    return into(out, call(act_type, data))
 
 
 @takes_out
-def relu(data: ndarray) -> ndarray:
+def relu(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """max(x, 0). NaN stays NaN."""
-    return call("relu", data)
+    return into(out, call("relu", data))
 
 
 @takes_out
-def sigmoid(data: ndarray) -> ndarray:
+def sigmoid(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """1 / (1 + exp(-x))"""
-    return call("sigmoid", data)
+    return into(out, call("sigmoid", data))
 
 
 @takes_out
-def softsign(data: ndarray) -> ndarray:
+def softsign(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """x / (1 + |x|)"""
-    return call("softsign", data)
+    return into(out, call("softsign", data))
 
 
 @takes_out
-def erf(data: ndarray) -> ndarray:
+def erf(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """Gauss's error function."""
-    return call("erf", data)
+    return into(out, call("erf", data))
 
 
 @takes_out
@@ -66,6 +68,9 @@ def leaky_relu(
     slope: float = 0.25,
     lower_bound: float = 0.125,
     upper_bound: float = 0.334,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """A relative of ReLU: "leaky" or "elu" with `slope`, "prelu" with `gamma`, "selu" or "gelu".
 
@@ -76,30 +81,36 @@ def leaky_relu(
     if (gamma is not None) != (act_type == "prelu"):
         raise ArgumentError("act_type='prelu' needs gamma, and no other takes it")
     if gamma is not None:
-        return call("prelu", data, gamma)
+        return into(out, call("prelu", data, gamma))
     if act_type == "rrelu":
-        return call("rrelu", data, lower_bound=float(lower_bound), upper_bound=float(upper_bound))
+        return into(
+            out, call("rrelu", data, lower_bound=float(lower_bound), upper_bound=float(upper_bound))
+        )
     if act_type in ("leaky", "elu"):
-        return call("leaky_relu" if act_type == "leaky" else "elu", data, slope=float(slope))
-    return call(act_type, data)
+        return into(
+            out, call("leaky_relu" if act_type == "leaky" else "elu", data, slope=float(slope))
+        )
+    return into(out, call(act_type, data))
 
 
 @takes_out
-def smooth_l1(data: ndarray, scalar: float = 1.0) -> ndarray:
+def smooth_l1(
+    data: ndarray, scalar: float = 1.0, *, out: ndarray | None = None, name: str | None = None
+) -> ndarray:
     """(σx)² / 2 where |x| < 1 / σ², otherwise |x| - 1 / (2σ²), with `scalar` as σ."""
-    return call("smooth_l1", data, scalar=float(scalar))
+    return into(out, call("smooth_l1", data, scalar=float(scalar)))
 
 
 @takes_out
-def sign_ste(data: ndarray) -> ndarray:
+def sign_ste(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """The sign, with the gradient passed straight through."""
-    return call("sign_ste", data)
+    return into(out, call("sign_ste", data))
 
 
 @takes_out
-def round_ste(data: ndarray) -> ndarray:
+def round_ste(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """The nearest integer, a half away from zero, with the gradient passed straight through."""
-    return call("round_ste", data)
+    return into(out, call("round_ste", data))
 
 
 def _temperature(temperature: Any) -> Any:

@@ -10,7 +10,7 @@ from minigluon.core.array import as_attribute, call, ndarray, require_c_order
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.types import as_tuple
-from minigluon.npx.faces import one_or_list, sizes, takes_out
+from minigluon.npx.faces import into, one_or_list, sizes, takes_out
 from minigluon.ops import regions
 
 __all__ = [
@@ -31,9 +31,9 @@ __all__ = [
 
 
 @takes_out
-def batch_flatten(data: ndarray) -> ndarray:
+def batch_flatten(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """All axes but the first merged into one."""
-    return call("flatten", data)
+    return into(out, call("flatten", data))
 
 
 def reshape(a: ndarray, newshape: Any, reverse: bool = False, order: str = "C") -> ndarray:
@@ -54,13 +54,16 @@ def reshape_like(
     lhs_end: int | None = None,
     rhs_begin: int | None = None,
     rhs_end: int | None = None,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """`lhs` in the shape of `rhs`, or with a range of its axes shaped like a range of those."""
     if (lhs_begin, lhs_end, rhs_begin, rhs_end) == (None,) * 4:
-        return call("reshape_like", lhs, rhs)
+        return into(out, call("reshape_like", lhs, rhs))
     shape = list(lhs.shape)
     shape[lhs_begin:lhs_end] = rhs.shape[rhs_begin:rhs_end]
-    return lhs.reshape(shape)
+    return into(out, lhs.reshape(shape))
 
 
 def broadcast_like(
@@ -85,61 +88,94 @@ def arange_like(
 
 
 @takes_out
-def shape_array(data: ndarray) -> ndarray:
+def shape_array(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """The shape, as an array of int64."""
-    return call("shape_array", data)
+    return into(out, call("shape_array", data))
 
 
 @takes_out
-def slice(data: ndarray, begin: Any, end: Any, step: Any = ()) -> ndarray:
+def slice(
+    data: ndarray,
+    begin: Any,
+    end: Any,
+    step: Any = (),
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
+) -> ndarray:
     """A copy of data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]."""
     begin, end = (as_tuple(as_attribute(bounds)) for bounds in (begin, end))
-    return call("slice_ranges", data, begin=begin, end=end, step=sizes(step))
+    return into(out, call("slice_ranges", data, begin=begin, end=end, step=sizes(step)))
 
 
 @takes_out
-def slice_like(data: ndarray, shape_like: ndarray, axes: Any = ()) -> ndarray:
+def slice_like(
+    data: ndarray,
+    shape_like: ndarray,
+    axes: Any = (),
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
+) -> ndarray:
     """The start of `data`, with the sizes of `shape_like` on the given axes, or on all."""
-    return call("slice_like", data, shape_like, axes=sizes(axes))
+    return into(out, call("slice_like", data, shape_like, axes=sizes(axes)))
 
 
 @takes_out
 def slice_channel(
-    data: ndarray, num_outputs: int, axis: int = 1, squeeze_axis: bool = False
+    data: ndarray,
+    num_outputs: int,
+    axis: int = 1,
+    squeeze_axis: bool = False,
+    *,
+    out: Any = None,
+    name: str | None = None,
 ) -> Any:
     """A list of equal parts, or the only one. `squeeze_axis` drops the axis if it has size 1."""
     options = {"axis": axis, "squeeze_axis": bool(squeeze_axis)}
-    return one_or_list(regions.slice_channel(data, num_outputs=int(num_outputs), **options))
+    return into(
+        out, one_or_list(regions.slice_channel(data, num_outputs=int(num_outputs), **options))
+    )
 
 
 @takes_out
-def pad(data: ndarray, mode: str, pad_width: Any, constant_value: float = 0.0) -> ndarray:
+def pad(
+    data: ndarray,
+    mode: str,
+    pad_width: Any,
+    constant_value: float = 0.0,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
+) -> ndarray:
     """Extends each axis with a "constant", its "edge" value or, for "reflect", its mirror image.
 
     `pad_width` is flat: before and after the first axis, before and after the second, and so on.
     """
     options = {"pad_width": sizes(pad_width), "constant_value": float(constant_value)}
-    return call("pad_sides", data, mode=mode, **options)
+    return into(out, call("pad_sides", data, mode=mode, **options))
 
 
 @takes_out
-def add_n(*args: ndarray) -> ndarray:
+def add_n(*args: ndarray, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """The sum of arrays of one shape."""
     if not args:
         raise ArgumentError("add_n needs at least one array")
     shapes = [array.type.shape for array in args]
     if len(set(shapes)) > 1:
         raise ShapeError(f"add_n got the shapes {shapes}; expected them to be equal")
-    return functools.reduce(operator.add, args) if args[1:] else args[0].copy()
+    return into(out, functools.reduce(operator.add, args) if args[1:] else args[0].copy())
 
 
 @takes_out
-def cast(data: ndarray, dtype: Any) -> ndarray:
+def cast(
+    data: ndarray, dtype: Any, *, out: ndarray | None = None, name: str | None = None
+) -> ndarray:
     """The values as another dtype."""
-    return data.astype(dtype)
+    return into(out, data.astype(dtype))
 
 
 @takes_out
-def stop_gradient(data: ndarray) -> ndarray:
+def stop_gradient(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """The same values, through which no gradient flows."""
-    return call("stop_gradient", data)
+    return into(out, call("stop_gradient", data))

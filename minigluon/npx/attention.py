@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import UnsupportedError
-from minigluon.npx.faces import takes_out
+from minigluon.npx.faces import into, takes_out
 
 __all__ = [
     "batch_dot",
@@ -39,53 +39,99 @@ def batch_dot(
 
 
 @takes_out
-def interleaved_matmul_selfatt_qk(queries_keys_values: ndarray, heads: int) -> ndarray:
+def interleaved_matmul_selfatt_qk(
+    queries_keys_values: ndarray, heads: int, *, out: ndarray | None = None, name: str | None = None
+) -> ndarray:
     """Q Kᵀ / √depth, as (batch × heads, time, time)."""
-    return call("interleaved_matmul_selfatt_qk", queries_keys_values, heads=heads)
+    return into(out, call("interleaved_matmul_selfatt_qk", queries_keys_values, heads=heads))
 
 
 @takes_out
 def interleaved_matmul_selfatt_valatt(
-    queries_keys_values: ndarray, attention: ndarray, heads: int
+    queries_keys_values: ndarray,
+    attention: ndarray,
+    heads: int,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """`attention` times V, as (time, batch, heads × depth)."""
-    return call("interleaved_matmul_selfatt_valatt", queries_keys_values, attention, heads=heads)
+    return into(
+        out, call("interleaved_matmul_selfatt_valatt", queries_keys_values, attention, heads=heads)
+    )
 
 
 @takes_out
-def interleaved_matmul_encdec_qk(queries: ndarray, keys_values: ndarray, heads: int) -> ndarray:
+def interleaved_matmul_encdec_qk(
+    queries: ndarray,
+    keys_values: ndarray,
+    heads: int,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
+) -> ndarray:
     """Q Kᵀ / √depth, as (batch × heads, query time, key time)."""
-    return call("interleaved_matmul_encdec_qk", queries, keys_values, heads=heads)
+    return into(out, call("interleaved_matmul_encdec_qk", queries, keys_values, heads=heads))
 
 
 @takes_out
 def interleaved_matmul_encdec_valatt(
-    keys_values: ndarray, attention: ndarray, heads: int
+    keys_values: ndarray,
+    attention: ndarray,
+    heads: int,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """`attention` times V, as (query time, batch, heads × depth)."""
-    return call("interleaved_matmul_encdec_valatt", keys_values, attention, heads=heads)
+    return into(out, call("interleaved_matmul_encdec_valatt", keys_values, attention, heads=heads))
 
 
 @takes_out
 def sldwin_atten_score(
-    query: ndarray, key: ndarray, dilation: ndarray, w: int, symmetric: bool = True
+    query: ndarray,
+    key: ndarray,
+    dilation: ndarray,
+    w: int,
+    symmetric: bool = True,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """Each query's dot product with the keys in its window; 0 beyond the sequence."""
-    return call("sldwin_atten_score", query, key, dilation, w=w, symmetric=bool(symmetric))
+    return into(
+        out, call("sldwin_atten_score", query, key, dilation, w=w, symmetric=bool(symmetric))
+    )
 
 
 @takes_out
 def sldwin_atten_context(
-    score: ndarray, value: ndarray, dilation: ndarray, w: int, symmetric: bool = True
+    score: ndarray,
+    value: ndarray,
+    dilation: ndarray,
+    w: int,
+    symmetric: bool = True,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """The values in each window, weighted by `score` and summed."""
-    return call("sldwin_atten_context", score, value, dilation, w=w, symmetric=bool(symmetric))
+    return into(
+        out, call("sldwin_atten_context", score, value, dilation, w=w, symmetric=bool(symmetric))
+    )
 
 
 @takes_out
 def sldwin_atten_mask_like(
-    score: ndarray, dilation: ndarray, valid_length: ndarray, w: int, symmetric: bool = True
+    score: ndarray,
+    dilation: ndarray,
+    valid_length: ndarray,
+    w: int,
+    symmetric: bool = True,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """1 for each score whose query and key both lie within `valid_length`, otherwise 0."""
     inputs = score, dilation, valid_length
-    return call("sldwin_atten_mask_like", *inputs, w=w, symmetric=bool(symmetric))
+    return into(out, call("sldwin_atten_mask_like", *inputs, w=w, symmetric=bool(symmetric)))

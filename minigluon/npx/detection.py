@@ -10,7 +10,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.types import as_tuple
-from minigluon.npx.faces import takes_out
+from minigluon.npx.faces import into, takes_out
 from minigluon.ops import boxes, multibox
 
 __all__ = [
@@ -30,9 +30,16 @@ def _numbers(values: Any) -> tuple[float, ...]:
 
 
 @takes_out
-def box_iou(lhs: ndarray, rhs: ndarray, format: str = "corner") -> ndarray:
+def box_iou(
+    lhs: ndarray,
+    rhs: ndarray,
+    format: str = "corner",
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
+) -> ndarray:
     """Intersection over union of each box of `lhs` with each box of `rhs`."""
-    return call("box_iou", lhs, rhs, format=format)
+    return into(out, call("box_iou", lhs, rhs, format=format))
 
 
 @takes_out
@@ -48,6 +55,9 @@ def box_nms(
     force_suppress: bool = False,
     in_format: str = "corner",
     out_format: str = "corner",
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """Non-maximum suppression: the surviving rows, best first, and then rows of -1.
 
@@ -56,19 +66,22 @@ def box_nms(
     if it overlaps a better survivor of its class, or with `force_suppress` of any class, by more
     than `overlap_thresh`.
     """
-    return call(
-        "box_nms",
-        data,
-        overlap_thresh=float(overlap_thresh),
-        valid_thresh=float(valid_thresh),
-        topk=int(topk),
-        coord_start=coord_start,
-        score_index=score_index,
-        id_index=id_index,
-        background_id=background_id,
-        force_suppress=bool(force_suppress),
-        in_format=in_format,
-        out_format=out_format,
+    return into(
+        out,
+        call(
+            "box_nms",
+            data,
+            overlap_thresh=float(overlap_thresh),
+            valid_thresh=float(valid_thresh),
+            topk=int(topk),
+            coord_start=coord_start,
+            score_index=score_index,
+            id_index=id_index,
+            background_id=background_id,
+            force_suppress=bool(force_suppress),
+            in_format=in_format,
+            out_format=out_format,
+        ),
     )
 
 
@@ -80,13 +93,16 @@ def box_encode(
     refs: ndarray,
     means: ndarray,
     stds: ndarray,
+    *,
+    out: Any = None,
+    name: str | None = None,
 ) -> list[ndarray]:
     """[targets, masks]: the offsets from each anchor to the box refs[matches], where samples is 1.
 
     They are the shift of the center in anchor sizes and the logarithm of the ratio of sizes, less
     `means` and divided by `stds`. Other anchors get zeros.
     """
-    return list(boxes.box_encode(samples, matches, anchors, refs, means, stds))
+    return into(out, list(boxes.box_encode(samples, matches, anchors, refs, means, stds)))
 
 
 @takes_out
@@ -99,18 +115,27 @@ def box_decode(
     std3: float = 1.0,
     clip: float = -1.0,
     format: str = "center",
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """The boxes at the offsets `data` from anchors in `format`: the inverse of `box_encode`.
 
     A positive `clip` limits the logarithm of the ratio of sizes.
     """
     stds = {f"std{index}": std for index, std in enumerate(_numbers((std0, std1, std2, std3)))}
-    return call("box_decode", data, anchors, clip=float(clip), format=format, **stds)
+    return into(out, call("box_decode", data, anchors, clip=float(clip), format=format, **stds))
 
 
 @takes_out
 def bipartite_matching(
-    data: ndarray, is_ascend: bool = False, threshold: float | None = None, topk: int = -1
+    data: ndarray,
+    is_ascend: bool = False,
+    threshold: float | None = None,
+    topk: int = -1,
+    *,
+    out: Any = None,
+    name: str | None = None,
 ) -> list[ndarray]:
     """[each row's column, each column's row], or -1, from pairing the best free ones in turn.
 
@@ -118,7 +143,10 @@ def bipartite_matching(
     `is_ascend`, low scores are good.
     """
     given = {} if threshold is None else {"threshold": float(threshold)}
-    return list(boxes.bipartite_matching(data, is_ascend=bool(is_ascend), topk=int(topk), **given))
+    return into(
+        out,
+        list(boxes.bipartite_matching(data, is_ascend=bool(is_ascend), topk=int(topk), **given)),
+    )
 
 
 @takes_out
@@ -129,6 +157,9 @@ def multibox_prior(
     clip: bool = False,
     steps: Any = (-1.0, -1.0),
     offsets: Any = (0.5, 0.5),
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """Anchors around each pixel of NCHW `data`, as (1, anchors, 4) in fractions of the image.
 
@@ -136,8 +167,8 @@ def multibox_prior(
     is (index + offset) × step, for (y, x); a negative step stands for one pixel.
     """
     lists = {"sizes": sizes, "ratios": ratios, "steps": steps, "offsets": offsets}
-    attrs = {name: _numbers(values) for name, values in lists.items()}
-    return call("multibox_prior", data, clip=bool(clip), **attrs)
+    attrs = {key: _numbers(values) for key, values in lists.items()}
+    return into(out, call("multibox_prior", data, clip=bool(clip), **attrs))
 
 
 @takes_out
@@ -151,6 +182,9 @@ def multibox_target(
     negative_mining_thresh: float = 0.5,
     minimum_negative_samples: int = 0,
     variances: Any = multibox.VARIANCES,
+    *,
+    out: Any = None,
+    name: str | None = None,
 ) -> list[ndarray]:
     """[offsets / variances, their mask, class + 1 or 0 for background] for each anchor.
 
@@ -169,7 +203,7 @@ def multibox_target(
         minimum_negative_samples=int(minimum_negative_samples),
         variances=_numbers(variances),
     )
-    return list(results)
+    return into(out, list(results))
 
 
 @takes_out
@@ -184,20 +218,26 @@ def multibox_detection(
     force_suppress: bool = False,
     variances: Any = multibox.VARIANCES,
     nms_topk: int = -1,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """A row of (class, score, box) for each anchor that reaches `threshold`, then rows of -1.
 
     Classes are numbered without the background. If `nms_threshold` lies in (0, 1], the best rows
     come first, and those that `box_nms` would drop have class -1. No gradient flows.
     """
-    return call(
-        "multibox_detection",
-        *(cls_prob, loc_pred, anchor),
-        clip=bool(clip),
-        threshold=float(threshold),
-        background_id=int(background_id),
-        nms_threshold=float(nms_threshold),
-        force_suppress=bool(force_suppress),
-        variances=_numbers(variances),
-        nms_topk=int(nms_topk),
+    return into(
+        out,
+        call(
+            "multibox_detection",
+            *(cls_prob, loc_pred, anchor),
+            clip=bool(clip),
+            threshold=float(threshold),
+            background_id=int(background_id),
+            nms_threshold=float(nms_threshold),
+            force_suppress=bool(force_suppress),
+            variances=_numbers(variances),
+            nms_topk=int(nms_topk),
+        ),
     )

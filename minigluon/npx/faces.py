@@ -2,45 +2,33 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from minigluon.core.array import as_attribute, deliver, ndarray
+from minigluon.core.describing import Function, add_note
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Shape, as_tuple
 
 Result = TypeVar("Result")
 
-_ADDED = [
-    inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in ("out", "name")
-]
+
+def takes_out(function: Function) -> Function:
+    """Document the keywords `out` and `name`, which MXNet's generated functions have."""
+    add_note(function, "`out=` receives the result. `name=` has no effect.")
+    return function
 
 
-def takes_out(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Add the keywords `out` and `name`, which MXNet's generated functions have."""
-
-    @functools.wraps(function)
-    def face(*args: Any, out: Any = None, name: str | None = None, **options: Any) -> Any:
-        result = function(*args, **options)
-        return result if out is None else _deliver_all(result, out)
-
-    own = inspect.signature(function)
-    parameters = sorted([*own.parameters.values(), *_ADDED], key=lambda parameter: parameter.kind)
-    vars(face)["__signature__"] = own.replace(parameters=parameters)
-    note = "`out=` receives the result. `name=` has no effect."
-    face.__doc__ = f"{(function.__doc__ or '').rstrip()}\n\n    {note}\n    "
-    return face
-
-
-def _deliver_all(result: Any, out: Any) -> Any:
-    results, targets = (x if isinstance(x, list | tuple) else [x] for x in (result, out))
+def into(out: Any, result: Result) -> Result:
+    """Honour an `out=` argument, which is an array for each result."""
+    if out is None:
+        return result
+    both: tuple[Any, Any] = result, out
+    results, targets = (x if isinstance(x, list | tuple) else [x] for x in both)
     if len(targets) != len(results) or not all(isinstance(x, ndarray) for x in targets):
         raise ArgumentError(f"out must hold {len(results)} array(s), one for each result")
     for array, target in zip(results, targets, strict=True):
         deliver(array, target)
-    return out
+    return cast("Result", out)
 
 
 def sizes(value: Any, rank: int = 1) -> Shape:

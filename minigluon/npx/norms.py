@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import as_attribute, call, dtype_name, ndarray
 from minigluon.core.errors import UnsupportedError
-from minigluon.npx.faces import takes_out
+from minigluon.npx.faces import into, takes_out
 from minigluon.ops.normalization import batch_statistics
 from minigluon.ops.standardization import by_group, moments
 
@@ -37,6 +37,9 @@ def batch_norm(
     cudnn_off: bool = False,
     min_calib_range: float | None = None,
     max_calib_range: float | None = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
 ) -> Any:
     """(x - mean) / √(var + eps) × gamma + beta, for each channel along `axis`.
 
@@ -49,9 +52,9 @@ def batch_norm(
     inputs = x, gamma, beta, running_mean, running_var
     y = call("batch_norm", *inputs, eps=eps, fix_gamma=fix_gamma, momentum=momentum, **options)
     if not output_mean_var:
-        return y
+        return into(out, y)
     mean, var = batch_statistics(x, running_mean, running_var, **options)
-    return [y, mean, (var + eps) ** -0.5]
+    return into(out, [y, mean, (var + eps) ** -0.5])
 
 
 @takes_out
@@ -61,14 +64,25 @@ def batch_norm_with_relu(
     beta: ndarray,
     moving_mean: ndarray,
     moving_var: ndarray,
-    *args: Any,
-    **options: Any,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
 ) -> Any:
-    """`batch_norm`, whose options it takes, followed by `relu`."""
-    result = batch_norm(data, gamma, beta, moving_mean, moving_var, *args, **options)
+    """`batch_norm` followed by `relu`. `cudnn_off` and the calibration range have no effect."""
+    options = eps, momentum, fix_gamma, use_global_stats, output_mean_var, axis
+    result = batch_norm(data, gamma, beta, moving_mean, moving_var, *options)
     if isinstance(result, list):
-        return [call("relu", result[0]), *result[1:]]
-    return call("relu", result)
+        return into(out, [call("relu", result[0]), *result[1:]])
+    return into(out, call("relu", result))
 
 
 def require_one_device(count: int) -> None:
@@ -92,6 +106,9 @@ def sync_batch_norm(
     output_mean_var: bool = False,
     ndev: int = 1,
     key: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
 ) -> Any:
     """`batch_norm` on axis 1. With `output_mean_var`, the result is [y, mean, var].
 
@@ -101,8 +118,8 @@ def sync_batch_norm(
     running = moving_mean, moving_var
     y = batch_norm(data, gamma, beta, *running, eps, momentum, fix_gamma, use_global_stats)
     if not output_mean_var:
-        return y
-    return [y, *batch_statistics(data, *running, use_global_stats=use_global_stats)]
+        return into(out, y)
+    return into(out, [y, *batch_statistics(data, *running, use_global_stats=use_global_stats)])
 
 
 def layer_norm(
@@ -142,15 +159,30 @@ def group_norm(
 
 
 @takes_out
-def instance_norm(data: ndarray, gamma: ndarray, beta: ndarray, eps: float = 1e-3) -> ndarray:
+def instance_norm(
+    data: ndarray,
+    gamma: ndarray,
+    beta: ndarray,
+    eps: float = 1e-3,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
+) -> ndarray:
     """Standardizes each channel of each sample; then each channel × gamma + beta."""
-    return call("instance_norm", data, gamma, beta, eps=float(eps))
+    return into(out, call("instance_norm", data, gamma, beta, eps=float(eps)))
 
 
 @takes_out
 def norm(
-    data: ndarray, ord: int = 2, axis: Any = None, out_dtype: Any = None, keepdims: bool = False
+    data: ndarray,
+    ord: int = 2,
+    axis: Any = None,
+    out_dtype: Any = None,
+    keepdims: bool = False,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """Σ|x| or √Σx² over the given axes, or all. As in MXNet, a single number has shape (1,)."""
     options = {"axis": as_attribute(axis), "out_dtype": dtype_name(out_dtype)}
-    return call("entrywise_norm", data, ord=ord, keepdims=bool(keepdims), **options)
+    return into(out, call("entrywise_norm", data, ord=ord, keepdims=bool(keepdims), **options))

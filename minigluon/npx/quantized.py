@@ -1,150 +1,304 @@
 """INT8 operators on MXNet's triples of integers, min and max; see docs/quantization.md.
 
-`mx.nd.contrib` and `mx.sym.contrib` are made from the same table.
+`declared` gives each declaration its body. `mx.nd.contrib` and `mx.sym.contrib` follow them too.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from minigluon.core.array import dtype_name
-from minigluon.core.calling import as_attribute, as_number
-from minigluon.core.errors import ArgumentError
-from minigluon.formats import spellings
-from minigluon.npx.faces import one_or_list, takes_out
+from minigluon.core.array import ndarray
+from minigluon.npx.triples import declared
 
-_DATA, _CALIBRATED = "data min_data max_data", "min_calib_range max_calib_range"
-_LAYER = "data weight bias min_data max_data min_weight max_weight min_bias max_bias"
-_PAIR = "lhs rhs lhs_min lhs_max rhs_min rhs_max"
-
-
-class Row(NamedTuple):
-    """An operator's inputs and attributes in the order of a call, and what it does."""
-
-    inputs: str
-    attributes: str
-    summary: str
-
-    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """The inputs by name, None where they are missing, and the other arguments."""
-        names, order = self.inputs.split(), self.attributes.split()
-        if names == ["*data"]:
-            inputs = {f"arg{index}": array for index, array in enumerate(args)}
-            return inputs, {"num_args": len(args) // 3} | kwargs
-        if kwargs.get("no_bias") and len(args) <= 6 and all(x is not None for x in args):
-            names = [name for name in names if "bias" not in name]  # the ranges close the gap
-        given = dict(zip(names + order, args, strict=False))
-        if len(given) < len(args) or given.keys() & kwargs.keys():
-            raise TypeError(f"got too many arguments, or one twice; expected {names + order}")
-        given = {name: value for name, value in (given | kwargs).items() if value is not None}
-        if given.get("no_bias"):
-            names = [name for name in names if "bias" not in name]
-        for name in given.keys() & {"out_type", "dtype"}:
-            given[name] = given[name] if isinstance(given[name], str) else dtype_name(given[name])
-        return {name: given.pop(name, None) for name in names}, given
+# fmt: off
+__all__ = [
+    "contrib_quantize", "contrib_quantize_v2", "dequantize", "quantize", "quantize_v2",
+    "quantized_act", "quantized_batch_dot", "quantized_batch_norm", "quantized_concat",
+    "quantized_conv", "quantized_elemwise_add", "quantized_elemwise_mul", "quantized_embedding",
+    "quantized_flatten", "quantized_fully_connected", "quantized_pooling", "quantized_reshape",
+    "quantized_transpose", "requantize",
+]
+# fmt: on
 
 
-ROWS = {
-    "quantize": Row("data min_range max_range", "out_type", "Floats as a triple of this range."),
-    "quantize_v2": Row(
-        "data",
-        f"out_type {_CALIBRATED}",
-        "Floats as a triple of the calibrated range, or else of their own.",
-    ),
-    "dequantize": Row("data min_range max_range", "out_type", "The floats of a triple."),
-    "requantize": Row(
-        "data min_range max_range",
-        f"out_type {_CALIBRATED}",
-        "An int32 triple as an 8-bit one of the calibrated range, or else of its values' own.",
-    ),
-    "quantized_conv": Row(
-        _LAYER,
-        "kernel stride dilate pad num_filter num_group workspace no_bias cudnn_tune cudnn_off"
-        " layout",
-        "A convolution's exact sums, as an int32 triple. `workspace` and `cudnn_*` have no effect.",
-    ),
-    "quantized_fully_connected": Row(
-        _LAYER, "num_hidden no_bias flatten", "A dense layer's exact sums, as an int32 triple."
-    ),
-    "quantized_pooling": Row(
-        _DATA,
-        "kernel pool_type global_pool cudnn_off pooling_convention stride pad p_value"
-        " count_include_pad layout output_size",
-        "Max or average pooling in the same range. `cudnn_off` and `p_value` have no effect.",
-    ),
-    "quantized_act": Row(_DATA, "act_type", "ReLU in the same range."),
-    "quantized_flatten": Row(_DATA, "", "A triple as a matrix with the same first axis."),
-    "quantized_reshape": Row(_DATA, "shape reverse", "A triple in another shape."),
-    "quantized_transpose": Row(_DATA, "axes", "A triple with its axes in another order."),
-    "quantized_concat": Row(
-        "*data", "dim", "Joins integers, each with a min and a max after all, in the widest range."
-    ),
-    "quantized_elemwise_add": Row(
-        _PAIR, _CALIBRATED, "A sum: 8-bit in the calibrated range, or else int32."
-    ),
-    "quantized_elemwise_mul": Row(
-        _PAIR,
-        f"{_CALIBRATED} enable_float_output",
-        "A product: floats if asked, int8 in the calibrated range, or else int32.",
-    ),
-    "quantized_batch_dot": Row(
-        _PAIR,
-        f"transpose_a transpose_b {_CALIBRATED} enable_float_output",
-        "Matrix products: floats if asked, int8 in the calibrated range, or else int32.",
-    ),
-    "quantized_embedding": Row(
-        "data weight min_weight max_weight",
-        "input_dim output_dim dtype sparse_grad",
-        "Rows of a quantized table. `dtype` and `sparse_grad` have no effect.",
-    ),
-    "quantized_batch_norm": Row(
-        "data gamma beta moving_mean moving_var min_data max_data",
-        f"eps momentum fix_gamma use_global_stats output_mean_var axis cudnn_off {_CALIBRATED}",
-        "BatchNorm to int8 by the stored statistics, so `momentum` and `use_global_stats` have no"
-        " effect.",
-    ),
-}
+@declared
+def quantize(
+    data: ndarray,
+    min_range: ndarray,
+    max_range: ndarray,
+    out_type: Any = "uint8",
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Floats as a triple of this range."""
 
 
-def _attribute(value: Any) -> Any:
-    return as_attribute(value) if isinstance(value, list | tuple) else as_number(value)
+@declared
+def quantize_v2(
+    data: ndarray,
+    out_type: Any = "int8",
+    min_calib_range: Any = None,
+    max_calib_range: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Floats as a triple of the calibrated range, or else of their own."""
 
 
-def _function(name: str, operator: str, row: Row) -> Callable[..., Any]:
-    def function(*args: Any, **kwargs: Any) -> Any:
-        inputs, given = row.read(args, kwargs)
-        for role, array in inputs.items():
-            if array is None:
-                raise ArgumentError(f"{name} needs an array for {role!r}")
-        given = {key: _attribute(value) for key, value in given.items()}
-        op, attrs = spellings.resolve(operator, given, name)
-        return one_or_list(op.results(op(*inputs.values(), **attrs)))
-
-    parameter = inspect.Parameter
-    if row.inputs != "*data":
-        vars(function)["__signature__"] = inspect.Signature(
-            [
-                parameter(argument, parameter.POSITIONAL_OR_KEYWORD, default=None)
-                for argument in f"{row.inputs} {row.attributes}".split()
-            ]
-        )
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = row.summary
-    return takes_out(function)
+@declared
+def dequantize(
+    data: ndarray,
+    min_range: ndarray,
+    max_range: ndarray,
+    out_type: Any = "float32",
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """The floats of a triple."""
 
 
-_FUNCTIONS = {
-    name: _function(name, f"_contrib_{name}", row)
-    for name, row in ROWS.items()
-    if name != "quantized_reshape"
-}
-_FUNCTIONS |= {f"contrib_{name}": _FUNCTIONS[name] for name in ("quantize", "quantize_v2")}
-_FUNCTIONS["quantized_reshape"] = _function(
-    "quantized_reshape",
-    "_npx_quantized_reshape",
-    ROWS["quantized_reshape"]._replace(attributes="newshape reverse order"),
-)
-globals().update(_FUNCTIONS)
-__all__ = list(_FUNCTIONS)
+@declared
+def requantize(
+    data: ndarray,
+    min_range: ndarray,
+    max_range: ndarray,
+    out_type: Any = "int8",
+    min_calib_range: Any = None,
+    max_calib_range: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """An int32 triple as an 8-bit one of the calibrated range, or else of its values' own."""
+
+
+@declared
+def quantized_conv(
+    data: ndarray,
+    weight: ndarray,
+    bias: ndarray | None = None,
+    min_data: ndarray | None = None,
+    max_data: ndarray | None = None,
+    min_weight: ndarray | None = None,
+    max_weight: ndarray | None = None,
+    min_bias: ndarray | None = None,
+    max_bias: ndarray | None = None,
+    kernel: Any = None,
+    stride: Any = (),
+    dilate: Any = (),
+    pad: Any = (),
+    num_filter: Any = None,
+    num_group: int = 1,
+    workspace: int = 1024,
+    no_bias: bool = False,
+    cudnn_tune: Any = None,
+    cudnn_off: bool = False,
+    layout: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A convolution's exact sums, as an int32 triple. `workspace` and `cudnn_*` have no effect."""
+
+
+@declared
+def quantized_fully_connected(
+    data: ndarray,
+    weight: ndarray,
+    bias: ndarray | None = None,
+    min_data: ndarray | None = None,
+    max_data: ndarray | None = None,
+    min_weight: ndarray | None = None,
+    max_weight: ndarray | None = None,
+    min_bias: ndarray | None = None,
+    max_bias: ndarray | None = None,
+    num_hidden: Any = None,
+    no_bias: bool = False,
+    flatten: bool = True,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A dense layer's exact sums, as an int32 triple."""
+
+
+@declared
+def quantized_pooling(
+    data: ndarray,
+    min_data: ndarray,
+    max_data: ndarray,
+    kernel: Any = None,
+    pool_type: str = "max",
+    global_pool: bool = False,
+    cudnn_off: bool = False,
+    pooling_convention: str = "valid",
+    stride: Any = (),
+    pad: Any = (),
+    p_value: Any = None,
+    count_include_pad: Any = None,
+    layout: Any = None,
+    output_size: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Max or average pooling in the same range. `cudnn_off` and `p_value` have no effect."""
+
+
+@declared
+def quantized_act(
+    data: ndarray,
+    min_data: ndarray,
+    max_data: ndarray,
+    act_type: str = "relu",
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """ReLU in the same range."""
+
+
+@declared
+def quantized_flatten(
+    data: ndarray, min_data: ndarray, max_data: ndarray, *, out: Any = None, name: str | None = None
+) -> Any:
+    """A triple as a matrix with the same first axis."""
+
+
+@declared
+def quantized_reshape(
+    data: ndarray,
+    min_data: ndarray,
+    max_data: ndarray,
+    newshape: Any = None,
+    reverse: bool = False,
+    order: str = "C",
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A triple in another shape."""
+
+
+@declared
+def quantized_transpose(
+    data: ndarray,
+    min_data: ndarray,
+    max_data: ndarray,
+    axes: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A triple with its axes in another order."""
+
+
+@declared
+def quantized_concat(*data: ndarray, dim: int = 1, out: Any = None, name: str | None = None) -> Any:
+    """Joins integers, each with a min and a max after all, in the widest range."""
+
+
+@declared
+def quantized_elemwise_add(
+    lhs: ndarray,
+    rhs: ndarray,
+    lhs_min: ndarray,
+    lhs_max: ndarray,
+    rhs_min: ndarray,
+    rhs_max: ndarray,
+    min_calib_range: Any = None,
+    max_calib_range: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A sum: 8-bit in the calibrated range, or else int32."""
+
+
+@declared
+def quantized_elemwise_mul(
+    lhs: ndarray,
+    rhs: ndarray,
+    lhs_min: ndarray,
+    lhs_max: ndarray,
+    rhs_min: ndarray,
+    rhs_max: ndarray,
+    min_calib_range: Any = None,
+    max_calib_range: Any = None,
+    enable_float_output: bool = False,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A product: floats if asked, int8 in the calibrated range, or else int32."""
+
+
+@declared
+def quantized_batch_dot(
+    lhs: ndarray,
+    rhs: ndarray,
+    lhs_min: ndarray,
+    lhs_max: ndarray,
+    rhs_min: ndarray,
+    rhs_max: ndarray,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    min_calib_range: Any = None,
+    max_calib_range: Any = None,
+    enable_float_output: bool = False,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Matrix products: floats if asked, int8 in the calibrated range, or else int32."""
+
+
+@declared
+def quantized_embedding(
+    data: ndarray,
+    weight: ndarray,
+    min_weight: ndarray,
+    max_weight: ndarray,
+    input_dim: Any = None,
+    output_dim: Any = None,
+    dtype: Any = None,
+    sparse_grad: bool = False,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Rows of a quantized table. `dtype` and `sparse_grad` have no effect."""
+
+
+@declared
+def quantized_batch_norm(
+    data: ndarray,
+    gamma: ndarray,
+    beta: ndarray,
+    moving_mean: ndarray,
+    moving_var: ndarray,
+    min_data: ndarray,
+    max_data: ndarray,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    min_calib_range: Any = None,
+    max_calib_range: Any = None,
+    *,
+    out: Any = None,
+    name: str | None = None,
+) -> Any:
+    """BatchNorm to int8 by the stored statistics, so `momentum` and `use_global_stats` have no
+    effect.
+    """
+
+
+contrib_quantize = quantize
+contrib_quantize_v2 = quantize_v2

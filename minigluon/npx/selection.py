@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import as_attribute, call, ndarray
 from minigluon.core.types import as_dtype
-from minigluon.npx.faces import one_or_list, optional_input, takes_out
+from minigluon.npx.faces import into, one_or_list, optional_input, takes_out
 from minigluon.ops import selection
 
 __all__ = [
@@ -56,9 +56,11 @@ def topk(
 
 
 @takes_out
-def gather_nd(data: ndarray, indices: ndarray) -> ndarray:
+def gather_nd(
+    data: ndarray, indices: ndarray, *, out: ndarray | None = None, name: str | None = None
+) -> ndarray:
     """data[indices[0], indices[1], ...]"""
-    return call("gather_nd", data, indices)
+    return into(out, call("gather_nd", data, indices))
 
 
 def index_add(a: ndarray, ind: ndarray, val: ndarray) -> ndarray:
@@ -90,10 +92,21 @@ def sequence_mask(
     use_sequence_length: bool = False,
     value: float = 0.0,
     axis: int = 0,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """Each sequence with `value` from its length on. Time is `axis`, 0 or 1; batch is the other."""
-    return _of_sequences(
-        "sequence_mask", data, sequence_length, use_sequence_length, value=float(value), axis=axis
+    return into(
+        out,
+        _of_sequences(
+            "sequence_mask",
+            data,
+            sequence_length,
+            use_sequence_length,
+            value=float(value),
+            axis=axis,
+        ),
     )
 
 
@@ -103,9 +116,14 @@ def sequence_last(
     sequence_length: ndarray | None = None,
     use_sequence_length: bool = False,
     axis: int = 0,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """The last step of each sequence, or zeros for an empty one. Axes as in `sequence_mask`."""
-    return _of_sequences("sequence_last", data, sequence_length, use_sequence_length, axis=axis)
+    return into(
+        out, _of_sequences("sequence_last", data, sequence_length, use_sequence_length, axis=axis)
+    )
 
 
 @takes_out
@@ -114,6 +132,12 @@ def sequence_reverse(
     sequence_length: ndarray | None = None,
     use_sequence_length: bool = False,
     axis: int = 0,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """Each sequence backwards, with its padding left in place. Axes as in `sequence_mask`."""
-    return _of_sequences("sequence_reverse", data, sequence_length, use_sequence_length, axis=axis)
+    return into(
+        out,
+        _of_sequences("sequence_reverse", data, sequence_length, use_sequence_length, axis=axis),
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import as_attribute, call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.npx.faces import biases, sizes, takes_out
+from minigluon.npx.faces import biases, into, sizes, takes_out
 from minigluon.ops.elementwise import select
 from minigluon.ops.pooling import lowest
 from minigluon.ops.shape import move_axis
@@ -64,6 +64,9 @@ def convolution(
     cudnn_tune: str | None = None,
     cudnn_off: bool = False,
     layout: str | None = None,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """Cross-correlation in one to three dimensions; the weight has the layout of the data.
 
@@ -71,7 +74,9 @@ def convolution(
     """
     attrs = _geometry(kernel, stride=stride, pad=pad, dilate=dilate)
     attrs |= {"num_filter": num_filter, "num_group": num_group}
-    return _convolve("convolution", [data, weight], biases(bias, no_bias), layout, **attrs)
+    return into(
+        out, _convolve("convolution", [data, weight], biases(bias, no_bias), layout, **attrs)
+    )
 
 
 @takes_out
@@ -92,6 +97,9 @@ def deconvolution(
     cudnn_tune: str | None = None,
     cudnn_off: bool = False,
     layout: str | None = None,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """The transpose of `convolution`, with a weight of (channels, num_filter / num_group, ...).
 
@@ -103,7 +111,9 @@ def deconvolution(
         kernel, stride=stride, pad=pad, dilate=dilate, adj=adj, target_shape=target_shape
     )
     attrs |= {"num_filter": num_filter, "num_group": num_group}
-    return _convolve("deconvolution", [data, weight], biases(bias, no_bias), layout, **attrs)
+    return into(
+        out, _convolve("deconvolution", [data, weight], biases(bias, no_bias), layout, **attrs)
+    )
 
 
 @takes_out
@@ -122,6 +132,9 @@ def deformable_convolution(
     workspace: int = 1024,
     no_bias: bool = False,
     layout: str | None = None,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """A 2-D convolution whose taps are moved by `offset`, and read the image bilinearly.
 
@@ -133,7 +146,9 @@ def deformable_convolution(
     attrs |= {"num_filter": num_filter, "num_group": num_group}
     attrs["num_deformable_group"] = num_deformable_group
     inputs = [data, offset, weight]
-    return _convolve("deformable_convolution", inputs, biases(bias, no_bias), layout, **attrs)
+    return into(
+        out, _convolve("deformable_convolution", inputs, biases(bias, no_bias), layout, **attrs)
+    )
 
 
 @takes_out
@@ -154,6 +169,9 @@ def modulated_deformable_convolution(
     no_bias: bool = False,
     im2col_step: int = 64,
     layout: str | None = None,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """`deformable_convolution` with each tap also scaled by its channel of `mask`.
 
@@ -163,8 +181,8 @@ def modulated_deformable_convolution(
     attrs = _geometry(kernel, stride=stride, pad=pad, dilate=dilate)
     attrs |= {"num_filter": num_filter, "num_group": num_group}
     attrs["num_deformable_group"] = num_deformable_group
-    name, inputs = "modulated_deformable_convolution", [data, offset, mask, weight]
-    return _convolve(name, inputs, biases(bias, no_bias), layout, **attrs)
+    operator, inputs = "modulated_deformable_convolution", [data, offset, mask, weight]
+    return into(out, _convolve(operator, inputs, biases(bias, no_bias), layout, **attrs))
 
 
 @takes_out
@@ -180,6 +198,9 @@ def pooling(
     p_value: int | None = None,
     count_include_pad: bool | None = None,
     layout: str | None = None,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
 ) -> ndarray:
     """The "max", "avg", "sum" or "lp" norm of each window, or with `global_pool` of each channel.
 
@@ -210,15 +231,25 @@ def pooling(
     )
     if exponent:  # the root has no slope at 0, so a window of zeros goes around it
         y = select(y == 0, 0, (y + (y == 0)) ** (1 / exponent))
-    return move_axis(y, 1, -1) if last else y
+    return into(out, move_axis(y, 1, -1) if last else y)
 
 
 @takes_out
-def roi_pooling(data: ndarray, rois: ndarray, pooled_size: Any, spatial_scale: float) -> ndarray:
+def roi_pooling(
+    data: ndarray,
+    rois: ndarray,
+    pooled_size: Any,
+    spatial_scale: float,
+    *,
+    out: ndarray | None = None,
+    name: str | None = None,
+) -> ndarray:
     """The largest value in each cell of a `pooled_size` grid laid over each region.
 
     A row of `rois` is (image, x1, y1, x2, y2). Its corners are multiplied by `spatial_scale` and
     rounded, and both belong to the region. Cells outside the image or the batch give 0.
     """
     size = sizes(pooled_size, 2)
-    return call("roi_pooling", data, rois, pooled_size=size, spatial_scale=float(spatial_scale))
+    return into(
+        out, call("roi_pooling", data, rois, pooled_size=size, spatial_scale=float(spatial_scale))
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from minigluon.core.errors import check_choice
 from minigluon.core.files import PathLike
@@ -14,6 +15,7 @@ from minigluon.nn.parameter import Devices
 __all__ = ["get_model"]
 
 Net = TypeVar("Net", bound=Classifier)
+Made = TypeVar("Made", covariant=True)
 _MODELS: dict[str, Callable[..., Classifier]] = {}
 
 
@@ -50,13 +52,30 @@ def build(
     return net
 
 
-def listed(name: str, make: Callable[..., Net], *variant: Any, **fixed: Any) -> Callable[..., Net]:
+class Model(Protocol[Made]):
+    """A function that makes one model of the zoo."""
+
+    def __call__(
+        self,
+        pretrained: bool | PathLike = False,
+        device: Devices = None,
+        root: PathLike | None = None,
+        *,
+        ctx: Devices = None,
+        **options: Any,
+    ) -> Made:
+        """The arguments are those of `get_model`; `options`, such as `classes`, go to the class."""
+
+
+def listed(name: str, make: Callable[..., Net], *variant: Any, **fixed: Any) -> Model[Net]:
     """Make `make(*variant, **fixed)` known to `get_model`, and return it as a function."""
 
     def model(*args: Any, **kwargs: Any) -> Net:
         return make(*variant, *args, **fixed, **kwargs)
 
     model.__name__ = model.__qualname__ = name
-    model.__doc__ = f'The model "{name}". The options are those of `get_model`.'
+    model.__doc__ = f'The model "{name}". {Model.__call__.__doc__}'
+    shown = list(inspect.signature(Model.__call__).parameters.values())[1:]
+    vars(model)["__signature__"] = inspect.Signature(shown)
     _MODELS[name] = model
-    return model
+    return cast("Model[Net]", model)

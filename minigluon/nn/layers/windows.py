@@ -49,7 +49,7 @@ class Windowed(HybridBlock):
         signature = inspect.signature(shared)
         shown = [p.replace(default=cls._default(p)) for p in signature.parameters.values()]
         vars(init)["__signature__"] = signature.replace(parameters=shown)
-        cls.__init__ = init  # type: ignore[assignment,method-assign]
+        setattr(cls, "__init__", init)  # noqa: B010 (editors would take `init` for the signature)
 
     @classmethod
     def _default(cls, parameter: inspect.Parameter) -> Any:

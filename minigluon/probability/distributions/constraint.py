@@ -147,30 +147,81 @@ class LessThanEq(LessThan):
     _brackets = "(]"
 
 
-def _integers_of(reals: type[Range]) -> type[Range]:
-    members = {"_integer": True, "__doc__": f"Integers with {reals.__doc__}"}
-    return type(f"Integer{reals.__name__}", (reals,), members)
+class IntegerInterval(Interval):
+    """Integers with lower_bound ≤ x ≤ upper_bound"""
+
+    _integer = True
 
 
-def _with_bounds(name: str, base: Any, *bounds: int) -> Any:
-    def init(self: Range) -> None:
-        base.__init__(self, *bounds)
+class IntegerOpenInterval(OpenInterval):
+    """Integers with lower_bound < x < upper_bound"""
 
-    return type(name, (base,), {"__init__": init, "__doc__": f"The {base(*bounds)._expected}."})
+    _integer = True
 
 
-IntegerInterval = _integers_of(Interval)
-IntegerOpenInterval = _integers_of(OpenInterval)
-IntegerHalfOpenInterval = _integers_of(HalfOpenInterval)
-IntegerGreaterThan = _integers_of(GreaterThan)
-IntegerGreaterThanEq = _integers_of(GreaterThanEq)
-IntegerLessThan = _integers_of(LessThan)
-IntegerLessThanEq = _integers_of(LessThanEq)
-UnitInterval = _with_bounds("UnitInterval", Interval, 0, 1)
-Positive = _with_bounds("Positive", GreaterThan, 0)
-NonNegative = _with_bounds("NonNegative", GreaterThanEq, 0)
-PositiveInteger = _with_bounds("PositiveInteger", IntegerGreaterThan, 0)
-NonNegativeInteger = _with_bounds("NonNegativeInteger", IntegerGreaterThanEq, 0)
+class IntegerHalfOpenInterval(HalfOpenInterval):
+    """Integers with lower_bound ≤ x < upper_bound"""
+
+    _integer = True
+
+
+class IntegerGreaterThan(GreaterThan):
+    """Integers with x > lower_bound"""
+
+    _integer = True
+
+
+class IntegerGreaterThanEq(GreaterThanEq):
+    """Integers with x ≥ lower_bound"""
+
+    _integer = True
+
+
+class IntegerLessThan(LessThan):
+    """Integers with x < upper_bound"""
+
+    _integer = True
+
+
+class IntegerLessThanEq(LessThanEq):
+    """Integers with x ≤ upper_bound"""
+
+    _integer = True
+
+
+class UnitInterval(Interval):
+    """0 ≤ x ≤ 1"""
+
+    def __init__(self) -> None:
+        super().__init__(0, 1)
+
+
+class Positive(GreaterThan):
+    """x > 0"""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class NonNegative(GreaterThanEq):
+    """x ≥ 0"""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class PositiveInteger(IntegerGreaterThan):
+    """1, 2, 3 and so on."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class NonNegativeInteger(IntegerGreaterThanEq):
+    """0, 1, 2 and so on."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
 
 
 def _close(a: ndarray, b: ndarray | float) -> ndarray:

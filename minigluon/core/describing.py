@@ -1,0 +1,27 @@
+"""What `help` and `dir` show."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def add_note(function: Callable[..., Any], note: str) -> None:
+    """End a docstring with a paragraph that several functions share."""
+    function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{note}"
+
+
+def offering(package: str, *submodules: str) -> Callable[[], list[str]]:
+    """A package's `__dir__`, which of all modules lists only these, imported yet or not."""
+
+    def names() -> list[str]:
+        members = vars(sys.modules[package]).items()
+        own = [name for name, value in members if not isinstance(value, ModuleType)]
+        return sorted({*own, *submodules} - {"Any", "Callable", "TYPE_CHECKING"})
+
+    return names
