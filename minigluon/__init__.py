@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from minigluon import aliases, autograd, np, npx, random
+from minigluon import aliases, autograd as autograd, np as np, npx as npx, random as random
 from minigluon.compiler import eager as _eager
 from minigluon.compiler.loops import eager as _loops_eager
-from minigluon.core.errors import MXNetError
+from minigluon.core.describing import offering as _offering
+from minigluon.core.errors import MXNetError as MXNetError
 from minigluon.device import *
 from minigluon.util import *
 
@@ -17,29 +18,47 @@ _loops_eager.install()
 
 if TYPE_CHECKING:
     from minigluon import (
-        amp,
-        base,
-        compat,
-        contrib,
-        debug,
-        executor,
-        gluon,
-        image,
-        io,
-        model,
-        nd,
-        nn,
-        onnx,
-        optimizer,
-        passes,
-        recordio,
-        sym,
-        test_utils,
-        viz,
+        amp as amp,
+        base as base,
+        compat as compat,
+        contrib as contrib,
+        data as data,
+        debug as debug,
+        device as device,
+        executor as executor,
+        gluon as gluon,
+        image as image,
+        io as io,
+        model as model,
+        model_zoo as model_zoo,
+        nd as nd,
+        nn as nn,
+        onnx as onnx,
+        optimizer as optimizer,
+        passes as passes,
+        probability as probability,
+        quantization as quantization,
+        recordio as recordio,
+        sym as sym,
+        test_utils as test_utils,
+        util as util,
+        viz as viz,
     )
-    from minigluon.nn import initializer
-    from minigluon.nn import initializer as init
-    from minigluon.train import kvstore, lr_scheduler
-    from minigluon.train import kvstore as kv
+    from minigluon.nn import initializer as initializer
+    from minigluon.train import kvstore as kvstore, lr_scheduler as lr_scheduler
+
+    init = initializer
+    kv = kvstore
+    ndarray = nd
+    numpy = np
+    numpy_extension = npx
+    symbol = sym
 else:
     __getattr__ = aliases.submodules_of(__name__)
+
+__dir__ = _offering(
+    __name__,
+    """amp autograd base compat contrib data debug device executor gluon image init initializer io
+    kv kvstore lr_scheduler model model_zoo nd nn np npx optimizer passes probability
+    quantization random recordio sym test_utils util viz""",
+)

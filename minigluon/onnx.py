@@ -14,8 +14,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.types import ArrayType, Data, Shape, as_dtype
-from minigluon.formats import params as params_file
-from minigluon.formats import symbol as symbol_file
+from minigluon.formats import params as params_file, symbol as symbol_file
 from minigluon.formats.model import Model
 from minigluon.formats.onnx import writing
 from minigluon.formats.onnx.probing import Axis, FixedAxis

@@ -1,5 +1,5 @@
 """Optimizers, under MXNet's name for them."""
 
-from minigluon.train.optimizer import Optimizer, create, register
+from minigluon.train.optimizer import Optimizer as Optimizer, create as create, register as register
 from minigluon.train.optimizers import *
-from minigluon.train.updater import Updater, get_updater
+from minigluon.train.updater import Updater as Updater, get_updater as get_updater

@@ -17,8 +17,7 @@ from pathlib import Path
 
 import numpy as onp
 from fixtures import write_release
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from safetensors.numpy import save as to_safetensors
 
 import minigluon as mx

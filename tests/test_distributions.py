@@ -7,8 +7,7 @@ import pytest
 from scipy import special, stats
 
 import minigluon as mx
-from minigluon import autograd, np
-from minigluon import probability as P
+from minigluon import autograd, np, probability as P
 from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
 from minigluon.probability.distributions import divergence
 

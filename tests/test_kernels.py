@@ -23,8 +23,7 @@ from minigluon.kernels.product import ProductKernel
 from minigluon.kernels.target import TARGETS
 from minigluon.kernels.view import View
 from minigluon.kernels.winograd import WinogradKernel
-from minigluon.ops import convolution as conv
-from minigluon.ops import quantized
+from minigluon.ops import convolution as conv, quantized
 from minigluon.ops.indexing import take, unslice
 from minigluon.ops.pooling import pool_winners, pooling, unpool
 from minigluon.ops.precision import narrow

@@ -26,8 +26,7 @@ from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.kernels.code import BFLOAT16_BITS
 from minigluon.kernels.target import WORD, Target
-from minigluon.ops import convolution as conv
-from minigluon.ops import linear, quantized, window
+from minigluon.ops import convolution as conv, linear, quantized, window
 from minigluon.ops.convolution import per_channel
 from minigluon.ops.shape import broadcast_to, move_axis
 from minigluon.ops.window import Slide

@@ -16,12 +16,12 @@ def add_note(function: Callable[..., Any], note: str) -> None:
     function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{note}"
 
 
-def offering(package: str, *submodules: str) -> Callable[[], list[str]]:
+def offering(package: str, submodules: str = "") -> Callable[[], list[str]]:
     """A package's `__dir__`, which of all modules lists only these, imported yet or not."""
 
     def names() -> list[str]:
         members = vars(sys.modules[package]).items()
         own = [name for name, value in members if not isinstance(value, ModuleType)]
-        return sorted({*own, *submodules} - {"Any", "Callable", "TYPE_CHECKING"})
+        return sorted({*own, *submodules.split()} - {"Any", "Callable", "TYPE_CHECKING"})
 
     return names

@@ -18,8 +18,7 @@ from minigluon.core.types import INT8, INT32, Shape
 from minigluon.graph.inference import infer_types
 from minigluon.graph.interpreter import Arrays, interpret, run_node
 from minigluon.graph.ir import Graph, Node
-from minigluon.ops import quantized
-from minigluon.ops import quantized_ranges as ranges
+from minigluon.ops import quantized, quantized_ranges as ranges
 from minigluon.ops.activation import relu, sigmoid
 from minigluon.ops.convolution import convolution, per_channel
 from minigluon.ops.linear import fully_connected

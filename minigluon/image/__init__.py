@@ -2,5 +2,10 @@
 
 from minigluon.image.augmenters import *
 from minigluon.image.functions import *
-from minigluon.image.functions import _get_interp_method, as_size, check_zoom, crop_ranges
-from minigluon.image.iterators import ImageIter
+from minigluon.image.functions import (
+    _get_interp_method,
+    as_size as as_size,
+    check_zoom as check_zoom,
+    crop_ranges as crop_ranges,
+)
+from minigluon.image.iterators import ImageIter as ImageIter

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from minigluon.core.files import PathLike
 
+__all__ = ["get_model_file"]
+
 
 def get_model_file(name: str, root: PathLike | None = None) -> str:
     """The newest `NAME-HASH.params` or `NAME.params` in `root`.

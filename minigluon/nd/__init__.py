@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import aliases
-from minigluon.nd import contrib, image, linalg, random
-from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS
-from minigluon.nd.ndarray import NDArray as NDArray
-from minigluon.nd.ndarray import from_np
-from minigluon.nd.random import normal, shuffle, uniform
+from minigluon.core.describing import offering as _offering
+from minigluon.nd import contrib as contrib, image as image, linalg as linalg, random as random
+from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS, NDArray as NDArray, from_np as from_np
+from minigluon.nd.random import normal as normal, shuffle as shuffle, uniform as uniform
 from minigluon.nd.utils import *
-from minigluon.npx import waitall
+from minigluon.npx import waitall as waitall
 
 globals().update(_FUNCTIONS)
 random_normal, random_uniform = normal, uniform
 
 __getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)
+
+__dir__ = _offering(__name__, "contrib image linalg random")

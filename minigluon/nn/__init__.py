@@ -1,7 +1,8 @@
 """Blocks, parameters and layers."""
 
-from minigluon.nn.block import Block
-from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.core.describing import offering as _offering
+from minigluon.nn.block import Block as Block
+from minigluon.nn.hybrid_block import HybridBlock as HybridBlock
 from minigluon.nn.layers.activations import *
 from minigluon.nn.layers.basic import *
 from minigluon.nn.layers.containers import *
@@ -12,4 +13,6 @@ from minigluon.nn.layers.pixels import *
 from minigluon.nn.layers.pooling import *
 from minigluon.nn.loss import *
 from minigluon.nn.parameter import *
-from minigluon.nn.symbol_block import SymbolBlock
+from minigluon.nn.symbol_block import SymbolBlock as SymbolBlock
+
+__dir__ = _offering(__name__)

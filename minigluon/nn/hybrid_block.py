@@ -13,8 +13,7 @@ from minigluon.core.errors import MXNetError
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes, state
 from minigluon.core.types import BFLOAT16, ArrayType, precision_name, promote
-from minigluon.formats import optimizing
-from minigluon.formats import symbol as symbol_file
+from minigluon.formats import optimizing, symbol as symbol_file
 from minigluon.formats.model import Model
 from minigluon.formats.params import without_role
 from minigluon.graph.faces import call_plainly

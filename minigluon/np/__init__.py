@@ -1,29 +1,30 @@
 """NumPy's interface to arrays that can be differentiated and traced."""
 
-from math import e, inf, nan, pi
+from math import e as e, inf as inf, nan as nan, pi as pi
 
 from numpy import (
-    bool_,
-    dtype,
-    finfo,
-    float16,
-    float32,
-    float64,
-    iinfo,
-    int8,
-    int16,
-    int32,
-    int64,
-    newaxis,
-    set_printoptions,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
+    bool_ as bool_,
+    dtype as dtype,
+    finfo as finfo,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    iinfo as iinfo,
+    int8 as int8,
+    int16 as int16,
+    int32 as int32,
+    int64 as int64,
+    newaxis as newaxis,
+    set_printoptions as set_printoptions,
+    uint8 as uint8,
+    uint16 as uint16,
+    uint32 as uint32,
+    uint64 as uint64,
 )
 
-from minigluon.core.array import ndarray
-from minigluon.np import linalg, random
+from minigluon.core.array import ndarray as ndarray
+from minigluon.core.describing import offering as _offering
+from minigluon.np import linalg as linalg, random as random
 from minigluon.np.binary import *
 from minigluon.np.creation import *
 from minigluon.np.deferred import *
@@ -41,3 +42,5 @@ from minigluon.np.statistics import *
 from minigluon.np.unary import *
 
 bool = bool_
+
+__dir__ = _offering(__name__, "linalg random")

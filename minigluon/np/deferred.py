@@ -35,7 +35,7 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
 
 @defer
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
-    """`func(a, axis)` for each axis in turn, which is kept with size 1. It is given NumPy arrays."""
+    """`func(a, axis)` for each axis in turn, kept with size 1. It is given NumPy arrays."""
 
 
 @defer

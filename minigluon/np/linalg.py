@@ -14,8 +14,7 @@ from minigluon import np
 from minigluon.core.array import as_array, as_attribute, call, deliver, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
 from minigluon.core.types import FLOAT32, as_tuple, normalize_axes, promote
-from minigluon.ops import factorization, norms
-from minigluon.ops import linalg as ops
+from minigluon.ops import factorization, linalg as ops, norms
 from minigluon.ops.linalg import LinAlgError
 
 # fmt: off

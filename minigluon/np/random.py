@@ -18,8 +18,7 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
 from minigluon.core.types import FLOAT32, INT64, Shape, as_dtype
 from minigluon.np import noise
-from minigluon.ops import random as ops
-from minigluon.ops import sampling
+from minigluon.ops import random as ops, sampling
 from minigluon.random import seed
 
 # fmt: off

@@ -1,7 +1,14 @@
 """What NumPy lacks: neural-network operators, devices and files."""
 
-from minigluon.core.device import Device, cpu, current_device, gpu, num_gpus
-from minigluon.npx import random
+from minigluon.core.describing import offering as _offering
+from minigluon.core.device import (
+    Device as Device,
+    cpu as cpu,
+    current_device as current_device,
+    gpu as gpu,
+    num_gpus as num_gpus,
+)
+from minigluon.npx import random as random
 from minigluon.npx.activations import *
 from minigluon.npx.arrays import *
 from minigluon.npx.attention import *
@@ -17,4 +24,6 @@ from minigluon.npx.selection import *
 from minigluon.npx.settings import *
 from minigluon.npx.special import *
 from minigluon.npx.windows import *
-from minigluon.random import seed
+from minigluon.random import seed as seed
+
+__dir__ = _offering(__name__, "random")

@@ -8,8 +8,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import Op, Spelling
 from minigluon.core.types import Shape, as_tuple
-from minigluon.ops import convolution as conv
-from minigluon.ops import window
+from minigluon.ops import convolution as conv, window
 from minigluon.ops.checks import expect_bias, expect_dtype_of_weights, expect_shape
 
 

@@ -9,8 +9,7 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.core.op import ANY_VALUE, Op, Spelling
 from minigluon.core.types import INT64
-from minigluon.ops import convolution as conv
-from minigluon.ops import window
+from minigluon.ops import convolution as conv, window
 from minigluon.ops.checks import expect_at_least, expect_shape
 from minigluon.ops.creation import coordinates
 from minigluon.ops.elementwise import select

@@ -15,8 +15,7 @@ from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.op import REQUIRED, Op, Rule, Spelling
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, Shape
-from minigluon.ops import quantized
-from minigluon.ops import quantized_ranges as ranges
+from minigluon.ops import quantized, quantized_ranges as ranges
 from minigluon.ops.attention import batch_dot
 from minigluon.ops.checks import expect_dtype, expect_shape
 from minigluon.ops.convolution import convolution, per_channel

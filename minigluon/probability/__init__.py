@@ -4,7 +4,11 @@ Everything here has gradients and can be hybridized. What involves the gamma fun
 inverse error function needs SciPy, which the extra `special` installs.
 """
 
-from minigluon.probability import block, distributions, transformation
+from minigluon.probability import (
+    block as block,
+    distributions as distributions,
+    transformation as transformation,
+)
 from minigluon.probability.block import *
 from minigluon.probability.distributions import *
 from minigluon.probability.domains import *

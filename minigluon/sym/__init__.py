@@ -7,15 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import aliases
-from minigluon.sym import contrib, image, linalg, random
-from minigluon.sym.building import FUNCTIONS as _FUNCTIONS
-from minigluon.sym.building import Group as Group
-from minigluon.sym.building import var as var
-from minigluon.sym.symbol import Symbol as Symbol
-from minigluon.sym.symbol import fromjson as fromjson
-from minigluon.sym.symbol import load as load
+from minigluon.core.describing import offering as _offering
+from minigluon.sym import contrib as contrib, image as image, linalg as linalg, random as random
+from minigluon.sym.building import FUNCTIONS as _FUNCTIONS, Group as Group, var as var
+from minigluon.sym.symbol import Symbol as Symbol, fromjson as fromjson, load as load
 
 globals().update(_FUNCTIONS)
 Variable, load_json, pow = var, fromjson, _FUNCTIONS["power"]
 
 __getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)
+
+__dir__ = _offering(__name__, "contrib image linalg random")

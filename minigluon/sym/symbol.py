@@ -14,8 +14,7 @@ from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import DType, Shape, as_dtype, as_tuple
 from minigluon.executor import Arrays, Executor, Requests, requests_by_name
-from minigluon.formats import optimizing
-from minigluon.formats import symbol as symbol_file
+from minigluon.formats import optimizing, symbol as symbol_file
 from minigluon.formats.model import VARIABLE, Model, flat_structure
 from minigluon.formats.params import without_role
 from minigluon.formats.reading import reading

@@ -51,7 +51,10 @@ class _Deformable(Convolution):
         self._groups = num_deformable_group
         self._taps = num_deformable_group * math.prod(self._kwargs["kernel"])
         count = self._per_tap * self._taps
-        self._offset_kwargs = self._kwargs | {"num_filter": count, "no_bias": not offset_use_bias}
+        self._offset_kwargs: dict[str, Any] = self._kwargs | {
+            "num_filter": count,
+            "no_bias": not offset_use_bias,
+        }
         shape = self._weight_shape(count, in_channels)
         self.offset_weight = deferred("offset_weight", shape, offset_weight_initializer)
         self.offset_bias = (

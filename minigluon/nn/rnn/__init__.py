@@ -1,8 +1,16 @@
 """Recurrent cells, which take one step at a time, and fused layers, which take whole sequences."""
 
-from minigluon.nn.rnn.base import HybridRecurrentCell, RecurrentCell
+from minigluon.nn.rnn.base import (
+    HybridRecurrentCell as HybridRecurrentCell,
+    RecurrentCell as RecurrentCell,
+)
 from minigluon.nn.rnn.cells import *
 from minigluon.nn.rnn.containers import *
 from minigluon.nn.rnn.convolutional import *
-from minigluon.nn.rnn.layers import *
+from minigluon.nn.rnn.layers import (
+    GRU as GRU,
+    LSTM as LSTM,
+    RNN as RNN,
+    split_rnn_params as split_rnn_params,
+)
 from minigluon.nn.rnn.modifiers import *

@@ -1,6 +1,10 @@
 """The distributions, a file for each kind of support, and the divergences between them."""
 
-from minigluon.probability.distributions import constraint, divergence, utils
+from minigluon.probability.distributions import (
+    constraint as constraint,
+    divergence as divergence,
+    utils as utils,
+)
 from minigluon.probability.distributions.binary import *
 from minigluon.probability.distributions.bounded import *
 from minigluon.probability.distributions.categorical import *

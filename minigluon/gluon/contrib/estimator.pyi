@@ -1,0 +1,1 @@
+from minigluon.train.estimator import *

@@ -1,0 +1,1 @@
+from minigluon.data.vision import *

@@ -1,0 +1,1 @@
+from minigluon.model_zoo.vision import *

@@ -1,0 +1,1 @@
+from minigluon.nn.rnn import *

@@ -1,0 +1,1 @@
+from minigluon.train.utils import *
