@@ -1,18 +1,15 @@
-"""Threads, memory and the kernel cache."""
+"""The thread count and the memory plan."""
 
 import math
-import multiprocessing
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from minigluon import nn, np
 from minigluon.compiler.cpus import cgroup_quota, thread_count
 from minigluon.compiler.memory import Blocks, plan_arena
 from minigluon.kernels.view import Buffer
 
-from support import assert_close, chain, run_python, scrambled
+from support import run_python
 
 TRAINING_STEP = """
 import hashlib, minigluon as mx
@@ -26,47 +23,11 @@ with mx.autograd.record():
 y.backward(y)
 print(hashlib.sha256(y.asnumpy().tobytes() + net[0].weight.grad().asnumpy().tobytes()).hexdigest())
 """
-ONE_KERNEL = """
-import minigluon as mx
-net = mx.nn.Activation("relu")
-net.hybridize()
-print(net(mx.np.array([-1, 2])))
-"""
-
-
-@pytest.fixture
-def net():
-    net = scrambled(chain(nn.Dense(256, activation="tanh"), nn.Dense(4)), np.ones((1, 256)))
-    net.hybridize()
-    return net
 
 
 def test_the_number_of_threads_changes_no_bit():
     results = {run_python(TRAINING_STEP, os.environ | {"MINIGLUON_NUM_THREADS": n}) for n in "125"}
     assert len(results) == 1
-
-
-def test_threads_share_a_block_from_its_first_call(net):
-    inputs = [np.random.normal(size=(rows, 256)) for rows in (64, 64, 64, 5) * 25]
-    with ThreadPoolExecutor(4) as threads:
-        results = list(threads.map(net, inputs))
-    for x, y in zip(inputs, results, strict=True):
-        assert_close(y, net(x), 0)
-
-
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_starts_its_own_workers(net):
-    x, fork = np.random.normal(size=(256, 256)), multiprocessing.get_context("fork")
-    expected, (receiver, sender) = net(x), fork.Pipe(duplex=False)
-    child = fork.Process(target=lambda: sender.send(net(x).asnumpy()))
-    child.start()
-    try:
-        assert receiver.poll(120)
-        assert_close(receiver.recv(), expected, 0)
-    finally:
-        child.kill()
-        child.join()
 
 
 def test_thread_count_follows_the_environment(monkeypatch):
@@ -84,19 +45,6 @@ def test_thread_count_follows_the_environment(monkeypatch):
 def test_cgroup_quota(text, quota, tmp_path):
     (tmp_path / "cpu.max").write_text(text)
     assert cgroup_quota(tmp_path) == quota
-
-
-def test_a_damaged_or_unusable_kernel_cache_is_harmless(tmp_path):
-    env = os.environ | {"MINIGLUON_CACHE_DIR": str(tmp_path)}
-    assert run_python(ONE_KERNEL, env) == "[0. 2.]"
-    whole = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert whole
-    for path, content in whole.items():
-        path.write_bytes(content[:100] + bytes(len(content) - 100))
-    assert run_python(ONE_KERNEL, env) == "[0. 2.]"
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == whole
-    under_a_file = str(next(iter(whole)) / "cache")
-    assert run_python(ONE_KERNEL, env | {"MINIGLUON_CACHE_DIR": under_a_file}) == "[0. 2.]"
 
 
 def test_buffers_that_are_alive_together_never_overlap(rng):

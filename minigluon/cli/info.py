@@ -9,6 +9,7 @@ from importlib import metadata
 import minigluon
 from minigluon.cli.printing import say
 from minigluon.compiler.cpus import thread_count
+from minigluon.kernels.disk import cache_folder
 from minigluon.kernels.target import TARGETS, current_target
 
 _REQUIRED = ("numpy", "llvmlite", "safetensors")
@@ -36,7 +37,7 @@ def _version(package: str) -> str:
 def run(arguments: argparse.Namespace) -> None:
     from minigluon.kernels import jit  # noqa: PLC0415 (loads LLVM)
 
-    target, cache = current_target(), jit.cache_folder()
+    target, cache = current_target(), cache_folder()
     sizes = [file.stat().st_size for file in cache.glob("*.o")]
     facts = {
         "minigluon": minigluon.__version__,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from minigluon.compiler.loops.native import optimize_with_bodies
 from minigluon.compiler.prepared import Prepared, prepare
 from minigluon.compiler.program import Program
 from minigluon.core.array import ndarray
+from minigluon.core.locks import setting_up
 from minigluon.core.state import modes, state
 from minigluon.core.storage import latest_write
 from minigluon.core.types import Data, Shape
@@ -21,6 +21,8 @@ from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
 from minigluon.kernels.target import Target, current_target
 from minigluon.kernels.view import View
+
+_MOST_PROGRAMS = 16  # each for inputs that lie in memory in another way
 
 
 @dataclass
@@ -58,22 +60,26 @@ class Executable:
         self._fixed = list(fixed) or [False] * len(graph.inputs)
         self._variable = [not is_fixed for is_fixed in self._fixed]
         self._types = [value.type for value in itertools.compress(graph.inputs, self._variable)]
+        self._optimized: tuple[Graph, Graph] | None = None
+        self._careful_twin: Executable | None = None
         self._weights: _Weights | None = None
         self._programs: dict[tuple[Shape, ...], Program] = {}
 
-    @functools.cached_property
+    @property
     def optimized(self) -> tuple[Graph, Graph]:
         """See `optimize`."""
-        graph, uses = self.graph, self.graph.uses() if self._written else {}
-        reads_written = any(graph.inputs[index] in uses for index in self._written)
-        can_repeat = not reads_written and all(node.op.pure for node in all_nodes(graph))
-        return optimize_with_bodies(
-            graph, self._fixed, self._target, self._careful or not can_repeat
-        )
+        with setting_up:
+            if self._optimized is None:
+                careful = self._careful or not self._can_repeat()
+                self._optimized = optimize_with_bodies(
+                    self.graph, self._fixed, self._target, careful
+                )
+            return self._optimized
 
-    @functools.cached_property
-    def _careful_twin(self) -> Executable:
-        return Executable(self.graph, self._fixed, self._target, self._written, careful=True)
+    def _can_repeat(self) -> bool:
+        uses = self.graph.uses() if self._written else {}
+        reads_written = any(self.graph.inputs[index] in uses for index in self._written)
+        return not reads_written and all(node.op.pure for node in all_nodes(self.graph))
 
     def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
         """The outputs, each in new memory."""
@@ -91,7 +97,13 @@ class Executable:
         if program not in weights.bound:
             weights.bound[program] = program.bind([each.data for each in weights.prepared])
         outputs = program.run(inputs, weights.bound[program])
-        return self._careful_twin(arrays) if outputs is None else outputs
+        if outputs is not None:
+            return outputs
+        if self._careful_twin is None:
+            self._careful_twin = Executable(
+                self.graph, self._fixed, self._target, self._written, True
+            )
+        return self._careful_twin(arrays)
 
     def _current_weights(self, arrays: list[ndarray]) -> _Weights:
         weights, now = self._weights, latest_write[0]
@@ -101,17 +113,24 @@ class Executable:
             array._storage.captured = True
         versions = [(array._storage, array._storage.version) for array in arrays]
         if weights is None or weights.versions != versions:
-            weights = self._weights = _Weights(arrays, versions, prepare(self.optimized[0], arrays))
+            with setting_up:
+                prepared = prepare(self.optimized[0], arrays)
+            weights = self._weights = _Weights(arrays, versions, prepared)
         weights.arrays = arrays
         weights.checked_at = None if any(array._storage.is_exposed for array in arrays) else now
         return weights
 
     def program(self, strides: tuple[Shape, ...]) -> Program:
         """The program for variable inputs with these strides."""
-        if strides not in self._programs:
-            preparation, main = self.optimized
-            views = [*map(View.strided, self._types, strides)]
-            views += [View.allocate(value.type) for value in preparation.outputs]
-            written = [sum(self._variable[:index]) for index in self._written]
-            self._programs[strides] = Program(main, views, self._target, written)
-        return self._programs[strides]
+        if (program := self._programs.get(strides)) is not None:
+            return program
+        with setting_up:
+            if strides not in self._programs:
+                if len(self._programs) >= _MOST_PROGRAMS:
+                    self._programs, self._weights = {}, None
+                preparation, main = self.optimized
+                views = [*map(View.strided, self._types, strides)]
+                views += [View.allocate(value.type) for value in preparation.outputs]
+                written = [sum(self._variable[:index]) for index in self._written]
+                self._programs[strides] = Program(main, views, self._target, written)
+            return self._programs[strides]

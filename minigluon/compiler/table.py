@@ -20,9 +20,8 @@ from minigluon.graph.ir import Node
 from minigluon.kernels.kernel import Call, compiled
 from minigluon.kernels.view import View
 
-# Cycles of work after which a loop returns to Python for a moment, so that Ctrl-C gets through.
+# Cycles of work after which a call returns to Python for a moment, so that Ctrl-C gets through.
 _FUEL = 1 << 27
-_ENDLESS = 1 << 62
 
 Locate = Callable[[View], tuple[int, int]]  # a view's buffer number and offset
 
@@ -43,7 +42,6 @@ class Table:
         self._numbers = {step: n for n, step in enumerate(steps) if isinstance(step, Control)}
         rows = [*map(self._row, steps), (Action.PYTHON, 0, 0, 0)]
         self._rows = _words([word for row in rows for word in row])
-        self._fuel = _FUEL if self._numbers else _ENDLESS
         # Whether native code that starts at a row may come to a call that is worth sharing.
         self._shared = [most > 1 for *_, most in rows]
         anywhere = any(self._shared)
@@ -69,7 +67,7 @@ class Table:
     def __call__(self, buffers: Any) -> None:
         row, end = 0, len(self._steps)
         while row < end:
-            row = self._advance(row, self._fuel, buffers)
+            row = self._advance(row, _FUEL, buffers)
 
     def _advance(self, row: int, fuel: int, buffers: Any) -> int:
         step = self._steps[row]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -252,8 +253,7 @@ class ndarray(Readable):
             self._assign(call("scatter", self, value, *positions, subscript=subscript))
             return
         self._check_writable()
-        self._data[indexing.decode(subscript, [array._data for array in positions])] = value._data
-        self._storage.count_write()
+        self._store(value._data, indexing.decode(subscript, [array._data for array in positions]))
 
     @staticmethod
     def _positions(indices: Any) -> ndarray:
@@ -287,8 +287,14 @@ class ndarray(Readable):
             if was_captured:
                 latest_write[0] = object()
             return
-        self._data[...] = value._data
-        self._storage.count_write()
+        self._store(value._data)
+
+    def _store(self, values: Data, where: Any = ...) -> None:
+        """Write to the memory, and count that even if Ctrl-C comes meanwhile."""
+        try:
+            self._data.__setitem__(where, values)  # Python raises it when a call returns
+        finally:
+            self._storage.count_write()
 
     def _is_on_tape(self) -> bool:
         source = self._source

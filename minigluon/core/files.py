@@ -12,15 +12,19 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once the `with` statement has succeeded."""
+def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once the `with` statement has succeeded.
+
+    Unless it is `durable`, a power cut could leave the new name on an empty file.
+    """
     target = os.path.realpath(os.fsdecode(path))
     partial = os.path.join(os.path.dirname(target), f".{os.urandom(8).hex()}.partial")
     try:
         with open(partial, "xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         with suppress(OSError):
             os.chmod(partial, stat.S_IMODE(os.stat(target).st_mode))
         os.replace(partial, target)

@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 import operator
 import os
-import threading
 from collections.abc import Iterable
 
 import numpy as onp
 
+from minigluon.core.locks import Locked
 from minigluon.core.state import state
 from minigluon.core.types import Data, DType, Shape
 
@@ -28,11 +28,11 @@ def _scramble(word: int) -> int:
     return word ^ word >> 31
 
 
-class Stream:
+class Stream(Locked):
     """A sequence of keys. Under `modes(stream=...)`, a thread draws from it alone."""
 
     def __init__(self, seed: int = 0) -> None:
-        self._lock = threading.Lock()
+        super().__init__()
         self.restart(seed)
 
     def restart(self, seed: int) -> None:

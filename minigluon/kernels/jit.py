@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import itertools
-import os
-import threading
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from minigluon.core.files import replacing
+from minigluon.core.locks import setting_up
+from minigluon.kernels import disk
 
-_lock = threading.RLock()  # LLVM's context is not safe for threads
 _library_numbers = itertools.count()
-_DIGEST_SIZE = hashlib.sha256().digest_size
-
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from another thread
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 @functools.cache
@@ -79,38 +68,20 @@ def _optimized(ir: str, machine: Any) -> Any:
 
 def assembly(ir: str, triple: str, cpu: str) -> str:
     """The assembly listing for any CPU that LLVM knows, such as ("x86_64--linux", "znver4")."""
-    with _lock:
+    with setting_up:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         machine = _machine(triple, cpu, "")
         return str(machine.emit_assembly(_optimized(ir, machine)))
 
 
-def cache_folder() -> Path:
-    """Where compiled kernels are kept between runs."""
-    chosen = os.environ.get("MINIGLUON_CACHE_DIR")
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(chosen) if chosen else Path(home, "minigluon")
-
-
 def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
-    """A cache file is a checksum of its own name and its code, then the code."""
-    name = hashlib.sha256(repr((key, _host(), llvm.llvm_version_info)).encode()).hexdigest()
-    path = cache_folder() / f"{name}.o"
-
-    def checksum(code: bytes) -> bytes:
-        return hashlib.sha256(name.encode() + code).digest()
-
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_SIZE] == checksum(stored[_DIGEST_SIZE:]):
-            return stored[_DIGEST_SIZE:]
-    machine = _machine(*_host())
-    code: bytes = machine.emit_object(_optimized(write_ir(), machine))
-    with suppress(OSError):  # the cache is optional
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(checksum(code) + code)
+    key = repr((key, _host(), llvm.llvm_version_info))
+    code = disk.load(key)
+    if code is None:
+        machine = _machine(*_host())
+        code = bytes(machine.emit_object(_optimized(write_ir(), machine)))
+        disk.store(key, code)
     return code
 
 
@@ -121,7 +92,7 @@ class Function:
     """
 
     def __init__(self, write_ir: Callable[[], str], name: str, key: str = "") -> None:
-        with _lock:
+        with setting_up:  # LLVM's context is not safe for threads
             code = _object_code(write_ir, key or write_ir())
             builder = llvm.JITLibraryBuilder().add_object_img(code)
             builder.add_current_process().export_symbol(name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import math
-import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import DTypeError
+from minigluon.core.locks import Locked
 from minigluon.core.state import state
 from minigluon.graph.dynamic import InterpretedFunction
 from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
@@ -107,14 +107,14 @@ def _store(block: Block, name: str, value: Any) -> None:
     vars(block)[name] = value
 
 
-class GraphCache:
+class GraphCache(Locked):
     """Keeps the graphs used most recently. A copy of it starts empty."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.last_call: Signature | None = None
         self.history = History()
         self._graphs: dict[Signature, CachedGraph] = {}
-        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GraphCache, ()

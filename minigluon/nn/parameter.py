@@ -20,6 +20,7 @@ from minigluon.core.errors import (
     UnsupportedError,
     check_choice,
 )
+from minigluon.core.locks import setting_up
 from minigluon.core.random import PARAMETER_STREAM
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
@@ -162,10 +163,13 @@ class Parameter(Watched):
         self._finish_deferred_init()
 
     def _finish_deferred_init(self) -> None:
-        if self._deferred is None or self._shape is None or not self.has_shape:
-            return
-        fill, default = self._deferred
-        with modes(trace=None, recording=False, training=False, stream=PARAMETER_STREAM):
+        with (
+            setting_up,
+            modes(trace=None, recording=False, training=False, stream=PARAMETER_STREAM),
+        ):
+            if self._deferred is None or self._shape is None or not self.has_shape:
+                return
+            fill, default = self._deferred
             array = wrap(onp.zeros(self._shape, self._dtype), Storage(self._devices[0]))
             self._fill(fill, initializer.InitDesc(self._name, {"__init__": fill}, default), array)
             self._adopt(array._data, self._devices)
@@ -176,7 +180,7 @@ class Parameter(Watched):
     def _adopt(self, values: Data, devices: tuple[Device, ...]) -> None:
         """Start afresh with this NumPy array on the first device, and copies on the others."""
         self._dtype, self._shape, self._devices = values.dtype, values.shape, devices
-        self._arrays, self._deferred = (), None
+        self._arrays = ()
         self.grad_req = self._grad_req
         arrays = [
             wrap(values.copy() if index else values, Storage(device))
@@ -184,7 +188,7 @@ class Parameter(Watched):
         ]
         for array in arrays:
             array.attach_grad(self._grad_req)
-        self._arrays = tuple(arrays)
+        self._arrays, self._deferred = tuple(arrays), None
 
     def _ready(self) -> tuple[ndarray, ...]:
         if not self._arrays:
@@ -272,8 +276,7 @@ class Parameter(Watched):
         devices = device_list(device or self._devices or None)
         if self._arrays and self._arrays[0].dtype == values.dtype and devices == self._devices:
             for array in self._arrays:
-                array._data[...] = values
-                array._storage.count_write()
+                array._store(values)
         else:
             self._adopt(values, devices)
 

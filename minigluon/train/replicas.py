@@ -58,8 +58,7 @@ class Replicas:
         current_job().broadcast(_SHARE, values, _SAME_MODEL)
         for label, arrays in ready.items():
             for array in arrays:
-                array._data[...] = values[label]
-                array._storage.count_write()
+                array._store(values[label])
         for param, label in self._labels.items():
             if param._deferred is not None:
                 fill, default = param._deferred

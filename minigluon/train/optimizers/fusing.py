@@ -111,9 +111,11 @@ class FusedSteps:
         program = self._programs.get(key)
         if program is None or not all(array._data.flags.writeable for array in written):
             return False
-        program([value for items in distinct for _, value in items], arrays)
-        for array in written:
-            array._storage.count_write()
+        try:
+            program([value for items in distinct for _, value in items], arrays)
+        finally:  # Ctrl-C is raised when the kernels have written
+            for array in written:
+                array._storage.count_write()
         return True
 
     def _is_worth_tracing(self, key: tuple[Any, ...], updates: Sequence[Update]) -> bool:

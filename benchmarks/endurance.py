@@ -1,0 +1,128 @@
+"""Long runs: memory over many calls, shapes and steps; an idle process; threads that lack cores.
+
+Each trial runs in a process of its own. Resident memory is read from /proc, so this needs Linux.
+"""
+
+from __future__ import annotations
+
+import argparse
+import mmap
+import os
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from turns import Contender, race, serve
+
+from minigluon import autograd, gluon, nn, np
+from minigluon.gluon.model_zoo import vision
+
+
+def resident() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+
+
+def follow(title: str, step: Callable[[int], Any], count: int) -> None:
+    """Print the resident MB after each tenth of the steps."""
+    readings = []
+    for number in range(count):
+        step(number)
+        if (number + 1) % (count // 10) == 0:
+            readings.append(f"{resident():.0f}")
+    print(f"{count:,} {title}, MB: {' '.join(readings)}")
+
+
+def hybridized(net: Any) -> Any:
+    net.initialize()
+    net.hybridize()
+    return net
+
+
+def small_cnn() -> Any:
+    net = nn.HybridSequential()
+    net.add(nn.Conv2D(16, 3, activation="relu"), nn.MaxPool2D(), nn.Conv2D(16, 3))
+    net.add(nn.GlobalAvgPool2D(), nn.Dense(10))
+    return hybridized(net)
+
+
+def calls() -> None:
+    net, x = small_cnn(), np.ones((1, 3, 48, 48))
+    follow("calls", lambda _: net(x), 100_000)
+
+
+def shapes() -> None:
+    """Images of new sizes, which unlike new batch sizes need new kernels."""
+    net = small_cnn()
+    warnings.filterwarnings("ignore", ".*has been traced")
+    follow("shapes", lambda n: net(np.ones((1, 3, 16 + n // 50, 16 + n % 50))), 2000)
+
+
+def steps() -> None:
+    net, loss = hybridized(vision.resnet18_v1(classes=10)), gluon.loss.SoftmaxCrossEntropyLoss()
+    x, labels = np.random.uniform(size=(32, 3, 64, 64)), np.random.randint(10, size=32)
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-3, "momentum": 0.9})
+
+    def step(_: int) -> None:
+        with autograd.record():
+            value = loss(net(x), labels)
+        value.backward()
+        trainer.step(len(x))
+
+    follow("training steps of ResNet-18", step, 2000)
+
+
+def resnet_call() -> Callable[[], Any]:
+    net, x = hybridized(vision.resnet18_v1()), np.ones((1, 3, 224, 224))
+    net(x)
+    return lambda: net(x)
+
+
+def idle() -> None:
+    call = resnet_call()
+    call()
+    start = time.process_time()
+    time.sleep(5)
+    print(f"5 s after a call: {(time.process_time() - start) * 1e3:.1f} ms of CPU time")
+
+
+def crowded() -> None:
+    """With the cores free, then with another process spinning on each of them."""
+    cores = len(os.sched_getaffinity(0))
+    for busy in (0, cores):
+        others = [subprocess.Popen([sys.executable, "-c", "while 1: pass"]) for _ in range(busy)]
+        try:
+            command, counts = (
+                [sys.executable, __file__, "--serve"],
+                (1, cores, 2 * cores, 8 * cores),
+            )
+            found = race({str(count): Contender(command, count) for count in counts}, 5)
+        finally:
+            for process in others:
+                process.kill()
+        ratios = (f"{name}: {x['time'] / found['1']['time']:.2f}" for name, x in found.items())
+        print(f"{busy} of {cores} cores busy; time over one thread's, by threads:", *ratios)
+
+
+TRIALS = {trial.__name__: trial for trial in (calls, shapes, steps, idle, crowded)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", nargs="*", default=[*TRIALS], help=" ".join(TRIALS))
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        serve(resnet_call())
+    elif len(arguments.trials) == 1:
+        TRIALS[arguments.trials[0]]()
+    else:
+        for name in arguments.trials:
+            subprocess.run([sys.executable, __file__, name], check=True)
+
+
+if __name__ == "__main__":
+    main()
