@@ -298,4 +298,4 @@ from minigluon.cli import main
 main("inspect old".split()), main("convert old a.onnx --shape 1,6".split())
 """
     text = run_python(script, os.environ | {"PYTHONPATH": os.path.dirname(mx.__path__[0])})
-    assert re.search(r"FullyConnected.*\nminigluon: [^\n]*minigluon\[onnx\]'$", text, re.S)
+    assert re.search(r"FullyConnected.*\nminigluon: [^\n]*: pip install onnx [^\n]*$", text, re.S)

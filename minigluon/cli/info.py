@@ -9,17 +9,11 @@ from importlib import metadata
 import minigluon
 from minigluon.cli.printing import say
 from minigluon.compiler.cpus import thread_count
+from minigluon.core.extras import EXTRAS, how_to_install
 from minigluon.kernels.disk import cache_folder
 from minigluon.kernels.target import TARGETS, current_target
 
-_REQUIRED = ("numpy", "llvmlite", "safetensors")
-_EXTRAS = {
-    "pillow": "image",
-    "scipy": "special",
-    "onnx": "onnx",
-    "huggingface_hub": "hub",
-    "mpi4py": "mpi",
-}
+_REQUIRED = ("numpy", "llvmlite", "ml-dtypes", "safetensors", "tqdm")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +24,7 @@ def _version(package: str) -> str:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
-        extra = f"[{_EXTRAS[package]}]" if package in _EXTRAS else ""
-        return f"not installed: pip install 'minigluon{extra}'"
+        return f"not installed: {how_to_install(package)}" if package in EXTRAS else "unknown"
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -42,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     facts = {
         "minigluon": minigluon.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        **{package: _version(package) for package in (*_REQUIRED, *_EXTRAS)},
+        **{package: _version(package) for package in (*_REQUIRED, *EXTRAS)},
         "CPU": jit.host_cpu(),
         "target": target.name + ("" if target == TARGETS[target.name] else " (emulated)"),
         "threads": thread_count(),

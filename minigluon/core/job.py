@@ -70,7 +70,7 @@ def current_job() -> Job:
     except (ImportError, RuntimeError) as error:
         raise ImportError(
             "training on several processes needs mpi4py and an MPI library: "
-            f"pip install 'minigluon[mpi]' mpich ({error})"
+            f"pip install mpi4py mpich ({error})"
         ) from error
     if MPI.COMM_WORLD.size < _count(_SIZE):
         raise RankError(

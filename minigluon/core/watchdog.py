@@ -7,10 +7,10 @@ for it for ever. They hold the GIL meanwhile, so this file runs as a process of 
 from __future__ import annotations
 
 import os
-import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -45,7 +45,12 @@ def _has_lost_a_rank(launcher: int, local_ranks: int) -> bool:
 
 def _watch(rank: int, launcher: int, local_ranks: int, seconds: int) -> None:
     deadline = time.monotonic() + seconds
-    while not select.select([sys.stdin], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+    reader = threading.Thread(target=os.read, args=(0, 1), daemon=True)  # Windows selects no pipes
+    reader.start()
+    while True:
+        reader.join(_SECONDS_BETWEEN_LOOKS)
+        if not reader.is_alive():
+            return
         if _has_lost_a_rank(launcher, local_ranks):
             problem = "a rank has exited before joining the others"
         elif time.monotonic() > deadline:
@@ -53,7 +58,7 @@ def _watch(rank: int, launcher: int, local_ranks: int, seconds: int) -> None:
         else:
             continue
         sys.stderr.write(f"{problem}, which ends the job\n")
-        os.kill(rank, signal.SIGKILL)
+        os.kill(rank, getattr(signal, "SIGKILL", signal.SIGTERM))
         return
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, DTypeError, FormatError, ShapeError, check_choice
+from minigluon.core.extras import how_to_install
 from minigluon.core.types import Data
 
 UNCHANGED, GRAY, COLOR = -1, 0, 1
@@ -20,7 +21,7 @@ def _pillow() -> Any:
     try:
         from PIL import Image  # noqa: PLC0415 (an extra)
     except ImportError:
-        raise ImportError("images need Pillow: pip install 'minigluon[image]'") from None
+        raise ImportError(f"images need Pillow: {how_to_install('pillow')}") from None
     return Image
 
 

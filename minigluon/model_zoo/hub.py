@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from minigluon.core.extras import how_to_install
 from minigluon.core.files import PathLike
 
 WEIGHTS = "model.safetensors"
@@ -27,7 +28,7 @@ def fetch(source: PathLike, filename: str, root: PathLike | None = None) -> Path
         from huggingface_hub import hf_hub_download  # noqa: PLC0415 (an extra)
     except ImportError as error:
         raise ImportError(
-            f"downloading {source} needs huggingface_hub: pip install 'minigluon[hub]'"
+            f"downloading {source} needs huggingface_hub: {how_to_install('huggingface-hub')}"
         ) from error
     cache = os.path.expanduser(root) if root else None
     with suppress(FileNotFoundError):  # a file that is here already needs no network

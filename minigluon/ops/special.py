@@ -7,6 +7,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import UnsupportedError
+from minigluon.core.extras import how_to_install
 from minigluon.core.op import Op, Rule
 from minigluon.core.types import ArrayType, Data, floating
 from minigluon.ops.checks import expect_at_least
@@ -18,7 +19,7 @@ def scipy_special(purpose: str) -> Any:
     try:
         from scipy import special  # noqa: PLC0415
     except ImportError:
-        raise UnsupportedError(f"{purpose} needs SciPy: pip install 'minigluon[special]'") from None
+        raise UnsupportedError(f"{purpose} needs SciPy: {how_to_install('scipy')}") from None
     return special
 
 

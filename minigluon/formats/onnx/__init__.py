@@ -4,9 +4,9 @@
 follow the free axes, and `translating` applies the `rules`, which add nodes to a `builder`.
 """
 
+from minigluon.core.extras import how_to_install
+
 try:
     import onnx
 except ImportError as error:
-    raise ImportError(
-        "writing ONNX needs the package onnx: pip install 'minigluon[onnx]'"
-    ) from error
+    raise ImportError(f"writing ONNX needs the package onnx: {how_to_install('onnx')}") from error

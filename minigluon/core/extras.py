@@ -1,0 +1,16 @@
+"""The optional packages, and how to get them."""
+
+from __future__ import annotations
+
+EXTRAS = {
+    "pillow": "image",
+    "scipy": "special",
+    "onnx": "onnx",
+    "huggingface-hub": "hub",
+    "mpi4py": "mpi",
+}
+
+
+def how_to_install(package: str) -> str:
+    """The command names the package itself, since no index has minigluon and its extras."""
+    return f"pip install {package} (it is in minigluon[{EXTRAS[package]}])"
