@@ -22,7 +22,10 @@ def _host() -> tuple[str, str, str]:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot ask on every system
         features = ""
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+    triple = llvm.get_process_triple()
+    if "windows" in triple:  # LLVM cannot be relied on to load Windows' own object format
+        triple += "-elf"
+    return triple, llvm.get_host_cpu_name(), features
 
 
 def host_cpu() -> str:
@@ -37,20 +40,29 @@ def host_features() -> set[str]:
     return features
 
 
+def _links_in_one_piece(triple: str) -> bool:
+    """Whether JITLink is there, which keeps a function's code and constants side by side.
+
+    The older linker may put them more than 2 GB apart, around a large array.
+    """
+    return "windows" not in triple
+
+
 @functools.cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
+    reloc, model = ("pic", "small") if _links_in_one_piece(triple) else ("static", "large")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu, features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
 @functools.cache
 def _jit() -> Any:
     _machine(*_host())
-    return llvm.create_lljit_compiler()
+    return llvm.create_lljit_compiler(use_jit_link=_links_in_one_piece(_host()[0]))
 
 
 def _optimized(ir: str, machine: Any) -> Any:
