@@ -143,6 +143,12 @@ def test_the_graph_does_not_grow_with_the_steps():
     assert len(sizes) == 1
 
 
+def test_a_scalar_condition_goes_straight_into_the_branch():
+    block = block_of(lambda self, x: npx.cond(x > 0, lambda: x, lambda: -x))
+    nodes = debug.traced_graph(block, np.array(1.0)).nodes
+    assert [node.op.name for node in nodes] == ["greater_scalar", "branch"]
+
+
 def test_the_untaken_branch_does_not_run(hybridize):
     block = block_of(lambda self, x, i: npx.cond(i < 2, lambda: x[i], lambda: x[0]))
     block.hybridize(hybridize)

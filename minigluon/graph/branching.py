@@ -20,7 +20,7 @@ def as_condition(test: ndarray) -> ndarray:
     """An array of one element as a boolean scalar."""
     if test.type.size != 1:
         raise ShapeError(f"the condition has shape {test.type.shape}; expected one element")
-    return test.reshape(()).astype(bool, copy=False)
+    return (test.reshape(()) if test.ndim else test).astype(bool, copy=False)
 
 
 def choose(
