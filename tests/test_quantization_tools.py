@@ -1,11 +1,14 @@
 """Calibration, the report, tuning and quantization-aware training."""
 
+import contextlib
+import itertools
+import re
 import tracemalloc
 
 import numpy as onp
 import pytest
 
-from minigluon import autograd, gluon, nn, np
+from minigluon import autograd, debug, gluon, nn, np
 from minigluon.contrib.quantization import (
     CalibrationCollector,
     quantization_aware,
@@ -128,6 +131,31 @@ def test_the_report_tells_what_happened_to_each_layer():
     assert "excluded as 'kept'" in str(report).splitlines()[2]
     page = report._repr_html_()
     assert (page.count("<rect"), page.count("&lt;b&gt;"), "<b>" in page) == (6, 2, False)
+
+
+def test_a_pause_in_each_call_stays_out_of_the_reports_times(monkeypatch):
+    paused, hour = itertools.cycle("01"), 3600
+
+    @contextlib.contextmanager
+    def interrupted():
+        with debug.profile() as steps:
+            yield steps
+        layer = next(paused)
+        step = next(step for step in steps.timings if step.node.scope == layer)
+        steps.timings.append(step._replace(end=step.end + hour))
+
+    monkeypatch.setattr("minigluon.quantization.report.profile", interrupted)
+    x = np.ones((4, 6))
+    block = quantize_net(dense_layers(x, 8, 3), calib_data=[x], calib_mode="naive")
+    assert [0 < row.seconds < hour for row in block.report()] == [True, True]
+
+
+@pytest.mark.parametrize("length", [1, 80])
+def test_the_reports_bars_start_beside_the_names(length):
+    x, name = np.ones((4, 6)), "x" * length
+    net = block_of(lambda self, x: getattr(self, name)(x), **{name: nn.Dense(2)})
+    plot = quantize_net(scrambled(net, x), calib_data=[x], calib_mode="naive").report().svg()
+    assert 6 * length < int(re.search(r'<rect x="(\d+)"', plot)[1]) < 8 * length + 20
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from minigluon.quantization.layers import activations
 from minigluon.quantization.network import Network
 
 _TIMED_CALLS = 3
-_ROW, _LABELS, _BARS = 16, 260, 200  # the plot's measures, in pixels
+_ROW, _LETTER, _BARS = 16, 7, 200  # the plot's measures, in pixels
 _INT8_COLOR, _FLOAT_COLOR = "#0072b2", "#e69f00"
 
 
@@ -82,12 +82,13 @@ class Report:
             "error, up to {:.2%}": [layer.error or 0 for layer in self.layers],
             "time, up to {:.3g} ms": [(layer.seconds or 0) * 1e3 for layer in self.layers],
         }
+        labels = _ROW + _LETTER * max((len(layer.name) for layer in self.layers), default=0)
         parts = [
             f'<text x="0" y="{(row + 2) * _ROW - 4}">{html.escape(layer.name)}</text>'
             for row, layer in enumerate(self.layers)
         ]
         for column, (title, values) in enumerate(columns.items()):
-            left, longest = _LABELS + column * _BARS, max(filter(math.isfinite, [0, *values]))
+            left, longest = labels + column * _BARS, max(filter(math.isfinite, [0, *values]))
             parts.append(f'<text x="{left}" y="{_ROW - 4}">{title.format(longest)}</text>')
             for row, (layer, value) in enumerate(zip(self.layers, values, strict=True)):
                 width = (_BARS - _ROW) * min(1, value / (longest or 1))
@@ -96,7 +97,7 @@ class Report:
                     f'height="{_ROW - 4}" fill="{_FLOAT_COLOR if layer.reason else _INT8_COLOR}"/>'
                 )
         return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_LABELS + 2 * _BARS}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{labels + 2 * _BARS}" '
             f'height="{(len(self.layers) + 1) * _ROW}" font-size="11" font-family="sans-serif" '
             f'fill="currentColor">{"".join(parts)}</svg>'
         )
@@ -129,7 +130,7 @@ def traced(
 
 
 def _seconds(block: Any, inputs: Sequence[ndarray]) -> tuple[float, dict[str, float]]:
-    """The time of the fastest of some calls, and of its steps by their block."""
+    """The best time of some calls, and of their steps by block, so that a pause mars neither."""
     block(*inputs)
     calls = []
     for _ in range(_TIMED_CALLS):
@@ -142,7 +143,8 @@ def _seconds(block: Any, inputs: Sequence[ndarray]) -> tuple[float, dict[str, fl
             if not step.node.bodies or step.node.op.name == "fused":
                 by_scope[step.node.scope] += step.end - step.start
         calls.append((total, by_scope))
-    return min(calls, key=lambda call: call[0])
+    totals, parts = zip(*calls, strict=True)
+    return min(totals), {scope: min(part[scope] for part in parts) for scope in parts[0]}
 
 
 def _input(writer: Writer, layer: Node) -> tuple[str, Range | None]:
