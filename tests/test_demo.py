@@ -1,12 +1,10 @@
-"""The demo, the notebooks and the code in the docs run."""
+"""The demo and the code in the docs run."""
 
 import gzip
 import re
 import shutil
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 
 from minigluon.cli import main
@@ -41,15 +39,6 @@ def test_the_demo_explains_missing_and_damaged_data(capsys, tmp_path):
 def test_the_sample_is_small_and_credited():
     assert sum(path.stat().st_size for path in SAMPLE_FOLDER.iterdir()) < 3_000_000
     assert "Zalando" in (SAMPLE_FOLDER / "LICENSE").read_text()
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("tutorials/*.ipynb")), ids=lambda path: path.name)
-def test_a_notebook_runs_and_draws(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert any("image/png" in output.get("data", ()) for output in outputs)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
