@@ -50,30 +50,37 @@ class Executor:
 
     @property
     def arg_dict(self) -> dict[str, NDArray]:
+        """The bound data and parameters, by name."""
         return dict(self._args)
 
     @property
     def aux_dict(self) -> dict[str, NDArray]:
+        """The bound states, such as running statistics, by name."""
         return dict(self._states)
 
     @property
     def grad_dict(self) -> dict[str, NDArray | None]:
+        """Where `backward` leaves each argument's gradient; None for one that has none."""
         return {name: self._gradients.get(name) for name in self._names}
 
     @property
     def output_dict(self) -> dict[str, NDArray]:
+        """The results of the last `forward`, by name."""
         return dict(zip(self._output_names, self.outputs, strict=False))
 
     @property
     def arg_arrays(self) -> list[NDArray]:
+        """The arrays of `arg_dict`, in the order of the symbol's `list_arguments`."""
         return [self._args[name] for name in self._names]
 
     @property
     def grad_arrays(self) -> list[NDArray | None]:
+        """The values of `grad_dict`, in the order of `arg_arrays`."""
         return [self._gradients.get(name) for name in self._names]
 
     @property
     def aux_arrays(self) -> list[NDArray]:
+        """The arrays of `aux_dict`, in the order of the symbol's `list_auxiliary_states`."""
         return list(self.aux_dict.values())
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:

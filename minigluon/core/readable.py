@@ -29,22 +29,27 @@ class Readable:
 
     @property
     def shape(self) -> Shape:
+        """The size of each axis."""
         return self._data.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype."""
         return self._data.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def device(self) -> Device:
+        """The device that it was made on or moved to. All are labels for the CPU."""
         return self._storage.device
 
     ctx = context = device

@@ -20,6 +20,7 @@ class Value:
 
     @property
     def type(self) -> ArrayType:
+        """The shape and dtype, which the values of a traced graph all have."""
         assert self.known_type is not None
         return self.known_type
 
@@ -47,6 +48,8 @@ class Guard:
 
 @dataclass(eq=False)
 class Node:
+    """One call of `op`, with `attrs`, from the values `inputs` to the values `outputs`."""
+
     op: Op
     inputs: tuple[Value, ...]
     attrs: Attrs
@@ -56,6 +59,7 @@ class Node:
 
     @property
     def output(self) -> Value:
+        """The first result, which for most operators is the only one."""
         return self.outputs[0]
 
     @property
@@ -79,6 +83,11 @@ class Node:
 
 @dataclass(eq=False)
 class Graph:
+    """A function from `inputs` to `outputs`, as nodes in the order in which they run.
+
+    It is valid for the sizes that meet its `guards`.
+    """
+
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
@@ -89,9 +98,11 @@ class Graph:
         return [*self.outputs, *(v for guard in self.guards for v in measured(guard.formula))]
 
     def producers(self) -> dict[Value, Node]:
+        """The node that computes each value. Inputs have none."""
         return {value: node for node in self.nodes for value in node.outputs}
 
     def uses(self) -> Counter[Value]:
+        """How often each value is read: by nodes, as an output or by a guard."""
         return Counter([*self.roots(), *(value for node in self.nodes for value in node.reads())])
 
     def pruned(self, outputs: Sequence[Value] | None = None, *, keep_effects: bool = True) -> Graph:

@@ -54,6 +54,7 @@ class Match:
 
     @property
     def attrs(self) -> Attrs:
+        """The node's attributes, with symbolic sizes taken from the arrays of the new graph."""
         return resolved_attrs(self.node, self.arrays)
 
     def producer(self, position: int, *ops: Op) -> Match | None:

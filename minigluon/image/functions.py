@@ -191,6 +191,7 @@ def copyMakeBorder(
 
 
 def check_zoom(zoom_in: bool, zoom_out: bool) -> None:
+    """Raise if a rotation is asked to zoom both in and out."""
     if zoom_in and zoom_out:
         raise ArgumentError("zoom_in and zoom_out exclude each other")
 

@@ -14,7 +14,7 @@ from minigluon.core.errors import ArgumentError
 from minigluon.core.op import Attrs, Op
 from minigluon.formats import attributes, spellings
 from minigluon.formats.model import PLAIN_HINTS
-from minigluon.nd import table
+from minigluon.nd import describing, table
 from minigluon.nd.table import Signature
 
 Functions = dict[str, Callable[..., Any]]
@@ -88,9 +88,8 @@ def functions(apply: Callable[..., Any], signatures: dict[str, Signature]) -> Fu
         def call(*args: Any, **kwargs: Any) -> Any:
             return apply(signature, *args, **kwargs)
 
-        arguments = ", ".join(signature.inputs + signature.attributes)
         call.__name__ = call.__qualname__ = name
-        call.__doc__ = f"The classic operator `{signature.operator}({arguments})`."
+        describing.describe(call, signature, apply)
         return call
 
     return {name: function(name, signature) for name, signature in signatures.items()}
@@ -121,7 +120,8 @@ def main_functions(apply: Callable[..., Any]) -> Functions:
             return apply(Signature(f"_{right}", of_arrays, ("lhs", "rhs"), ()), lhs, rhs)
 
         call.__name__ = call.__qualname__ = name
-        call.__doc__ = f"`{name}`, elementwise. Either operand may be a number."
+        meaning = describing.meaning(Signature(name, of_arrays, ("lhs", "rhs"), ()))
+        call.__doc__ = f"{meaning}\n\nThe operands broadcast, and either may be a number."
         return call
 
     def split_v2(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -64,8 +65,7 @@ def _keeping_face(name: str) -> Callable[..., NDArray]:
         result = getattr(array, name)(*args, **kwargs)
         return self if result is array else face(result)
 
-    method.__doc__ = getattr(ndarray, name).__doc__
-    return method
+    return functools.update_wrapper(method, getattr(ndarray, name))
 
 
 def _in_place(name: str) -> Callable[..., Any]:

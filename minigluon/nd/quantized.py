@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+from minigluon import npx
 from minigluon.nd.calls import Functions
 from minigluon.nd.table import Signature
 from minigluon.npx.triples import ROWS, Row
@@ -20,8 +22,15 @@ def functions(apply: Callable[..., Any]) -> Functions:
             return apply(signature, **inputs, **others)
 
         call.__name__ = call.__qualname__ = name
-        arguments = ", ".join(f"{row.inputs} {row.attributes}".split())
-        call.__doc__ = f"`{name}({arguments})`. {row.summary}"
+        call.__doc__ = row.summary
+        declared = inspect.signature(getattr(npx, name)).parameters.values()
+        vars(call)["__signature__"] = inspect.Signature(
+            [
+                each.replace(name=each.name.replace("newshape", "shape"), annotation=each.empty)
+                for each in declared
+                if each.name not in ("order", "out")
+            ]
+        )
         return call
 
     classic = ROWS["quantized_reshape"]._replace(attributes="shape reverse")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from minigluon.nd import calls, table
+from minigluon.nd import calls, meanings, table
 from minigluon.ops.classic.random import DISTRIBUTIONS
 
 
@@ -35,9 +35,10 @@ def _sampler(found: calls.Functions, name: str) -> Callable[..., Any]:
 
     vars(sample)["__signature__"] = signature
     sample.__name__ = sample.__qualname__ = name
+    text = meanings.DISTRIBUTIONS[name].format(*defaults)
     sample.__doc__ = (
-        f"Samples of the {name.replace('_', ' ')} distribution. With arrays as parameters, each "
-        "element gets its own `shape` of them."
+        f"Samples {text.replace('rate', 'mean') if by_mean else text}. With arrays as parameters,"
+        " each element gets its own `shape` of them."
     )
     return sample
 

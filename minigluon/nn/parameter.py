@@ -87,10 +87,12 @@ class Parameter(Watched):
 
     @property
     def name(self) -> str:
+        """The name that it was made with, such as "weight"; files use its path in the block."""
         return self._name
 
     @property
     def dtype(self) -> DType:
+        """The dtype of its values. Setting it calls `cast`."""
         return self._dtype
 
     @dtype.setter
@@ -123,6 +125,7 @@ class Parameter(Watched):
 
     @property
     def grad_req(self) -> str:
+        """Whether `backward` will "write" or "add" to the gradient; "null" freezes the values."""
         return self._grad_req
 
     @grad_req.setter

@@ -63,6 +63,8 @@ class Report:
         return iter(self.layers)
 
     def table(self) -> Table:
+        """A row for each layer and one for the whole network: what printing the report shows."""
+
         def row(layer: LayerReport) -> tuple[str, ...]:
             span = "" if layer.range is None else "{:.3g} to {:.3g}".format(*layer.range)
             error = "" if layer.error is None else f"{layer.error:6.2%}"

@@ -50,6 +50,7 @@ class Symbol:
         return vertex.to_model(heads, nesting or flat_structure(len(heads)))
 
     def sole_output(self, role: str) -> Head:
+        """The only output. If there are several, the error calls this symbol `role`."""
         if len(self._heads) != 1:
             raise ArgumentError(f"{role} has {len(self)} outputs; choose one, as in symbol[0]")
         return self._heads[0]

@@ -70,6 +70,7 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> float:
+        """The scheduler's rate after the updates so far, or without one the fixed rate."""
         return self.lr_scheduler(self.num_update) if self.lr_scheduler else self.lr
 
     def set_learning_rate(self, lr: float) -> None:

@@ -68,10 +68,12 @@ class Trainer:
 
     @property
     def optimizer(self) -> Optimizer:
+        """The `Optimizer` that `step` applies."""
         return self._optimizer
 
     @property
     def learning_rate(self) -> float:
+        """The optimizer's current rate, before each parameter's `lr_mult`."""
         return self._optimizer.learning_rate
 
     def set_learning_rate(self, lr: float) -> None:

@@ -48,6 +48,11 @@ class Constraint:
 class dependent_property(property, Constraint):
     """A `support` that depends on the parameters, so that the class alone does not know it."""
 
+    def __init__(self, fget: Any = None, *others: Any, **named: Any) -> None:
+        super().__init__(fget, *others, **named)
+        if getattr(fget, "__doc__", None) is None:
+            self.__doc__ = "The `Constraint` that outcomes meet, given these parameters."
+
 
 def is_dependent(constraint: object) -> bool:
     """Whether this stands for a constraint that only an instance of a distribution has."""

@@ -22,31 +22,43 @@ class EventHandler:
 
 
 class TrainBegin(EventHandler):
+    """Inherit from it to have `train_begin` called as `fit` starts."""
+
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         """Called once, before the first epoch."""
 
 
 class TrainEnd(EventHandler):
+    """Inherit from it to have `train_end` called as `fit` ends."""
+
     def train_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         """Called once, after the last epoch."""
 
 
 class EpochBegin(EventHandler):
+    """Inherit from it to have `epoch_begin` called before each epoch."""
+
     def epoch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         """Called before each pass over the data."""
 
 
 class EpochEnd(EventHandler):
+    """Inherit from it to have `epoch_end` called after each epoch."""
+
     def epoch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> bool | None:
         """Called after each pass over the data. Returning True ends training."""
 
 
 class BatchBegin(EventHandler):
+    """Inherit from it to have `batch_begin` called before each batch."""
+
     def batch_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         """Called with `batch`."""
 
 
 class BatchEnd(EventHandler):
+    """Inherit from it to have `batch_end` called after each batch."""
+
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> bool | None:
         """Called with `batch` and the lists `pred`, `label` and `loss`. True ends the epoch."""
 

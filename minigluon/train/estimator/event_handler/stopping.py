@@ -88,6 +88,7 @@ class EarlyStoppingHandler(Counting, TrainEnd):
 
     @property
     def best(self) -> float:
+        """The score of the monitored metric that an epoch has to beat."""
         return self._best.score
 
     def train_begin(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
