@@ -19,6 +19,8 @@ from minigluon.train.optimizer import Optimizer, create
 from minigluon.train.replicas import Replicas
 from minigluon.train.updater import Updater
 
+__all__ = ["Trainer"]
+
 
 class Trainer:
     """Updates parameters from the gradients that `backward` left.
