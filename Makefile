@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test clean
+.PHONY: demo test docs clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/minigluon demo $(ARGS)
@@ -11,6 +11,10 @@ test: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/pytest -q -n auto $(ARGS)
 
+docs: .venv-docs/installed
+	.venv-docs/bin/mkdocs build --strict
+
+.venv-docs/installed: EXTRAS = [docs]
 .venv-test/installed: EXTRAS = [dev]
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -18,4 +22,4 @@ test: .venv-test/installed
 	touch $@
 
 clean:
-	rm -rf .venv-demo .venv-test
+	rm -rf .venv-demo .venv-docs .venv-test

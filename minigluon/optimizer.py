@@ -1,4 +1,8 @@
-"""Optimizers, under MXNet's name for them."""
+"""The optimizers. Each also takes the options of `Optimizer`.
+
+In their formulas, g is the rescaled and clipped gradient plus wd × w, unless they say where the
+weight decay goes. `lazy_update` has no effect: gradients are dense.
+"""
 
 from minigluon.train.optimizer import Optimizer as Optimizer, create as create, register as register
 from minigluon.train.optimizers import *

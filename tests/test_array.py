@@ -367,3 +367,9 @@ def test_the_tape_notices_an_outsiders_write_and_nothing_else():
 
     with pytest.raises(GradientError, match="overwritten"):
         gradient(overwritten, np.ones(2))
+
+
+def test_a_deferred_function_may_be_allowed_to_overwrite_its_input():
+    x = np.array([3, np.nan, 1, 2])
+    assert np.nanmedian(x, overwrite_input=True).item() == 2
+    assert x[0].item() == 3

@@ -41,11 +41,18 @@ def test_the_sample_is_small_and_credited():
     assert "Zalando" in (SAMPLE_FOLDER / "LICENSE").read_text()
 
 
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_code_on_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     text, names = page.read_text(encoding="utf-8"), {}
     monkeypatch.chdir(tmp_path)
     for source in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
         exec(compile(source, page.name, "exec"), names)
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors_in(target), f"{file}#{anchor}"

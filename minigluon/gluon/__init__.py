@@ -10,6 +10,7 @@ from minigluon.core.describing import offering as _offering
 from minigluon.nn import (
     Block as Block,
     Constant as Constant,
+    DeferredInitializationError as DeferredInitializationError,
     HybridBlock as HybridBlock,
     Parameter as Parameter,
     SymbolBlock as SymbolBlock,

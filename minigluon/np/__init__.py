@@ -41,6 +41,11 @@ from minigluon.np.sets import *
 from minigluon.np.statistics import *
 from minigluon.np.unary import *
 
+# isort: split
+# jedi ignores `__all__`, and would take the operators that the modules above import for these.
+from minigluon.np.selection import select as select
+from minigluon.np.unary import isnan as isnan
+
 bool = bool_
 
 __dir__ = _offering(__name__, "linalg random")

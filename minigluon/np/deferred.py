@@ -197,7 +197,7 @@ def nanargmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
 def nanmedian(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Any:
-    """`median` of the values that are not NaN."""
+    """`median` of the values that are not NaN. `overwrite_input=` has no effect."""
 
 
 @defer
@@ -225,7 +225,7 @@ def nanquantile(
     keepdims: bool = False,
     **options: Any,
 ) -> Any:
-    """`quantile` of the values that are not NaN."""
+    """`quantile` of the values that are not NaN. `overwrite_input=` has no effect."""
 
 
 @defer

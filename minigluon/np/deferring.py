@@ -57,6 +57,8 @@ def run_in_numpy(name: str, function: Callable[..., Any], /, *args: Any, **kwarg
         outputs.append(from_values(item, device=inputs[0].device if inputs else None))
         return outputs[-1]
 
+    if "overwrite_input" in kwargs:  # only a permission, and NumPy gets read-only views
+        kwargs["overwrite_input"] = False
     out = kwargs.pop("out") if isinstance(kwargs.get("out"), ndarray) else None
     result = function(*to_numpy(args), **{key: to_numpy(value) for key, value in kwargs.items()})
     if kwargs.get("out") is not None:  # the caller asked for the values in NumPy's memory

@@ -130,7 +130,7 @@ def quantized_pooling(
     data: ndarray,
     min_data: ndarray,
     max_data: ndarray,
-    kernel: Any = None,
+    kernel: Any = (),
     pool_type: str = "max",
     global_pool: bool = False,
     cudnn_off: bool = False,

@@ -53,7 +53,7 @@ def build(
 
 
 class Model(Protocol[Made]):
-    """A function that makes one model of the zoo."""
+    """The arguments are those of `get_model`; `options`, such as `classes`, go to the class."""
 
     def __call__(
         self,
@@ -63,8 +63,7 @@ class Model(Protocol[Made]):
         *,
         ctx: Devices = None,
         **options: Any,
-    ) -> Made:
-        """The arguments are those of `get_model`; `options`, such as `classes`, go to the class."""
+    ) -> Made: ...
 
 
 def listed(name: str, make: Callable[..., Net], *variant: Any, **fixed: Any) -> Model[Net]:
@@ -74,7 +73,7 @@ def listed(name: str, make: Callable[..., Net], *variant: Any, **fixed: Any) -> 
         return make(*variant, *args, **fixed, **kwargs)
 
     model.__name__ = model.__qualname__ = name
-    model.__doc__ = f'The model "{name}". {Model.__call__.__doc__}'
+    model.__doc__ = f'The model "{name}". {Model.__doc__}'
     shown = list(inspect.signature(Model.__call__).parameters.values())[1:]
     vars(model)["__signature__"] = inspect.Signature(shown)
     _MODELS[name] = model

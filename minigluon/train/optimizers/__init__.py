@@ -1,8 +1,4 @@
-"""The built-in optimizers. Each also takes the options of `Optimizer`.
-
-In their formulas, g is the rescaled and clipped gradient plus wd × w, unless they say where the
-weight decay goes. `lazy_update` has no effect: gradients are dense.
-"""
+"""The built-in optimizers. `minigluon.optimizer` says what they have in common."""
 
 from minigluon.train.optimizers.adam import *
 from minigluon.train.optimizers.adaptive import *
