@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from itertools import compress, starmap
 from typing import TYPE_CHECKING, Any
 
-from minigluon.core.array import wrap
+from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.op import Attrs, Op
-from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, ArrayType, Data
+from minigluon.core.state import state
+from minigluon.core.types import (
+    FLOAT32,
+    INT8,
+    INT32,
+    UINT8,
+    ArrayType,
+    Data,
+    DType,
+    Shape,
+    memory_of,
+    type_of,
+)
 from minigluon.graph.tracer import trace
 from minigluon.ops import (
     activation,
@@ -32,15 +46,44 @@ _MANY_PRODUCTS = 1 << 18
 _MANY_ROWS = 8  # to share the cost of packing the other operand
 
 
-@functools.lru_cache(maxsize=512)
-def _executable(op: Op, types: tuple[ArrayType, ...], attrs: tuple[Any, ...]) -> Executable:
+_size_of = operator.attrgetter("size")
+
+Test = Callable[[Sequence[Data]], bool]
+Types = tuple[tuple[Shape, DType], ...]
+Mask = tuple[bool, ...]
+
+
+def _compiled(
+    function: Callable[..., Sequence[ndarray]], types: Types, written: int = 0
+) -> Executable:
+    """The last results are stored over so many last inputs."""
     from minigluon.compiler.executable import Executable  # noqa: PLC0415 (loads LLVM)
 
-    return Executable(trace(lambda *inputs: op.results(op(*inputs, **dict(attrs))), types))
+    graph = trace(function, starmap(ArrayType, types))
+    return Executable(graph, written=range(len(types) - written, len(types)))
+
+
+@functools.lru_cache(maxsize=512)
+def _forward(op: Op, types: Types, attrs: tuple[Any, ...]) -> Executable:
+    return _compiled(lambda *inputs: op.results(op(*inputs, **dict(attrs))), types)
+
+
+@functools.lru_cache(maxsize=256)
+def _backward(
+    op: Op, types: Types, attrs: tuple[Any, ...], loose: Mask, housed: Mask
+) -> Executable:
+    """From the head, the result, the inputs and the homes, to the gradients without a home."""
+
+    def gradients(head: ndarray, result: ndarray, *others: ndarray) -> list[Any]:
+        wanted = [*map(operator.or_, loose, housed)]
+        found = op.gradients(wanted, [head], [result], others[: len(wanted)], dict(attrs))
+        return [*compress(found, loose), *compress(found, housed)]
+
+    return _compiled(gradients, types, sum(housed))
 
 
 def _is_large(arrays: Sequence[Data]) -> bool:
-    return sum(data.size for data in arrays) >= _MANY_ELEMENTS
+    return sum(map(_size_of, arrays)) >= _MANY_ELEMENTS
 
 
 def _is_large_product(arrays: Sequence[Data]) -> bool:
@@ -51,17 +94,40 @@ def _is_large_product(arrays: Sequence[Data]) -> bool:
     return rows >= _MANY_ROWS and rows * b.size >= _MANY_PRODUCTS and b.ndim > 1
 
 
-def _run_if(
-    worthwhile: Callable[[Sequence[Data]], bool], op: Op, arrays: Sequence[Data], attrs: Attrs
-) -> Any:
+def _run_if(worthwhile: Test, op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
     if not worthwhile(arrays) or arrays[0].dtype not in (FLOAT32, INT8, UINT8, INT32):
         return None
-    types = tuple([ArrayType(data.shape, data.dtype) for data in arrays])
-    return op.bare(_executable(op, types, tuple(attrs.items()))([wrap(data) for data in arrays]))
+    executable = _forward(op, tuple(map(type_of, arrays)), tuple(attrs.items()))
+    return op.bare(executable([*map(wrap, arrays)]))
+
+
+def _gradients_at_once(
+    worthwhile: Test,
+    op: Op,
+    wanted: Sequence[bool],
+    heads: Sequence[ndarray],
+    outputs: Sequence[ndarray],
+    inputs: Sequence[ndarray],
+    *,
+    attrs: Attrs,
+    homes: Sequence[ndarray | None],
+) -> list[ndarray | None]:
+    """A layer's gradients in one native call, which writes those of its weights in place."""
+    data = [*map(memory_of, inputs)]
+    if state.recording or state.reference or data[0].dtype != FLOAT32 or not worthwhile(data):
+        return op.gradients(wanted, heads, outputs, inputs, attrs)
+    housed = tuple([home is not None for home in homes])
+    loose = tuple(map(operator.gt, wanted, housed))
+    arrays: list[Any] = [*heads, *outputs, *inputs, *compress(homes, housed)]
+    types = tuple(map(type_of, map(memory_of, arrays)))
+    found = iter(_backward(op, types, tuple(attrs.items()), loose, housed)(arrays))
+    device = inputs[0].device
+    pairs = zip(loose, homes, strict=True)
+    return [wrap(next(found), Storage(device)) if is_loose else home for is_loose, home in pairs]
 
 
 def install() -> None:
-    """Fill the operators' `fast` slots."""
+    """Fill the operators' `fast` and `fast_gradients` slots."""
     for op in (
         convolution.convolution,
         convolution.convolution_data_grad,
@@ -87,3 +153,8 @@ def install() -> None:
         op.fast = functools.partial(_run_if, _is_large)
     for op in (linear.fully_connected, linear.matmul):
         op.fast = functools.partial(_run_if, _is_large_product)
+    for op, test in (
+        (convolution.convolution, _is_large),
+        (linear.fully_connected, _is_large_product),
+    ):
+        op.fast_gradients = functools.partial(_gradients_at_once, test, op)

@@ -15,7 +15,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.locks import setting_up
 from minigluon.core.state import modes, state
 from minigluon.core.storage import latest_write
-from minigluon.core.types import Data, Shape
+from minigluon.core.types import Data, Shape, memory_of, type_of
 from minigluon.graph.editing import all_nodes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
@@ -23,17 +23,18 @@ from minigluon.kernels.target import Target, current_target
 from minigluon.kernels.view import View
 
 _MOST_PROGRAMS = 16  # each for inputs that lie in memory in another way
+_strides_of = operator.attrgetter("strides")
 
 
 @dataclass
 class _Weights:
-    """The prepared weights of one moment, and each program's addresses for them."""
+    """The prepared weights of one moment, and by strides a program with their addresses."""
 
     arrays: list[ndarray]
     versions: list[Any]
     prepared: list[Prepared]
     checked_at: object = None  # the latest write when the versions were last found the same
-    bound: dict[Program, Any] = field(default_factory=dict)
+    bound: dict[tuple[Shape, ...], tuple[Program, Any]] = field(default_factory=dict)
 
 
 class Executable:
@@ -90,13 +91,17 @@ class Executable:
                 arrays[index]._data[...] = results.pop()
             return results
         weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
-        inputs = [array._data for array in itertools.compress(arrays, self._variable)]
-        if [(data.shape, data.dtype) for data in inputs] != self._types:  # kernels would not notice
+        inputs = [*map(memory_of, itertools.compress(arrays, self._variable))]
+        if [*map(type_of, inputs)] != self._types:  # kernels would not notice
             raise AssertionError(f"a graph for {self._types} was given other types")
-        program = self.program(tuple([data.strides for data in inputs]))
-        if program not in weights.bound:
-            weights.bound[program] = program.bind([each.data for each in weights.prepared])
-        outputs = program.run(inputs, weights.bound[program])
+        strides = tuple(map(_strides_of, inputs))
+        if (ready := weights.bound.get(strides)) is None:
+            program = self.program(strides)
+            ready = weights.bound[strides] = (
+                program,
+                program.bind([x.data for x in weights.prepared]),
+            )
+        outputs = ready[0].run(inputs, ready[1])
         if outputs is not None:
             return outputs
         if self._careful_twin is None:
@@ -122,8 +127,6 @@ class Executable:
 
     def program(self, strides: tuple[Shape, ...]) -> Program:
         """The program for variable inputs with these strides."""
-        if (program := self._programs.get(strides)) is not None:
-            return program
         with setting_up:
             if strides not in self._programs:
                 if len(self._programs) >= _MOST_PROGRAMS:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,7 @@ from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import resolve_device
 from minigluon.core.errors import DTypeError
 from minigluon.core.state import modes, state
-from minigluon.core.types import ArrayType, Data, DType
+from minigluon.core.types import ArrayType, Data, DType, memory_of
 
 if TYPE_CHECKING:
     from minigluon.core.op import Attrs, Op
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 # Checking a call costs more than a small operation does, so each kind of call is checked once.
 _checked: dict[tuple[Any, ...], list[DType]] = {}
 _MOST_CHECKED = 8192
-_data_of, _as_data = operator.attrgetter("_data"), onp.asarray
+_as_data = onp.asarray
 
 
 def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
@@ -47,7 +46,7 @@ def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
         assert op.formula is not None
         return op.formula(*inputs, **attrs)
 
-    result = evaluate(op, [*map(_data_of, inputs)], attrs)
+    result = evaluate(op, [*map(memory_of, inputs)], attrs)
     device = inputs[0]._storage.device if inputs else resolve_device()
     if op.outputs is None:
         result = wrap(result.copy("K") if op.view else result, Storage(device))

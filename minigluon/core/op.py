@@ -64,6 +64,8 @@ class Op:
         in_files: It may stand in a file. Those that only gradients and passes emit trust their
             inputs to fit, so they may not.
         fast: Filled by the compiler: runs generated code on NumPy arrays, or declines with None.
+        fast_gradients: Filled by the compiler: stands in for `gradients`, and takes the `homes`
+            of a tape's entry too.
     """
 
     name: str
@@ -84,6 +86,7 @@ class Op:
     mxnet: str | Spelling | Sequence[str | Spelling] = ()
     in_files: bool = True
     fast: Callable[[Op, Sequence[Data], Attrs], Any] | None = None
+    fast_gradients: Rule | None = None
 
     __call__ = dispatch.apply
 
@@ -158,7 +161,7 @@ def _lookup(name: str) -> Op:
 
 def _fit(gradient: ndarray, wanted: ArrayType) -> ndarray:
     """Undo the broadcasting and promotion that an input went through."""
-    shape = gradient.type.shape
+    shape, dtype = gradient.type
     if shape != wanted.shape:
         padded = (1,) * (len(shape) - wanted.ndim) + wanted.shape
         spread = tuple(axis for axis, size in enumerate(shape) if size != padded[axis])
@@ -166,4 +169,4 @@ def _fit(gradient: ndarray, wanted: ArrayType) -> ndarray:
         gradient = (
             gradient if gradient.type.shape == wanted.shape else gradient.reshape(wanted.shape)
         )
-    return gradient if gradient.dtype == wanted.dtype else gradient.astype(wanted.dtype)
+    return gradient if dtype == wanted.dtype else gradient.astype(wanted.dtype)

@@ -25,7 +25,8 @@ class Readable:
     @property
     def type(self) -> ArrayType:
         """Shape and dtype. Unlike `shape`, an exported graph does not follow sizes read here."""
-        return ArrayType(self._data.shape, self._data.dtype)
+        data = self._data
+        return tuple.__new__(ArrayType, (data.shape, data.dtype))  # in half the time of a call
 
     @property
     def shape(self) -> Shape:

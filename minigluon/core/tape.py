@@ -65,12 +65,14 @@ class Entry:
         self, wanted: Sequence[bool], heads: Sequence[ndarray | None], **homes: Any
     ) -> Sequence[ndarray | None]:
         assert self.pullback is not None
-        if any(storage.version != version for storage, version in self.versions):
-            raise GradientError(
-                f"an array that {self.name} used or produced was overwritten after it was "
-                "recorded, so its gradient would be wrong; call backward first, or write to a copy"
-            )
-        outputs = [wrap(data, storage) for data, storage in self.outputs]
+        for storage, version in self.versions:
+            if storage.version != version:
+                raise GradientError(
+                    f"an array that {self.name} used or produced was overwritten after it was "
+                    "recorded, so its gradient would be wrong; call backward first, or write to "
+                    "a copy"
+                )
+        outputs = [*itertools.starmap(wrap, self.outputs)]
         for index, array in enumerate(outputs):
             array._source = (self, index)
         return self.pullback(wanted, heads, outputs, self.inputs, **homes)
@@ -111,8 +113,9 @@ def record_operator(
                 inputs = [
                     x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)
                 ]
-            pullback = partial(op.gradients, attrs=attrs)
-            record(op.name, pullback, inputs, outputs, (*inputs, *outputs))
+            pullback = partial(op.fast_gradients or op.gradients, attrs=attrs)
+            entry = record(op.name, pullback, inputs, outputs, (*inputs, *outputs))
+            entry.fills = op.fast_gradients is not None
             return
 
 
@@ -210,9 +213,10 @@ def _propagate(
     goals = [place_of(array) for array in targets]
     kept = set(goals)
     useful = kept - {None}  # the places from which a gradient can reach a target
-    for entry in entries:
+    results = [[(entry, index) for index in range(len(entry.outputs))] for entry in entries]
+    for entry, places in zip(entries, results, strict=True):
         if not useful.isdisjoint(entry.places):
-            useful.update((entry, index) for index in range(len(entry.outputs)))
+            useful.update(places)
 
     sums: dict[Place | None, ndarray] = {}
 
@@ -222,11 +226,10 @@ def _propagate(
 
     for head, given in zip(heads, head_grads, strict=True):
         contribute(place_of(head), _head_gradient(head, given))
-    for entry in reversed(entries):
-        results = [(entry, index) for index in range(len(entry.outputs))]
-        arrived = [sums.get(place) if place in kept else sums.pop(place, None) for place in results]
-        wanted = [place in useful for place in entry.places]
-        if any(wanted) and any(gradient is not None for gradient in arrived):
+    for entry, places in zip(reversed(entries), reversed(results), strict=True):
+        wanted = [*map(useful.__contains__, entry.places)]
+        if any(wanted) and not sums.keys().isdisjoint(places):
+            arrived = [sums.get(x) if x in kept else sums.pop(x, None) for x in places]
             offer = {"homes": [*map(homes.get, entry.places)]} if entry.fills else {}
             found = entry.pull(wanted, arrived, **offer)
             for place, gradient in zip(entry.places, found, strict=True):

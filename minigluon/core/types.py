@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as onp
@@ -131,3 +132,8 @@ def as_tuple(value: Any, length: int = 1) -> tuple[Any, ...]:
     if isinstance(value, tuple | list | range):
         return tuple(value)
     return tuple(value.tolist()) if getattr(value, "ndim", 0) else (value,) * length
+
+
+# For `map`, on paths where a comprehension would cost too much.
+memory_of = operator.attrgetter("_data")
+type_of = operator.attrgetter("shape", "dtype")  # equal to the `ArrayType`
