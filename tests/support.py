@@ -61,15 +61,6 @@ def reimported(net, folder, *inputs):
     return nn.SymbolBlock.imports(symbol_file, names, params_file)
 
 
-def all_nodes(graph):
-    """The nodes of a graph, and those inside them."""
-    for node in graph.nodes:
-        yield node
-        for attribute in node.attrs.values():
-            if isinstance(attribute, type(graph)):
-                yield from all_nodes(attribute)
-
-
 def kernels_of(graph):
     """The operator names in each kernel of an optimized graph."""
     bodies = [node.attrs["body"] for node in graph.nodes if node.op.name == "fused"]

@@ -6,8 +6,9 @@ import pytest
 from minigluon import autograd, debug, nn, np, npx
 from minigluon.core.errors import GradientError, ShapeError
 from minigluon.core.op import Op
+from minigluon.graph.editing import all_nodes
 
-from support import all_nodes, assert_close, block_of, chain, scrambled
+from support import assert_close, block_of, chain, scrambled
 
 REQUESTS = [r for r in product(["null", "write", "add"], repeat=3) if set(r) != {"null"}]
 
@@ -192,3 +193,29 @@ def test_a_block_may_use_everyday_private_names(hybridize):
     block = block_of(lambda self, x: self._forward(x), _forward=abs, _run=None, _cache={}, _walk=1)
     block.hybridize(hybridize)
     assert block(np.array([-2])).tolist() == [2]
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add", "null"])
+@pytest.mark.parametrize("uses", [1, 2])
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("layer", [nn.Dense, lambda units, **_: nn.Conv1D(units, 3, padding=1)])
+def test_the_gradients_of_a_large_eager_layer(layer, order, uses, grad_req):
+    """They come from one native call, which stores them in `grad` where it may."""
+    x = np.random.normal(size=(3, 64, 64))
+    net = scrambled(chain(layer(64, flatten=False)), x)
+
+    def gradients():
+        net.setattr("grad_req", "null")
+        net.setattr("grad_req", grad_req)
+        x.attach_grad()
+        for _ in range(2):
+            with autograd.record():
+                y = (net(x) if uses == 1 else net(net(x))) ** 2
+                y = y if order == 1 else autograd.grad(y, x, create_graph=True) ** 2
+            y.backward()
+        return [x.grad, *(p.grad() for p in net.collect_params().values() if grad_req != "null")]
+
+    with debug.reference():
+        expected = gradients()
+    for found, wanted in zip(gradients(), expected, strict=True):
+        assert_close(found, wanted, 1e-4)

@@ -6,8 +6,9 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
 from minigluon.core.errors import GradientError, ShapeError, TraceError
+from minigluon.graph.editing import all_nodes
 
-from support import all_nodes, arrays_in, assert_close, block_of, reimported, scrambled
+from support import arrays_in, assert_close, block_of, reimported, scrambled
 
 
 class Plain:

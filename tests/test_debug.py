@@ -155,3 +155,11 @@ def test_viz_summarizes_and_draws_a_symbol(capsys):
         "relu",
     ]
     assert "hidden_weight" in mx.viz.plot_network(symbol, hide_weights=False).source
+
+
+def test_a_second_hybridize_is_blamed_for_the_trace_after_it():
+    net = nn.Activation("relu")
+    for rows in (1, 2):
+        net.hybridize()
+        net(np.ones(rows))
+    assert "hybridized again" in str(debug.retraces(net))

@@ -8,8 +8,7 @@ import pytest
 from minigluon import autograd, gluon, nn, np
 from minigluon.compiler.memory import Blocks
 from minigluon.compiler.program import Program
-from minigluon.kernels import kernel
-from minigluon.kernels.jit import Function
+from minigluon.kernels import jit, kernel
 
 from support import assert_close, block_of, chain
 
@@ -79,10 +78,10 @@ def test_code_is_unloaded_once_neither_a_block_nor_the_bounded_cache_holds_it():
     net.hybridize()
     expected = net(np.ones(3))
     kernel.compiled.cache_clear()
-    loaded = alive(Function)
+    loaded = alive(jit.Function)
     assert_close(net(np.ones(3)), expected, 0)
     del net
-    assert alive(Function) < loaded
+    assert alive(jit.Function) < loaded
 
 
 def test_spare_memory_is_bounded_by_what_was_once_in_use():
@@ -90,3 +89,13 @@ def test_spare_memory_is_bounded_by_what_was_once_in_use():
     for size in range(1, 1001):
         blocks.take(size << 16)
     assert sum(map(len, blocks._spare)) <= 2.5 * (1000 << 16)
+
+
+def test_code_outlives_the_linker_that_loaded_it():
+    net = block_of(lambda self, x: np.tanh(x) * x - np.exp(x))
+    net.hybridize()
+    expected, linkers = net(np.ones(3)), jit._linker.cache_info().misses
+    for _ in range(2 * jit._LIBRARIES_PER_LINKER):
+        jit.Function(lambda: "define void @nothing() { ret void }", "nothing")
+    assert jit._linker.cache_info().misses == linkers + 2
+    assert_close(net(np.ones(3)), expected, 0)

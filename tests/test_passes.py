@@ -6,6 +6,7 @@ import pytest
 
 from minigluon import nn, np, npx
 from minigluon.compiler.folding import fold_batch_norm
+from minigluon.graph.editing import all_nodes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Value
 from minigluon.graph.rewrite import rewrite
@@ -14,7 +15,7 @@ from minigluon.nn.cache import signature_of
 from minigluon.nn.tracing import BlockTrace
 from minigluon.passes import OPS, PASSES, Pass, PassError
 
-from support import all_nodes, assert_close, block_of, scrambled
+from support import assert_close, block_of, scrambled
 
 X = np.array([[0.5, -1.0, 2.0], [1.5, 0.25, -3.0]])
 

@@ -10,10 +10,11 @@ from minigluon import autograd, debug, nd, nn, np, npx, sym
 from minigluon.contrib import quantization
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.errors import GradientError
+from minigluon.graph.editing import all_nodes
 from minigluon.model_zoo.vision.parts import branches
 from minigluon.model_zoo.vision.resnet import BasicBlockV1
 
-from support import all_nodes, assert_close, block_of, chain, reimported, scrambled
+from support import assert_close, block_of, chain, reimported, scrambled
 
 
 def converted(net, *inputs, **options):

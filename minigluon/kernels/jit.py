@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 from minigluon.core.locks import setting_up
 from minigluon.kernels import disk
 
+_LIBRARIES_PER_LINKER = 128
 _library_numbers = itertools.count()
 
 
@@ -59,10 +60,19 @@ def _machine(triple: str, cpu: str, features: str) -> Any:
     )
 
 
-@functools.cache
-def _jit() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """One never forgets a library, even an unloaded one. It goes when its last library does."""
     _machine(*_host())
     return llvm.create_lljit_compiler(use_jit_link=_links_in_one_piece(_host()[0]))
+
+
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    """In llvmlite's own class, one base hides the method with which the other frees the passes."""
+
+    def _dispose(self) -> None:
+        free: Any = getattr(super(llvm.ffi.ObjectRef, self), "_dispose", super()._dispose)
+        free()
 
 
 def _optimized(ir: str, machine: Any) -> Any:
@@ -70,7 +80,7 @@ def _optimized(ir: str, machine: Any) -> Any:
     module = llvm.parse_assembly(ir)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    passes = llvm.create_new_module_pass_manager()
+    passes = _Passes()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
@@ -108,5 +118,6 @@ class Function:
             code = _object_code(write_ir, key or write_ir())
             builder = llvm.JITLibraryBuilder().add_object_img(code)
             builder.add_current_process().export_symbol(name)
-            self._library = builder.link(_jit(), f"minigluon{next(_library_numbers)}")
+            generation, number = divmod(next(_library_numbers), _LIBRARIES_PER_LINKER)
+            self._library = builder.link(_linker(generation), f"minigluon{number}")
             self.address: int = self._library[name]

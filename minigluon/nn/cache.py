@@ -114,6 +114,7 @@ class GraphCache(Locked):
         super().__init__()
         self.last_call: Signature | None = None
         self.history = History()
+        self._was_cleared = False  # since the last trace
         self._graphs: dict[Signature, CachedGraph] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -121,6 +122,7 @@ class GraphCache(Locked):
 
     def clear(self) -> None:
         with self._lock:
+            self._was_cleared |= bool(self._graphs)
             self._graphs.clear()
 
     def peek(self, signature: Signature) -> CachedGraph | None:
@@ -134,9 +136,9 @@ class GraphCache(Locked):
             change = graph and graph.snapshot.change()
             if graph is None or change:
                 graph = CachedGraph(block, signature)
-                self.history.add(
-                    block, f"{change} changed" if change else why_new(self.last_call, signature)
-                )
+                reason = f"{change} changed" if change else why_new(self.last_call, signature)
+                self.history.add(block, "it was hybridized again" if self._was_cleared else reason)
+                self._was_cleared = False
             if len(self._graphs) >= _MOST_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
             self._graphs[signature], self.last_call = graph, signature

@@ -14,11 +14,12 @@ from minigluon.core.registry import OPS
 from minigluon.core.state import modes
 from minigluon.formats.onnx.lowering import Lowering
 from minigluon.formats.onnx.table import RULES
+from minigluon.graph.editing import all_nodes
 from minigluon.nn.cache import signature_of
 from minigluon.nn.exporting import capture
 
 from onnx_support import free_axes, runtime
-from support import all_nodes, arrays_in, assert_close, block_of, reimported
+from support import arrays_in, assert_close, block_of, reimported
 
 CASES = [
     case
