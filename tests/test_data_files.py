@@ -127,6 +127,7 @@ def test_image_folders(tmp_path, pixels):
     [
         b"7\t1\ta b.png\n3\t2\t0.5\ta b.png",
         b"\xef\xbb\xbf7\t1.0\ta b.png \t\r\n\r\n3\t2\t.5\ta b.png\r\n",
+        b'7\t1\t"a b.png"\n"3"\t"2"\t"0.5"\t"a b.png"',
         [[1, "a b.png"], [[2, 0.5], "a b.png"]],
         [([1], "a b.png"), (2, 0.5, "a b.png")],
     ],

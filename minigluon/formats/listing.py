@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from minigluon.core.files import PathLike
 from minigluon.core.types import Data
 
 Row = TypeVar("Row")
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
 def read_rows(path: PathLike, parse: Callable[[list[str]], Row], expected: str) -> list[Row]:
@@ -43,6 +45,8 @@ def _entry(fields: Sequence[Any]) -> tuple[str, Data]:
 
 
 def _listed_entry(fields: list[str]) -> tuple[str, Data]:
+    # A spreadsheet quotes a path that has a comma, and some quote every field.
+    fields = [x[1:-1].replace('""', '"') if _QUOTED.fullmatch(x) else x for x in fields]
     int(fields[0])  # a line without its number would otherwise lose its first label
     return _entry(fields[1:])
 
