@@ -63,6 +63,13 @@ def test_casting_a_block_rounds_its_parameters():
     assert_close(net[1].weight.data(), expected, 0)
 
 
+def test_batch_norm_is_cast_alone_as_it_is_in_a_network():
+    norm = scrambled(chain(nn.BatchNorm()), np.ones((2, 3)))[0]
+    expected = rounded(norm.gamma.data())
+    norm.cast("bfloat16")
+    assert_close(norm.gamma.data(), expected, 0)
+
+
 @pytest.mark.parametrize("hybridize", [False, True])
 @pytest.mark.parametrize("dtype", FORMATS)
 def test_init_rounds_operands_and_their_gradients(dtype, hybridize):

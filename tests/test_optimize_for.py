@@ -9,6 +9,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, debug, nd, nn, np, npx, passes, sym
+from minigluon.contrib import quantization
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.errors import ArgumentError
 
@@ -158,6 +159,27 @@ def test_a_fused_symbol_can_be_quantized():
     quantized = quantize_net(block, calib_data=[x], calib_mode="naive")
     assert any(param.dtype == "int8" for param in quantized.collect_params().values())
     assert_close(quantized(x), net(x), 0.03)
+
+
+@pytest.mark.parametrize("mode", ["none", "naive"])
+def test_a_fused_symbol_is_quantized_without_seeing_data(mode):
+    net, x = network("d(relu(bn(c(x)) + x))", IMAGE)
+    symbol, params = exported(net, x)
+    params = {name.split(":")[-1]: array for name, array in params.items()}
+    symbol = symbol.get_backend_symbol("ONEDNN_QUANTIZE")
+    if mode == "none":
+        result, args, states = quantization.quantize_model(symbol, params, {}, calib_mode=mode)
+    else:
+        *parts, collector = quantization.quantize_graph(symbol, params, {}, calib_mode=mode)
+        for name in collector.include_layers:
+            inner = symbol.get_internals()[name]
+            arrays = {key: params[key] for key in inner.list_inputs() if key in params}
+            collector.collect(name, "", nn.SymbolBlock(inner, "data", arrays)(x))
+        result, args, states = quantization.calib_graph(*parts, collector, calib_mode=mode)
+    assert any(array.dtype == "int8" for array in args.values())
+    names = result.get_internals().list_outputs()
+    assert len(set(names)) == len(names) and result.list_outputs() == symbol.list_outputs()
+    assert_close(nn.SymbolBlock(result, "data", args | states)(x), net(x), 0.03)
 
 
 def test_an_export_shows_the_fusions_that_mxnet_can_run(tmp_path):

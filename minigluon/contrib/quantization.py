@@ -75,7 +75,7 @@ def quantize_model(
     model, arrays = _source(sym, arg_params, aux_params)
     with resolve_device(device, ctx), modes(recording=False, training=False):
         if calib_mode == "none":
-            return _written(Converter(model, arrays, options))
+            return _written(_uncalibrated(model, arrays, options))
         if calib_data is None:
             raise ArgumentError(f"calib_mode={calib_mode!r} needs calib_data")
         batches, names = Batches(calib_data, num_calib_batches), as_tuple(data_names)
@@ -126,7 +126,7 @@ def quantize_graph(
         logger=logger,
     )
     with resolve_device(device, ctx), modes(recording=False, training=False):
-        converter = Converter(*_source(sym, arg_params, aux_params), options)
+        converter = _uncalibrated(*_source(sym, arg_params, aux_params), options)
         collector = None if calib_mode == "none" else options.collector()
         if collector is not None:
             collector.include_layers = tensor_names(converter.writer().plan, converter.names)
@@ -177,6 +177,10 @@ def _source(symbol: Symbol, *params: Params) -> tuple[Model, dict[str, ndarray]]
     labels = {renewed.get(item, item): label for item, label in model.labels.items()}
     arrays = {name: as_input(array) for part in params for name, array in (part or {}).items()}
     return replace(model, graph=replace(model.graph, nodes=nodes), labels=labels), arrays
+
+
+def _uncalibrated(model: Model, arrays: Params, options: Options) -> Converter:
+    return Converter(replace(model, graph=preparation.unfused(model.graph)), arrays, options)
 
 
 class _Feed:

@@ -9,7 +9,8 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.registry import OPS
-from minigluon.graph.editing import bypassed
+from minigluon.formats.fused import subgraph
+from minigluon.graph.editing import bypassed, redirected
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.ops.convolution import convolution, per_channel
@@ -45,6 +46,22 @@ def without_foreign_bodies(graph: Graph) -> Graph:
         graph,
         lambda part: rewrite(part, [rule], portable=True) if has_foreign_bodies(part) else part,
     )
+
+
+def unfused(graph: Graph) -> Graph:
+    """MXNet's fused float nodes replaced by their parts, for a graph that may have no types."""
+    nodes = []
+    for node in graph.nodes:
+        if node.op is not subgraph or node.attrs["quantized"]:
+            nodes.append(node)
+            continue
+        body = node.attrs["body"]
+        outer = dict(zip([*body.inputs, *body.outputs], node.inputs + node.outputs, strict=True))
+        for number, part in enumerate(body.nodes, 1):
+            outputs = tuple(outer.setdefault(value, Value()) for value in part.outputs)
+            scope = node.scope if number == len(body.nodes) else f"{node.scope}.{number}"
+            nodes.append(replace(redirected(part, outer), outputs=outputs, scope=scope))
+    return replace(graph, nodes=nodes)
 
 
 def _is_idle(node: Node) -> bool:

@@ -10,7 +10,7 @@ from minigluon.core.errors import UnsupportedError
 from minigluon.core.job import rank_and_size
 from minigluon.core.op import Op
 from minigluon.core.state import state
-from minigluon.core.types import as_dtype
+from minigluon.core.types import BFLOAT16, as_dtype, precision_name
 from minigluon.graph.tracer import Trace
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.layers.weights import deferred, settle_shapes
@@ -102,7 +102,8 @@ class BatchNorm(_Norm):
 
     def cast(self, dtype: Any) -> None:
         """Its parameters stay float32 when the data becomes float16."""
-        super().cast(statistics_dtype(as_dtype(dtype)))
+        is_bfloat16 = precision_name(dtype) == BFLOAT16
+        super().cast(dtype if is_bfloat16 else statistics_dtype(as_dtype(dtype)))
 
 
 class BatchNormReLU(BatchNorm):
