@@ -121,7 +121,7 @@ def test_samples(name):
     levels = theirs.cdf(x)
     if name in DISCRETE:
         levels -= theirs.pmf(x) * onp.random.default_rng(1).random(x.shape)
-    assert stats.kstest(levels.reshape(5000, 6), "uniform").pvalue.min() > 1e-4
+    assert min(stats.kstest(each, "uniform").pvalue for each in levels.reshape(5000, 6).T) > 1e-4
 
 
 @pytest.mark.parametrize("name", MAKERS)

@@ -1,6 +1,7 @@
 """Exports use only MXNet's operators where it has them, and still serve other sizes here."""
 
 import json
+import re
 
 import pytest
 
@@ -28,6 +29,10 @@ PROGRAMS = {
     "shapes": lambda x: (np.repeat(x, 2, 0), np.array_split(x, 3), np.broadcast_arrays(x[0], x)),
     "padding": lambda x: (np.pad(x, 2, constant_values=3), np.pad(x, (0, 1), "reflect")),
     "norms": lambda x: np.linalg.vector_norm(x, axis=0),
+    "infinite norms": lambda x: [
+        np.linalg.norm(x, order, axis) for order in (np.inf, -np.inf) for axis in (0, None, (1, 0))
+    ],
+    "booleans": lambda x: (np.maximum(x > 0, x), (x > 0).T @ x, (x > 0) * 0.5, np.exp(x > 0)),
     "draws": lambda x: np.random.uniform(x, x) + np.random.normal(x, x * 0),
     "time steps": lambda x: time_steps(x.T, 4),
 }
@@ -72,6 +77,21 @@ def test_an_export_is_in_mxnets_terms(name, tmp_path, rng):
     pairs = zip(results_and_gradient(block, x), results_and_gradient(plain, x), strict=True)
     for got, want in pairs:
         assert_close(got, want)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (lambda x: np.maximum(x > 0, x), ["greater_scalar", "Cast", "maximum"]),
+        (lambda x: (x > 0) * 0.5, ["greater_scalar", "Cast", "multiply_scalar"]),
+        (lambda x: (x > 0).T, ["greater_scalar", "Cast", "transpose", "Cast"]),
+        (lambda x: np.linalg.norm(x, np.inf, 0), ["absolute", "max", "squeeze"]),
+    ],
+)
+def test_an_operator_gets_only_what_mxnets_takes(program, expected, tmp_path):
+    reimported(block_of(lambda self, x: program(x)), tmp_path, np.ones((3, 4)))
+    nodes = json.loads((tmp_path / "model-symbol.json").read_text())["nodes"][1:]
+    assert [re.sub("^(_npi?|broadcast)_", "", node["op"]) for node in nodes] == expected
 
 
 def test_mxnet_is_told_which_sizes_follow_the_input(tmp_path):

@@ -4,6 +4,7 @@ import json
 import sys
 
 import huggingface_hub.constants
+import huggingface_hub.file_download
 import numpy as onp
 import pytest
 from safetensors.numpy import save_file
@@ -23,7 +24,8 @@ SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 def publish(tmp_path, monkeypatch):
     """Puts a repository in the cache. Nothing can be downloaded."""
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    for module in (huggingface_hub.constants, huggingface_hub.file_download):  # old ones copy it
+        monkeypatch.setattr(module, "HF_HUB_CACHE", str(tmp_path / "hub"), raising=False)
     monkeypatch.setenv("MXNET_HOME", str(tmp_path / "mxnet"))
 
     def put(repository, arrays, config=None, cache=tmp_path / "hub"):

@@ -40,7 +40,7 @@ def test_samples_follow_the_distribution_of_their_own_parameters(name):
     sample = getattr(np.random, name)(*map(np.array, parameters), size=(COUNT, 2, 2))
     assert sample.dtype == np.float32
     levels = reference(*parameters).cdf(sample.asnumpy()).reshape(COUNT, 4)
-    assert stats.kstest(levels, "uniform").pvalue.min() > 1e-4
+    assert min(stats.kstest(each, "uniform").pvalue for each in levels.T) > 1e-4
     assert_close(onp.corrcoef(levels.T), onp.eye(4), 0.04)
 
 

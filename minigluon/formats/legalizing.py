@@ -5,6 +5,7 @@ No rule may change what the graph computes here, its gradients or the sizes that
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import Trace
 from minigluon.ops import classic  # noqa: F401 (registers the operators of 1.x)
 from minigluon.ops.file_forms import constraint_check, np_pad
+from minigluon.ops.norms import NUMBERED
+from minigluon.ops.pointwise import pointwise
 from minigluon.ops.random import random_key
 
 _RULES = [*legal_indexing.RULES]
@@ -171,12 +174,43 @@ def put_time_first(match: Match) -> Any:
     return y.swapaxes(0, 1) if y.ndim == x.ndim else y
 
 
-@_rule("true_divide")
-def divide_as_floats(match: Match) -> Any:
-    """MXNet would give float64 for integers."""
+@_rule(" ".join(op.name for op in pointwise() if op.name not in ("cast", "where")))
+def compute_as_floats(match: Match) -> Any:
+    """MXNet would give float64 for integers, and float16 for booleans."""
     if match.node.output.type.dtype != FLOAT32 or any(x.dtype.kind == "f" for x in match.inputs):
         return None
-    return match.node.op(*(x.astype(FLOAT32) for x in match.inputs))
+    return match.node.op(*(x.astype(FLOAT32) for x in match.inputs), **match.attrs)
+
+
+@_rule("maximum minimum matmul dot stack concatenate")
+def promote_beforehand(match: Match) -> Any:
+    """MXNet wants these operands in one dtype."""
+    dtype = match.node.output.type.dtype
+    if len({x.dtype for x in match.inputs}) == 1:
+        return None
+    return match.node.op(*(x.astype(dtype, copy=False) for x in match.inputs), **match.attrs)
+
+
+@_rule("transpose absolute")
+def take_booleans_as_integers(match: Match) -> Any:
+    (x,) = match.inputs
+    if x.dtype.kind != "b":
+        return None
+    return match.node.op(x.astype("int32"), **match.attrs).astype("bool")
+
+
+@_rule("linalg_norm")
+def take_infinite_norms_apart(match: Match) -> Any:
+    """MXNet's operator leaves them to its Python function."""
+    (x,), attrs = match.inputs, match.attrs
+    if attrs["flag"] != NUMBERED or not math.isinf(attrs["ord"]) or not x.type.size:
+        return None
+    dtype = match.node.output.type.dtype
+    axes, y = normalize_axes(attrs["axis"], x.ndim), abs(x.astype(dtype, copy=False))
+    if axes[1:]:
+        y = y.sum(axes[1], keepdims=True)
+    y = (y.max if attrs["ord"] > 0 else y.min)(axes[0], keepdims=True)
+    return y if attrs["keepdims"] else y.squeeze(axes)
 
 
 @_rule("where")

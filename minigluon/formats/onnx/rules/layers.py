@@ -34,7 +34,10 @@ def _einsum(g: Builder, y: Layout, *operands: Tensor, subscripts: str) -> Tensor
     labels = dict.fromkeys(label for term in terms for label in term.labels)
     letter = dict(zip(labels, string.ascii_letters, strict=False)).__getitem__
     inputs = ",".join("".join(map(letter, term.labels)) for term in terms)
-    return _contracted(y, f"{inputs}->{''.join(map(letter, result))}", *operands)
+    # ONNX Runtime 1.23 fails where it has to both sum and transpose a lone operand.
+    kept = result if operands[1:] else [label for label in labels if label in result]
+    summed = _contracted(y, f"{inputs}->{''.join(map(letter, kept))}", *operands)
+    return summed if operands[1:] else summed.transpose(map(kept.index, result))
 
 
 @writes("tensordot")
