@@ -3,9 +3,12 @@
 import ctypes
 import mmap
 import sys
+from contextlib import contextmanager
 from unittest import mock
 
+from minigluon.compiler.control import ZERO
 from minigluon.compiler.memory import scratch
+from minigluon.compiler.program import Program
 from minigluon.compiler.table import Table
 from minigluon.kernels.kernel import CACHE_LINE, SCRATCH_BYTES
 
@@ -20,13 +23,38 @@ def guarded(size, at_end):
     return memory, start + (inner - size) * at_end
 
 
-def stays_in_bounds(calls):
-    """No address depends on a value but a row's number, so zeros will do for all arrays."""
-    buffers = list(dict.fromkeys(view.buffer for call in calls for view in call.views))
-    table = Table(calls, lambda view: (buffers.index(view.buffer), view.offset))
+def stays_in_bounds(steps, sources=()):
+    """Each buffer lies alone, arena slots too. It holds zeros unless `sources` has its address."""
+    buffers = dict.fromkeys(view.buffer for step in steps for view in step.views)
+    numbers = {buffer: number for number, buffer in enumerate(buffers)}
+    table = Table(steps, lambda view: (numbers[view.buffer], view.offset))
     for at_end in (False, True) if sys.platform != "win32" else ():
         own = guarded(CACHE_LINE + SCRATCH_BYTES, at_end)
-        blocks = [guarded(buffer.size, at_end) for buffer in buffers]
+        blocks = {buffer: guarded(buffer.size, at_end) for buffer in buffers}
+        for buffer in blocks.keys() & sources:
+            ctypes.memmove(blocks[buffer][1], sources[buffer], buffer.size)
+        addresses = [0 if buffer is ZERO else address for buffer, (_, address) in blocks.items()]
         with mock.patch.object(scratch, "address", own[1]):
-            table((ctypes.c_int64 * len(blocks))(*(address for _, address in blocks)))
+            table((ctypes.c_int64 * len(blocks))(*addresses))
     return True
+
+
+@contextmanager
+def guard_pages():
+    """Programs built in here first run between guard pages, on copies of their real inputs."""
+    init, run, inputs_of = Program.__init__, Program.run, {}
+
+    def building(self, graph, inputs, *others, **options):
+        init(self, graph, inputs, *others, **options)
+        inputs_of[self] = inputs
+
+    def running(self, first, bound):
+        if views := inputs_of.get(self):
+            given = [x.ctypes.data - view.offset for x, view in zip(first, views, strict=False)]
+            addresses = [*given, *bound[len(given) : len(views)]]
+            buffers = [view.buffer for view in views]
+            assert stays_in_bounds(self.steps, dict(zip(buffers, addresses, strict=True)))
+        return run(self, first, bound)
+
+    with mock.patch.multiple(Program, __init__=building, run=running):
+        yield

@@ -23,7 +23,7 @@ from minigluon.ops.pooling import pool_slides, pooling
 def quantize_before_max_pooling(match: Match) -> Any:
     """Rounding keeps order, so it can move up to the layer that made the values, and fuse."""
     pool = match.source(0, pooling)
-    if pool is None or pool.attrs["pool_type"] != "max":
+    if pool is None or pool.attrs["pool_type"] != "max" or not _pools_only_data(pool):
         return None
     integers, scale = quantized.quantize(pool.inputs[0], match.inputs[1], **match.attrs)
     return pooling(integers, **pool.attrs), scale

@@ -15,7 +15,7 @@ from minigluon.compiler.selecting import add_rows, take_rows
 from minigluon.compiler.winograd import transform
 from minigluon.core.indexing import decode
 from minigluon.core.op import Attrs, Op
-from minigluon.core.types import Shape, normalize_axes
+from minigluon.core.types import FLOAT32, Shape, normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.kernels.attention import plan_attention
 from minigluon.kernels.banded import Stencil, plan_banded
@@ -213,13 +213,22 @@ class _Lowering:
         # Groups lie next to their columns, so that the two merge into channels without a copy.
         last = [column - 1, column] if "rbc" in roles else [column]
         outputs = [self._place(value, _with_last(range(len(roles)), *last)) for value in results]
-        a, panels = (self.views[value] for value in anchor.inputs)
+        a, panels = self._factors(anchor)
         if anchor.op is product:
             call = plan_product(self.target, program, roles, a, panels, operands, outputs)
         else:
             arrays = a, panels, operands, outputs
             call = plan_winograd(self.target, program, attrs["plan"], *arrays, attrs["transformed"])
         self.steps.append(call)
+
+    def _factors(self, anchor: Node) -> tuple[View, View]:
+        """Words of small numbers, and Winograd's channels, are loaded whole from the last axis.
+
+        The passes have made it dense, unless the data is a constant: those are kept row-major.
+        """
+        a, panels = (self.views[value] for value in anchor.inputs)
+        takes_any_strides = anchor.op is product and a.dtype == FLOAT32
+        return a if takes_any_strides else self._laid_out(a, len(a.shape) - 1), panels
 
     def _add_banded(self, anchor: Node, nodes: list[Node], results: list[Value]) -> None:
         between = [node for node in nodes if node.op in (assemble, laid_out, windows)]
@@ -241,7 +250,7 @@ class _Lowering:
             if between[0].op is assemble
             else View.allocate(image.type.with_shape(()))
         )
-        inputs = [*(self.views[value] for value in anchor.inputs), *operands]
+        inputs = [*self._factors(anchor), *operands]
         stencil = Stencil(before, COMBINERS[total.op], after, arrays)
         self.steps.append(
             plan_banded(self.target, program, inputs, fill, geometry(between), stencil)

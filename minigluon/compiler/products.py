@@ -299,7 +299,8 @@ def rules(target: Target, careful: bool) -> list[Rule]:
             return None
         expand, weight = _OF_INTEGERS.get(op) or (_OF_FLOATS[op], 1)
         in_bfloat16 = bool(target.bfloat16) and _is_bfloat16(match, 0) and _is_bfloat16(match, 1)
-        setting = Setting(target, match.is_constant(weight), careful, in_bfloat16)
+        is_prepared = match.is_constant(0) and match.is_constant(weight)  # where no alarm is heard
+        setting = Setting(target, match.is_constant(weight), careful or is_prepared, in_bfloat16)
         return expand(setting, *match.inputs, **match.attrs).astype(types[-1].dtype, copy=False)
 
     return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_product)]

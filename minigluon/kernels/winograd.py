@@ -257,11 +257,12 @@ def plan_winograd(
     outputs: Sequence[View],
     transformed: bool,
 ) -> Call:
-    """`patches` is (position..., image, down, across, channel).
+    """`patches` is (position..., image, down, across, channel), with dense channels.
 
     `weights` are row-major panels, whose depth is (position..., channel) if they are `transformed`,
     and otherwise (word of channels, tap..., channel in the word).
     """
+    assert patches.strides[-1] == patches.dtype.itemsize
     shape = outputs[0].shape
     rest = [*(view.broadcast_to(shape) for view in inputs), *outputs]
 
