@@ -18,12 +18,37 @@ from minigluon.ops import activation, elementwise, quantized, shape
 from minigluon.ops.creation import scalar_like
 from minigluon.ops.pooling import pool_slides, pooling
 
+_MAKE_NO_NAN = (
+    *(OPS[name] for name in ("minimum_scalar", "maximum_scalar", "add")),
+    *(activation.relu, shape.concatenate, pooling),
+)
+
+
+def _comes_from_integers(match: Match) -> bool:
+    """Whether a node's inputs follow from quantized convolutions alone, and so hold no NaN."""
+    pending, seen = [match], {match.node}
+    while pending:
+        user = pending.pop()
+        for position in range(len(user.node.inputs)):
+            source = user.producer(position, quantized.quantized_convolution, *_MAKE_NO_NAN)
+            if source is None:
+                return False
+            if source.node.op in _MAKE_NO_NAN and source.node not in seen:
+                seen.add(source.node)
+                pending.append(source)
+    return True
+
 
 @rule(quantized.quantize)
 def quantize_before_max_pooling(match: Match) -> Any:
-    """Rounding keeps order, so it can move up to the layer that made the values, and fuse."""
+    """Rounding keeps order, so it can move up to the layer that made the values, and fuse.
+
+    Not so for NaN, which wins the pooling and then becomes the lowest integer.
+    """
     pool = match.source(0, pooling)
-    if pool is None or pool.attrs["pool_type"] != "max" or not _pools_only_data(pool):
+    if pool is None or pool.attrs["pool_type"] != "max":
+        return None
+    if not (_pools_only_data(pool) and _comes_from_integers(pool)):
         return None
     integers, scale = quantized.quantize(pool.inputs[0], match.inputs[1], **match.attrs)
     return pooling(integers, **pool.attrs), scale

@@ -1,4 +1,4 @@
-"""INT8 operators. An integer q stands for q × scale; there is no zero point.
+"""INT8 operators. An integer q stands for q × scale. Scales are positive; there is no zero point.
 
 A quantized layer takes (data, the data's scale, weight, a scale per output channel, [bias]). It
 sums the integer products exactly, then scales them and adds the bias in float32, where a bias of
