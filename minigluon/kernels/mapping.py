@@ -13,7 +13,18 @@ import numpy as onp
 from minigluon.core.types import ArrayType, DType
 from minigluon.kernels import stages
 from minigluon.kernels.code import Code, Reg, Type, Variable
-from minigluon.kernels.kernel import OPEN, Axis, Call, flattened, locate, merged, open_kernel
+from minigluon.kernels.kernel import (
+    CACHE_LINE,
+    OPEN,
+    Axis,
+    Call,
+    ceil_div,
+    flattened,
+    locate,
+    merged,
+    open_kernel,
+    strips,
+)
 from minigluon.kernels.stages import Stages
 from minigluon.kernels.target import Target
 from minigluon.kernels.view import View
@@ -22,6 +33,7 @@ _TOO_FEW_LANES = 4
 _SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
 _BLOCK = 4096  # elements of a long axis in one task
 _PART = 32768  # elements behind one partial result of a long reduction
+_LONGEST_SUM = 4 * _PART  # in one piece; rounding errors grow with the length
 _ENOUGH_TASKS = 32
 
 
@@ -101,7 +113,7 @@ class MapKernel:
     def _strips(
         self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]
     ) -> Iterator[tuple[list[Reg], int]]:
-        """Whole strips, then the rest in a narrower vector, so that no access needs a mask."""
+        """As `strips`. What is left of an open axis goes one lane at a time."""
         if self.vector.size == OPEN:
             start, stop = span
             middle = start + (stop - start) // self.width * self.width
@@ -109,11 +121,8 @@ class MapKernel:
                 for position in code.loop(first, last, lanes):
                     yield self.vector.advance(origin, position), lanes
             return
-        whole, rest = divmod(self.vector.size, self.width)
-        for strip in code.repeat(whole):
-            yield self.vector.advance(origin, strip * self.width), self.width
-        if rest:
-            yield self.vector.advance(origin, whole * self.width), rest
+        for offset, lanes in strips(code, self.vector.size, self.width):
+            yield self.vector.advance(origin, offset), lanes
 
     def _combined(self, a: Reg, b: Reg) -> Reg:
         return stages.emit(self.combine, a.dtype, a, b)
@@ -175,7 +184,7 @@ def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequ
     for index, view in enumerate(views):
         # In a transpose, a strip gathers from many cache lines; use them up before moving on.
         dense = [axis for axis in axes if axis.strides[index] == view.dtype.itemsize]
-        if abs(vector.strides[index]) >= 64 and dense and not inner:
+        if abs(vector.strides[index]) >= CACHE_LINE and dense and not inner:
             inner = [axes.pop(axes.index(dense[0]))]
     length = block = vector.size
     if length > _BLOCK or not (axes or inner):
@@ -183,7 +192,7 @@ def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequ
     grid, outer = _split_off_outer(axes, block * math.prod(axis.size for axis in inner))
     cells = math.prod(axis.size for axis in grid)
     kernel = MapKernel(body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes)
-    tasks = cells * -(-length // block)
+    tasks = cells * ceil_div(length, block)
     return Call(kernel, views, (cells, length, block, 0), tasks, _work(body, outputs[0].size))
 
 
@@ -199,8 +208,8 @@ def plan_reduction(
 ) -> list[Call]:
     """As `plan_map` over the shape of `leader`, but the last output has size 1 on some axes.
 
-    A long reduction to few results goes through partial ones. Their number depends on the shape
-    alone, so the result has the same bits with any number of threads.
+    A very long reduction, or a long one to few results, goes through partial ones. Their number
+    depends on the shape alone, so the result has the same bits with any number of threads.
     """
     result = outputs[-1]
     views = [view.broadcast_to(leader.shape) for view in (*inputs, *outputs)]
@@ -216,14 +225,14 @@ def plan_reduction(
     grid, outer = _split_off_outer(kept, per_cell)
     cells = math.prod(axis.size for axis in grid)
 
-    length = block = 1
+    length, is_long = 1, len(inner) == 1 and vector.size > _PART
     if inner and inner[0].size > 8:
         length, inner[0] = inner[0].size, inner[0].opened()
-    elif across and not inner and (vector.size > _BLOCK or not grid):
+    elif across and (is_long if inner else vector.size > _BLOCK or not grid):
         length, vector = vector.size, vector.opened()
-    wants_parts = in_parts and cells < _ENOUGH_TASKS
+    wants_parts = in_parts and (cells < _ENOUGH_TASKS or (across and per_cell > _LONGEST_SUM))
     block = max(32, _PART * length // per_cell) if wants_parts else length
-    parts = -(-length // block)
+    parts = ceil_div(length, block)
 
     width = 4 * target.lanes if len(body.stages) < 4 else 2 * target.lanes
     kernel = MapKernel(
@@ -233,7 +242,8 @@ def plan_reduction(
     if parts == 1:
         return [Call(kernel, views, (cells, length, block, 0), cells, work)]
     # Each partial result has the strides of the whole, so the same kernel writes either.
-    part_stride = -(-View.strided(result.type, result.strides).buffer.size // 64) * 64
+    reach = View.strided(result.type, result.strides).buffer.size
+    part_stride = ceil_div(reach, CACHE_LINE) * CACHE_LINE
     partials = View.strided(
         ArrayType((parts, *result.shape), result.dtype), (part_stride, *result.strides)
     )
