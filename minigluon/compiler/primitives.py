@@ -30,7 +30,7 @@ from minigluon.ops.shape import inverse_permutation
 internal_op = functools.partial(Op, in_files=False)
 
 
-def _required(*names: str) -> dict[str, Any]:
+def required(*names: str) -> dict[str, Any]:
     return dict.fromkeys(names, REQUIRED)
 
 
@@ -59,7 +59,7 @@ def _windows(
 # (batch, channels, ...) seen as (batch, channels, window positions..., taps...).
 windows = internal_op(
     "windows",
-    attrs=_required("start", "count", "stride", "kernel", "dilate"),
+    attrs=required("start", "count", "stride", "kernel", "dilate"),
     infer=_windows_type,
     compute=_windows,
     view=True,
@@ -79,7 +79,7 @@ def _assemble(
 # Lowering has the pieces computed in place. `innermost` asks for an axis to be dense in memory.
 assemble = internal_op(
     "assemble",
-    attrs={**_required("shape", "regions"), "innermost": None},
+    attrs={**required("shape", "regions"), "innermost": None},
     infer=lambda fill, *pieces, shape, **_: fill.with_shape(shape),
     compute=_assemble,
 )
@@ -94,7 +94,7 @@ laid_out = internal_op(
 
 round_to = internal_op(
     "round_to",
-    attrs=_required("dtype"),
+    attrs=required("dtype"),
     infer=lambda x, low, high, dtype: x.with_dtype(as_dtype(dtype)),
     compute=lambda x, low, high, dtype: onp.rint(onp.fmin(onp.fmax(x, low), high)),
 )
@@ -102,7 +102,7 @@ round_to = internal_op(
 
 # A cast of integers that the new dtype holds.
 exact_cast = internal_op(
-    "exact_cast", attrs=_required("dtype"), infer=cast.infer, compute=cast.compute
+    "exact_cast", attrs=required("dtype"), infer=cast.infer, compute=cast.compute
 )
 
 # The bits of floats that are bfloat16 already.
@@ -143,7 +143,7 @@ def _product(a: Data, panels: Data, roles: str, columns: int) -> Data:
 
 # See `kernels.product.plan_product`. Panels are (batch..., panel, depth, column, group).
 product = internal_op(
-    "product", attrs=_required("roles", "columns"), infer=_product_type, compute=_product
+    "product", attrs=required("roles", "columns"), infer=_product_type, compute=_product
 )
 
 
@@ -198,7 +198,7 @@ def _run_body(*inputs: Data, body: Graph) -> list[Data]:
 # What one kernel computes: elementwise nodes after a product, or around a reduction.
 fused = internal_op(
     "fused",
-    attrs=_required("body"),
+    attrs=required("body"),
     infer=lambda *inputs, body: [value.type for value in body.outputs],
     compute=_run_body,
     outputs=lambda body: len(body.outputs),

@@ -253,9 +253,8 @@ def _batch_dot(setting: Setting, a: ndarray, a_scale: ndarray, b: ndarray, b_sca
     a, wide, zero = _for_the_dot_product(setting.target, a, b)
     sums = _matmul(setting.target, a, wide)
     if zero:
-        sums = (
-            sums - b.astype(INT32).sum(max(b.ndim - 2, 0), keepdims=min(a.ndim, b.ndim) > 1) * zero
-        )
+        columns = b.astype(INT32).sum(max(b.ndim - 2, 0), keepdims=min(a.ndim, b.ndim) > 1)
+        sums = sums - columns * zero
     return sums.astype(FLOAT32) * (a_scale * b_scale).reshape(())
 
 

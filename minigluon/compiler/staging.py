@@ -75,10 +75,8 @@ def multiply_for_small_powers(match: Match) -> Any:
 
 @rule(reduction.any_, reduction.all_)
 def reduce_truths_as_bytes(match: Match) -> Any:
-    (x,), extreme = (
-        match.inputs,
-        reduction.max_ if match.node.op is reduction.any_ else reduction.min_,
-    )
+    (x,) = match.inputs
+    extreme = reduction.max_ if match.node.op is reduction.any_ else reduction.min_
     return extreme(x.astype(BOOL).astype(UINT8), **match.attrs).astype(BOOL) if x.size else None
 
 

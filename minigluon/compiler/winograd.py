@@ -10,7 +10,15 @@ from typing import Any
 import numpy as onp
 
 from minigluon.compiler import sliding
-from minigluon.compiler.primitives import internal_op, pack, padded_to, product, rounded_up, windows
+from minigluon.compiler.primitives import (
+    internal_op,
+    pack,
+    padded_to,
+    product,
+    required,
+    rounded_up,
+    windows,
+)
 from minigluon.core.array import ndarray
 from minigluon.core.op import REQUIRED
 from minigluon.core.types import FLOAT32, INT16, INT32, ArrayType, Data, DType, Shape
@@ -70,7 +78,7 @@ def _convolve(patches: Data, panels: Data, plan: Plan, shape: Shape, transformed
 # See `kernels.winograd.plan_winograd`.
 winograd = internal_op(
     "winograd",
-    attrs=dict.fromkeys(("plan", "shape", "transformed"), REQUIRED),
+    attrs=required("plan", "shape", "transformed"),
     infer=lambda x, panels, shape, **_: ArrayType(shape, FLOAT32 if x.dtype == FLOAT32 else INT32),
     compute=_convolve,
 )

@@ -93,10 +93,8 @@ class AttentionKernel:
         runs = self.key_features.size // depth.run_length
         self._multiply(arrays[_KEYS], keys, depth, runs, features, scores)
         self._softmax(scores, keys, arrays[_OPERANDS:], first, queries)
-        values, depth = (
-            arrays[_VALUES],
-            Depth((Axis(OPEN, (self.value_stride,)),), Axis(1, (0,)), (0,)),
-        )
+        values = arrays[_VALUES]
+        depth = Depth(runs=(Axis(OPEN, (self.value_stride,)),), run=Axis(1, (0,)), steps=(0,))
         by_feature = _Matrix(values.address, values.column_stride, values.row_stride)
         self._multiply(by_feature, code.index(self.value_features), depth, keys, scores, features)
 

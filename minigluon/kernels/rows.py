@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from minigluon.core.types import DType
 from minigluon.kernels.code import INDEX, Code, Reg, Type
-from minigluon.kernels.kernel import CACHE_LINE, Axis, Call, ceil_div, open_kernel, strips
+from minigluon.kernels.kernel import CACHE_LINE, OPEN, Axis, Call, ceil_div, open_kernel, strips
+from minigluon.kernels.tile import panels_in
 from minigluon.kernels.view import View
 
 
@@ -38,7 +39,6 @@ class RowsKernel:
         def loaded(here: list[Reg], which: int, lanes: int) -> Reg:
             return here[which].gather(Type(self.dtype, lanes), self.columns.strides[which])
 
-        whole, rest = divmod(self.columns.size, width)
         for task in tasks:
             if not self.adds:
                 origin = pair(task)
@@ -46,14 +46,11 @@ class RowsKernel:
                     here = self.columns.advance(origin, start)
                     here[1].scatter(loaded(here, 0, lanes), self.columns.strides[1])
                 continue
-            for applies, lanes in ((task < whole, width), (task.equals(whole), rest))[
-                : 1 + bool(rest)
-            ]:
-                with code.when(applies):
-                    for index in code.loop(0, count):
-                        here = self.columns.advance(pair(index), task * width)
-                        total = loaded(here, 0, lanes) + loaded(here, 1, lanes)
-                        here[0].scatter(total, self.columns.strides[0])
+            for _, lanes in panels_in((task, task + 1), self.columns.size, width):
+                for index in code.loop(0, count):
+                    here = self.columns.advance(pair(index), task * width)
+                    total = loaded(here, 0, lanes) + loaded(here, 1, lanes)
+                    here[0].scatter(total, self.columns.strides[0])
         return code
 
 
@@ -61,7 +58,7 @@ def plan_rows(table: View, numbers: View, rows: View, *, adds: bool) -> Call:
     """`rows = table[numbers]`, or `table[numbers] += rows`. The table and the rows are matrices."""
     (height, size), (count,) = table.shape, numbers.shape
     columns = Axis(size, (table.strides[1], rows.strides[1]))
-    steps = Axis(0, (numbers.strides[0], rows.strides[0]))
+    steps = Axis(OPEN, (numbers.strides[0], rows.strides[0]))
     kernel = RowsKernel(table.dtype, table.strides[0], steps, columns, adds)
     tasks = ceil_div(size * table.dtype.itemsize, CACHE_LINE) if adds else count
     return Call(kernel, [table, numbers, rows], (height, count), tasks, rows.size // 2)

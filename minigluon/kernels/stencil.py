@@ -72,21 +72,14 @@ class StencilKernel:
             return origin[index].plus(offset).gather(kind, self.vector.strides[index])
 
         compute = functools.cache(stages.emit)
+        steps = self.line.strides[: len(self.body.inputs)]
         terms = [
-            (
-                [
-                    offset + pixel * step
-                    for offset, step in zip(tap, self.line.strides, strict=False)
-                ],
-                pixel,
-            )
+            ([offset + pixel * step for offset, step in zip(tap, steps, strict=True)], pixel)
             for pixel in range(self.line.size)
             for tap in self.taps
         ]
         # In the order of the image's memory, an element's uses follow each other.
-        image = next(
-            (n for n, stride in enumerate(self.line.strides[: len(self.taps[0])]) if stride), 0
-        )
+        image = next((index for index, step in enumerate(steps) if step), 0)
         totals: dict[int, Reg] = {}
         for offsets, pixel in sorted(terms, key=lambda term: term[0][image]):
             values = [load(index, offset) for index, offset in enumerate(offsets)]
@@ -104,10 +97,8 @@ class StencilKernel:
 
     @property
     def _is_dot_product(self) -> bool:
-        last = self.body.stages[-1:]
-        return self.combine == "add" and [(x.name, x.dtype) for x in last] == [
-            ("multiply", FLOAT32)
-        ]
+        last = [(stage.name, stage.dtype) for stage in self.body.stages[-1:]]
+        return self.combine == "add" and last == [("multiply", FLOAT32)]
 
 
 def stencil_over(

@@ -87,24 +87,18 @@ class Transform:
 
     def emit(self, source: Reg, destination: Reg, check: FiniteCheck | None = None) -> None:
         (first, second), (down, across) = self.matrices, self.strides
-        for start, lanes in strips(
-            source.code, self.vector.size, self.width // self.dtype.itemsize
-        ):
-            origin, kind = (
-                self.vector.advance([source, destination], start),
-                Type(self.dtype, lanes),
-            )
-            halfway = []
+        (read, written), width = self.vector.strides, self.width // self.dtype.itemsize
+        for start, lanes in strips(source.code, self.vector.size, width):
+            origin = self.vector.advance([source, destination], start)
+            kind, halfway = Type(self.dtype, lanes), []
             for column in range(len(second[0])):
                 offsets = (row * down[0] + column * across[0] for row in range(len(first[0])))
-                vectors = [
-                    origin[0].plus(at).gather(kind, self.vector.strides[0]) for at in offsets
-                ]
+                vectors = [origin[0].plus(offset).gather(kind, read) for offset in offsets]
                 halfway.append(times(first, vectors))
             for row, line in enumerate(zip(*halfway, strict=True)):
                 for column, vector in enumerate(times(second, line)):
                     offset = row * down[1] + column * across[1]
-                    origin[1].plus(offset).scatter(vector, self.vector.strides[1])
+                    origin[1].plus(offset).scatter(vector, written)
                     if check:
                         check.add(vector)
 

@@ -162,25 +162,21 @@ class WinogradKernel:
         """One block's share of the sums, which lie as (patch, position, column)."""
         code, tile, first = sums.code, self.tile, first_row(tiles[0], self.height, tall)
         for position in code.loop(0, self.positions):
-            plane, own = (
-                data.plus(position * self.plane_bytes),
-                sums.plus(position * (tile.width * WORD)),
-            )
+            plane = data.plus(position * self.plane_bytes)
+            own = sums.plus(position * (tile.width * WORD))
             for index in code.loop(*tiles):
-                rows = rows_from(
-                    first_row(index, self.height, tall) - first, self.height, index < tall
-                )
+                top = first_row(index, self.height, tall) - first
+                rows = rows_from(top, self.height, index < tall)
                 offsets = range(0, tile.width * WORD, tile.lanes * WORD)
                 slots = [[own.plus(row * self.sums_bytes).plus(n) for n in offsets] for row in rows]
+                so_far = [[at.load(tile.vector) for at in row] for row in slots if self.filters]
                 found = tile.multiply(
                     [plane.plus(row * (self.block * WORD)) for row in rows],
                     weights.plus(position * self.block_plane_bytes),
                     tile.width,
                     (0, self.block // tile.depth.run_length),
                     is_tall=index < tall,
-                    initial=None
-                    if self.filters is None
-                    else [[at.load(tile.vector) for at in row] for row in slots],
+                    initial=so_far,
                     fetch=fetch,
                 )
                 for at, vector in zip(chain(*slots), chain(*found), strict=True):
@@ -298,8 +294,8 @@ def plan_winograd(
     chunks = ceil_div(rows.tiles, max(best, _FEWEST_TILES))
     if chunks < 8:  # a power of two, so that few threads have to share one
         chunks = max(1 << chunks.bit_length() - 1, ceil_div(rows.tiles, most))
-    plane = ceil_div(rows.tiles, chunks) * rows.height * block * WORD
-    strides = _strides(patches.strides[:2], algorithms[1].size, plane)
+    in_chunk = ceil_div(rows.tiles, chunks) * rows.height  # patches, at most
+    strides = _strides(patches.strides[:2], algorithms[1].size, in_chunk * block * WORD)
     channels = Axis(block * WORD // patches.dtype.itemsize, (patches.dtype.itemsize,) * 2)
     kernel = WinogradKernel(
         tile,
@@ -316,12 +312,8 @@ def plan_winograd(
         words,
         block,
     )
-    assert (
-        kernel.sums_offset + ceil_div(rows.tiles, chunks) * rows.height * kernel.sums_bytes
-        <= SCRATCH_BYTES
-    )
+    assert kernel.sums_offset + in_chunk * kernel.sums_bytes <= SCRATCH_BYTES
     work = count * positions * shape[1] * (words + 8) // (2 * target.lanes)
     views = [patches, weights, *rest, ALARM]
-    return Call(
-        kernel, views, (rows.tiles, rows.tall, chunks, weights.strides[0]), chunks * panels, work
-    )
+    sizes = rows.tiles, rows.tall, chunks, weights.strides[0]
+    return Call(kernel, views, sizes, chunks * panels, work)
