@@ -4,13 +4,14 @@ import ctypes
 import mmap
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest import mock
 
 from minigluon.compiler.control import ZERO
 from minigluon.compiler.memory import scratch
 from minigluon.compiler.program import Program
 from minigluon.compiler.table import Table
-from minigluon.kernels.kernel import CACHE_LINE, SCRATCH_BYTES
+from minigluon.kernels.kernel import CACHE_LINE, SCRATCH_BYTES, Call
 
 
 def guarded(size, at_end):
@@ -23,10 +24,12 @@ def guarded(size, at_end):
     return memory, start + (inner - size) * at_end
 
 
-def stays_in_bounds(steps, sources=()):
+def run_guarded(steps, sources):
     """Each buffer lies alone, arena slots too. It holds zeros unless `sources` has its address."""
     buffers = dict.fromkeys(view.buffer for step in steps for view in step.views)
     numbers = {buffer: number for number, buffer in enumerate(buffers)}
+    # Without work, no call goes to other threads, whose scratch memory is not guarded.
+    steps = [replace(step, work=0) if isinstance(step, Call) else step for step in steps]
     table = Table(steps, lambda view: (numbers[view.buffer], view.offset))
     for at_end in (False, True) if sys.platform != "win32" else ():
         own = guarded(CACHE_LINE + SCRATCH_BYTES, at_end)
@@ -36,7 +39,6 @@ def stays_in_bounds(steps, sources=()):
         addresses = [0 if buffer is ZERO else address for buffer, (_, address) in blocks.items()]
         with mock.patch.object(scratch, "address", own[1]):
             table((ctypes.c_int64 * len(blocks))(*addresses))
-    return True
 
 
 @contextmanager
@@ -49,11 +51,11 @@ def guard_pages():
         inputs_of[self] = inputs
 
     def running(self, first, bound):
-        if views := inputs_of.get(self):
+        if (views := inputs_of.get(self)) is not None:
             given = [x.ctypes.data - view.offset for x, view in zip(first, views, strict=False)]
             addresses = [*given, *bound[len(given) : len(views)]]
             buffers = [view.buffer for view in views]
-            assert stays_in_bounds(self.steps, dict(zip(buffers, addresses, strict=True)))
+            run_guarded(self.steps, dict(zip(buffers, addresses, strict=True)))
         return run(self, first, bound)
 
     with mock.patch.multiple(Program, __init__=building, run=running):

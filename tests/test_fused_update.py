@@ -1,6 +1,5 @@
 """The compiled update of all weights against the same formula in NumPy."""
 
-import contextlib
 import copy
 
 import numpy as onp
@@ -10,6 +9,7 @@ import minigluon as mx
 from minigluon import debug, np
 from minigluon.train.optimizers import fusing
 
+from guard_pages import guard_pages
 from support import assert_close
 
 SHAPES = [(40, 33), (33,), (8, 3, 3, 3), (1,), ()]
@@ -36,7 +36,7 @@ def train(optimizer, each_step=lambda optimizer, step: None, steps=4, fused=True
     for step in range(steps):
         each_step(updater.optimizer, step)
         grads = [np.array(rng.standard_normal(shape), "float32") for shape in SHAPES]
-        with contextlib.nullcontext() if fused else debug.reference():
+        with guard_pages() if fused else debug.reference():
             updater(list(range(len(weights))), grads, weights)
     return weights
 

@@ -29,11 +29,17 @@ from minigluon.ops.pooling import pool_winners, pooling, unpool
 from minigluon.ops.precision import narrow
 from minigluon.ops.random import standard_uniform
 
-from guard_pages import stays_in_bounds
+from guard_pages import guard_pages
 from support import assert_close
 
 seeds = pytest.mark.parametrize("seed", range(8))
 few_seeds = pytest.mark.parametrize("seed", range(3))
+
+
+@pytest.fixture(autouse=True)
+def guarded():
+    with guard_pages():
+        yield
 
 
 def runnable(name):
@@ -80,7 +86,6 @@ def check(target, function, arrays, tolerance=2e-5, fixed=()):
     results = executable(arrays)
     (program,) = executable._programs.values()
     assert not [step.op.name for step in program.steps if isinstance(step, NumPyStep)]
-    assert stays_in_bounds(program.steps)
     preparation, kernels = executable.optimized
     weights = [x for x, is_fixed in zip(arrays, fixed, strict=False) if is_fixed]
     inputs = [x for x in arrays if not any(x is weight for weight in weights)]
@@ -501,5 +506,4 @@ def test_results_are_stored_over_inputs(function, in_one_kernel, reference):
     for got, want in zip(arrays, expected, strict=True):
         assert_close(got, want)
     for program in executable._programs.values():
-        assert stays_in_bounds(program.steps)
         assert len(program.steps) == 1 or not in_one_kernel

@@ -17,6 +17,7 @@ from minigluon.graph import looping
 from minigluon.graph.tracer import trace
 from minigluon.kernels.kernel import Call
 
+from guard_pages import guard_pages
 from support import arrays_in, assert_close, block_of, run_python, scrambled
 
 STEPS, BATCH, SIZE = 9, 3, 4
@@ -68,7 +69,9 @@ def assert_like_numpy(net, x, *others, hybridize=True):
     with debug.reference():
         expected = results_and_gradients(net, x, *others)
     net.hybridize(hybridize)
-    for got, wanted in zip(results_and_gradients(net, x, *others), expected, strict=True):
+    with guard_pages():
+        results = results_and_gradients(net, x, *others)
+    for got, wanted in zip(results, expected, strict=True):
         assert_close(got, wanted, 1e-4)
 
 
