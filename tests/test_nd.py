@@ -173,3 +173,9 @@ def test_rules_never_meet_a_classic_array():
         return x.grad
 
     assert_close(gradient(nd.array), gradient(np.array))
+
+
+def test_cumsum_takes_its_output_by_position():
+    out = nd.zeros((2, 2))
+    assert nd.ones((2, 2)).cumsum(0, None, out) is out
+    assert_close(out, [[1, 1], [2, 2]])

@@ -106,6 +106,10 @@ class NDArray(Face):
             raise ShapeError(f"the array has shape {self.shape}; expected a single element")
         return self.asnumpy().flat[0]
 
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+        """Running sums along an axis, or over all elements."""
+        return FUNCTIONS["cumsum"](self, axis, dtype, out=out)
+
     def tostype(self, stype: str) -> NDArray:
         """A copy. Only dense storage, "default", exists."""
         require_dense(stype)
