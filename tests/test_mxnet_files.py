@@ -210,6 +210,13 @@ def test_other_names_of_operators_and_attributes(row, expected):
     assert evaluated(graph("x", row), x=[[1, 2]]) == [expected]
 
 
+def test_group_norm_of_1x_has_a_gamma_for_each_group():
+    norm = graph("x", "g", "b", ("GroupNorm", [0, 1, 2], {"num_groups": "2", "eps": "0"}))
+    norm["attrs"] = {"mxnet_version": ["int", 10901]}
+    assert evaluated(norm, x=[[1, 3, 9, 5]], g=[2, 3], b=[0, 10]) == [[[-2, 2, 13, 7]]]
+    assert mx.sym.fromjson(json.dumps(norm)).infer_shape(x=(1, 4, 3))[0][1:] == [(2,), (2,)]
+
+
 def test_zeros_take_their_batch_size_from_their_consumer():
     joined = graph("x", ("_zeros", [], {"shape": "(0, 1)"}), ("Concat", [1, 0], {"num_args": "2"}))
     assert evaluated(joined, x=[[1], [2]]) == [[[0, 1], [0, 2]]]

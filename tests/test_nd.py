@@ -108,6 +108,8 @@ def test_batch_norm_updates_the_statistics_that_it_is_given():
         (lambda x, y: nd.SoftmaxOutput(x, y[:, 0]), [[-0.5, 0.5], [0.5, -0.5]]),
         (lambda x, y: nd.SoftmaxOutput(x, y[:, 0], 2, 1, use_ignore=True), [[-1, 1], [0, 0]]),
         (lambda x, y: nd.SoftmaxOutput(x, y, normalization="batch"), [[0.5, -1.5], [-0.5, 0.5]]),
+        (lambda x, y: nd.SoftmaxOutput(x, y[:, 0], smooth_alpha=0.1), [[-0.4, 0.4], [0.4, -0.4]]),
+        (lambda x, y: nd.SoftmaxOutput(x, y[:, 0], out_grad=True), [[-4.5, 4.5], [4.5, -4.5]]),
         (nd.LinearRegressionOutput, [[0, -1], [-0.5, 0]]),
         (nd.MAERegressionOutput, [[0, -0.5], [-0.5, 0]]),
         (nd.LogisticRegressionOutput, [[0.25, -0.75], [-0.25, 0.25]]),

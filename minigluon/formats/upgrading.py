@@ -66,6 +66,8 @@ class Upgrader:
             label, inputs = self._from_the_first_years(label, inputs)
         if label.operator.startswith("_sg_mkldnn_selfatt_") and self._version < 20000:
             label = _interleaved(label)
+        if label.operator == "GroupNorm" and self._version < 20000:
+            return self._scaled_by_group(label, inputs)
         if label.operator == "Concat" and label.text.get("dim") == "None":  # it flattens them first
             flattening = Label(f"{label.name}_input", "_npx_reshape", {"newshape": "(-1,)"})
             inputs = [self._add(flattening, [value])[0] for value in inputs]
@@ -95,6 +97,16 @@ class Upgrader:
         if self._version <= UNVERSIONED:
             text = {name: _signed(value) for name, value in text.items()}
         return label if text == label.text else replace(label, text=text), inputs
+
+    def _scaled_by_group(self, label: Label, inputs: Sequence[Value]) -> Sequence[Value]:
+        """1.x's GroupNorm has a gamma and a beta for each group, and 2.0's for each channel."""
+        text = {"eps": "1e-5"} | label.text
+        shape = {"shape": f"(0, {text.pop('num_groups', 1)}, -1)"}
+        if not attributes.from_mxnet(text.get("output_mean_var", "0")):
+            text.pop("output_mean_var", None)
+        [x] = self._add(Label(f"{label.name}_groups", "Reshape", shape), inputs[:1])
+        [y] = self._add(Label(f"{label.name}_norm", "InstanceNorm", text), [x, *inputs[1:]])
+        return self._add(Label(label.name, "reshape_like", {}), [y, inputs[0]])
 
     def _widened(self, label: Label, inputs: Sequence[Value], index: int) -> Value:
         value, axes = inputs[index], self._open_axes.get(inputs[index])

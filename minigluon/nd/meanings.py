@@ -108,7 +108,7 @@ MEANINGS = {
     "softmax": "exp(x / temperature), scaled to sum to one along an axis. With `use_length`, over"
     " the first `length` elements of each row.",
     "classic_softmin": "`softmax` of -x.",
-    "classic_SoftmaxActivation": '`softmax` over all of each "instance", or along the "channel".',
+    "classic_SoftmaxActivation": '`softmax` along the last axis, or for "channel" along axis 1.',
     "classic_L2Normalization": 'x / √(Σ x² + eps), summed over each "instance", the "channel" axis'
     ' or the "spatial" axes.',
     "classic_LRN": "x / (knorm + alpha × the mean square of the `nsize` nearest channels) ** beta",
@@ -132,7 +132,9 @@ MEANINGS = {
     "classic_softmax_cross_entropy": "-log softmax(data)[label], summed over the batch.",
     "classic_MakeLoss": f'A copy. {_OWN_LOSS} `grad_scale`, divided by the "batch" size or the'
     ' number of "valid" elements, those above `valid_thresh`, if `normalization` says so.',
-    "classic_SoftmaxOutput": f"The softmax. {_OWN_LOSS} that of the cross-entropy with `label`.",
+    "classic_SoftmaxOutput": f"The softmax. {_OWN_LOSS} that of the cross-entropy with `label`."
+    " With `out_grad`, it is the product of the two. Without `multi_output`, `smooth_alpha` is the"
+    " share of each label that goes to the other classes.",
     "classic_SVMOutput": f"A copy. {_OWN_LOSS} that of each class's hinge loss against all others,"
     " which is squared unless `use_linear` is set.",
     "classic_LinearRegressionOutput": f"A copy. {_OWN_LOSS} that of half the mean squared error.",

@@ -119,7 +119,7 @@ _ROWS = {
     "L2Normalization": "data; eps mode",
     "LRN": "data; alpha beta knorm nsize",
     "SoftmaxOutput Softmax=SoftmaxOutput": "data label; grad_scale ignore_label multi_output"
-    " use_ignore preserve_shape normalization",
+    " use_ignore preserve_shape normalization out_grad smooth_alpha",
     "LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput": "data label; grad_scale",
 }
 

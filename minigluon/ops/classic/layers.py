@@ -19,7 +19,7 @@ from minigluon.ops.shape import concatenate, move_axis
 
 def _softmax_activation(x: ndarray, mode: str) -> Any:
     check_choice("mode", mode, "instance", "channel")
-    return softmax(x if mode == "channel" else call("flatten", x), axis=1).reshape(x.shape)
+    return softmax(x, axis=1 if mode == "channel" else -1)
 
 
 def _lrn(x: ndarray, nsize: int, alpha: float, beta: float, knorm: float) -> Any:
@@ -99,18 +99,22 @@ def _softmax_output_type(x: ArrayType, label: ArrayType, **attrs: Any) -> ArrayT
 
 def _cross_entropy_grad(dy: ndarray, y: ndarray, x: ndarray, label: ndarray, **attrs: Any) -> Any:
     """The probabilities less the label, which is a class number or, if of their shape, theirs."""
+    scale = attrs["grad_scale"] * (dy if attrs["out_grad"] else 1)
     if label.shape == y.shape:
-        return (y - label) * attrs["grad_scale"]
+        return (y - label) * scale
     rows = _classes_last(y, **attrs)
     label = label.reshape(rows.shape[:-1])
-    error = rows - call("one_hot", label, depth=rows.shape[-1], dtype=y.dtype.name)
+    target = call("one_hot", label, depth=rows.shape[-1], dtype=y.dtype.name)
+    if (alpha := attrs["smooth_alpha"]) and not attrs["multi_output"]:  # as in MXNet
+        target = target * (1 - alpha) + (1 - target) * alpha / (rows.shape[-1] - 1)
+    error = rows - target
     count: Any = label.size
     if attrs["use_ignore"]:
         counted = (label != attrs["ignore_label"]).astype(y.dtype)
         error, count = error * counted[..., None], counted.sum().clip(1)
     places = math.prod(y.shape[2:]) if attrs["multi_output"] else 1
     divisor = {"null": places, "batch": label.size, "valid": count}[attrs["normalization"]]
-    return _like_input(error, x, **attrs) * attrs["grad_scale"] / divisor
+    return _like_input(error, x, **attrs) * scale / divisor
 
 
 Op(
@@ -122,15 +126,14 @@ Op(
         "use_ignore": False,
         "preserve_shape": False,
         "normalization": "null",
+        "out_grad": False,
+        "smooth_alpha": 0.0,
     },
     infer=_softmax_output_type,
     formula=lambda x, label, **attrs: _like_input(softmax(_classes_last(x, **attrs)), x, **attrs),
     grad=[_cross_entropy_grad],
     weights=_label_shapes,
-    mxnet=[
-        Spelling(name, {}, {"out_grad": (False,), "smooth_alpha": (0,)})
-        for name in ("SoftmaxOutput", "Softmax")
-    ],
+    mxnet=["SoftmaxOutput", "Softmax"],
 )
 
 

@@ -60,7 +60,7 @@ CASES = [
         nd.UpSampling(x, scale=2, sample_type='nearest') => x.repeat(2, 2).repeat(2, 3)
     """),
     Case("mx.nd.LRN(x, 0.3, nsize=3)", lrn, OPERANDS),
-    Case("mx.nd.softmin(a), mx.nd.SoftmaxActivation(a)", lambda a: (softmax(-a, 1), softmax(a, 1))),
+    Case("mx.nd.softmin(t), mx.nd.SoftmaxActivation(t)", lambda t: (softmax(-t, 2), softmax(t, 2))),
     Case(
         "mx.nd.softmax(a, temperature=2), mx.nd.log_softmax(a, 0, 0.5)",
         lambda a: (softmax(a / 2, 1), onp.log(softmax(a * 2, 0))),
