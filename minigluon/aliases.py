@@ -13,7 +13,11 @@ from minigluon.core.errors import UnsupportedError
 
 MXNET_PATHS = {
     "context": "device",
+    "contrib.nd": "nd.contrib",
+    "contrib.ndarray": "nd.contrib",
     "contrib.onnx": "onnx",
+    "contrib.sym": "sym.contrib",
+    "contrib.symbol": "sym.contrib",
     "img": "image",
     "init": "nn.initializer",
     "initializer": "nn.initializer",
@@ -44,7 +48,7 @@ MXNET_PATHS = {
 _INSTEAD = {
     "all arrays are dense; use those of mx.np": "nd.sparse nd.cast_storage sym.sparse",
     "train a gluon.Block with gluon.Trainer; gluon.SymbolBlock makes one from a symbol, and"
-    " SymbolBlock.imports from a checkpoint": "mod module",
+    " SymbolBlock.imports from a checkpoint": "mod module model.FeedForward",
     "there are no servers; start the workers with mpiexec": "kvstore_server",
     "use the event handlers of gluon.contrib.estimator": "callback",
     "use Block.register_forward_hook": "mon monitor",
@@ -53,6 +57,13 @@ _INSTEAD = {
     "use minigluon.debug.profile": "profiler",
     "give each operator its name= and attr=": "name attribute AttrScope",
     "use gluon.metric": "metric",
+    "use autograd": "contrib.autograd",
+    "see `minigluon info`": "runtime",
+    "write a gluon.data.Dataset, and read it with a DataLoader": "contrib.io contrib.text"
+    " gluon.contrib.data image.ImageDetIter io.CSVIter io.ImageDetRecordIter io.LibSVMIter"
+    " io.MNISTIter io.PrefetchingIter io.ResizeIter",
+    "use a Module for each symbol": "compat.module.BucketingModule compat.module.SequentialModule",
+    "use gluon.utils.download": "test_utils.download",
     "use gluon.rnn": "rnn gluon.contrib.rnn",
     "use gluon.nn": "gluon.contrib.nn",
     "collect_params() returns a plain dict; use that": "gluon.ParameterDict",
@@ -69,9 +80,10 @@ class ImportLeftOut(UnsupportedError, ImportError):
     """A name of `LEFT_OUT` was imported."""
 
 
-def _refuse_if_left_out(path: str, error: type[UnsupportedError]) -> None:
+def refuse_if_left_out(path: str, error: type[UnsupportedError]) -> None:
     if path in LEFT_OUT:
-        raise error(f"mx{path.removeprefix('minigluon')} is not in minigluon: {LEFT_OUT[path]}")
+        name = path.removeprefix("minigluon.").removeprefix("compat.")
+        raise error(f"mx.{name} is not in minigluon: {LEFT_OUT[path]}")
 
 
 class Aliases:
@@ -86,7 +98,7 @@ class Aliases:
         return alias and self._paths[alias] + name.removeprefix(alias)
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        _refuse_if_left_out(name, ImportLeftOut)
+        refuse_if_left_out(name, ImportLeftOut)
         target = self._target(name)
         if target is None or importlib.util.find_spec(target) is None:
             return None
@@ -112,7 +124,7 @@ def submodules_of(package: str) -> Callable[[str], ModuleType]:
 
     def get(name: str) -> ModuleType:
         path = f"{package}.{name}"
-        _refuse_if_left_out(path, AttributeLeftOut)
+        refuse_if_left_out(path, AttributeLeftOut)
         if (
             name.startswith("_")
             or not name.isidentifier()

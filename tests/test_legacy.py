@@ -196,3 +196,27 @@ def test_a_1x_model_is_quantized_and_exported_to_onnx(tmp_path):
     )
     assert any(param.dtype == "int8" for param in small.collect_params().values())
     onp.testing.assert_allclose(small(x).asnumpy(), expected, atol=0.05)
+
+
+def test_contrib_has_the_operators():
+    assert mx.contrib.nd is mx.contrib.ndarray is nd.contrib
+    assert mx.contrib.sym is mx.contrib.symbol is mx.sym.contrib
+
+
+def test_a_name_that_is_left_out_says_what_to_use():
+    script = """
+import minigluon.compat
+minigluon.compat.install("1.9")
+import mxnet as mx
+for line in ["mx.mod.BucketingModule", "from mxnet.io import CSVIter", "import mxnet.contrib.text"]:
+    try:
+        exec(line)
+    except (AttributeError, ImportError) as error:
+        print(error)
+"""
+    advice = "is not in minigluon: write a gluon.data.Dataset, and read it with a DataLoader"
+    assert run_python(script).splitlines() == [
+        "mx.module.BucketingModule is not in minigluon: use a Module for each symbol",
+        f"mx.io.CSVIter {advice}",
+        f"mx.contrib.text {advice}",
+    ]

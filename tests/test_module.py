@@ -69,3 +69,22 @@ def test_steps_out_of_order_say_what_is_missing(symbol):
 def test_training_shows_the_gluon_way(module, method):
     with pytest.raises(UnsupportedError, match=r"gluon\.Trainer"):
         getattr(module, method)()
+
+
+def test_the_calls_of_the_prediction_tutorials(symbol, module, tmp_path):
+    module.save_params(tmp_path / "net.params")
+    other = Module(symbol, label_names=None)
+    other.bind([("data", (2, 4))], label_shapes=other._label_shapes, for_training=False)
+    other.load_params(tmp_path / "net.params")
+    assert_close(other.predict(X), EXPECTED)
+
+
+def test_score_calls_back(module):
+    seen = []
+
+    def note(event):
+        seen.append((event.epoch, event.nbatch, event.eval_metric.num_inst))
+
+    batches = mx.io.NDArrayIter(X, EXPECTED.argmax(1), 2)
+    module.score(batches, "acc", batch_end_callback=note, score_end_callback=[note], epoch=7)
+    assert seen == [(7, 0, 2), (7, 1, 4), (7, 2, 5), (7, 3, 5)]

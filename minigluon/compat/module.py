@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from minigluon import model, nd
@@ -20,6 +20,8 @@ from minigluon.train import metric
 __all__ = ["Module"]
 
 Parameters = Mapping[str, Any]
+Callback = Callable[[model.BatchEndParam], Any]
+Callbacks = Callback | Sequence[Callback] | None
 
 _THE_GLUON_WAY = """Module only predicts here. Train the same checkpoint with Gluon:
 
@@ -40,6 +42,11 @@ def _descriptions(shapes: Any, names: Sequence[str], role: str) -> list[DataDesc
     if not {each.name for each in given} <= set(names):
         raise ArgumentError(f"got shapes for {[e.name for e in given]}; the {role} are {names}")
     return given
+
+
+def _notify(callbacks: Callbacks, event: model.BatchEndParam) -> None:
+    for callback in [callbacks] if callable(callbacks) else callbacks or ():
+        callback(event)
 
 
 class Module:
@@ -70,6 +77,10 @@ class Module:
         self.binded = self.params_initialized = self.for_training = False
         self._parameters: tuple[Parameters, Parameters] | None = None  # until there is an executor
         self._executor: Executor | None = None
+        self.label_shapes: list[DataDesc] | None = None
+
+    # Private in MXNet, but its tutorials pass it to `bind`.
+    _label_shapes = property(lambda self: self.label_shapes)
 
     @staticmethod
     def load(prefix: str, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> Module:
@@ -201,6 +212,11 @@ class Module:
         )
         self.set_params(arguments, states)
 
+    def save_params(self, fname: PathLike) -> None:
+        """Write what `load_params` reads."""
+        kinds = zip(("arg", "aux"), self.get_params(), strict=True)
+        nd.save(fname, {f"{kind}:{n}": x for kind, arrays in kinds for n, x in arrays.items()})
+
     def save_checkpoint(self, prefix: str, epoch: int, save_optimizer_states: bool = False) -> None:
         """Write what `load` reads."""
         if save_optimizer_states:
@@ -261,13 +277,27 @@ class Module:
         eval_metric.update(labels, self.get_outputs())
 
     def score(
-        self, eval_data: Any, eval_metric: Any, num_batch: int | None = None, reset: bool = True
+        self,
+        eval_data: Any,
+        eval_metric: Any,
+        num_batch: int | None = None,
+        reset: bool = True,
+        *,
+        batch_end_callback: Callbacks = None,
+        score_end_callback: Callbacks = None,
+        epoch: int = 0,
     ) -> Any:
-        """The (name, value) pairs of a metric over an iterator. Padding does not count."""
-        eval_metric = metric.create(eval_metric)
+        """The (name, value) pairs of a metric over an iterator. Padding does not count.
+
+        The callbacks get a `BatchEndParam` with this `epoch`.
+        """
+        eval_metric, count = metric.create(eval_metric), 0
         eval_metric.reset()
-        for outputs, _, batch in self.iter_predict(eval_data, num_batch, reset):
+        for outputs, number, batch in self.iter_predict(eval_data, num_batch, reset):
             eval_metric.update([y[: len(y) - (batch.pad or 0)] for y in batch.label], outputs)
+            _notify(batch_end_callback, model.BatchEndParam(epoch, number, eval_metric, locals()))
+            count += 1
+        _notify(score_end_callback, model.BatchEndParam(epoch, count, eval_metric, locals()))
         return eval_metric.get_name_value()
 
     def fit(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -275,3 +305,4 @@ class Module:
         raise UnsupportedError(_THE_GLUON_WAY)
 
     backward = forward_backward = update = init_optimizer = get_input_grads = fit
+    borrow_optimizer = load_optimizer_states = save_optimizer_states = fit

@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from minigluon import nn
+from minigluon import aliases, nn
 from minigluon.compat.v1 import adapters, data, layers, loss, mode, rnn, zoo  # noqa: F401 (register)
 from minigluon.data.dataset import Dataset
 
@@ -97,6 +97,7 @@ class View(ModuleType):
         if path := self._submodule(name):
             value = importlib.import_module(path)
         elif (value := self._added().get(name)) is None:
+            aliases.refuse_if_left_out(f"{self._module.__name__}.{name}", aliases.AttributeLeftOut)
             value = getattr(self._module, name)
         if name in _WRAPPERS:
             value = _WRAPPERS[name](value)
@@ -143,6 +144,7 @@ class Finder:
         if not isinstance(outer, View):
             return None
         path = outer._submodule(child) or f"{outer._module.__name__}.{child}"
+        aliases.refuse_if_left_out(path, aliases.ImportLeftOut)
         is_there = outer._submodule(child) or hasattr(outer._module, "__path__")
         if not is_there or importlib.util.find_spec(path) is None:
             return None
