@@ -161,6 +161,24 @@ def test_several_inputs_go_by_name_or_in_order(cli):
     assert "data1 int64 (5, 7)" in cli("run two --shape 5,1 --shape 5,7 --dtype data1=int64")
 
 
+def test_stored_positions_and_masks_leave_the_input_float(cli):
+    order, mask = np.array([2, 0, 1], "int32"), np.array([1, 0, 1], "bool")
+    onp.save("x.npy", [[0.5, 1.5, 2.5]])
+    for forward, expected in [
+        (lambda self, x: np.take(x, order, 1), [[2.5, 0.5, 1.5]]),
+        (lambda self, x: x * mask, [[0.5, 0, 2.5]]),
+    ]:
+        export(block_of(forward), "net", np.ones((1, 3)))
+        cli("run net x.npy -o y.npy")
+        assert onp.load("y.npy").tolist() == expected
+
+
+def test_a_blocks_path_is_a_layer(cli, cnn):
+    net, x = cnn
+    cli("run cnn x.npy --layer 0 -o y.npy")
+    assert_close(onp.load("y.npy"), net[0](x))
+
+
 def test_convert_to_onnx(cli, checkpoint):
     cli("convert old old.onnx --shape 1,6")
     [result] = onnxruntime.InferenceSession("old.onnx").run(
@@ -252,6 +270,7 @@ MISTAKES = {
     "run old names.txt": r"names\.txt",
     "run old rows.npy --mean 3": "for images",
     "run old rows.npy --classes names.txt": "names 2 classes",
+    "run old pixels=rows.npy -o ./rows.npy": "holds the input",
     "run old -o y.txt": "expected an .npz",
     "run cnn broken.png": r"broken\.png",
     "run cnn empty": "no images",

@@ -40,6 +40,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def named_file(source: str) -> tuple[str, Path]:
+    """The parts of `[NAME=]FILE`."""
+    name, _, file = source.partition("=")
+    if not file or Path(source).exists():
+        name, file = "", source
+    return name, Path(file).expanduser()
+
+
 def as_arrays(batch: Mapping[str, Data]) -> list[ndarray]:
     return [np.array(data, data.dtype) for data in batch.values()]
 
@@ -80,7 +88,7 @@ def _cast(name: str, data: Data, dtype: DType) -> Data:
     with onp.errstate(invalid="ignore"):
         cast = data.astype(dtype, copy=False)
     if dtype.kind != "f" and not onp.array_equal(cast, data):
-        raise DTypeError(f"the input {name!r} is {dtype}, which cannot hold the values of its data")
+        raise DTypeError(f"the input {name!r} is {dtype}, which cannot hold its data; see --dtype")
     return cast
 
 
@@ -146,11 +154,7 @@ class Inputs:
         """The contents of `[NAME=]FILE`s. Several images make one batch."""
         arrays: list[tuple[str, Data | list[Path]]] = []
         images: dict[str, list[Path]] = {}
-        for source in sources:
-            name, _, file = source.partition("=")
-            if not file or Path(source).exists():
-                name, file = "", source
-            path = Path(file).expanduser()
+        for name, path in map(named_file, sources):
             if path.is_dir() or pictures.is_image(path):
                 if name not in images:
                     arrays.append((name, images.setdefault(name, [])))

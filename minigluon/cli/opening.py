@@ -89,11 +89,16 @@ def _evident_parameters(model: Model) -> set[str]:
 
 
 def _layer(whole: Symbol, name: str) -> Symbol:
-    inner = whole.get_internals()
+    """A node or an output, or else the last node of the block with this path."""
+    inner = list(whole.get_internals())
     found = [each for each in inner if name in (each.name, *each.list_outputs())]
-    if not found:
+    if found:
+        return Group(found)
+    nodes = {each.name for each in inner} - set(whole.list_inputs())
+    inside = [x.name for x in inner if x.name in nodes and str(x.name).startswith(f"{name}.")]
+    if not inside:
         raise ArgumentError(f"there is no layer {name!r}; 'inspect --layers' lists them")
-    return Group(found)
+    return _layer(whole, inside[-1])
 
 
 class Opened:
@@ -130,9 +135,14 @@ class Opened:
         return self.model.label(self._variables[name]).shape
 
     def dtype(self, name: str) -> DType:
-        """The one that the file records for an input, or that the weights imply."""
+        """The one that the file records for an input, or the kind of float that the weights imply.
+
+        Positions and masks among the arrays say nothing of the data that they meet.
+        """
         known = self.model.dtypes({name: data.dtype for name, data in self.arrays.items()})
-        return infer_dtypes(self.model.graph, known).get(self._variables[name], FLOAT32)
+        variable = self._variables[name]
+        dtype = infer_dtypes(self.model.graph, known).get(variable, FLOAT32)
+        return dtype if variable in known or dtype.kind == "f" else FLOAT32
 
     def types(self, inputs: Mapping[str, ArrayType]) -> dict[Value, ArrayType]:
         """Those of all the values that follow from the types of these inputs."""

@@ -85,6 +85,9 @@ def run(arguments: argparse.Namespace) -> None:
     names, path = opened.outputs, arguments.output
     if path:
         _check_output(path, len(names))
+        sources = [file for _, file in map(inputs.named_file, arguments.data)]
+        if path.exists() and any(map(path.samefile, sources)):
+            raise ArgumentError(f"'{path}' holds the input; choose another name")
         opening.prepare_output(path, opened.files)
     classes = read_rows(arguments.classes, " ".join, "a name") if arguments.classes else []
     described = inputs.Inputs(opened, arguments)
