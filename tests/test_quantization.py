@@ -1,4 +1,7 @@
+import copy
 import json
+import logging
+import pickle
 from pathlib import Path
 
 import numpy as onp
@@ -164,3 +167,44 @@ def test_calibration_takes_nested_inputs_and_data_iterators(net, x):
 def test_a_misspelled_operator_is_refused(net, x):
     with pytest.raises(ValueError, match="no operator 'fullyconnected'"):
         naive(net, x, exclude_operators=["fullyconnected"])
+
+
+def test_a_tensor_of_zeros_in_calibration_finds_its_range_at_run_time():
+    net, x = chain(nn.Dense(3, use_bias=False)), np.random.normal(size=(8, 16))
+    block = quantize_net(scrambled(net, x), calib_data=[x * 0], calib_mode="naive")
+    assert abs(block(x) - net(x)).max() < 0.05 * abs(net(x)).max()
+
+
+def test_a_calibrated_range_must_be_finite_in_float32(x):
+    with pytest.raises(ValueError, match="expected two finite numbers"):
+        npx.quantize_v2(x, min_calib_range=0, max_calib_range=1e39)
+
+
+def test_a_block_made_with_the_logging_module_can_be_copied(net, x):
+    block = quantize_net(net, calib_data=[x], calib_mode="naive", logger=logging)
+    for other in copy.deepcopy(block), pickle.loads(pickle.dumps(block)):
+        assert_close(other(x), block(x))
+        assert other.report().error == block.report().error
+
+
+def test_casting_keeps_the_integers(net, x):
+    block = quantize_net(net, calib_data=[x], calib_mode="naive")
+    expected = block(x)
+    block.cast("float32")
+    with pytest.raises(TypeError, match="a quantized block cannot be cast to float16"):
+        block.cast("float16")
+    assert_close(block(x), expected)
+
+
+def test_the_forms_of_data_shapes(net, x):
+    expected = quantize_net(net, data_shapes=[x.shape])(x)
+    assert_close(quantize_net(net, data_shapes=[("data", x.shape)])(x), expected)
+    with pytest.raises(ValueError, match=r"write \[\("):
+        quantize_net(net, data_shapes=x.shape)
+
+
+def test_a_field_may_be_none(net, x):
+    masked = block_of(lambda self, x, mask: self.net(x if mask is None else x * mask))
+    masked.net = net
+    block = quantize_net(masked, calib_data=[(x, None)], calib_mode="naive")
+    assert_close(block(x, None), quantize_net(net, calib_data=[x], calib_mode="naive")(x))

@@ -157,6 +157,13 @@ def test_an_imported_loop_is_quantized_as_a_block_and_as_a_symbol(tmp_path):
         *checkpoint, calib_mode="naive", calib_data=[x]
     )
     assert_close(symbol.eval(data=x, **arguments)[0].asnumpy(), block(x), 0)
+    symbol, arguments, _ = quantization.quantize_model(
+        *checkpoint, calib_mode="none", calib_data=[x]
+    )
+    expected = quantize_net(net, calib_data=[x])(x)
+    assert_close(symbol.eval(data=x, **arguments)[0].asnumpy(), expected)
+    with pytest.raises(ValueError, match="only opened if there is calib_data"):
+        quantization.quantize_model(*checkpoint, calib_mode="none")
 
 
 def test_the_first_format_still_loads_with_the_same_result():
@@ -238,3 +245,17 @@ def test_the_operators_make_symbols(x):
         data=x, weight=nd.ones((2, 648), dtype="int8"), **ends
     )
     assert_close(result.asnumpy()[:, 0], x.sum((1, 2, 3)), 0.05)
+
+
+@pytest.mark.parametrize(("factor", "on_integers"), [(1, True), (1000, False)])
+def test_a_wide_part_of_a_concatenation_does_not_coarsen_another_reader(factor, on_integers):
+    def forward(self, x, y):
+        joint = self.joint(np.concatenate([x, y * factor], 1))
+        return self.own(x) + joint / factor + self.third(y)
+
+    net = block_of(forward, own=nn.Dense(4), joint=nn.Dense(4), third=nn.Dense(4))
+    block = converted(net, *(np.random.uniform(-1, 1, (16, 8)) for _ in range(2)))
+    graph = block._model.graph
+    (joined,) = (node for node in graph.nodes if node.op.name == "concatenate")
+    is_rounded = graph.producers()[joined.inputs[1]].op.name == "quantize_to_range"
+    assert is_rounded == on_integers

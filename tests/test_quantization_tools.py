@@ -8,6 +8,7 @@ import tracemalloc
 import numpy as onp
 import pytest
 
+import minigluon as mx
 from minigluon import autograd, debug, gluon, nn, np
 from minigluon.contrib.quantization import (
     CalibrationCollector,
@@ -224,3 +225,22 @@ def test_bad_options_name_the_cause(options, message):
     x = np.ones((2, 3))
     with pytest.raises(ValueError, match=message):
         quantize_net(dense_layers(x, 2), calib_data=[x], **{"calib_mode": "naive", **options})
+
+
+def test_aware_training_has_no_dropout_inside_a_recurrent_layer():
+    x = np.random.normal(size=(3, 2, 4))
+    net = scrambled(chain(gluon.rnn.LSTM(5, 2, dropout=0.5), nn.Dense(3, flatten=False)), x)
+    aware = quantization_aware(net, [x])
+    with autograd.record():
+        y = aware(x)
+    y.backward()
+    assert_close(y, aware.convert()(x))
+    assert all(param.grad().any() for param in aware.collect_params().values())
+
+
+def test_tuning_and_aware_training_take_a_device():
+    x, device = np.ones((2, 3)), mx.cpu(1)
+    net = scrambled(chain(nn.Dense(2)), x)
+    tuned = tune_net(net, lambda block: 1, 0, [x], device=device)
+    for block in tuned, quantization_aware(net, [x], ctx=device):
+        assert all(param.list_device() == [device] for param in block.collect_params().values())

@@ -17,7 +17,7 @@ from minigluon.core.types import as_tuple
 from minigluon.formats import symbol as symbol_file
 from minigluon.formats.model import Model
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.ops.quantized_ranges import quantize_to_range
+from minigluon.ops.quantized_ranges import CALIBRATED, quantize_to_range
 from minigluon.quantization import *
 from minigluon.quantization import CalibrationCollector, preparation
 from minigluon.quantization.calibration import Batches, as_input, collected_ranges, tensor_names
@@ -74,7 +74,8 @@ def quantize_model(
     )
     model, arrays = _source(sym, arg_params, aux_params)
     with resolve_device(device, ctx), modes(recording=False, training=False):
-        if calib_mode == "none":
+        has_loops = preparation.has_foreign_bodies(preparation.unfused(model.graph))
+        if calib_mode == "none" and (calib_data is None or not has_loops):
             return _written(_uncalibrated(model, arrays, options))
         if calib_data is None:
             raise ArgumentError(f"calib_mode={calib_mode!r} needs calib_data")
@@ -87,7 +88,8 @@ def quantize_model(
         if preparation.has_foreign_bodies(model.graph):
             model = feed.without_foreign_bodies(batches.first)
         converter = Converter(model, arrays, options)
-        converter.calibrate(map(feed.inputs, batches), batches.count)
+        if calib_mode != "none":
+            converter.calibrate(map(feed.inputs, batches), batches.count)
         return _written(converter)
 
 
@@ -152,8 +154,9 @@ def calib_graph(
         name = model.labels[node].name.removesuffix(_ROUNDING)
         attrs = {}
         if node.op is quantize_to_range and name in ranges:
-            attrs = dict(zip(("min_calib_range", "max_calib_range"), ranges[name], strict=True))
             calibrated.append(name)
+            if any(ranges[name]):  # zeros say nothing of the values to come
+                attrs = dict(zip(CALIBRATED, ranges[name], strict=True))
         nodes.append(replace(node, attrs=node.attrs | attrs))
     if not calibrated:
         raise ArgumentError(

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, FormatError, MXNetError, ShapeError
+from minigluon.core.errors import ArgumentError, DTypeError, FormatError, MXNetError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes, state
-from minigluon.core.types import as_tuple
+from minigluon.core.types import as_tuple, precision_name
 from minigluon.formats import symbol
 from minigluon.formats.model import Label, Model
 from minigluon.formats.params import without_role
@@ -133,6 +133,16 @@ class SymbolBlock(HybridBlock):
         block = SymbolBlock(model, names)
         block.load_dict(arrays)
         return block
+
+    def cast(self, dtype: Any) -> None:
+        """Convert all parameters to another dtype. A quantized graph keeps its own."""
+        if not self._quantized:
+            super().cast(dtype)
+        elif precision_name(dtype) != "float32":
+            raise DTypeError(
+                f"a quantized block cannot be cast to {precision_name(dtype)}: it holds integers, "
+                "and takes and gives float32"
+            )
 
     def _labels(self) -> set[str]:
         """The variables that the loss heads of a Module's checkpoint take beside their data."""

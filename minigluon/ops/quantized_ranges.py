@@ -6,7 +6,6 @@ int32. Both ends are float32 arrays of one element.
 
 from __future__ import annotations
 
-import math
 from typing import Any, TypeAlias
 
 import numpy as onp
@@ -23,6 +22,7 @@ Triple: TypeAlias = tuple[ndarray, ndarray, ndarray]
 
 CALIBRATED = {"min_calib_range": None, "max_calib_range": None}
 _SMALLEST_SCALE = float(onp.finfo(FLOAT32).tiny)  # for values that are all zero
+_LARGEST = float(onp.finfo(FLOAT32).max)
 _END = ArrayType((1,), FLOAT32)
 
 
@@ -73,11 +73,16 @@ def rounded(x: ndarray, dtype: DType, low: ndarray, high: ndarray) -> Triple:
     return integers, -magnitude(low, high), magnitude(low, high)
 
 
+def is_range(low: float, high: float) -> bool:
+    """Whether they are in order, and finite in float32."""
+    return -_LARGEST <= low <= high <= _LARGEST
+
+
 def is_calibrated(min_calib_range: float | None, max_calib_range: float | None, **_: Any) -> bool:
     if min_calib_range is None and max_calib_range is None:
         return False
     low, high = min_calib_range, max_calib_range
-    if low is None or high is None or not -math.inf < low <= high < math.inf:
+    if low is None or high is None or not is_range(low, high):
         raise ArgumentError(
             f"min_calib_range is {low} and max_calib_range is {high}; expected two finite "
             "numbers in order, or neither"

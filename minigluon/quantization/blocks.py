@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 from minigluon import np
@@ -45,6 +46,8 @@ def recipe_for(
         raise TypeError(f"expected a block, got {type(network).__name__}; see quantize_model")
     if calib_data is None and options.calib_mode != "none":
         raise ArgumentError(f"calib_mode={options.calib_mode!r} needs calib_data")
+    if any(isinstance(shape, Integral) for shape in data_shapes or ()):
+        raise ArgumentError(f"data_shapes lists a shape for each input; write [{data_shapes}]")
     if calib_data is None:
         if not data_shapes:
             raise ArgumentError("quantize_net needs calib_data or data_shapes to trace the network")
@@ -66,8 +69,11 @@ def recipe_for(
 
 
 def _zeros(description: Any) -> ndarray:
-    """From a shape, or from anything with a shape and a dtype, such as a `DataDesc`."""
-    return np.zeros(getattr(description, "shape", description), getattr(description, "dtype", None))
+    """From a shape, a name and a shape, or anything with a shape and a dtype, like a `DataDesc`."""
+    shape = getattr(description, "shape", description)
+    if len(shape) == 2 and isinstance(shape[0], str):
+        shape = shape[1]
+    return np.zeros(shape, getattr(description, "dtype", None))
 
 
 class NetworkBlock(SymbolBlock):

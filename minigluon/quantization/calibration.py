@@ -20,6 +20,7 @@ from minigluon.graph.ir import Node, Value
 from minigluon.ops import window
 from minigluon.ops.convolution import convolution
 from minigluon.ops.linear import as_rows
+from minigluon.ops.quantized_ranges import is_range
 from minigluon.quantization.collectors import CalibrationCollector, Range
 from minigluon.quantization.layers import WITH_WEIGHTS
 from minigluon.quantization.network import Network, Watcher, nodes_in
@@ -40,7 +41,8 @@ class Batches:
         self._rest = map(_fields_of, data)
         first = next(self._rest, None)
         if first is None:
-            raise ArgumentError("calib_data holds no samples")
+            advice = "; if it has been read before, reset() it" if hasattr(data, "reset") else ""
+            raise ArgumentError(f"calib_data holds no samples{advice}")
         self.first = first
 
     @property
@@ -59,6 +61,8 @@ def _fields_of(batch: Any) -> Sequence[Any]:
 
 def as_input(field: Any) -> Any:
     """A field as plain arrays. Nested ones, such as a cell's states, stay nested."""
+    if field is None:
+        return None
     arrays, structure = tree.flatten(field)
     return tree.unflatten(structure, map(plain, arrays)) if arrays else as_array(field)
 
@@ -78,7 +82,7 @@ def calibrate(
     batches: Iterable[Sequence[ndarray]],
     count: int | None,
 ) -> Calibration:
-    """A tensor in a branch that the data never takes gets no range."""
+    """A tensor that is all zeros, or in a branch that the data never takes, gets no range."""
     from tqdm.auto import tqdm  # noqa: PLC0415 (slow to import)
 
     makers = {value: node.op for node in nodes_in(network.graph) for value in node.outputs}
@@ -117,9 +121,10 @@ def calibrate(
     if not samples:
         raise ArgumentError("calib_data holds no samples")
     ranges = collected_ranges(collector)
-    result.ranges = {value: ranges[names[value]] for value in seen if names[value] in ranges}
-    if seen and not result.ranges:
+    found = {value: ranges[names[value]] for value in seen if names[value] in ranges}
+    if seen and not found:
         raise ArgumentError(f"the collector gave a range for none of {collector.include_layers}")
+    result.ranges = {value: ends for value, ends in found.items() if any(ends)}
     return result
 
 
@@ -134,7 +139,7 @@ def collected_ranges(collector: CalibrationCollector) -> dict[str, Range]:
     ranges = {}
     for name, ends in (collector.min_max_dict if found is None else found).items():
         low, high = (float(onp.asarray(end).item()) for end in ends)
-        if not -math.inf < low <= high < math.inf:
+        if not is_range(low, high):
             raise ArgumentError(
                 f"the range of {name!r} is {low} to {high}; expected two finite numbers in order"
             )

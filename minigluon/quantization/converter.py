@@ -16,7 +16,7 @@ from minigluon.quantization.calibration import Calibration, calibrate, tensor_na
 from minigluon.quantization.collectors import CalibrationCollector, collector_for
 from minigluon.quantization.conversion import Scheme, Writer
 from minigluon.quantization.network import nodes_in, unused
-from minigluon.quantization.preparation import prepare
+from minigluon.quantization.preparation import has_foreign_bodies, prepare
 
 CALIB_MODES = "none", "naive", "entropy", "percentile", "mse", "custom"
 DEFAULT_PERCENTILE = 99.99
@@ -50,6 +50,10 @@ class Options:
             raise ArgumentError("a percentile needs calib_mode='percentile'")
         if self.percentile is not None and not 0 < self.percentile <= 100:
             raise ArgumentError(f"percentile is {self.percentile}; expected above 0, up to 100")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a converted block needs neither, and a logger is often the module `logging`."""
+        return vars(self) | {"logger": None, "LayerOutputCollector": None}
 
     def collector(self) -> CalibrationCollector:
         if self.calib_mode != "custom":
@@ -92,6 +96,8 @@ class Converter:
         self.layers = [node for node, reason in self.reasons.items() if reason is None]
         if not self.layers:
             why = "".join(f"; '{node.scope}': {text}" for node, text in [*self.reasons.items()][:5])
+            if has_foreign_bodies(model.graph):
+                why += "; a symbol's loops and branches are only opened if there is calib_data"
             raise ArgumentError(
                 f"the network has no float32 convolution or dense layer left to quantize{why}"
             )
@@ -105,9 +111,14 @@ class Converter:
             if not np.isfinite(self.network.weights[weight]).all():
                 raise ArgumentError(f"'{weight.name}' holds NaN or infinity")
 
-    def _plan(self, chosen: Collection[Node], calibrated: Callable[[Value], bool]) -> planning.Plan:
+    def _plan(
+        self,
+        chosen: Collection[Node],
+        calibrated: Callable[[Value], bool],
+        on_floats: Collection[Node] = (),
+    ) -> planning.Plan:
         def is_excluded(node: Node) -> bool:
-            return self._exclusions.reason(node) is not None
+            return node in on_floats or self._exclusions.reason(node) is not None
 
         return planning.plan(
             self.network, dict.fromkeys(chosen), calibrated, is_excluded, self._smart
@@ -124,7 +135,11 @@ class Converter:
         chosen = [layer for layer in self.layers if layer not in in_float]
         per_channel = self.options.quantize_granularity == "channel-wise"
         scheme = Scheme(self.options.quantized_dtype, per_channel, self.calibration)
-        return kind(self.network, self._plan(chosen, self.calibration.ranges.__contains__), scheme)
+        ranges = self.calibration.ranges
+        plan = self._plan(chosen, ranges.__contains__)
+        if coarsening := plan.coarsening(ranges):
+            plan = self._plan(chosen, ranges.__contains__, coarsening)
+        return kind(self.network, plan, scheme)
 
 
 def _tensor_names(graph: Graph) -> dict[Value, str]:

@@ -7,7 +7,7 @@ next rounding. So a tensor stays out of memory as floats only if every reader ta
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from minigluon.core.types import FLOAT32
@@ -16,6 +16,7 @@ from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.convolution import convolution
 from minigluon.ops.elementwise import add
 from minigluon.ops.pooling import pooling
+from minigluon.quantization.collectors import Range
 from minigluon.quantization.layers import PRODUCTS, WITH_WEIGHTS, activations
 from minigluon.quantization.network import Network, graphs_in, nodes_in
 
@@ -48,6 +49,7 @@ _STAGES = (
     "sigmoid",
     "tanh",
 )
+_WIDEST_RATIO = 4  # sharing a scale may cost a tensor two bits
 
 
 @dataclass
@@ -65,6 +67,15 @@ class Plan:
         members = (member for value in values for member in self.groups.get(value, [value]))
         group = list(dict.fromkeys(members))
         self.groups |= dict.fromkeys(group, group)
+
+    def coarsening(self, ranges: Mapping[Value, Range]) -> set[Node]:
+        """The carriers that tie a tensor, which is read on its own too, to a far wider one."""
+
+        def is_uneven(group: list[Value]) -> bool:
+            sizes = [max(map(abs, ranges[value])) for value in group if value in self.ends]
+            return max(sizes) > _WIDEST_RATIO * min(sizes)
+
+        return {node for node in self.carriers if is_uneven(self.groups[node.output])}
 
 
 def plan(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from minigluon.core.device import Device, resolve_device
 from minigluon.core.state import modes
 from minigluon.graph.ir import Node, Value
 from minigluon.nn.block import Block
@@ -57,6 +58,11 @@ class AwareBlock(NetworkBlock):
         super().__init__(network, recipe, frozen)
         self._weight_names = names
 
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """In predict mode, like the INT8 block: recurrent layers have a dropout of their own."""
+        with modes(training=False):
+            return super().forward(*args, **kwargs)
+
     def convert(self) -> QuantizedBlock:
         """The INT8 block with the present weights, which computes what this one simulates."""
         converter = copy.copy(self._recipe.converter)
@@ -76,6 +82,8 @@ def quantization_aware(
     *,
     data_shapes: Sequence[Any] | None = None,
     num_calib_batches: int | None = None,
+    device: Device | None = None,
+    ctx: Device | None = None,
     **options: Any,
 ) -> AwareBlock:
     """A trainable copy of `network` that rounds its weights and activations as INT8 will.
@@ -84,6 +92,7 @@ def quantization_aware(
     stay as they are. Gradients pass through the rounding, by `round_ste`. The options are those
     of `quantize_net`; `calib_mode` is "naive" unless it is given.
     """
-    recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
-    recipe.converter.calibration.means.clear()  # training corrects the biases
-    return AwareBlock(recipe)
+    with resolve_device(device, ctx):
+        recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
+        recipe.converter.calibration.means.clear()  # training corrects the biases
+        return AwareBlock(recipe)

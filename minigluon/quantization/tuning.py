@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
 from minigluon.graph.ir import Node
@@ -27,6 +28,8 @@ def tune_net(
     *,
     data_shapes: Sequence[Any] | None = None,
     num_calib_batches: int | None = None,
+    device: Device | None = None,
+    ctx: Device | None = None,
     **options: Any,
 ) -> QuantizedBlock:
     """As `quantize_net`, but with the most sensitive layers in float if accuracy demands it.
@@ -43,7 +46,14 @@ def tune_net(
     """
     if not max_loss >= 0:
         raise ArgumentError(f"max_loss is {max_loss}; expected a number that is not negative")
-    recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
+    with resolve_device(device, ctx):
+        recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
+        return _tuned(recipe, network, evaluate, max_loss)
+
+
+def _tuned(
+    recipe: Recipe, network: Block, evaluate: Callable[[Block], float], max_loss: float
+) -> QuantizedBlock:
     logger, baseline = recipe.converter.options.logger, float(evaluate(network))
     if not math.isfinite(baseline):
         raise ArgumentError(f"evaluate gives the float network {baseline}; expected a finite score")
