@@ -5,7 +5,10 @@ import re
 
 import pytest
 
-from minigluon import autograd, np, npx
+from minigluon import autograd, nn, np, npx
+from minigluon.graph.editing import all_nodes
+from minigluon.nn.cache import signature_of
+from minigluon.nn.exporting import capture
 from minigluon.ops.recurrent import time_steps
 
 from operators.table import assign
@@ -92,6 +95,23 @@ def test_an_operator_gets_only_what_mxnets_takes(program, expected, tmp_path):
     reimported(block_of(lambda self, x: program(x)), tmp_path, np.ones((3, 4)))
     nodes = json.loads((tmp_path / "model-symbol.json").read_text())["nodes"][1:]
     assert [re.sub("^(_npi?|broadcast)_", "", node["op"]) for node in nodes] == expected
+
+
+def test_layers_in_loops_and_branches_keep_their_paths(tmp_path):
+    def forward(self, x):
+        def step(row, state):
+            y = npx.cond(row.sum() > 0, lambda: self.above(row), lambda: self.below(row))
+            return self.last(y + state), y
+
+        return npx.foreach(step, x, x[0])[0]
+
+    x, layers = np.ones((4, 3, 6)), {name: nn.Dense(6) for name in ("above", "below", "last")}
+    outer = nn.HybridSequential()
+    outer.add(reimported(block_of(forward, **layers), tmp_path, x))
+    for block, prefix in (outer[0], ""), (outer, "0."):
+        nodes = all_nodes(capture(block, signature_of([x], {})[1])[0].graph)
+        paths = [node.scope for node in nodes if node.op.name == "fully_connected"]
+        assert paths == [prefix + name for name in layers]
 
 
 def test_mxnet_is_told_which_sizes_follow_the_input(tmp_path):

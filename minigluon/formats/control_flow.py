@@ -12,8 +12,8 @@ from typing import Any
 from minigluon.core.array import ndarray
 from minigluon.core.errors import FormatError
 from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.graph.bodies import replay
 from minigluon.graph.branching import as_condition, choose
-from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, sampled
 from minigluon.graph.looping import always, iterate
 
@@ -21,7 +21,7 @@ Places = tuple[int, ...]
 
 
 def _run(body: Graph, inputs: Sequence[ndarray], places: Places) -> list[ndarray]:
-    return interpret(body, [inputs[place] for place in places])
+    return replay(body, [inputs[place] for place in places])
 
 
 def _cond(*inputs: ndarray, test: Graph, then: Graph, otherwise: Graph, **attrs: Any) -> Any:
@@ -47,7 +47,7 @@ def _while_loop(*inputs: ndarray, test: Graph, body: Graph, **attrs: Any) -> Any
 
     def step(*states: ndarray) -> list[ndarray]:
         now, own = current(states), dict(zip(attrs["func_var_locs"], states, strict=True))
-        results = interpret(body, [own.get(i, now[place]) for i, place in enumerate(sources)])
+        results = replay(body, [own.get(i, now[place]) for i, place in enumerate(sources)])
         return [go_on(results[produced:]), *results[produced:], *results[:produced]]
 
     first = [inputs[place] for place in homes]
@@ -73,7 +73,7 @@ def _foreach(*inputs: ndarray, body: Graph, **attrs: Any) -> Any:
     def step(*arrays: ndarray) -> list[ndarray]:
         given = [*arrays[len(first) :], *(arrays[state] for state in follows), *rest]
         bound = dict(zip(variables, given, strict=True))
-        results = interpret(body, [bound[variable] for variable in range(len(bound))])
+        results = replay(body, [bound[variable] for variable in range(len(bound))])
         return [always(), *results[produced:], *results[:produced]]
 
     looped = iterate(step, first, sequences)

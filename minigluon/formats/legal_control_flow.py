@@ -10,8 +10,7 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.types import ArrayType
 from minigluon.formats import control_flow
 from minigluon.graph import branching, looping
-from minigluon.graph.bodies import Flat
-from minigluon.graph.interpreter import interpret
+from minigluon.graph.bodies import Flat, replay
 from minigluon.graph.ir import Graph, Node, Value, sampled
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.graph.tracer import Trace
@@ -59,7 +58,7 @@ class _Writer:
 
         def step(*xs: ndarray) -> list[ndarray]:
             row = [x.reshape(()) if old.ndim == 1 else x for x, old in zip(xs, data, strict=False)]
-            results = interpret(body, [*xs[sequences:end], *row, *xs[end:]])[1:]
+            results = replay(body, [*xs[sequences:end], *row, *xs[end:]])[1:]
             return [*results[states:], *results[:states]]
 
         types = [*rows, *(x.type for x in inputs[sequences:])]
@@ -88,7 +87,7 @@ class _Writer:
 
         def step(go: ndarray, count: ndarray, *xs: ndarray) -> list[ndarray]:
             rows = [take(x, count, axis=0).squeeze(0) for x in xs[states:end]]
-            again, *results = interpret(body, [*xs[:states], *rows, *xs[end:]])
+            again, *results = replay(body, [*xs[:states], *rows, *xs[end:]])
             outputs = [y if y.ndim else y.reshape(1) for y in results[states:]]  # or MXNet fails
             return [*outputs, _as_flag(again), count + 1, *results[:states]]
 
@@ -133,7 +132,7 @@ class _Writer:
         ]
 
         def with_ties(*xs: ndarray) -> list[ndarray]:
-            results = interpret(plain, xs)
+            results = replay(plain, xs)
             for index in loose:
                 always = call("shape_array", call("expand_dims", xs[index], axis=0)).sum() > 0
                 results[0] = where(always, results[0], results[0])
@@ -148,7 +147,7 @@ class _Writer:
 
 
 def _after_the_first(body: Graph) -> Flat:
-    return lambda _, *arrays: interpret(body, arrays)
+    return lambda _, *arrays: replay(body, arrays)
 
 
 def _as_flag(test: ndarray) -> ndarray:

@@ -11,8 +11,8 @@ from minigluon.core.op import Op
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data
 from minigluon.graph.autodiff import differentiate
-from minigluon.graph.interpreter import interpret
-from minigluon.graph.ir import Graph, Value
+from minigluon.graph.interpreter import Arrays, interpret, run_node
+from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.tracer import Trace
 from minigluon.ops.creation import full
 from minigluon.ops.elementwise import detach
@@ -96,3 +96,16 @@ def run_body(body: Graph, inputs: Sequence[Data]) -> list[Data]:
     """A body's results in NumPy, one operator at a time."""
     with modes(recording=False, training=False):
         return [x._data.copy() for x in interpret(body, [*map(wrap, inputs)])]
+
+
+def replay(body: Graph, inputs: Sequence[ndarray]) -> list[ndarray]:
+    """`interpret`, after which a trace still knows the layer that each node came from."""
+
+    def visit(node: Node, arrays: Arrays) -> Any:
+        trace = state.trace
+        if not (node.scope and isinstance(trace, Trace)):
+            return run_node(node, arrays)
+        with trace.within(node.scope):
+            return run_node(node, arrays)
+
+    return interpret(body, inputs, visit)

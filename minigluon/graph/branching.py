@@ -11,7 +11,16 @@ from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Op
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType, Data
-from minigluon.graph.bodies import Body, Flat, emit, gradient_graph, run_body, write_back, zeros_of
+from minigluon.graph.bodies import (
+    Body,
+    Flat,
+    emit,
+    gradient_graph,
+    replay,
+    run_body,
+    write_back,
+    zeros_of,
+)
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
 
@@ -83,9 +92,7 @@ def _gradient(
 
 
 def _retrace(test: ndarray, *inputs: ndarray, then: Graph, otherwise: Graph) -> list[ndarray]:
-    return choose(
-        test, lambda: interpret(then, inputs), lambda: interpret(otherwise, inputs), inputs
-    )
+    return choose(test, lambda: replay(then, inputs), lambda: replay(otherwise, inputs), inputs)
 
 
 # A copy of the first input that puts the others on the tape too.

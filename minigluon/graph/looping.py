@@ -17,7 +17,16 @@ from minigluon.core.op import REQUIRED, Op
 from minigluon.core.state import state
 from minigluon.core.types import BOOL, INT64, ArrayType, Data
 from minigluon.graph.autodiff import dependents
-from minigluon.graph.bodies import Body, Flat, emit, gradient_graph, run_body, write_back, zeros_of
+from minigluon.graph.bodies import (
+    Body,
+    Flat,
+    emit,
+    gradient_graph,
+    replay,
+    run_body,
+    write_back,
+    zeros_of,
+)
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Value
 from minigluon.graph.tracer import Trace
@@ -313,7 +322,7 @@ def _retrace(
 ) -> list[ndarray]:
     states, sequences, constants = parts(inputs, **attrs)
     steps, finals, outputs = iterate(
-        lambda *arrays: interpret(body, [*arrays, *constants]),
+        lambda *arrays: replay(body, [*arrays, *constants]),
         states,
         sequences,
         length=attrs["length"],

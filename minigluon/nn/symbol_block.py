@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from minigluon.core import tree
@@ -14,6 +15,7 @@ from minigluon.core.types import as_tuple, precision_name
 from minigluon.formats import symbol
 from minigluon.formats.model import Label, Model
 from minigluon.formats.params import without_role
+from minigluon.graph.editing import with_bodies
 from minigluon.graph.faces import plain
 from minigluon.graph.inference import name_layer
 from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
@@ -216,8 +218,9 @@ def _run_in_scope(node: Node, arrays: Arrays) -> Any:
     try:
         if not isinstance(trace, Trace):
             return _run(node, arrays)
-        with trace.within(f"{trace.scope}.{node.scope}".strip(".")):
-            return _run(node, arrays)
+        inner = _below(trace.scope, node) if trace.scope else node
+        with trace.within(inner.scope):
+            return _run(inner, arrays)
     except MXNetError as error:
         name_layer(error, node)
         raise
@@ -226,6 +229,12 @@ def _run_in_scope(node: Node, arrays: Arrays) -> Any:
             f"layer '{node.scope}': {node.op.name} cannot take its {len(node.inputs)} inputs with "
             f"these attributes; is the symbol file damaged? ({error!r})"
         ) from error
+
+
+def _below(path: str, node: Node) -> Node:
+    """The node, and all in its bodies, as layers of the block at `path`."""
+    node = with_bodies(node, lambda g: replace(g, nodes=[_below(path, each) for each in g.nodes]))
+    return replace(node, scope=f"{path}.{node.scope}".strip("."))
 
 
 def _run(node: Node, arrays: Arrays) -> Any:

@@ -16,8 +16,8 @@ from minigluon.core.errors import TraceError
 from minigluon.core.op import Attrs, Op
 from minigluon.core.state import CALLERS_MODE, Precision, state
 from minigluon.core.types import ArrayType
-from minigluon.graph.interpreter import Arrays, interpret, run_node
-from minigluon.graph.ir import Graph, Node
+from minigluon.graph.bodies import replay
+from minigluon.graph.ir import Graph
 from minigluon.graph.passes import Step, run_steps
 from minigluon.graph.sizes import pinned
 from minigluon.graph.tracer import COUNTER, Trace, TracedArray
@@ -68,14 +68,9 @@ class Traced:
     def concrete(self, recording: bool) -> Traced:
         """A portable trace as it would have been for the shapes of this call alone."""
         trace = Trace()
-
-        def visit(node: Node, arrays: Arrays) -> Any:
-            with trace.within(node.scope):
-                return run_node(node, arrays)
-
         with trace.active(training=False, recording=recording):
             inputs = [trace.input(value.type, value.name) for value in self.graph.inputs]
-            outputs = interpret(self.graph, inputs, visit)
+            outputs = replay(self.graph, inputs)
         if not trace.captured:
             return replace(self, graph=trace.graph(outputs))
         return replace(  # it draws
