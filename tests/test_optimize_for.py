@@ -329,3 +329,27 @@ def test_the_sign_of_a_zero_argument_counts():
     net.hybridize()
     assert [net(np.ones(()), zero).item() for zero in (0.0, -0.0)] == [onp.inf, -onp.inf]
     assert "other sign" in str(debug.retraces(net))
+
+
+@pytest.mark.parametrize(
+    ("replacement", "message"),
+    [
+        (lambda x: gelu(x) * 2, "keeps replacing its own results"),
+        (lambda x: gelu(x) + gelu(-x), "keeps replacing its own results"),
+        (lambda x: x.sum(), r"gives \['f32\[\]'\]; expected \['f32\[2,2\]'\]"),
+        (lambda x: 0, r"gives \['int'\]"),
+        (lambda x: x * X, "uses an array from outside the graph"),
+    ],
+)
+def test_a_faulty_rule_is_named(own_passes, replacement, message):
+    rule = passes.rule(passes.OPS["gelu"])(lambda match: replacement(*match.inputs))
+    passes.register_pass("faulty")(rule)
+    net = block_of(lambda self, x: gelu(x))
+    with pytest.raises(passes.PassError, match=f"'faulty', at gelu .* {message}"):
+        net.optimize_for(X, backend="faulty")
+    assert_close(net(X), gelu(X))
+
+
+def test_a_rule_refuses_the_name_of_an_operator():
+    with pytest.raises(ArgumentError, match="a rule takes operators"):
+        passes.rule("gelu")

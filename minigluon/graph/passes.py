@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.graph.editing import all_nodes, redirected, with_bodies, with_nodes
 from minigluon.graph.ir import Formula, Graph, Node, Value, sampled
-from minigluon.graph.rewrite import Rule, rewrite
+from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import COUNTER, Trace
 from minigluon.graph.verifying import PassError, is_typed, verify
 
 Transform = Callable[..., Graph]
+_MOST_REPLACEMENTS = 100  # for each node that a rule is offered at first
 
 
 @dataclass(frozen=True)
@@ -73,14 +75,14 @@ def register_pass(name: str, **flags: bool) -> Callable[[Transform | Rule], Pass
         raise ArgumentError(f"{name!r} is the name of a backend; give the pass another")
 
     def register(given: Transform | Rule) -> Pass:
-        transform = _applying(given) if isinstance(given, Rule) else given
+        transform = _applying(name, given) if isinstance(given, Rule) else given
         PASSES[name] = Pass(name, transform, **{"needs_types": isinstance(given, Rule), **flags})
         return PASSES[name]
 
     return register
 
 
-def _applying(rule: Rule) -> Transform:
+def _applying(name: str, rule: Rule) -> Transform:
     def transform(graph: Graph) -> Graph:
         if not any(node.op in rule.ops for node in all_nodes(graph)):
             return graph
@@ -90,9 +92,35 @@ def _applying(rule: Rule) -> Transform:
                 "make a SymbolBlock of it, and call optimize_for on that"
             )
         inner = [with_bodies(node, transform) for node in graph.nodes]
-        return rewrite(replace(graph, nodes=inner), [rule], portable=True)
+        limit = _MOST_REPLACEMENTS * sum(node.op in rule.ops for node in inner)
+        return rewrite(replace(graph, nodes=inner), [_checked(name, rule, limit)], portable=True)
 
     return transform
+
+
+def _checked(name: str, rule: Rule, limit: int) -> Rule:
+    """A user's rule that raises if it makes a wrong result, or more than `limit` results."""
+    count = itertools.count(1)
+
+    def replacement(match: Match) -> Any:
+        node, captured = match.node, len(match.trace.captured)
+        result = rule.replace(match)
+        if result is None:
+            return None
+        arrays = result if isinstance(result, list | tuple) else [result]
+        got = [str(getattr(x, "type", type(x).__name__)) for x in arrays]
+        expected = [str(value.type) for value in node.outputs]
+        if got != expected:
+            problem = f"gives {got}; expected {expected}"
+        elif len(match.trace.captured) > captured:
+            problem = "uses an array from outside the graph; use numbers, or np.full"
+        elif next(count) > limit:
+            problem = "keeps replacing its own results; return None for a node that is done"
+        else:
+            return result
+        raise PassError(f"the pass {name!r}, at {node.op.name} in '{node.scope}', {problem}")
+
+    return Rule(rule.ops, replacement)
 
 
 def register_backend(name: str, passes: Sequence[str]) -> None:

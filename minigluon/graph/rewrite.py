@@ -12,6 +12,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.device import CPU
+from minigluon.core.errors import ArgumentError
 from minigluon.core.op import Attrs, Op
 from minigluon.graph.constants import constant_values
 from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
@@ -86,6 +87,8 @@ class Rule:
 
 def rule(*ops: Op) -> Callable[[Callable[[Match], Any]], Rule]:
     """Decorator for a rule that is offered every node of these operators."""
+    if not all(isinstance(op, Op) for op in ops):
+        raise ArgumentError(f'a rule takes operators, not {ops}; write @rule(passes.OPS["gelu"])')
     return lambda function: Rule(ops, function)
 
 
