@@ -85,6 +85,12 @@ class Replicas:
             for param in first:
                 del self._unchecked[param]
 
+    def joint_size(self, samples: int) -> int:
+        """The size of all ranks' batches together."""
+        total = onp.array([samples], onp.int64)
+        current_job().sum("take a step", {"the batch size": total})
+        return int(total[0])
+
     def sum(self, gradients: Mapping[Parameter, ndarray]) -> None:
         """Overwrite each gradient with its sum over the ranks."""
         arrays = {f"the gradient of {self._labels[p]}": x._data for p, x in gradients.items()}

@@ -9,6 +9,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import amp, autograd, gluon, nn, np
+from minigluon.gluon.contrib.estimator import Estimator
 
 from support import assert_close, chain
 
@@ -112,12 +113,26 @@ def check_disagreements():
         trainer.allreduce_grads() if rank else store.barrier()
 
 
+def check_the_estimator_steps_by_the_joint_batch():
+    def fitted(x, kvstore):
+        net = nn.Dense(1, in_units=1, weight_initializer="ones")
+        net.initialize()
+        trainer = gluon.Trainer(net.collect_params(), "sgd", kvstore=kvstore)
+        loader = gluon.data.DataLoader(gluon.data.ArrayDataset(x, -x), len(x))
+        Estimator(net, gluon.loss.L2Loss(), trainer=trainer).fit(loader, epochs=1)
+        return net
+
+    x = np.array([[1.0], [2.0], [3.0]])
+    assert_same(fitted(np.split(x, [1])[rank], store), fitted(x, None))
+
+
 def checks():
     for hybridize, sizes in (False, [3, 3]), (True, [4, 1]), (False, [4, 0]):
         check_joint_batch(hybridize, sizes)
     check_initial_values()
     check_store()
     check_overflow_on_one_rank_skips_the_step_on_all()
+    check_the_estimator_steps_by_the_joint_batch()
     check_disagreements()
     sys.stdout.write("checked")
 

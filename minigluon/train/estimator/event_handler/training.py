@@ -32,14 +32,17 @@ def metric_list(metrics: Any) -> list[metric.EvalMetric]:
 
 
 class GradientUpdateHandler(BatchEnd):
-    """Has the trainer take a step after each batch."""
+    """Has the trainer take a step after each batch; on several ranks, for their joint batch."""
 
     def __init__(self, priority: float = -2000) -> None:
         self.priority = priority
 
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         idle_devices = len(as_list(kwargs["loss"])) < len(estimator.device)
-        estimator.trainer.step(samples_in(kwargs["loss"]), ignore_stale_grad=idle_devices)
+        samples = samples_in(kwargs["loss"])
+        if replicas := getattr(estimator.trainer, "_replicas", None):
+            samples = replicas.joint_size(samples)
+        estimator.trainer.step(samples, ignore_stale_grad=idle_devices)
 
 
 class MetricHandler(EpochBegin, BatchEnd):
