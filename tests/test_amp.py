@@ -169,6 +169,7 @@ def test_the_lists_choose_the_operators():
     full, narrow = wide(x, net.layer), dense(x, net.layer)
     for options, expected in [
         ({"fp32_ops": ["FullyConnected"]}, full),
+        ({"fp32_ops": ["_sg_onednn_fully_connected"]}, full),
         ({"conditional_fp32_ops": [("FullyConnected", "num_hidden", ["4"])]}, full),
         ({"conditional_fp32_ops": [("FullyConnected", "no_bias", ["true"])]}, narrow),
         ({"target_precision_ops": ["exp"]}, rounded(full)),
@@ -275,6 +276,16 @@ def test_loss_scaling_saves_small_gradients_and_skips_overflows(unscale):
     assert scaled_step(layer, trainer, 1.0) == -(2.0**-30)
     assert trainer._amp_loss_scaler.loss_scale == 2**15
     assert scaled_step(layer, trainer, 1.0, unscale) == -1
+
+
+def test_training_goes_on_after_a_long_run_of_nan():
+    layer = nn.Dense(1, use_bias=False, in_units=1)
+    layer.initialize("zeros")
+    trainer = gluon.Trainer(layer.collect_params(), "sgd", {"learning_rate": 1})
+    amp.init_trainer(trainer)
+    for _ in range(200):
+        assert scaled_step(layer, trainer, onp.nan) == 0
+    assert scaled_step(layer, trainer, 1.0) == -1
 
 
 def test_the_scale_grows_after_a_run_of_good_steps():

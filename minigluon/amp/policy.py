@@ -15,6 +15,7 @@ from minigluon.core.types import FLOAT32, precision_name
 from minigluon.formats import attributes, fused, spellings  # noqa: F401 (registers operators)
 from minigluon.graph.editing import with_bodies
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.ops.fused_names import FUSED_LAYERS
 from minigluon.ops.precision import NARROW_DTYPES, amp_cast
 
 # The products, each with the number of its leading inputs that are factors. None is all.
@@ -98,6 +99,7 @@ def _operators(names: Iterable[str] | None) -> frozenset[Op]:
     found: set[Op] = set()
     for name in names or ():
         spelled = [op for op, _ in spellings.by_name().get(name, ())]
+        spelled += [FUSED_LAYERS[name]] if name in FUSED_LAYERS else []
         if not spelled and name not in OPS:
             raise ArgumentError(f"there is no operator {name!r}; 'Convolution' is one, for example")
         found.update(spelled, [OPS[name]] if name in OPS else [])

@@ -15,6 +15,7 @@ from minigluon.nn.parameter import Parameter
 from minigluon.train.trainer import Trainer
 
 _FIRST_SCALE, _LARGEST_SCALE, _PATIENCE = 2.0**16, 2.0**24, 2000
+_SMALLEST_SCALE = 2.0**-8  # a run of NaN batches must not take it to where float32 ends
 
 
 class LossScaler:
@@ -29,7 +30,7 @@ class LossScaler:
         overflow = not all(onp.isfinite(grad._data).all() for grad in _gradients(params))
         self._good_steps = 0 if overflow else self._good_steps + 1
         if overflow:
-            self.loss_scale /= 2
+            self.loss_scale = max(self.loss_scale / 2, _SMALLEST_SCALE)
         elif self._good_steps == _PATIENCE:
             self.loss_scale, self._good_steps = min(2 * self.loss_scale, _LARGEST_SCALE), 0
         return overflow

@@ -13,6 +13,7 @@ from minigluon.formats import spellings
 from minigluon.graph.ir import Node, Value
 from minigluon.ops.attention import batch_dot
 from minigluon.ops.convolution import convolution
+from minigluon.ops.fused_names import FUSED_LAYERS
 from minigluon.ops.indexing import embedding
 from minigluon.ops.linear import fully_connected, matmul
 from minigluon.ops.quantized import LONGEST_SUM
@@ -21,16 +22,6 @@ from minigluon.quantization.network import Network
 WITH_WEIGHTS = (convolution, fully_connected)
 PRODUCTS = (batch_dot, matmul)  # of two activations
 _ONLY_FLOAT = ("deconvolution", "rnn", "deformable_convolution", "modulated_deformable_convolution")
-# What MXNet calls a layer once it has fused it, which is the name that it excludes by.
-_FUSED_NAMES = {
-    f"_sg_{library}_{name}": op
-    for library in ("onednn", "mkldnn")
-    for name, op in {
-        "conv": convolution,
-        "fully_connected": fully_connected,
-        "batch_dot": batch_dot,
-    }.items()
-}
 
 
 def is_layer(node: Node) -> bool:
@@ -112,8 +103,8 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _operators(name: str) -> list[object]:
-    if name in _FUSED_NAMES:
-        return [_FUSED_NAMES[name]]
+    if name in FUSED_LAYERS:
+        return [FUSED_LAYERS[name]]
     if name not in spellings.by_name():
         raise ArgumentError(
             f"there is no operator {name!r}; use MXNet's names, such as 'Convolution', "
