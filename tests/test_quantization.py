@@ -208,3 +208,13 @@ def test_a_field_may_be_none(net, x):
     masked.net = net
     block = quantize_net(masked, calib_data=[(x, None)], calib_mode="naive")
     assert_close(block(x, None), quantize_net(net, calib_data=[x], calib_mode="naive")(x))
+
+
+@pytest.mark.parametrize("value", [0, -1, onp.nan, onp.inf])
+def test_a_file_with_a_bad_scale_is_refused(net, x, value, tmp_path):
+    symbol_file, params_file = naive(net, x).export(tmp_path / "int8")
+    arrays = npx.load(params_file)
+    arrays["arg:4.weight_scale"][3] = value
+    mx.nd.save(params_file, arrays)
+    with pytest.raises(FormatError, match=r"'4\.weight_scale' has a scale that is not positive"):
+        nn.SymbolBlock.imports(symbol_file, "data", params_file)

@@ -259,3 +259,14 @@ def test_a_wide_part_of_a_concatenation_does_not_coarsen_another_reader(factor, 
     (joined,) = (node for node in graph.nodes if node.op.name == "concatenate")
     is_rounded = graph.producers()[joined.inputs[1]].op.name == "quantize_to_range"
     assert is_rounded == on_integers
+
+
+def test_an_iterators_fields_go_by_name_and_parameters_may_have_their_roles():
+    a, b = (sym.FullyConnected(sym.var(n), num_hidden=2, no_bias=True, name=n * 2) for n in "ab")
+    weights = {f"arg:{name}_weight": nd.ones((2, 3)) for name in ("aa", "bb")}
+    data = {"a": nd.ones((4, 3)), "b": nd.ones((4, 3)) * 100}
+    batches = mx.io.NDArrayIter(data, batch_size=4)
+    symbol, arguments, _ = quantization.quantize_model(
+        a + b, weights, {}, ["b", "a"], calib_mode="naive", calib_data=batches
+    )
+    assert_close(symbol.eval(**data, **arguments)[0].asnumpy(), onp.full((4, 2), 303), 1e-4)

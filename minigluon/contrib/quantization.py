@@ -16,6 +16,7 @@ from minigluon.core.state import modes
 from minigluon.core.types import as_tuple
 from minigluon.formats import symbol as symbol_file
 from minigluon.formats.model import Model
+from minigluon.formats.params import without_role
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.quantized_ranges import CALIBRATED, quantize_to_range
 from minigluon.quantization import *
@@ -57,7 +58,8 @@ def quantize_model(
     """`quantize_net` for a symbol: the INT8 symbol, its arguments and its auxiliary states.
 
     Args:
-        data_names: The variables that the fields of a batch are for.
+        data_names: The variables that the fields of a batch are for. If `calib_data` is a
+            `DataIter` that has all these names, its own order counts.
         excluded_sym_names: Nodes to leave in float.
         label_names: Variables that get zeros in calibration, besides those named "...label".
         num_calib_examples: 1.x's limit on the calibration data, rounded up to whole batches.
@@ -79,7 +81,8 @@ def quantize_model(
             return _written(_uncalibrated(model, arrays, options))
         if calib_data is None:
             raise ArgumentError(f"calib_mode={calib_mode!r} needs calib_data")
-        batches, names = Batches(calib_data, num_calib_batches), as_tuple(data_names)
+        names = as_tuple(data_names)
+        batches = Batches(calib_data, num_calib_batches, names)
         arrays = {name: array for name, array in arrays.items() if name not in names}
         if num_calib_examples is not None:
             enough = math.ceil(num_calib_examples / max(1, len(batches.first[0])))
@@ -178,7 +181,7 @@ def _source(symbol: Symbol, *params: Params) -> tuple[Model, dict[str, ndarray]]
     nodes = [replace(node, scope=model.labels[node].name) for node in model.graph.nodes]
     renewed: dict[Node | Value, Node | Value] = dict(zip(model.graph.nodes, nodes, strict=True))
     labels = {renewed.get(item, item): label for item, label in model.labels.items()}
-    arrays = {name: as_input(array) for part in params for name, array in (part or {}).items()}
+    arrays = {without_role(n): as_input(x) for part in params for n, x in (part or {}).items()}
     return replace(model, graph=replace(model.graph, nodes=nodes), labels=labels), arrays
 
 

@@ -28,9 +28,12 @@ from minigluon.quantization.planning import Plan
 
 
 class Batches:
-    """The fields of each batch of `data`. The first is known at once; iterate over them once."""
+    """The fields of each batch of `data`. The first is known at once; iterate over them once.
 
-    def __init__(self, data: Iterable[Any], limit: int | None) -> None:
+    Of an iterator that has fields of all the `names`, it takes those, in that order.
+    """
+
+    def __init__(self, data: Iterable[Any], limit: int | None, names: Sequence[str] = ()) -> None:
         if hasattr(data, "shape"):
             raise TypeError(
                 "calib_data must give batches: pass a DataLoader, or a list such as [x]"
@@ -38,7 +41,10 @@ class Batches:
         if limit is not None and (not isinstance(limit, int | onp.integer) or limit < 1):
             raise ArgumentError(f"num_calib_batches is {limit!r}; expected at least 1, or None")
         self.limit, self._length = limit, len(data) if isinstance(data, Sized) else None
-        self._rest = map(_fields_of, data)
+        self._rest: Iterator[Sequence[Any]] = map(_fields_of, data)
+        provided = [name for name, *_ in getattr(data, "provide_data", None) or ()]
+        if names and set(names) <= set(provided):
+            self._rest = ([fields[provided.index(n)] for n in names] for fields in self._rest)
         first = next(self._rest, None)
         if first is None:
             advice = "; if it has been read before, reset() it" if hasattr(data, "reset") else ""
