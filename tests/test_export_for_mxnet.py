@@ -36,6 +36,10 @@ PROGRAMS = {
         np.linalg.norm(x, order, axis) for order in (np.inf, -np.inf) for axis in (0, None, (1, 0))
     ],
     "booleans": lambda x: (np.maximum(x > 0, x), (x > 0).T @ x, (x > 0) * 0.5, np.exp(x > 0)),
+    "masks": lambda x: [
+        (np.flip(m, 1), np.tril(m), np.split(m, 2, 1), m >= 0.5, np.sort(m), m.std(0) * x)
+        for m in [x > 0]
+    ],
     "draws": lambda x: np.random.uniform(x, x) + np.random.normal(x, x * 0),
     "time steps": lambda x: time_steps(x.T, 4),
 }
@@ -88,6 +92,9 @@ def test_an_export_is_in_mxnets_terms(name, tmp_path, rng):
         (lambda x: np.maximum(x > 0, x), ["greater_scalar", "Cast", "maximum"]),
         (lambda x: (x > 0) * 0.5, ["greater_scalar", "Cast", "multiply_scalar"]),
         (lambda x: (x > 0).T, ["greater_scalar", "Cast", "transpose", "Cast"]),
+        (lambda x: (x > 0) > 0.5, ["greater_scalar", "Cast", "greater_scalar"]),
+        (lambda x: np.tril(x > 0), ["greater_scalar", "Cast", "tril", "Cast"]),
+        (lambda x: x.astype("int32").std(), ["Cast", "Cast", "std"]),
         (lambda x: np.linalg.norm(x, np.inf, 0), ["absolute", "max", "squeeze"]),
     ],
 )

@@ -11,7 +11,7 @@ from typing import Any
 
 from minigluon.core.array import call
 from minigluon.core.registry import OPS
-from minigluon.core.types import FLOAT32, as_tuple, normalize_axes, normalize_axis
+from minigluon.core.types import BOOL, FLOAT32, as_tuple, normalize_axes, normalize_axis
 from minigluon.formats import legal_control_flow, legal_indexing
 from minigluon.formats.legal_indexing import broadcast_against, with_axes
 from minigluon.graph.ir import Formula, Graph
@@ -174,9 +174,12 @@ def put_time_first(match: Match) -> Any:
     return y.swapaxes(0, 1) if y.ndim == x.ndim else y
 
 
-@_rule(" ".join(op.name for op in pointwise() if op.name not in ("cast", "where")))
+_POINTWISE = " ".join(op.name for op in pointwise() if op.name not in ("cast", "where"))
+
+
+@_rule(f"{_POINTWISE} std var linalg_norm gamma gammaln digamma erfinv inv det slogdet solve")
 def compute_as_floats(match: Match) -> Any:
-    """MXNet would give float64 for integers, and float16 for booleans."""
+    """For integers and booleans, MXNet would give another kind of float, or round the result."""
     if match.node.output.type.dtype != FLOAT32 or any(x.dtype.kind == "f" for x in match.inputs):
         return None
     return match.node.op(*(x.astype(FLOAT32) for x in match.inputs), **match.attrs)
@@ -191,12 +194,20 @@ def promote_beforehand(match: Match) -> Any:
     return match.node.op(*(x.astype(dtype, copy=False) for x in match.inputs), **match.attrs)
 
 
-@_rule("transpose absolute")
+@_rule(
+    "absolute maximum minimum fmax fmin one_hot pick topk classic_sort classic_argsort trace"
+    " transpose swapaxes moveaxis flip roll rot90 tril triu diag diagonal slice_assign"
+    " split hstack vstack dstack column_stack sequence_mask sequence_last sequence_reverse"
+    " equal_scalar not_equal_scalar less_scalar less_equal_scalar greater_scalar"
+    " greater_equal_scalar"
+)
 def take_booleans_as_integers(match: Match) -> Any:
-    (x,) = match.inputs
-    if x.dtype.kind != "b":
+    """MXNet refuses booleans here. In a comparison, it makes one of the number."""
+    if all(x.dtype != BOOL for x in match.inputs):
         return None
-    return match.node.op(x.astype("int32"), **match.attrs).astype("bool")
+    op, inputs = match.node.op, (x.astype("int32") if x.dtype == BOOL else x for x in match.inputs)
+    results = zip(op.results(op(*inputs, **match.attrs)), match.node.outputs, strict=True)
+    return op.bare([y.astype(value.type.dtype, copy=False) for y, value in results])
 
 
 @_rule("linalg_norm")
