@@ -94,8 +94,8 @@ def _layer(whole: Symbol, name: str) -> Symbol:
     found = [each for each in inner if name in (each.name, *each.list_outputs())]
     if found:
         return Group(found)
-    nodes = {each.name for each in inner} - set(whole.list_inputs())
-    inside = [x.name for x in inner if x.name in nodes and str(x.name).startswith(f"{name}.")]
+    variables, names = set(whole.list_inputs()), (each.name or "" for each in inner)
+    inside = [x for x in names if x.startswith(f"{name}.") and x not in variables]
     if not inside:
         raise ArgumentError(f"there is no layer {name!r}; 'inspect --layers' lists them")
     return _layer(whole, inside[-1])
