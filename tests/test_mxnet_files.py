@@ -203,6 +203,7 @@ def test_the_oldest_files():
         (("_np_transpose", [0], {}), [[1], [2]]),
         (("sort", [0], {"is_ascend_s": "0"}), [[2, 1]]),
         (("_npi_pad", [0], {"pad_width": "[[0,0],[1,0]]", "constant_value": "7"}), [[7, 1, 2]]),
+        (("_npi_around", [0], {"decimal": "-1"}), [[0, 0]]),
         (("_MaximumScalar", [0], {"scalar": "1.5"}), [[1.5, 2]]),
     ],
 )
@@ -215,6 +216,13 @@ def test_group_norm_of_1x_has_a_gamma_for_each_group():
     norm["attrs"] = {"mxnet_version": ["int", 10901]}
     assert evaluated(norm, x=[[1, 3, 9, 5]], g=[2, 3], b=[0, 10]) == [[[-2, 2, 13, 7]]]
     assert mx.sym.fromjson(json.dumps(norm)).infer_shape(x=(1, 4, 3))[0][1:] == [(2,), (2,)]
+
+
+def test_channels_may_come_last():
+    x, window = [[[1, 20], [3, 10], [2, 30]]], {"kernel": "(2,)", "layout": "NWC"}
+    assert evaluated(graph("x", ("Pooling", [0], window)), x=x) == [[[[3, 20], [3, 30]]]]
+    convolved = graph("x", "w", "b", ("Convolution", [0, 1, 2], window | {"num_filter": "1"}))
+    assert evaluated(convolved, x=x, w=[[[1, 0], [0, 2]]], b=[100]) == [[[[121], [163]]]]
 
 
 def test_zeros_take_their_batch_size_from_their_consumer():

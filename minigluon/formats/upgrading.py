@@ -9,6 +9,7 @@ from typing import Any
 from minigluon.formats import attributes
 from minigluon.formats.model import PLAIN_HINTS, VARIABLE, Label
 from minigluon.graph.ir import Value
+from minigluon.ops.window import CHANNELS_LAST
 
 UNVERSIONED = 800  # files have had a version since 0.9
 _IN_NUMPY_MODE = (
@@ -29,10 +30,12 @@ RENAMED = {
 }
 _RENAMED_ATTRIBUTES = {
     "SoftmaxActivation": {"type": "mode"},
+    "_npi_around": {"decimal": "decimals"},  # MXNet writes a name that it cannot read
     "_npi_concatenate": {"axis": "dim"},
     "_npi_pad": {"constant_value": "constant_values"},
     **{name: {"is_ascend_s": "is_ascend"} for name in ("sort", "argsort")},
 }
+_WINDOWED = ("Convolution", "Deconvolution", "Pooling")
 
 Add = Callable[[Label, Sequence[Value]], Sequence[Value]]
 
@@ -68,6 +71,8 @@ class Upgrader:
             label = _interleaved(label)
         if label.operator == "GroupNorm" and self._version < 20000:
             return self._scaled_by_group(label, inputs)
+        if label.operator in _WINDOWED and label.text.get("layout") in CHANNELS_LAST:
+            return self._channels_first(label, inputs)
         if label.operator == "Concat" and label.text.get("dim") == "None":  # it flattens them first
             flattening = Label(f"{label.name}_input", "_npx_reshape", {"newshape": "(-1,)"})
             inputs = [self._add(flattening, [value])[0] for value in inputs]
@@ -107,6 +112,22 @@ class Upgrader:
         [x] = self._add(Label(f"{label.name}_groups", "Reshape", shape), inputs[:1])
         [y] = self._add(Label(f"{label.name}_norm", "InstanceNorm", text), [x, *inputs[1:]])
         return self._add(Label(label.name, "reshape_like", {}), [y, inputs[0]])
+
+    def _channels_first(self, label: Label, inputs: Sequence[Value]) -> Sequence[Value]:
+        """The operator between transposes. A weight has the layout of the data."""
+
+        def transposed(name: str, value: Value, *axes: int) -> Value:
+            text = {"axes": attributes.to_mxnet(axes)}
+            return self._add(Label(name, "transpose", text), [value])[0]
+
+        text = dict(label.text)
+        last = len(text.pop("layout")) - 1
+        moved = [
+            transposed(f"{label.name}_input{index}", value, 0, last, *range(1, last))
+            for index, value in enumerate(inputs[:2])
+        ]
+        [y] = self._add(Label(f"{label.name}_nc", label.operator, text), [*moved, *inputs[2:]])
+        return [transposed(label.name, y, 0, *range(2, last + 1), 1)]
 
     def _widened(self, label: Label, inputs: Sequence[Value], index: int) -> Value:
         value, axes = inputs[index], self._open_axes.get(inputs[index])

@@ -278,7 +278,7 @@ around = Op(
         x.astype(float) if x.dtype.kind == "f" and decimals else x.copy(), decimals
     ),
     grad=(),
-    mxnet=Spelling("_npi_around", {}, {"decimal": (0,)}),  # MXNet writes a name that it cannot read
+    mxnet="_npi_around",
 )
 
 where = Op(
