@@ -218,6 +218,25 @@ def test_int8_winograd_is_exact(target, rng, any_plan):
     assert any(isinstance(kernel, WinogradKernel) for kernel in kernels)
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("is_integer", [False, True], ids=["float32", "int8"])
+def test_wide_images_of_few_colours_are_tiled_line_by_line(target, rng, is_integer, monkeypatch):
+    x = floats(rng, size(rng, 3), 1 + size(rng, 3), 2 + size(rng, 9), 48 + size(rng, 40))
+    shape, stride = (64, x.shape[1], 3, 3), (size(rng, 2), size(rng, 2))
+    w = whole(rng, "int8", *shape) if is_integer else floats(rng, *shape)
+    layer = quantized.convolution_sums if is_integer else conv.convolution
+    options = {"kernel": (3, 3), "stride": stride, "pad": (1, 1), "no_bias": True}
+
+    def function(x, w):
+        x = quantized.quantize(x, np.full(1, 0.01), dtype="int8")[0] if is_integer else x
+        wide = layer(x, w, num_filter=64, **options).astype("float32")
+        return [layer(x, w[:21], num_filter=21, **options), pooling(wide, kernel=(2, 2))]
+
+    monkeypatch.setattr(winograd, "choose", lambda *_: None)
+    kernels = check(target, function, [x, w], fixed=[False, True])
+    assert sum(bool(getattr(getattr(k, "product", k), "line", None)) for k in kernels) == 2
+
+
 @seeds
 @pytest.mark.parametrize("is_integer", [False, True], ids=["float32", "int8"])
 def test_convolution_with_the_stencil_after_it(target, rng, is_integer, monkeypatch):

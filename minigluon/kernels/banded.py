@@ -30,6 +30,7 @@ from minigluon.kernels.product import ProductKernel, tile_for
 from minigluon.kernels.stages import Stages
 from minigluon.kernels.stencil import StencilKernel, stencil_over
 from minigluon.kernels.target import WORD, Target
+from minigluon.kernels.tile import Rows
 from minigluon.kernels.view import View
 
 _BAND_BYTES = 256 * 1024
@@ -128,7 +129,8 @@ class BandedKernel:
         panel_bytes: Reg,
     ) -> None:
         count, height, width = pixels[1] - pixels[0], self.product.height, self.product.tile.width
-        tiles = (count + (height - 1)) // height
+        line = self.product.line
+        tiles = count // self.across.size * line.tiles if line else (count + (height - 1)) // height
         panels = channels[0] // width, (channels[1] + (width - 1)) // width
         rows = pixels[0], (count.code.index(0), tiles), count - tiles * (height - 1)
         self.product.emit(origin, *rows, panels, runs, runs, panel_bytes)
@@ -187,14 +189,17 @@ def plan_banded(
     if images == 1 and down.size * across.size >= 2 * _FEWEST_PIXELS:
         bands = min(down.positions, bands + bands % 2)
     pixels, height = [*_pixels_by_band(bands, down, across)], target.most_rows(tile.width)
-    while any(ceil_div(count, height) * (height - 1) > count for count in pixels):
+    if line := Rows.of_line(across.size, height, steps):
+        height = line.height
+    while not line and any(ceil_div(count, height) * (height - 1) > count for count in pixels):
         height -= 1  # until each band splits into tiles of this height and of one less
 
     shape: Shape = images, columns, down.size, across.size
     operands = [view.broadcast_to(shape) for view in operands]
     of_a, of_band = (a.strides[0], 0, *a.strides[1:3]), (0, dtype.itemsize, row, pixel)
     early = _axes(shape, [of_a, (0, 0, 0, 0), *(view.strides for view in operands), of_band])
-    product = ProductKernel(tile, height, stages, (), flattened(early[2:]), early[1], False)
+    rows = flattened(early[2:])
+    product = ProductKernel(tile, height, stages, (), rows, early[1], line, in_cache=True)
 
     shape = images, columns, down.positions, across.positions, down.kernel, across.kernel
     views = [view and view.broadcast_to(shape) for view in stencil.arrays]

@@ -21,7 +21,7 @@ _LN2_HIGH = round(math.log(2) * 2**9) / 2**9  # so short that its multiples are 
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
-def rounded(x: Reg) -> Any:
+def _rounded(x: Reg) -> Any:
     """The nearest integer, for |x| < 2**22: a sum this large has no room for a fraction."""
     return (x + 1.5 * 2**_FRACTION_BITS) - 1.5 * 2**_FRACTION_BITS
 
@@ -53,7 +53,7 @@ _log_erfc_from_1 = _fit(lambda t: math.log(math.erfc(t + 1)), 0, 3, 9)
 def exp(x: Reg) -> Any:
     """exp(x) = 2**n exp(r). 2**n is applied in halves, so that it can overflow and underflow."""
     x = x.at_least(-104).at_most(89)
-    n = rounded(x * (1 / math.log(2)))
+    n = _rounded(x * (1 / math.log(2)))
     r = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
     whole = n.equals(n).select(n, 0).to(INT32)
     result = _exp_near_0(r).multiply_add(r, 1)

@@ -12,7 +12,7 @@ import numpy as onp
 
 from minigluon.core.types import ArrayType, DType
 from minigluon.kernels import stages
-from minigluon.kernels.code import Code, Reg, Type, Variable
+from minigluon.kernels.code import Code, Reg, Type, Variable, joined
 from minigluon.kernels.kernel import (
     CACHE_LINE,
     OPEN,
@@ -73,11 +73,29 @@ class MapKernel:
 
     def _along_strips(self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
         for strip, lanes in self._strips(code, origin, span):
+            if self._interleaves:
+                self._interleave(strip, lanes)
+                continue
             total = self._neutral(code, lanes) if self.combine else None
             for here in _nest(code, strip, self.inner, span):
                 self._element(here, lanes, total)
             if total is not None:
                 strip[-1].scatter(total.get(), self.vector.strides[-1])
+
+    @property
+    def _interleaves(self) -> bool:
+        """Whether a short `inner` fills the gaps between the lanes of the only output."""
+        if self.combine or len(self.body.outputs) > 1 or len(self.inner) != 1:
+            return False
+        (size, strides), step = self.inner[0], self._last_dtype.itemsize
+        is_dense = (strides[-1], self.vector.strides[-1]) == (step, size * step)
+        return is_dense and size <= _TOO_FEW_LANES
+
+    def _interleave(self, strip: list[Reg], lanes: int) -> None:
+        (axis,) = self.inner
+        parts = [self._results(axis.advance(strip, n), lanes)[0] for n in range(axis.size)]
+        order = [n * lanes + lane for lane in range(lanes) for n in range(axis.size)]
+        strip[-1].scatter(joined(parts).shuffle(order), axis.strides[-1])
 
     def _reduce_across(self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
         totals = {lanes: self._neutral(code, lanes) for lanes in self._widths()}
@@ -95,10 +113,13 @@ class MapKernel:
                 pieces.append(self._combined(*halves))
         origin[-1].scatter(result, 0)
 
+    def _results(self, here: list[Reg], lanes: int) -> list[Reg]:
+        loads = zip(here, self.vector.strides, self.body.inputs, strict=False)
+        return self.body.emit([at.gather(Type(kind, lanes), step) for at, step, kind in loads])
+
     def _element(self, here: list[Reg], lanes: int, total: Variable | None) -> None:
         arrays = list(zip(here, self.vector.strides, strict=True))
-        loads = zip(arrays, self.body.inputs, strict=False)
-        results = self.body.emit([at.gather(Type(kind, lanes), step) for (at, step), kind in loads])
+        results = self._results(here, lanes)
         if total is not None:
             total.set(self._combined(total.get(), results.pop()))
         for (at, step), result in zip(arrays[len(self.body.inputs) :], results, strict=False):
@@ -127,9 +148,13 @@ class MapKernel:
     def _combined(self, a: Reg, b: Reg) -> Reg:
         return stages.emit(self.combine, a.dtype, a, b)
 
-    def _neutral(self, code: Code, lanes: int) -> Variable:
+    @property
+    def _last_dtype(self) -> DType:
         dtypes = (*self.body.inputs, *(stage.dtype for stage in self.body.stages))
-        dtype = dtypes[self.body.outputs[-1]]
+        return dtypes[self.body.outputs[-1]]
+
+    def _neutral(self, code: Code, lanes: int) -> Variable:
+        dtype = self._last_dtype
         return Variable(code.constant(Type(dtype, lanes), _neutral_value(self.combine, dtype)))
 
 

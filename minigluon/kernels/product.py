@@ -28,7 +28,7 @@ from minigluon.kernels.kernel import (
 )
 from minigluon.kernels.stages import Stages
 from minigluon.kernels.target import WORD, Target
-from minigluon.kernels.tile import Depth, Rows, Sums, Tile, first_row, panels_in, rows_from
+from minigluon.kernels.tile import Depth, Rows, Sums, Tile, first_row, panels_in, rows_of
 from minigluon.kernels.view import View
 
 _CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
@@ -54,7 +54,9 @@ class ProductKernel:
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     columns: Axis
-    blocked: bool
+    line: Rows | None  # the tiles along the last axis of `rows`, if none runs on into the next
+    blocked: bool = False
+    in_cache: bool = False  # the outputs are, so that nothing is gained by fetching them
 
     def generate(self) -> Code:
         code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 7)
@@ -85,18 +87,32 @@ class ProductKernel:
             due = (panels[1] - 1) * panel_bytes + span[1] * self.tile.run_bytes
             fetch = self.tile.prefetcher(origin[1].plus(due), tiles[1] - tiles[0])
             for tile in code.loop(*tiles):
-                rows = rows_from(top + first_row(tile, self.height, tall), self.height, tile < tall)
-                lines = [locate(origin, row, self.rows) for row in rows]
+                lines, is_tall = self._locate(origin, top, tile, tall)
                 a = [line[0] for line in lines]
                 for panel, columns in panels_in(panels, self.columns.size, self.tile.width):
                     here = [self.columns.advance(x, panel * self.tile.width) for x in lines]
-                    self._fetch_operands(here, columns)
+                    if not self.in_cache:
+                        self._fetch_operands(here, columns)
                     b = origin[1].plus(panel * panel_bytes)
-                    sums = self.tile.multiply(a, b, columns, span, is_tall=tile < tall, fetch=fetch)
+                    sums = self.tile.multiply(a, b, columns, span, is_tall=is_tall, fetch=fetch)
                     if self.blocked:
                         sums = self._carry(code, tile - tiles[0], sums, start)
                     with code.when(not self.blocked or span[1].equals(runs)):
                         self._finish(here, sums, columns)
+
+    def _locate(
+        self, origin: list[Reg], top: Reg, tile: Reg, tall: Reg
+    ) -> tuple[list[list[Reg]], Reg]:
+        """The addresses of each row of a tile, and whether it has the full height."""
+        if self.line:
+            number, tile = divmod(tile, self.line.tiles)
+            top, tall = top + number * self.rows[-1].size, top.like(self.line.tall)
+        first, is_tall = top + first_row(tile, self.height, tall), tile < tall
+        rows = rows_of(self.height, is_tall)
+        if self.line or len(self.rows) == 1:
+            start = locate(origin, first, self.rows)
+            return [self.rows[-1].advance(start, row) for row in rows], is_tall
+        return [locate(origin, first + row, self.rows) for row in rows], is_tall
 
     def _fetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
         """What the stages will read and write can arrive while the sums are made."""
@@ -179,7 +195,11 @@ def plan_product(
 
     tile, steps = tile_for(target, a, b, len(roles) - 1)
     panels, width = b.shape[-4], tile.width
-    rows = Rows.split(row_count, target.most_rows(width))
+    most = target.most_rows(width)
+    rows = Rows.split(row_count, most)
+    line = Rows.of_line(row_axes[-1].size, most, steps) if len(row_axes) > 1 else None
+    if line:
+        rows = line._replace(tiles=row_count // row_axes[-1].size * line.tiles)
     runs = steps // tile.depth.run_length
     is_strided = abs(a.strides[-1]) >= CACHE_LINE
     blocks = min(
@@ -191,7 +211,7 @@ def plan_product(
         groups = panels
 
     kernel = ProductKernel(
-        tile, rows.height, body, flattened(batch), flattened(row_axes), columns, blocks > 1
+        tile, rows.height, body, flattened(batch), flattened(row_axes), columns, line, blocks > 1
     )
     sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks), b.strides[-4]
     work = outputs[0].size * (steps + 8) // (2 * target.lanes)

@@ -80,8 +80,7 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 
 def _round_to(dtype: DType, x: Reg, low: Reg, high: Reg) -> Reg:
     inside: Reg = (x > low).select(x, low).at_most(high)
-    result: Reg = functions.rounded(inside) if dtype == FLOAT32 else inside.nearest(dtype)
-    return result
+    return inside.intrinsic("rint") if dtype == FLOAT32 else inside.nearest(dtype)
 
 
 def _where(dtype: DType, test: Reg, a: Reg, b: Reg) -> Reg:

@@ -15,6 +15,7 @@ from minigluon.kernels.target import WORD, Dot
 
 _MOST_STEPS = 9  # that are written out
 _LONGEST_RUN = 2048
+_SHORT_SUM = 256  # steps
 
 Sums = list[list[Reg]]  # the vectors of each row
 
@@ -63,15 +64,24 @@ class Rows(NamedTuple):
         height = ceil_div(count, tiles)
         return Rows(height, tiles, count - tiles * (height - 1))
 
+    @staticmethod
+    def of_line(count: int, most: int, steps: int) -> Rows | None:
+        """The tiles of one line of an image, if it pays to split each line by itself.
+
+        More tiles are then short, but their rows lie at constant distances. For the shortest sums,
+        finding unrelated rows in every array takes a third of a tile's instructions.
+        """
+        return Rows.split(count, most) if count >= 2 * most and steps <= _SHORT_SUM else None
+
 
 def first_row(tile: Reg, height: int, tall: Reg) -> Reg:
     result: Reg = tile * (height - 1) + tile.at_most(tall)
     return result
 
 
-def rows_from(first: Reg, height: int, is_tall: Reg) -> list[Reg]:
-    """The rows of a tile. A short one repeats its last."""
-    rows = [first + offset for offset in range(height)]
+def rows_of(height: int, is_tall: Reg) -> list[Reg]:
+    """The rows of a tile, counted from its first. A short one repeats its last."""
+    rows = [*map(is_tall.code.index, range(height))]
     return [*rows[:-1], is_tall.select(rows[-1], rows[-2])] if height > 1 else rows
 
 

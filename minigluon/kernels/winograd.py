@@ -32,7 +32,7 @@ from minigluon.kernels.kernel import (
 from minigluon.kernels.minimal_filtering import Algorithm
 from minigluon.kernels.stages import Stages
 from minigluon.kernels.target import WORD, Target
-from minigluon.kernels.tile import Depth, Rows, Tile, first_row, panels_in, rows_from
+from minigluon.kernels.tile import Depth, Rows, Tile, first_row, panels_in, rows_of
 from minigluon.kernels.transform import Transform, times
 from minigluon.kernels.view import View
 
@@ -166,12 +166,13 @@ class WinogradKernel:
             own = sums.plus(position * (tile.width * WORD))
             for index in code.loop(*tiles):
                 top = first_row(index, self.height, tall) - first
-                rows = rows_from(top, self.height, index < tall)
+                rows = rows_of(self.height, index < tall)
+                lines, home = plane.plus(top * (self.block * WORD)), own.plus(top * self.sums_bytes)
                 offsets = range(0, tile.width * WORD, tile.lanes * WORD)
-                slots = [[own.plus(row * self.sums_bytes).plus(n) for n in offsets] for row in rows]
+                slots = [[home.plus(row * self.sums_bytes + n) for n in offsets] for row in rows]
                 so_far = [[at.load(tile.vector) for at in row] for row in slots if self.filters]
                 found = tile.multiply(
-                    [plane.plus(row * (self.block * WORD)) for row in rows],
+                    [lines.plus(row * (self.block * WORD)) for row in rows],
                     weights.plus(position * self.block_plane_bytes),
                     tile.width,
                     (0, self.block // tile.depth.run_length),
