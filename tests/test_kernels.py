@@ -221,7 +221,8 @@ def test_int8_winograd_is_exact(target, rng, any_plan):
 @pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize("is_integer", [False, True], ids=["float32", "int8"])
 def test_wide_images_of_few_colours_are_tiled_line_by_line(target, rng, is_integer, monkeypatch):
-    x = floats(rng, size(rng, 3), 1 + size(rng, 3), 2 + size(rng, 9), 48 + size(rng, 40))
+    image = size(rng, 3), 1 + size(rng, 3), 2 + size(rng, 9), 48 + size(rng, 40)
+    x = np.array(rng.normal(size=image), "float32")
     shape, stride = (64, x.shape[1], 3, 3), (size(rng, 2), size(rng, 2))
     w = whole(rng, "int8", *shape) if is_integer else floats(rng, *shape)
     layer = quantized.convolution_sums if is_integer else conv.convolution
