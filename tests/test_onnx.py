@@ -253,6 +253,60 @@ def test_unsupported_operators_are_all_listed_and_the_old_file_stays(file):
     assert file.read_bytes() == b"old"
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: x + np.random.normal(size=x.shape),
+        lambda x: x + np.random.uniform(size=x.shape),
+        lambda x: x + np.random.randint(0, 1000, x.shape),
+        lambda x: npx.dropout(x, 0.5, mode="always"),
+    ],
+)
+def test_a_draw_of_a_fixed_shape_is_new_on_each_run(draw, file):
+    export_block(block_of(lambda self, x: draw(x)), file, np.ones(100), dynamic=False)
+    run = runtime(file)
+    assert (run(np.ones(100))[0] != run(np.ones(100))[0]).sum() > 25
+
+
+def test_a_draw_that_onnx_lacks_is_not_made_a_constant(file):
+    net = block_of(lambda self, x: x + np.random.gamma(2.0, size=3))
+    with pytest.raises(UnsupportedError, match="no ONNX form: standard_gamma"):
+        export_block(net, file, np.ones(3), dynamic=False)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_integers_at_the_ends_of_their_range(dtype, file):
+    limits = onp.iinfo(dtype)
+    numbers = [limits.min, limits.min + 1, limits.max, limits.max - 1, 0, 1, 3, limits.bits - 1, 64]
+    a = onp.array(numbers + [-1, -3] * (limits.min < 0), dtype)
+
+    def results(module, a):
+        column = a[:, None]
+        found = [module.sort(a), module.unique(a), column << a, column >> a]
+        if dtype == "uint64":  # ONNX Runtime lacks the rest
+            return found
+        return [*found, column // a, column % a, module.fmod(column, a)]
+
+    export_block(block_of(lambda self, a: results(np, a)), file, np.array(a, dtype), dynamic=False)
+    with onp.errstate(all="ignore"):
+        expected = results(onp, a)
+    for got, want in zip(runtime(file)(a), expected, strict=True):
+        onp.testing.assert_array_equal(got, want)
+
+
+def test_infinite_operands(file):
+    net = block_of(lambda self, x: [np.arctan2(x[:, None], x), x[2:, None] // x[:2]])
+    x = np.array([onp.inf, -onp.inf, -2, 0, 3])
+    export_block(net, file, x, dynamic=False)
+    assert_matches(file, net, x)
+
+
+def test_images_shrink_with_the_cubic_filter(file):
+    net = block_of(lambda self, x: mx.image.imresize(x, 7, 6, interp=2))
+    export_block(net, file, normal(30, 22, 3), dynamic=[(None, None, 3)])
+    assert_matches(file, net, normal(30, 22, 3), normal(4, 9, 3))
+
+
 def test_equal_draws_stay_apart(file):
     net = block_of(lambda self, x: [np.random.uniform(size=(x.shape[0], 500)) for _ in "ab"])
     export_block(net, file, normal(2))

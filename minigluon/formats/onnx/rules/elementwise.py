@@ -54,24 +54,41 @@ def _infinite(x: Tensor, sign: int) -> Tensor:
     return x.cast(floating(x.dtype)).equals(sign * math.inf)
 
 
+def _may_trap(b: Tensor) -> Tensor:
+    """Dividing an integer by 0, or the lowest one by -1, would stop the runtime."""
+    return b.equals(0) | b.equals(-1) if b.dtype.kind == "i" else b.equals(0)
+
+
+def _toward_zero(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The quotient of integers and its remainder, both 0 where `b` is."""
+    avoided = _may_trap(b)
+    quotient = avoided.where(a * b, a / avoided.where(1, b))
+    return quotient, avoided.where(0, a - quotient * b)
+
+
+def _overshoots(rest: Tensor, b: Tensor) -> Tensor:
+    """Whether a quotient that was cut toward zero, and left this rest, is above its floor."""
+    return ~rest.equals(0) & ((rest < 0) ^ (b < 0))
+
+
 def _floor_divide(g: Builder, a: Tensor, b: Tensor) -> Tensor:
     if _is_float(a):
-        return b.equals(0).where(a / b, g("Round", (a - _mod(g, a, b)) / b))
-    return b.equals(0).where(0, (a - _mod(g, a, b)) / b.equals(0).where(1, b))
+        rest = _fmod(g, a, b)
+        return b.equals(0).where(a / b, g("Round", (a - rest) / b) - _overshoots(rest, b))
+    quotient, rest = _toward_zero(a, b)
+    return quotient - _overshoots(rest, b)
 
 
 def _mod(g: Builder, a: Tensor, b: Tensor) -> Tensor:
     """With the sign of `b`, which ONNX offers only for integers. For those, `a % 0` is 0."""
     if not _is_float(a):
-        return g("Mod", a, b.equals(0).where(1, b))
-    rest = g("Mod", a, b, fmod=1)
-    return (~rest.equals(0) & ((rest < 0) ^ (b < 0))).where(rest + b, rest)
+        return g("Mod", a, _may_trap(b).where(1, b))
+    rest = _fmod(g, a, b)
+    return _overshoots(rest, b).where(rest + b, rest)
 
 
 def _fmod(g: Builder, a: Tensor, b: Tensor) -> Tensor:
-    if _is_float(a):
-        return g("Mod", a, b, fmod=1)
-    return _mod(g, abs(a), abs(b)) * g("Sign", a)
+    return g("Mod", a, b, fmod=1) if _is_float(a) else _toward_zero(a, b)[1]
 
 
 def _skipping_nan(operator: str) -> Rule:
@@ -100,12 +117,22 @@ def _copysign(g: Builder, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _arctan2(g: Builder, a: Tensor, b: Tensor) -> Tensor:
-    acute = a.equals(0).where(0, g("Atan", abs(a / b)))
+    slope = abs(a).equals(abs(b)).where(1, abs(a / b))  # also for two infinities
+    acute = a.equals(0).where(0, g("Atan", slope))
     return _copysign(g, _negative(b).where(math.pi - acute, acute), a)
 
 
-def _power_of_two(g: Builder, x: Tensor) -> Tensor:
-    return g("Pow", g.tensor(2, float), x.cast(float))
+def _shifted(g: Builder, a: Tensor, b: Tensor, direction: str) -> Tensor:
+    """As int64. ONNX shifts only unsigned integers, and by less than their width."""
+    count = b.cast(INT64)
+    moved = g("BitShift", a.cast(onp.uint64), b.cast(onp.uint64), direction=direction)
+    return ((count >= 0) & (count < 64)).where(moved.cast(INT64), 0)
+
+
+def _right_shift(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+    """A negative number is inverted before and after, so that ones come in from the left."""
+    sign = -(a < 0).cast(INT64)
+    return g("BitwiseXor", _shifted(g, g("BitwiseXor", a.cast(INT64), sign), b, "RIGHT"), sign)
 
 
 UNARY: dict[str, Rule] = {
@@ -152,8 +179,8 @@ BINARY: dict[str, Rule] = {
     "bitwise_and": _named("BitwiseAnd"),
     "bitwise_or": _named("BitwiseOr"),
     "bitwise_xor": _named("BitwiseXor"),
-    "bitwise_left_shift": lambda g, a, b: a * _power_of_two(g, b).cast(INT64),
-    "bitwise_right_shift": lambda g, a, b: _floor_divide(g, a, a.like(_power_of_two(g, b))),
+    "bitwise_left_shift": lambda g, a, b: _shifted(g, a, b, "LEFT"),
+    "bitwise_right_shift": _right_shift,
     "floor_divide": _floor_divide,
     "mod": _mod,
     "fmod": _fmod,
@@ -163,7 +190,7 @@ BINARY: dict[str, Rule] = {
     "logaddexp": _logaddexp,
     "arctan2": _arctan2,
     "copysign": _copysign,
-    "ldexp": lambda g, a, b: a.cast(float) * _power_of_two(g, b),
+    "ldexp": lambda g, a, b: a.cast(float) * g("Pow", g.tensor(2, float), b.cast(float)),
 }
 
 

@@ -71,7 +71,12 @@ def _resample(g: Builder, y: Layout, x: Tensor, box: Tensor, size: Shape, interp
     starts = g("Gather", box, [1, 0])
     part = g("Slice", x, starts, starts + g("Gather", box, [3, 2]), [-3, -2]).cast(FLOAT32)
     added = range(4 - x.ndim)
-    images = _resized(part.unsqueeze(*added).transpose([0, 3, 1, 2]), size, **_FILTERS[interp])
+    images = part.unsqueeze(*added).transpose([0, 3, 1, 2])
+    # Each channel becomes an image. Or ONNX Runtime would drop the transposes, and then refuse to
+    # shrink with the cubic filter.
+    planes = images.reshape(g("Concat", [-1, 1], g("Shape", images, start=2), axis=0))
+    sizes = g("Concat", g("Shape", images, end=2), size, axis=0)
+    images = _resized(planes, size, **_FILTERS[interp]).reshape(sizes)
     result = images.transpose([0, 2, 3, 1]).squeeze(*added)
     if y.dtype.kind == "f":
         return result

@@ -9,6 +9,7 @@ from minigluon.core.indexing import ARRAY, ELLIPSIS, Subscript
 from minigluon.core.types import BOOL, INT64
 from minigluon.formats.onnx.builder import Builder, Extent, Inexpressible, Layout, Tensor, product
 from minigluon.formats.onnx.rules.elementwise import working
+from minigluon.formats.onnx.rules.reduction import sortable
 from minigluon.formats.onnx.rules.shape import broadcast_with
 from minigluon.formats.onnx.table import writes
 
@@ -143,7 +144,7 @@ def _one_hot(
 ) -> Tensor:
     """ONNX's own counts a negative class from the end."""
     hot = x.cast(INT64).unsqueeze(-1).equals(g.range(depth))
-    return hot.where(g.tensor(on_value, y.dtype).cast(working(y.dtype)), off_value)
+    return hot.where(*(g.tensor(x, y.dtype).cast(working(y.dtype)) for x in (on_value, off_value)))
 
 
 @writes("unravel_index")
@@ -159,5 +160,5 @@ def _argwhere(g: Builder, y: Layout, x: Tensor) -> Tensor:
 
 @writes("distinct")
 def _distinct(g: Builder, y: Layout, x: Tensor, axis: int) -> list[Tensor]:
-    wide = x.cast(x.dtype if x.dtype.kind == "f" else INT64)
+    wide = sortable(x)
     return g.several("Unique", [wide.dtype, INT64, INT64, INT64], wide, axis=axis)[1:]

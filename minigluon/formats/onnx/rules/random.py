@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as onp
@@ -10,6 +11,11 @@ from minigluon.core.op import Rule
 from minigluon.core.types import FLOAT32, INT64, as_tuple
 from minigluon.formats.onnx.builder import Builder, Layout, Tensor
 from minigluon.formats.onnx.table import add_rules
+
+
+def _key(g: Builder, y: Layout) -> Tensor:
+    """It hides its value, or a draw from it would be worked out once, during the export."""
+    return replace(g.constant(onp.zeros(2, y.dtype), "key"), data=None)
 
 
 def _draws(operator: str, key: Tensor, shape: Any, dtype: Any = FLOAT32) -> Tensor:
@@ -43,7 +49,7 @@ def _extent(g: Builder, y: Layout, *arrays: Tensor, shape: Any, event_dims: Any)
 
 add_rules(
     {
-        "random_key": lambda g, y: g.constant(onp.zeros(2, y.dtype), "key"),
+        "random_key": _key,
         "standard_uniform": _standard("RandomUniformLike"),
         "standard_normal": _standard("RandomNormalLike"),
         "random_integers": _integers,

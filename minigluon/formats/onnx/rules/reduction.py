@@ -77,9 +77,16 @@ def _cumsum(g: Builder, y: Layout, x: Tensor, axis: int | None, dtype: str | Non
     return g("CumSum", flat(x) if axis is None else x, axis or 0)
 
 
+def sortable(x: Tensor) -> Tensor:
+    """Floats, or int64s in the same order as these integers."""
+    if x.dtype.kind == "f":
+        return x
+    return x.cast(INT64) + onp.iinfo(INT64).min if x.dtype == onp.uint64 else x.cast(INT64)
+
+
 def best(x: Tensor, axis: int, k: Extent, descending: bool, nan: float) -> Tensor:
     """The positions of the first `k` in order, with ties in theirs. NaN counts as `nan`."""
-    keys = x.equals(x).where(x, nan) if x.dtype.kind == "f" else x.cast(INT64)
+    keys = x.equals(x).where(x, nan) if x.dtype.kind == "f" else sortable(x)
     dtypes = [keys.dtype, INT64]
     return x.graph.several("TopK", dtypes, keys, [k], axis=axis, largest=int(descending))[1]
 
