@@ -160,3 +160,64 @@ def test_clipping_the_global_norm():
     assert arrays[0].item() == pytest.approx(6)
     with pytest.warns(UserWarning, match="the norm is nan"):
         clip_global_norm([np.array([np.nan])], 1)
+
+
+def steps_on(param, trainer, count=1, batch_size=1):
+    """Each with a gradient of one."""
+    for _ in range(count):
+        with autograd.record():
+            total = param.data().sum()
+        total.backward()
+        trainer.step(batch_size)
+    return param.data().tolist()
+
+
+def ones(size=1, **options):
+    param = gluon.Parameter(shape=size, init="ones", **options)
+    param.initialize()
+    return param
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "adagrad", "lamb", "ftrl"])
+@pytest.mark.parametrize("size", [1, 2000])
+def test_a_gradient_limit_of_zero_is_no_limit(name, size):
+    free, limited = ones(size), ones(size)
+    expected = steps_on(free, gluon.Trainer([free], name), 2)
+    assert steps_on(limited, gluon.Trainer([limited], name, {"clip_gradient": 0}), 2) == expected
+
+
+def test_an_optimizer_keeps_its_scale_for_a_later_trainer():
+    param, optimizer = ones(), mx.optimizer.SGD(1, rescale_grad=0.5)
+    found = [steps_on(param, gluon.Trainer([param], optimizer), batch_size=4) for _ in range(2)]
+    assert found == [[0.875], [0.75]]
+
+
+@pytest.mark.parametrize("name", ["sgd", "nag", "signum", "dcasgd", "lars"])
+def test_a_momentum_that_comes_too_late_is_refused(name):
+    param = ones()
+    trainer = gluon.Trainer([param], name, {"momentum": 0})
+    steps_on(param, trainer)
+    trainer.optimizer.momentum = 0.9
+    with pytest.raises(mx.MXNetError, match="no velocity"):
+        steps_on(param, trainer)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_multi_precision_keeps_values_that_are_set_between_steps(resume, tmp_path):
+    param, options = ones(2, dtype="float16"), {"multi_precision": True, "learning_rate": 2**-13}
+    trainer = gluon.Trainer([param], "sgd", options)
+    assert steps_on(param, trainer, 2) == [1, 1]  # only the float32 copy has moved
+    if resume:
+        trainer.save_states(tmp_path / "states")
+        trainer = gluon.Trainer([param], "sgd", options)
+        trainer.load_states(tmp_path / "states")
+    param.set_data([1, 0])
+    assert steps_on(param, trainer) == [1 - 2**-11, -(2**-13)]
+
+
+@pytest.mark.parametrize("face", ["as_np_ndarray", "as_nd_ndarray"])
+def test_clipping_takes_a_shared_gradient_once_and_any_iterable(face):
+    param = ones(2)
+    param.grad()[:] = [3, 4]
+    assert clip_global_norm((getattr(param.grad(), face)() for _ in range(2)), 1) == 5
+    assert_close(param.grad(), [0.6, 0.8])

@@ -74,7 +74,7 @@ class MultiFactorScheduler(LRScheduler):
 
     def __init__(self, step: Sequence[int], factor: float = 1, *base: Any, **options: Any) -> None:
         super().__init__(*base, **options)
-        if not step or step[0] < 1 or list(step) != sorted(set(step)) or factor > 1:
+        if not len(step) or step[0] < 1 or list(step) != sorted(set(step)) or factor > 1:
             raise ArgumentError(
                 f"expected rising steps from 1 and factor <= 1; got {step}, {factor}"
             )

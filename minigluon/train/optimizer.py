@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from minigluon import np
-from minigluon.core.array import ndarray
+from minigluon.core.array import Storage, ndarray
 from minigluon.core.errors import MXNetError
 from minigluon.core.named import Named
 from minigluon.core.state import modes
@@ -24,7 +24,7 @@ class Optimizer:
     Args:
         rescale_grad: Multiplies each gradient; `Trainer.step` divides it by the batch size.
         wd: Weight decay: adds wd × weight to the gradient, after clipping.
-        clip_gradient: Limits each element of the rescaled gradient to ± this.
+        clip_gradient: Limits each element of the rescaled gradient to ± this, if it is positive.
         learning_rate: By default, the class's `default_learning_rate`.
         lr_scheduler: From the number of updates to the learning rate. A `learning_rate`, if one
             is given, replaces its `base_lr`.
@@ -67,6 +67,8 @@ class Optimizer:
         self.wd_mult: dict[Any, float] = {}
         self.num_update = self.begin_num_update = begin_num_update
         self._index_update_count: dict[int, int] = {}
+        # For each float16 weight, the memory and the version that its last update left.
+        self._last_written: dict[int, tuple[Storage, int]] = {}
 
     @property
     def learning_rate(self) -> float:
@@ -145,6 +147,18 @@ class Optimizer:
         with modes(recording=False):
             for n in copied:
                 (targets[n], states[n]), grads[n] = states[n], grads[n].astype("float32")
+                if self._last_written.get(indices[n]) != _version(weights[n]):
+                    _take_changes(targets[n].as_np_ndarray(), weights[n].as_np_ndarray())
             self.update(indices, targets, grads, states)
             for n in copied:
                 targets[n].copyto(weights[n])
+                self._last_written[indices[n]] = _version(weights[n])
+
+
+def _version(weight: ndarray) -> tuple[Storage, int]:
+    return weight._storage, weight._storage.version
+
+
+def _take_changes(master: ndarray, weight: ndarray) -> None:
+    """Give a float32 copy the values that have been set or loaded since it was last rounded."""
+    master._assign(np.where(master.astype(weight.dtype) == weight, master, weight))

@@ -139,7 +139,10 @@ class Trainer:
         """Update the copy on the first device, and give the others its values."""
         weights = [param._arrays[0] for param in due.values()]
         self._optimizer.rescale_grad = self._scale / float(batch_size)
-        self._updater(list(due), [weight.grad for weight in weights], weights)
+        try:
+            self._updater(list(due), [weight.grad for weight in weights], weights)
+        finally:  # or the optimizer's next trainer would divide by the batch size twice
+            self._optimizer.rescale_grad = self._scale
         with modes(recording=False):
             for param in due.values():
                 for array in param._arrays[1:]:

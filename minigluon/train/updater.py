@@ -39,7 +39,8 @@ class Updater:
             "types": self._types,
         }
         if dump_optimizer:
-            record["settings"] = states.fields(self.optimizer, skip=("param_dict", "lr_scheduler"))
+            apart = "param_dict", "lr_scheduler", "_last_written"
+            record["settings"] = states.fields(self.optimizer, skip=apart)
             if (scheduler := self.optimizer.lr_scheduler) is not None:
                 record["scheduler"] = type(scheduler).__name__, states.fields(scheduler)
         return states.dumps(record)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from minigluon import np
@@ -48,19 +48,21 @@ def split_data(
 def split_and_load(
     data: Any, ctx_list: Sequence[Device], batch_axis: int = 0, even_split: bool = True
 ) -> list[ndarray]:
-    """`split_data`, with one part on each device."""
+    """`split_data`, with one part on each device. A NumPy array keeps its dtype."""
     data, count = data if isinstance(data, ndarray) else as_array(data), len(ctx_list)
     parts = [data] if count == 1 else split_data(data, count, batch_axis, even_split)
     return [part.to_device(device) for part, device in zip(parts, ctx_list, strict=True)]
 
 
 def clip_global_norm(
-    arrays: Sequence[ndarray], max_norm: float, check_isfinite: bool = True
+    arrays: Iterable[ndarray], max_norm: float, check_isfinite: bool = True
 ) -> Any:
     """Scale arrays in place so that their joint 2-norm is at most `max_norm`; return the old norm.
 
-    With `check_isfinite` the norm is a float, and one that is not finite gives a warning.
+    An array that is given twice, as the gradient of a shared parameter is, counts once. With
+    `check_isfinite` the norm is a float, and one that is not finite gives a warning.
     """
+    arrays = list({id(array._read()): array for array in arrays}.values())
     norm = math.sqrt(sum(float(np.square(array.astype("float64")).sum()) for array in arrays))
     if check_isfinite and not math.isfinite(norm):
         warnings.warn(f"the norm is {norm}, so clipping is undefined", stacklevel=2)

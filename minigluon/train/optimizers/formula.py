@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from minigluon import np
 from minigluon.core.array import ndarray
+from minigluon.core.errors import MXNetError
 from minigluon.core.types import FLOAT32
 from minigluon.train.optimizer import Optimizer
 from minigluon.train.optimizers.fusing import FusedSteps, Update
@@ -36,7 +37,7 @@ class FormulaOptimizer(Optimizer):
 
     def _clipped(self, grad: Any) -> Any:
         limit = self.clip_gradient
-        return grad if limit is None or limit < 0 else grad.clip(-limit, limit)
+        return grad.clip(-limit, limit) if limit and limit > 0 else grad
 
     def _decayed(self, grad: Any, weight: Any, wd: Any) -> Any:
         return self._clipped(grad) + wd * weight
@@ -73,6 +74,15 @@ class MomentumOptimizer(FormulaOptimizer):
 
     def create_state(self, index: int, weight: ndarray) -> Any:
         return super().create_state(index, weight) if self.momentum else None
+
+    def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        velocities = (state[0] if isinstance(state, tuple) else state for state in states)
+        if self.momentum and any(velocity is None for velocity in velocities):
+            raise MXNetError(
+                f"momentum is now {self.momentum}, but it was 0 at the first step, so no velocity "
+                "has been kept; start with a tiny momentum, such as 1e-12"
+            )
+        super().step(indices, weights, grads, states)
 
     def _move(self, weight: Any, change: Any, state: Sequence[Any]) -> tuple[Any, ...]:
         if not state:
