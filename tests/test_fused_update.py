@@ -93,6 +93,30 @@ def test_a_formula_that_cannot_be_traced_runs_eagerly(rate, programs):
     assert not any(programs)
 
 
+def test_a_formula_may_change_its_own_rate_in_place():
+    class Custom(mx.optimizer.SGD):
+        def formula(self, weight, grad, lr, wd, t):
+            lr /= 1 - 0.5**t
+            return (weight - lr * grad,)
+
+    check(Custom())
+
+
+@pytest.mark.parametrize("first_step", [0, 2])
+def test_a_class_attribute_does_not_stand_in_for_the_optimizers_own(first_step):
+    class Custom(mx.optimizer.SGD):
+        factors = (1,)
+
+        def formula(self, weight, grad, lr, wd, t):
+            return (weight - self.factors[0] * lr * grad,)
+
+    def schedule(optimizer, step):
+        if step == first_step:
+            optimizer.factors = [3]
+
+    check(Custom(), schedule)
+
+
 def test_a_weight_given_twice_is_updated_twice():
     weight, grad = np.zeros(2000), np.ones(2000)
     mx.optimizer.get_updater(mx.optimizer.SGD(1.0))([0, 1], [grad, grad.copy()], [weight, weight])

@@ -51,7 +51,8 @@ class _Program:
             for update, grad, kind in zip(updates, grads, kinds, strict=True):
                 arrays = [trace.input(array.type) for array in update.arrays]
                 results += formula(optimizer, Update(grad, arrays, scalars[kind]))  # type: ignore[arg-type]
-                if any(array._storage.version for array in (grad, *arrays)):
+                # With `lr *= 2` too, which would reach the other weights that share the scalar.
+                if any(x._storage.version for x in (grad, *arrays, *scalars[kind].values())):
                     raise TraceError("the formula writes to its arguments")
             graph = common_subexpressions(trace.graph(results))
         self._scalars, main = split_constants(graph, numbers)
@@ -101,13 +102,14 @@ class FusedSteps:
         distinct: dict[tuple[Any, ...], int] = {}  # weights with equal scalars share them
         kinds = [distinct.setdefault((*x.scalars.items(),), len(distinct)) for x in updates]
         types = [(x._data.shape, x._data.dtype) for x in arrays]
-        key = *settings.items(), *kinds, *types, *[(len(x.arrays), *x.scalars) for x in updates]
+        signatures = [(len(x.arrays), *x.scalars) for x in updates]
+        key = *vars(optimizer), *settings.items(), *kinds, *types, *signatures
         if key in self._programs:
             self._missed.clear()
         elif self._is_worth_tracing(key, updates):
             if len(self._programs) >= _MOST_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
-            self._programs[key] = _traced(formula, type(optimizer), settings, updates, kinds)
+            self._programs[key] = _traced(formula, optimizer, settings, updates, kinds)
         program = self._programs.get(key)
         if program is None or not all(array._data.flags.writeable for array in written):
             return False
@@ -127,16 +129,18 @@ class FusedSteps:
 
 def _traced(
     formula: Formula,
-    kind: type,
+    optimizer: Any,
     settings: dict[str, Any],
     updates: Sequence[Update],
     kinds: Sequence[int],
 ) -> _Program | None:
     """None for a subclass's formula that needs real values, or more than the plain settings."""
-    optimizer: Any = object.__new__(kind)
-    vars(optimizer).update(settings)
+    bare: Any = object.__new__(type(optimizer))
+    if any(hasattr(bare, name) for name in vars(optimizer).keys() - settings.keys()):
+        return None  # the formula would find the class's value, and not miss the optimizer's
+    vars(bare).update(settings)
     try:
-        program = _Program(formula, optimizer, updates, kinds)
+        program = _Program(formula, bare, updates, kinds)
     except (AttributeError, TypeError, MXNetError):
         return None
-    return program if vars(optimizer) == settings else None
+    return program if vars(bare) == settings else None
