@@ -219,3 +219,75 @@ def test_the_gradients_of_a_large_eager_layer(layer, order, uses, grad_req):
         expected = gradients()
     for found, wanted in zip(gradients(), expected, strict=True):
         assert_close(found, wanted, 1e-4)
+
+
+@pytest.mark.parametrize(("grad_req", "expected"), [("write", 2), ("add", 3)])
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_a_variables_grad_may_be_the_head_gradient(hybridize, grad_req, expected):
+    block = block_of(lambda self, a: 2 * a)
+    block.hybridize(hybridize)
+    a, b = variable([1.0], grad_req), variable([1.0], grad_req)
+    a.grad[:] = 1
+    with autograd.record():
+        y = block(a) + b
+    y.backward(a.grad)
+    assert (a.grad.item(), b.grad.item()) == (expected, 1)
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_statistics_may_move_after_a_recorded_call_in_predict_mode(hybridize):
+    norm, x = chain(nn.BatchNorm(epsilon=3, in_channels=1)), variable([[0.0], [8.0]])
+    norm.hybridize(hybridize)
+    with autograd.record():
+        with autograd.predict_mode():
+            y = norm(x)
+        norm(x)
+    y.backward()
+    assert_close(x.grad, [[0.5], [0.5]])
+    assert_close(norm[0].gamma.grad(), [4.0])
+
+
+def test_a_higher_order_does_not_recompute_from_an_overwritten_input():
+    block = block_of(lambda self, x, shift, last: np.exp(x + shift) + last)
+    block.hybridize()
+    x, shift, last = variable([0.0]), np.zeros(1), np.zeros(1)
+    with autograd.record():
+        y = block(x, shift, last)
+    last[:] = 1
+    assert autograd.grad(y, x, create_graph=True).item() == 1
+    shift[:] = 1
+    with pytest.raises(GradientError, match="was overwritten"):
+        autograd.grad(y, x, create_graph=True)
+    y.backward()
+    assert x.grad.item() == 1
+
+
+def copy_in_a_branch(x, kept):
+    npx.cond(x.sum() > 0, lambda: x.copyto(kept), lambda: x)
+
+
+def copy_in_a_loop(x, kept):
+    npx.foreach(lambda row, state: (row.copyto(kept), state), x[None], x)
+
+
+def copy_in_a_pause(x, kept):
+    with autograd.pause():
+        x.copyto(kept)
+
+
+@pytest.mark.parametrize(
+    ("copy", "expected"), [(copy_in_a_branch, 6), (copy_in_a_loop, 6), (copy_in_a_pause, 3)]
+)
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_a_copy_into_an_array_is_on_the_tape_unless_paused(hybridize, copy, expected):
+    def forward(self, x):
+        kept = np.zeros(1)
+        copy(x, kept)
+        return kept * x
+
+    block, x = block_of(forward), variable([3.0])
+    block.hybridize(hybridize)
+    with autograd.record():
+        y = block(x)
+    y.backward()
+    assert (y.item(), x.grad.item()) == (9, expected)

@@ -350,3 +350,52 @@ def test_such_a_size_may_not_steer_python():
     block.hybridize()
     with pytest.raises(ShapeError, match=r"a size steered Python at test_control_flow\.py"):
         block(np.array([1, -1]))
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_a_loop_takes_the_rows_that_its_data_had_at_the_start(hybridize):
+    def forward(self, x):
+        data = x.copy()
+
+        def step(row, total):
+            data[-1] = 0
+            return row, total + row
+
+        return *npx.foreach(step, data, np.zeros(())), data
+
+    block = block_of(forward)
+    block.hybridize(hybridize)
+    assert [y.tolist() for y in block(np.array([1, 2, 3]))] == [[1, 2, 3], 6, [1, 2, 0]]
+
+
+@pytest.mark.parametrize(("test", "expected"), [(1, [1, 0]), (0, [2, 2])])
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_branches_may_write_to_different_views_of_one_array(hybridize, test, expected):
+    def forward(self, test):
+        whole = np.zeros(2)
+        part = whole[:1]
+        npx.cond(test, lambda: np.ones(1).copyto(part)[0], lambda: np.full(2, 2.0).copyto(whole)[0])
+        return whole
+
+    block = block_of(forward)
+    block.hybridize(hybridize)
+    assert block(np.array(test)).tolist() == expected
+
+
+@pytest.mark.parametrize("outer", ["loop", "branch"])
+def test_the_second_order_through_a_loop_inside_a_body(outer):
+    def cube(x):
+        return npx.foreach(lambda row, total: (row, total * row), np.stack([x, x]), x)[1]
+
+    def forward(self, x):
+        if outer == "branch":
+            return npx.cond(x.sum() > 0, lambda: cube(x), lambda: x)
+        return npx.foreach(lambda row, state: (cube(row), state), x, x)[0]
+
+    block, x = block_of(forward), np.array([1, 2])
+    block.hybridize()
+    x.attach_grad()
+    with autograd.record():
+        slope = autograd.grad(block(x), x, create_graph=True)
+    slope.backward()
+    assert (slope.tolist(), x.grad.tolist()) == ([3, 12], [6, 12])

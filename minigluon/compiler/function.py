@@ -23,6 +23,7 @@ from minigluon.graph.tracer import next_key
 from minigluon.graph.writes import apply_writes, check_writes
 
 Mask = tuple[bool, ...]
+_NAME = "a hybridized block"
 
 
 class GraphFunction:
@@ -90,7 +91,10 @@ class Recorded:
         self._wanted = wanted
         self._variables = list(compress(graph.inputs, wanted))
         self._weights = set(compress(graph.inputs, function._weights))
-        self._overwritten = {graph.inputs[index] for index in function._written}
+        # Inputs that change before backward: in this call, or in a later one in training mode.
+        statistics = {node.inputs[n] for node in graph.nodes for n in node.op.statistics}
+        self._copied = {graph.inputs[index] for index in function._written}
+        self._copied |= statistics.intersection(graph.inputs).difference(self._variables)
         on_tape = dependents(graph, self._variables)
         self._is_head = [value in on_tape for value in graph.outputs]
         self._heads = list(compress(graph.outputs, self._is_head))
@@ -98,6 +102,9 @@ class Recorded:
             self._saved = self.whole_backward().saved
         except GradientError:  # backward will raise it, unless it asks for less
             self._saved = [*graph.inputs, *graph.producers()]
+        # Inputs that a higher order reads besides, since it computes the saved values again.
+        behind = graph.pruned(self._saved).uses().keys() - set(self._saved)
+        self._reread = [value for value in graph.inputs if value in behind]
         known = {*graph.inputs, *graph.outputs}
         extended = graph.pruned([*graph.outputs, *(v for v in self._saved if v not in known)])
         fixed = [fixed and not want for fixed, want in zip(function._fixed, wanted, strict=True)]
@@ -111,18 +118,22 @@ class Recorded:
         self, inputs: Sequence[ndarray], outputs: Sequence[ndarray], found: list[Data]
     ) -> None:
         given = dict(zip(self._graph.inputs, inputs, strict=True))
-        given |= {value: wrap(given[value]._data.copy()) for value in self._overwritten}
+        given |= {value: wrap(given[value]._data.copy()) for value in self._copied}
         visible = dict(zip(self._graph.outputs, outputs, strict=True)) | given
         values = dict(zip(self.forward.graph.outputs, found, strict=True))
         values |= {value: array._data for value, array in given.items()}
         reads = [visible[value] for value in self._saved if value in visible]
+        saved = {value: values[value] for value in self._saved}
         tape.record(
-            "a hybridized block",
-            functools.partial(self._pull, {value: values[value] for value in self._saved}, given),
+            _NAME,
+            functools.partial(self._pull, saved, given, self._versions(given)),
             list(compress(inputs, self._wanted)),
             list(compress(outputs, self._is_head)),
             reads,
         ).fills = True
+
+    def _versions(self, inputs: Mapping[Value, ndarray]) -> list[tuple[Storage, int]]:
+        return [(inputs[value]._storage, inputs[value]._storage.version) for value in self._reread]
 
     def backward(
         self, wanted: Mask, arrived: Mask, housed: Mask = ()
@@ -152,6 +163,7 @@ class Recorded:
         self,
         saved: Mapping[Value, Data],
         inputs: Mapping[Value, ndarray],
+        versions: list[tuple[Storage, int]],
         wanted: Sequence[bool],
         heads: Sequence[ndarray | None],
         *_: Any,
@@ -160,6 +172,8 @@ class Recorded:
         arrived = tuple([head is not None for head in heads])
         given = [head for head in heads if head is not None]
         if state.recording:
+            if versions != self._versions(inputs):
+                raise tape.overwritten(_NAME)
             return self._pull_on_tape(inputs, list(compress(self._heads, arrived)), given)
         housed = tuple([home is not None for home in homes])
         backward, executable = self.backward(tuple(wanted), arrived, housed)

@@ -67,11 +67,7 @@ class Entry:
         assert self.pullback is not None
         for storage, version in self.versions:
             if storage.version != version:
-                raise GradientError(
-                    f"an array that {self.name} used or produced was overwritten after it was "
-                    "recorded, so its gradient would be wrong; call backward first, or write to "
-                    "a copy"
-                )
+                raise overwritten(self.name)
         outputs = [*itertools.starmap(wrap, self.outputs)]
         for index, array in enumerate(outputs):
             array._source = (self, index)
@@ -79,6 +75,14 @@ class Entry:
 
     def release(self) -> None:
         self.pullback, self.inputs, self.places, self.outputs, self.versions = None, [], [], [], []
+
+
+def overwritten(name: str) -> GradientError:
+    """The error for a step whose gradient needs values that are gone."""
+    return GradientError(
+        f"an array that {name} used or produced was overwritten after it was recorded, so its "
+        "gradient would be wrong; call backward first, or write to a copy"
+    )
 
 
 def place_of(array: ndarray) -> Place | None:
@@ -127,7 +131,8 @@ def backward(
     arrays = itertools.chain(heads, *(entry.inputs for entry in entries))
     variables = [*{id(array): array for array in arrays if array._grad is not None}.values()]
     with modes(recording=False, training=False):
-        homes = _homes(entries, heads, head_grads, variables)
+        head_grads = [x if x is None else _apart_from_grads(x, variables) for x in head_grads]
+        homes = _homes(entries, heads, variables)
         found = _propagate(entries, heads, head_grads, variables, retain_graph, homes)
     for variable, gradient in zip(variables, found, strict=True):
         buffer = variable._grad
@@ -142,18 +147,20 @@ def backward(
         variable._grad_is_fresh = True
 
 
+def _apart_from_grads(given: ndarray, variables: Sequence[ndarray]) -> ndarray:
+    """A head gradient, or a copy if it is a `grad` that will be written while it is still read."""
+    is_grad = any(x._grad is not None and x._grad._storage is given._storage for x in variables)
+    return given.copy() if is_grad else given
+
+
 def _homes(
-    entries: Sequence[Entry],
-    heads: Sequence[ndarray],
-    head_grads: Sequence[ndarray | None],
-    variables: Sequence[ndarray],
+    entries: Sequence[Entry], heads: Sequence[ndarray], variables: Sequence[ndarray]
 ) -> dict[Place | None, ndarray]:
     """The `grad` of each variable that gets a single share, if nothing else here can read it."""
     if not any(entry.fills for entry in entries):
         return {}
     shares = Counter(itertools.chain(map(place_of, heads), *(entry.places for entry in entries)))
     read = {storage for entry in entries for storage, _ in entry.versions}
-    read.update(x._storage for x in head_grads if x is not None)
     homes: dict[Place | None, ndarray] = {}
     for variable in variables:
         grad = variable._grad

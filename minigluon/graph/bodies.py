@@ -52,19 +52,21 @@ class Body:
         graph.inputs = [entering[id(array)] for array in stand_ins]
         return graph
 
+    def writes(self, array: ndarray) -> bool:
+        """Whether this outer array is among the `written`."""
+        return any(array is other for other in self.written)
 
-def write_back(
-    arrays: Sequence[ndarray], values: Sequence[ndarray], origins: Iterable[tuple[Graph, int]]
-) -> None:
-    """Give outer arrays the values that bodies left in them.
+    def records(self, array: ndarray) -> bool:
+        """Whether it leaves a value in this outer array that is on the tape."""
+        return self.writes(array) and self._trace.value_of(array) not in self._trace.detached
 
-    `origins` are those bodies, each with the number of its first output for these arrays. What
-    they wrote off the tape, such as running statistics, stays off it.
+
+def write_back(array: ndarray, value: ndarray, *bodies: Body) -> None:
+    """Give an outer array the value that the bodies left in it.
+
+    What they wrote off the tape, such as running statistics, stays off it.
     """
-    made = [(graph.producers(), graph.outputs[first:]) for graph, first in origins]
-    for index, (array, value) in enumerate(zip(arrays, values, strict=True)):
-        nodes = [producers.get(outputs[index]) for producers, outputs in made]
-        array._assign(detach(value) if all(n is None or n.op is detach for n in nodes) else value)
+    array._assign(value if any(body.records(array) for body in bodies) else detach(value))
 
 
 def emit(primitive: Op, portable: Op, *inputs: ndarray, **attrs: Any) -> tuple[ndarray, ...]:

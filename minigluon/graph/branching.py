@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from minigluon.core.array import ndarray
+from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Op
 from minigluon.core.state import state
@@ -53,7 +53,13 @@ def choose(
     written = list({id(x): x for body in bodies for x in body.written}.values())
     graphs = [body.graph(captured, [*body.results, *written]) for body in bodies]
     results = emit(branch, cond, test, *captured, then=graphs[0], otherwise=graphs[1])
-    write_back(written, results[len(first) :], [(graph, len(first)) for graph in graphs])
+    for array, value in zip(written, results[len(first) :], strict=True):
+        left = value
+        if sum(other._storage is array._storage for other in written) > 1:
+            # The side that does not write to it writes to another view, and that must stay.
+            sides = (value, array) if bodies[0].writes(array) else (array, value)
+            left = call("where", test, *sides)
+        write_back(array, left, *bodies)
     return list(results[: len(first)])
 
 

@@ -6,6 +6,7 @@ A step maps (states..., a row of each sequence...) to (go on?, new states..., ou
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -112,7 +113,7 @@ def _in_python(
     reverse: bool,
 ) -> Looped:
     """Steps get and give copies, so that what one writes to in place is its own, as in a graph."""
-    length = length_of(sequences, length)
+    length, sequences = length_of(sequences, length), [x.copy() for x in sequences]
     rows: dict[int, list[ndarray]] = {}
     for row in _rows(length, limit, reverse):
         if not go:
@@ -160,7 +161,7 @@ def _in_graph(
             f"a step turns the states {before} into {after}; in a graph, each must keep its "
             "shape and dtype"
         )
-    constants = [x for x in body.captured if not any(x is other for other in body.written)]
+    constants = [x for x in body.captured if not body.writes(x)]
     graph = body.graph(
         [*body.arguments[:count], *body.written, *body.arguments[count:], *constants],
         [again, *results[:count], *body.written, *results[count:]],
@@ -175,7 +176,8 @@ def _in_graph(
         attrs |= {"saved": len(saved), "whole": _takes_every_row(trace, limit, go, graph)}
     inputs = limit, go, *states, *body.written, *sequences, *constants
     steps, *finals = emit(loop, scan, *inputs, body=graph, **attrs)
-    write_back(body.written, finals[count:carried], [(graph, 1 + count)])
+    for array, value in zip(body.written, finals[count:carried], strict=True):
+        write_back(array, value, body)
     return Looped(steps, finals[:count], finals[carried:end])
 
 
@@ -271,6 +273,10 @@ def _gradient(
 ) -> list[ndarray | None]:
     """A loop the other way. Its states are the gradients of the states and of the constants."""
     count = attrs["states"]
+    if count and not attrs["saved"]:  # it is part of a gradient itself: run it again, saving states
+        body = replace(body, outputs=[*body.outputs, *body.inputs[:count]])
+        attrs, heads = attrs | {"saved": count}, (*heads, *[None] * count)
+        results = loop(limit, go, *inputs, body=body, **attrs)
     needed = _differentiable_states(body, wanted[2:], count)
     states, sequences, constants = parts(inputs, **attrs)
     of_states, of_sequences, of_constants = parts(needed, **attrs)

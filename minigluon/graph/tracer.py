@@ -107,6 +107,7 @@ class Trace:
         # Arrays that the code reached, by id: real ones such as parameters, or the parent's.
         # They become inputs.
         self.captured: dict[int, tuple[ndarray, TracedArray]] = {}
+        self.detached: set[Value] = set()  # the results of `detach`
         self._own: dict[Value, Value] = {}  # what each value that it knows of is called here
 
     @contextmanager
@@ -213,7 +214,7 @@ class Trace:
         types = result_types(op, [value.type for value in values], plain)
         outputs = self._emit(op, values, attrs, types)
         if state.paused:
-            outputs = tuple(self._emit(detach, (v,), {}, [v.type])[0] for v in outputs)
+            outputs = tuple(map(self._off_tape, outputs))
         device = inputs[0].device if inputs else current_device()
         return op.bare([TracedArray(self, value, device) for value in outputs])
 
@@ -223,7 +224,14 @@ class Trace:
         outputs = tuple(map(Value, types))
         self.nodes.append(Node(op, inputs, attrs, outputs, self.outermost.scope))
         self._own.update(zip(outputs, outputs, strict=True))
+        if op is detach:
+            self.detached.update(outputs)
         return outputs
+
+    def _off_tape(self, value: Value) -> Value:
+        if value in self.detached:
+            return value
+        return self._emit(detach, (value,), {}, [value.type])[0]
 
     def view(
         self,
@@ -240,7 +248,8 @@ class Trace:
     def assign(self, target: ndarray, value: ndarray) -> None:
         traced = self.stand_in(target)
         if traced._view is None:
-            traced._value = self.value_of(value)
+            new = self.value_of(value)
+            traced._value = self._off_tape(new) if state.paused else new
             traced._storage.version += 1
         else:
             self.assign(traced._view.base, traced._view.write(traced._view.base, value))
