@@ -103,3 +103,11 @@ def test_bad_inputs(shape, options, message):
     net.initialize()
     with pytest.raises(mx.MXNetError, match=message):
         net(np.ones(shape), **{name: np.ones(size) for name, size in options.items()})
+
+
+def test_valid_length_counts_beyond_the_dtype_of_the_tokens():
+    net = text.BERTEncoder(**SIZES | {"max_length": 300})
+    net.initialize(mx.init.Normal(1))
+    tokens, length = np.arange(300).reshape(1, -1) % 20, np.array([3])
+    padded = net(tokens.astype("uint8"), valid_length=length)
+    assert_close(padded[:, :3], net(tokens[:, :3]), 1e-4)

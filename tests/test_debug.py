@@ -163,3 +163,17 @@ def test_a_second_hybridize_is_blamed_for_the_trace_after_it():
         net.hybridize()
         net(np.ones(rows))
     assert "hybridized again" in str(debug.retraces(net))
+
+
+def test_check_leaves_lists_and_kept_arrays_alone():
+    class Remembering(nn.HybridBlock):
+        def forward(self, x, cache):
+            cache.append(x * 2)
+            self.seen.append(x + 1)
+            self.total, self.last = self.total + x, x * 3
+            return self.total
+
+    net, cache = Remembering(), []
+    net.total, net.seen = np.zeros(2), []
+    assert debug.check(net, np.ones(2), cache)
+    assert (cache, net.seen, net.total.tolist(), hasattr(net, "last")) == ([], [], [0, 0], False)

@@ -203,3 +203,23 @@ def test_defaults_and_replacements():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         make().fit(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("monitor", "worst"),
+    [
+        (gluon.metric.Accuracy(name="top-1"), -math.inf),
+        (gluon.metric.MAE("acceleration"), math.inf),
+        (Scripted("cost", []), math.inf),
+        (Scripted("Cosine", []), -math.inf),
+    ],
+)
+def test_auto_mode_goes_by_class_and_then_by_name(monitor, worst):
+    assert est.EarlyStoppingHandler(monitor).best == worst
+
+
+def test_a_score_for_each_class_is_logged(capsys):
+    estimator = make(train_metrics=gluon.metric.F1(class_type="multiclass", average=None))
+    estimator.fit(BATCHES, epochs=1)
+    first, second = estimator.train_metrics[0].get()[1]
+    assert f"training f1: {first:.4f} {second:.4f}" in capsys.readouterr().out

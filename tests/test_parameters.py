@@ -220,3 +220,24 @@ def test_a_subclass_gets_the_description_and_can_be_verbose(caplog):
         values = filled(Length().set_verbosity(True), 2, default_init=init.Constant(2))
     assert values.tolist() == [12, 12]
     assert caplog.messages == ["Initialized weight as Length(): 12.0"]
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("float64", 0.1), ("int64", 2**24 + 1)])
+def test_set_data_keeps_all_digits_of_python_numbers(dtype, value):
+    param = gluon.Parameter(shape=1, dtype=dtype)
+    param.set_data([value])
+    assert param.data().tolist() == [value]
+
+
+def test_keyword_arguments_settle_shapes_in_any_order():
+    cell = gluon.rnn.RNNCell(2)
+    cell.initialize()
+    cell(states=cell.begin_state(1), inputs=np.ones((1, 3)))
+    assert cell.i2h_weight.shape == (2, 3)
+
+
+def test_a_numbered_child_never_replaces_a_named_one():
+    net = nn.Sequential()
+    net.register_child(nn.Dense(1, use_bias=False), "1")
+    net.add(nn.Dense(2, use_bias=False))
+    assert list(net.collect_params()) == ["1.weight", "2.weight"]

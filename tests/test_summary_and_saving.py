@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from minigluon import nn, np
+from minigluon import gluon, nn, np
 from minigluon.core.errors import FormatError, ShapeError
 
 from support import assert_close, chain, scrambled
@@ -68,3 +68,10 @@ def test_load_explains_a_bad_outline(content, message, tmp_path):
     (tmp_path / "net-model.json").write_text(content)
     with pytest.raises(FormatError, match=message):
         chain().load(tmp_path / "net")
+
+
+def test_summary_counts_a_wrapped_cell_once(capsys):
+    cell = gluon.rnn.ResidualCell(gluon.rnn.RNNCell(2))
+    cell.initialize()
+    cell.summary(np.ones((1, 2)), cell.begin_state(1))
+    assert "Total params: 12 " in capsys.readouterr().out

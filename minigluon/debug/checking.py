@@ -53,8 +53,8 @@ class Verdict:
 def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -> Verdict:
     """Run a call eagerly in NumPy and compiled, and find the first node where something is wrong.
 
-    `tolerance` is relative to the largest value. Parameters, arguments and the random stream are
-    left as they were.
+    `tolerance` is relative to the largest value. Parameters, arguments, the arrays that `forward`
+    keeps in attributes and the random stream are left as they were.
     """
     fresh, arguments = traced(block, args, kwargs)
     graph = fresh.traced.graph
@@ -93,7 +93,10 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
         node = graph.nodes[min(first, len(graph.nodes) - 1)]
         return Verdict(f"compiled code {miscompiled(node.outputs) or problem}", node)
 
-    with _eagerly(block, [arrays[index] for index in fresh.traced.written]):
+    structure = tree.flatten((args, kwargs))[1]
+    args, kwargs = tree.unflatten(structure, arguments)  # `forward` may edit lists and dicts
+    written = [arrays[index] for index in fresh.traced.written]
+    with _eagerly(block, written), _keeping(fresh.traced.stored):
         eager = [x.asnumpy() for x in tree.flatten(block._settle_and_forward(args, kwargs))[0]]
     problem = _difference(
         [values[value] for value in graph.outputs[: len(eager)]], eager, tolerance
@@ -131,6 +134,23 @@ def _eagerly(block: Block, written: Sequence[ndarray]) -> Iterator[None]:
             vars(each)["_active"] = True
         for array, values in zip(written, before, strict=True):
             array.detach()[...] = values
+
+
+@contextmanager
+def _keeping(attributes: Sequence[tuple[Block, str]]) -> Iterator[None]:
+    """Put these attributes back afterwards. Meanwhile, their lists and dicts are copies."""
+    before = {(b, name): vars(b)[name] for b, name in attributes if name in vars(b)}
+    try:
+        for block, name in attributes:
+            if name in vars(block):
+                arrays, structure = tree.flatten(vars(block)[name])
+                vars(block)[name] = tree.unflatten(structure, arrays)
+        yield
+    finally:
+        for block, name in attributes:
+            vars(block).pop(name, None)
+            if (block, name) in before:
+                vars(block)[name] = before[block, name]
 
 
 def _has_nan(data: Data) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
 import textwrap
 import warnings
@@ -29,6 +30,12 @@ def count_required(function: Callable[..., Any], offered: int) -> int:
     if any(p.kind is p.VAR_POSITIONAL for p in parameters):
         return offered
     return sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in parameters)
+
+
+def _in_order(kwargs: Mapping[str, Any], function: Callable[..., Any]) -> list[Any]:
+    """The values of keyword arguments, in the order in which `function` declares them."""
+    declared = [name for name in inspect.signature(function).parameters if name in kwargs]
+    return [kwargs[name] for name in dict.fromkeys([*declared, *kwargs])]
 
 
 class HookHandle:
@@ -146,7 +153,7 @@ class Block(Watched):
         for param in self._reg_params.values():
             if param._deferred is not None:
                 if not param.has_shape:
-                    self.infer_shape(*args or kwargs.values())
+                    self.infer_shape(*args or _in_order(kwargs, self.forward))
                 param._finish_deferred_init()
         if args and isinstance(args[0], ndarray) and args[0].device is not current_device():
             with args[0].device:  # where parameters on several devices are then read
@@ -181,10 +188,13 @@ class Block(Watched):
     # The tree
 
     def register_child(self, block: Block, name: str | None = None) -> None:
-        """Add a child that is not an attribute. Without a name, it gets its number."""
+        """Add a child that is not an attribute. Without a name, it gets the next free number."""
         if not isinstance(block, Block):
             raise TypeError(f"a child must be a Block, not {block!r}")
-        self._children[str(len(self._children)) if name is None else name] = block
+        if name is None:
+            numbers = map(str, itertools.count(len(self._children)))
+            name = next(number for number in numbers if number not in self._children)
+        self._children[name] = block
         self._touch()
 
     def _walk_blocks(self, path: str = "") -> Iterator[tuple[str, Block]]:

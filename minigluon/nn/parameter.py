@@ -264,7 +264,8 @@ class Parameter(Watched):
     def set_data(self, data: Any) -> None:
         """Copy values in. They settle an unknown shape, and are converted to its dtype."""
         with modes(recording=False, paused=True):
-            data = as_array(data)
+            # Python's numbers must not pass through float32 on their way to a wider dtype.
+            data = as_array(data if isinstance(data, ndarray) else onp.asarray(data))
             if data.dtype.kind == "f" and self._dtype.kind != "f":
                 raise DTypeError(f"parameter '{self._name}' is {self._dtype}; got {data.dtype}")
             if self._arrays and data.type.shape == self._shape:

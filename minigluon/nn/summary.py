@@ -38,7 +38,7 @@ def summarize(root: Block, inputs: Sequence[Any]) -> str:
     used: list[Parameter] = []
 
     def note(block: Block, _: Any, output: Any) -> None:
-        own = block.params.values()
+        own = block._reg_params.values()  # a modifier cell's `params` are those of its child
         rows.append(_line(f"{type(block).__name__}-{len(rows)}", _shapes(output), _count(own)))
         used.extend(own)
 

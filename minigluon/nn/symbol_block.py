@@ -133,7 +133,10 @@ class SymbolBlock(HybridBlock):
         *,
         ctx: Devices = None,
     ) -> SymbolBlock:
-        """Open the files that `export` wrote, here or in MXNet."""
+        """Open the files that `export` wrote, here or in MXNet.
+
+        The arguments after `param_file` are as in `load_parameters`, and have no effect without it.
+        """
         block = SymbolBlock(symbol.load(symbol_file), input_names)
         if param_file is not None:
             options = checkpoint.Options(device or ctx, allow_missing, ignore_extra, True, "saved")

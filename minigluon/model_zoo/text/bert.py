@@ -110,7 +110,7 @@ class BERTEncoder(nn.HybridBlock):
             x = x + self.token_types(np.zeros_like(tokens) if token_types is None else token_types)
         x = self.dropout(self.norm(x))
         if valid_length is not None:
-            steps = npx.arange_like(tokens, axis=1).astype("float32")
+            steps = npx.arange_like(tokens.astype("float32"), axis=1)  # uint8 ids could not count
             mask = steps < valid_length.astype("float32").reshape(-1, 1)
         if mask is not None:
             mask = npx.reshape(mask.astype("bool"), (-2, 1, 1, -1))

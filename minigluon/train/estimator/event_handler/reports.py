@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as onp
+
 from minigluon.core.errors import ArgumentError
 from minigluon.train.estimator.event_handler.events import (
     BatchBegin,
@@ -24,7 +26,12 @@ __all__ = ["LoggingHandler", "ProgressBarHandler"]
 
 
 def _scores(metrics: Sequence[EvalMetric]) -> list[str]:
-    return [f"{name}: {score:.4f}" for each in metrics for name, score in each.get_name_value()]
+    """A metric may have a score for each class."""
+    return [
+        f"{name}: {' '.join(f'{value:.4f}' for value in onp.ravel(score))}"
+        for each in metrics
+        for name, score in each.get_name_value()
+    ]
 
 
 class LoggingHandler(Counting, TrainEnd, EpochBegin, BatchBegin):

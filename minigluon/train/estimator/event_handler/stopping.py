@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import math
+import re
 import warnings
 from typing import Any
 
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.train import metric
 from minigluon.train.estimator.event_handler.events import Counting, TrainEnd
-from minigluon.train.metric import CompositeEvalMetric, EvalMetric, Loss
+from minigluon.train.metric import CompositeEvalMetric, EvalMetric
 
 __all__ = ["EarlyStoppingHandler", "StoppingHandler"]
 
-_HIGHER_IS_BETTER = ("acc", "f1", "fbeta", "mcc", "pcc", "pearson", "cos")
+_SCORES = (
+    *(metric.Accuracy, metric.BinaryAccuracy, metric.TopKAccuracy, metric.F1, metric.MCC),
+    *(metric.PCC, metric.PearsonCorrelation, metric.MeanCosineSimilarity),
+)
+_ERRORS = metric.Loss, metric.CrossEntropy, metric.MAE, metric.MSE, metric.MeanPairwiseDistance
+_NAMES_OF_SCORES = re.compile("acc|f1|fbeta|mcc|pcc|pearson|cos(?!t)", re.IGNORECASE)
+
+
+def _higher_is_better(monitor: EvalMetric) -> bool:
+    """A built-in metric goes by its class, and any other by its name."""
+    if isinstance(monitor, _SCORES + _ERRORS):
+        return isinstance(monitor, _SCORES)
+    return bool(_NAMES_OF_SCORES.search(monitor.name))
 
 
 class Best:
-    """The best score that a metric has had. Under "auto", its name tells which way is better."""
+    """The best score that a metric has had."""
 
     def __init__(self, monitor: Any, mode: str, min_delta: float = 0) -> None:
         check_choice("mode", mode, "auto", "min", "max")
@@ -25,8 +39,7 @@ class Best:
                 f"monitor is {monitor!r}; expected one of the train_metrics or val_metrics"
             )
         if mode == "auto":
-            named = any(word in monitor.name.lower() for word in _HIGHER_IS_BETTER)
-            mode = "max" if named and not isinstance(monitor, Loss) else "min"
+            mode = "max" if _higher_is_better(monitor) else "min"
         self._monitor, self._sign, self._min_delta = monitor, -1 if mode == "min" else 1, min_delta
         self.reset()
 
@@ -70,7 +83,8 @@ class EarlyStoppingHandler(Counting, TrainEnd):
     Args:
         min_delta: The change that an improvement must exceed.
         mode: Whether the "min" or the "max" is best. "auto" takes the maximum of accuracies, F
-            scores, correlations and similarities, and the minimum of anything else.
+            scores, correlations and similarities, and the minimum of anything else. It knows a
+            custom metric by its name alone.
         baseline: The score to beat at first.
     """
 
