@@ -205,10 +205,36 @@ def test_the_oldest_files():
         (("_npi_pad", [0], {"pad_width": "[[0,0],[1,0]]", "constant_value": "7"}), [[7, 1, 2]]),
         (("_npi_around", [0], {"decimal": "-1"}), [[0, 0]]),
         (("_MaximumScalar", [0], {"scalar": "1.5"}), [[1.5, 2]]),
+        (("_npi_eye", [], {"N": "2", "M": "None"}), [[1, 0], [0, 1]]),
+        (("_npi_tri", [], {"N": "2", "M": "None"}), [[1, 0], [1, 1]]),
+        (("_npi_average", [0, 0], {"axis": "[0,1]", "returned": "0"}), pytest.approx(5 / 3)),
+        (("_npi_delete", [0], {"axis": "1", "int_ind": "0", "start": "None"}), [[2]]),
+        (("_npi_insert_scalar", [0], {"axis": "None", "int_ind": "1", "val": "7"}), [1, 7, 2]),
     ],
 )
 def test_other_names_of_operators_and_attributes(row, expected):
     assert evaluated(graph("x", row), x=[[1, 2]]) == [expected]
+
+
+def test_only_mxnets_own_split_may_be_uneven():
+    def split(indices):
+        row = ("_split_v2", [0], {"axis": "0", "sections": "2", "indices": indices})
+        return evaluated(graph("x", row, heads=[[1, 0], [1, 1]]), x=[1, 2, 3])
+
+    assert split("[]") == [[1, 2], [3]]
+    with pytest.raises(ValueError, match="not divisible by 2"):
+        split("()")
+
+
+def test_lp_pooling_is_chosen_by_its_type():
+    row = ("Pooling", [0], {"kernel": "[2]", "pool_type": "lp", "p_value": "2"})
+    assert evaluated(graph("x", row), x=[[[3, -4]]]) == [[[[5]]]]
+
+
+def test_the_mask_of_rrelu_is_explained():
+    both = graph("x", ("LeakyReLU", [0], {"act_type": "rrelu"}), heads=[[1, 0], [1, 1]])
+    with pytest.raises(FormatError, match="rrelu's, export only the operator's first output"):
+        evaluated(both, x=[1])
 
 
 def test_group_norm_of_1x_has_a_gamma_for_each_group():

@@ -116,7 +116,10 @@ class _Reader:
             )
         if not 0 <= index < len(self._results[node]):
             count = len(self._results[node])
-            raise FormatError(f"output {index} of node {node} is used, but it has {count}")
+            raise FormatError(
+                f"output {index} of node {node} is used, but it has {count}. If that is a mask, "
+                "such as rrelu's, export only the operator's first output"
+            )
         return self._results[node][index]
 
     def _add(self, label: Label, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -69,6 +69,8 @@ class Upgrader:
             label, inputs = self._from_the_first_years(label, inputs)
         if label.operator.startswith("_sg_mkldnn_selfatt_") and self._version < 20000:
             label = _interleaved(label)
+        if label.operator == "_split_v2" and label.text.get("indices") == "[]":
+            label = _unevenly(label)
         if label.operator == "GroupNorm" and self._version < 20000:
             return self._scaled_by_group(label, inputs)
         if label.operator in _WINDOWED and label.text.get("layout") in CHANNELS_LAST:
@@ -151,6 +153,12 @@ def _interleaved(label: Label) -> Label:
         return Label(label.name, label.operator, label.text | {"interleaved": "True"})
     operator = label.operator.replace("_sg_mkldnn", "_contrib_interleaved_matmul")
     return Label(label.name, operator, {k: v for k, v in label.text.items() if k == "heads"})
+
+
+def _unevenly(label: Label) -> Label:
+    """2.0 writes `split` and `array_split` alike. Our own `split` has its indices as "()"."""
+    text = {name: value for name, value in label.text.items() if name != "indices"}
+    return replace(label, operator="_npi_array_split", text=text)
 
 
 def _signed(text: str) -> str:

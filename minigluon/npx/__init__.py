@@ -8,7 +8,7 @@ from minigluon.core.device import (
     gpu as gpu,
     num_gpus as num_gpus,
 )
-from minigluon.npx import random as random
+from minigluon.npx import file_forms as _file_forms, random as random
 from minigluon.npx.activations import *
 from minigluon.npx.arrays import *
 from minigluon.npx.attention import *

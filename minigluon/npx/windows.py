@@ -7,7 +7,7 @@ from typing import Any
 from minigluon.core.array import as_attribute, call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.npx.faces import biases, into, sizes, takes_out
-from minigluon.ops.elementwise import select
+from minigluon.ops.norms import root
 from minigluon.ops.pooling import lowest
 from minigluon.ops.shape import move_axis
 from minigluon.ops.window import CHANNELS_FIRST, CHANNELS_LAST
@@ -229,8 +229,7 @@ def pooling(
         count_include_pad=count_include_pad,
         **geometry,
     )
-    if exponent:  # the root has no slope at 0, so a window of zeros goes around it
-        y = select(y == 0, 0, (y + (y == 0)) ** (1 / exponent))
+    y = root(y, exponent) if exponent else y
     return into(out, move_axis(y, 1, -1) if last else y)
 
 

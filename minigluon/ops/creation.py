@@ -74,19 +74,24 @@ def coordinates(shape: Shape, axis: int) -> ndarray:
     return steps.reshape(shape[axis], *[1] * (len(shape) - 1 - axis))
 
 
-def _tri(N: int, M: int, k: int, dtype: str) -> ndarray:
-    expect_at_least("the size", (N, M), 0)
-    return (coordinates((N, M), 1) <= coordinates((N, M), 0) + k).astype(dtype)
+def _matrix(name: str, comparison: str) -> Op:
+    """N × M, or a square, with ones where a column's number compares so with its row's plus k."""
+
+    def formula(N: int, M: int | None, k: int, dtype: str) -> ndarray:
+        shape = (N, N if M is None else M)
+        expect_at_least("the size", shape, 0)
+        return call(comparison, coordinates(shape, 1), coordinates(shape, 0) + k).astype(dtype)
+
+    return Op(
+        name,
+        attrs={"N": REQUIRED, "M": None, "k": 0, "dtype": "float32"},
+        formula=formula,
+        mxnet=Spelling(f"_npi_{name}", {}, ON_ANY_DEVICE),
+    )
 
 
-def _eye(N: int, M: int, k: int, dtype: str) -> ndarray:
-    expect_at_least("the size", (N, M), 0)
-    return (coordinates((N, M), 1) == coordinates((N, M), 0) + k).astype(dtype)
-
-
-_MATRIX = {"N": REQUIRED, "M": REQUIRED, "k": 0, "dtype": "float32"}
-tri = Op("tri", attrs=_MATRIX, formula=_tri, mxnet=Spelling("_npi_tri", {}, ON_ANY_DEVICE))
-eye = Op("eye", attrs=_MATRIX, formula=_eye, mxnet=Spelling("_npi_eye", {}, ON_ANY_DEVICE))
+tri = _matrix("tri", "less_equal")
+eye = _matrix("eye", "equal")
 
 
 def _linspace(start: ndarray, stop: ndarray, num: int, endpoint: bool) -> ndarray:

@@ -1,22 +1,27 @@
-"""Operators that MXNet's `np` writes to its files, where ours uses more general ones."""
+"""Operators that MXNet's `np` writes to its files, where ours uses more general ones.
+
+Those that stand for a whole function of `np` are in `npx/file_forms.py`.
+"""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.methods import on_axis
-from minigluon.core.op import REQUIRED, Op, Spelling
+from minigluon.core.op import REQUIRED, Op, Rule, Spelling
 from minigluon.core.types import Shape, as_tuple, broadcast_shapes
 from minigluon.ops.creation import ON_ANY_DEVICE, eye, full, linspace
 from minigluon.ops.elementwise import where
 from minigluon.ops.random import random_key, standard_normal, standard_uniform
-from minigluon.ops.shape import cut, join, split
+from minigluon.ops.shape import array_split, cut, join, split
 
 
-def _form(name: str, formula: Any, outputs: Any = None, **attrs: Any) -> Op:
+def form(name: str, formula: Any, outputs: Any = None, **attrs: Any) -> Op:
+    """The composite that files call `_npi_NAME`, with these defaults."""
     spelling = Spelling(f"_npi_{name}", {}, {**ON_ANY_DEVICE, "squeeze_axis": (False,)})
     return Op(f"np_{name}", attrs=attrs, formula=formula, outputs=outputs, mxnet=spelling)
 
@@ -55,21 +60,22 @@ def _hsplit(x: ndarray, axis: int, sections: int, indices: Shape) -> Any:
 
 _TYPED = {"dtype": "float32", "value_type": REQUIRED}
 
-_form("where_lscalar", lambda test, y, scalar: where(test, y._operand(scalar), y), scalar=REQUIRED)
-_form("where_rscalar", lambda test, x, scalar: where(test, x, x._operand(scalar)), scalar=REQUIRED)
-_form(
+form("where_lscalar", lambda test, y, scalar: where(test, y._operand(scalar), y), scalar=REQUIRED)
+form("where_rscalar", lambda test, x, scalar: where(test, x, x._operand(scalar)), scalar=REQUIRED)
+form(
     "where_scalar2", lambda test, x, y: where(test, _number(x), _number(y)), x=REQUIRED, y=REQUIRED
 )
-_form("repeats", _repeats, repeats=REQUIRED, axis=None)
-_form("hsplit", _hsplit, split.outputs, **split.attrs)
-_form(
+form("repeats", _repeats, repeats=REQUIRED, axis=None)
+form("hsplit", _hsplit, split.outputs, **split.attrs)
+form("array_split", array_split.formula, array_split.outputs, **array_split.attrs)
+form(
     "identity",
     lambda shape, dtype: eye(N=shape[0], M=shape[1], dtype=dtype),
     shape=REQUIRED,
     dtype="float32",
 )
-_form("full", _full, shape=REQUIRED, **_TYPED, **{f"{kind}_value": 0 for kind in _KINDS})
-_form(
+form("full", _full, shape=REQUIRED, **_TYPED, **{f"{kind}_value": 0 for kind in _KINDS})
+form(
     "linspace",
     _linspace,
     num=REQUIRED,
@@ -86,7 +92,7 @@ def _pad(x: ndarray, pad_width: Any, mode: str, constant_values: float, reflect_
     return call("pad", x, widths=widths, mode=mode, values=values, odd=reflect_type == "odd")
 
 
-np_pad = _form(
+np_pad = form(
     "pad", _pad, pad_width=REQUIRED, mode="constant", constant_values=0, reflect_type="even"
 )
 
@@ -112,20 +118,37 @@ constraint_check = Op(
 )
 
 
-def _sampler(name: str, standard: Op, stretch: Any, *roles: str) -> None:
-    """Each of its two parameters is a number in an attribute or, where that is None, an input."""
+def filled_in(arrays: Sequence[ndarray], **numbers: float | None) -> list[Any]:
+    """Parameters, of which each is a number in an attribute or, where that is None, an input."""
+    if len(arrays) != list(numbers.values()).count(None):
+        raise ArgumentError(f"got {len(arrays)} arrays; expected one for each None in {numbers}")
+    given = iter(arrays)
+    return [next(given) if number is None else number for number in numbers.values()]
+
+
+def sampler(name: str, draw: Rule, *roles: str) -> None:
+    """An operator for `draw(shape, dtype, *parameters)`.
+
+    A `size` that starts with -2, as that of `normal_n`, goes in front of the parameters' shape.
+    """
 
     def formula(*arrays: ndarray, size: Shape | None, dtype: str, **numbers: Any) -> Any:
-        if len(arrays) != sum(numbers[role] is None for role in roles):
-            raise ArgumentError(f"{name} takes {roles}, but got {numbers} and {len(arrays)} arrays")
-        given = iter(arrays)
-        first, second = (next(given) if numbers[role] is None else numbers[role] for role in roles)
-        shape = broadcast_shapes(*(x.shape for x in arrays)) if size is None else as_tuple(size)
-        drawn = standard(random_key(), shape=shape, dtype=dtype)
-        return (first + stretch(first, second) * drawn).astype(dtype, copy=False)
+        parameters = filled_in(arrays, **{role: numbers[role] for role in roles})
+        own = broadcast_shapes(*(x.shape for x in arrays))
+        shape = own if size is None else as_tuple(size)
+        shape = shape[1:] + own if shape[:1] == (-2,) else shape
+        return draw(shape, dtype, *parameters).astype(dtype, copy=False)
 
-    _form(name, formula, size=None, dtype="float32", **dict.fromkeys(roles)).pure = False
+    form(name, formula, size=None, dtype="float32", **dict.fromkeys(roles)).pure = False
 
 
-_sampler("normal", standard_normal, lambda loc, scale: scale, "loc", "scale")
-_sampler("uniform", standard_uniform, lambda low, high: high - low, "low", "high")
+def _normal(shape: Shape, dtype: str, loc: Any, scale: Any) -> Any:
+    return loc + scale * standard_normal(random_key(), shape=shape, dtype=dtype)
+
+
+def _uniform(shape: Shape, dtype: str, low: Any, high: Any) -> Any:
+    return low + (high - low) * standard_uniform(random_key(), shape=shape, dtype=dtype)
+
+
+sampler("normal", _normal, "loc", "scale")
+sampler("uniform", _uniform, "low", "high")

@@ -19,6 +19,12 @@ FLAGS: dict[Any, int] = {None: EUCLIDEAN, "nuc": 2}
 _ORDERS = {flag: order for order, flag in FLAGS.items()}
 
 
+def root(total: ndarray, order: float) -> ndarray:
+    """A root is infinitely steep at 0. This one goes around that, and has a gradient of 0 there."""
+    safe = total + (total == 0)
+    return select(total == 0, 0, sqrt(safe) if order == 2 else safe ** (1 / order))
+
+
 def _of_vectors(x: ndarray, order: Any, axes: Shape) -> Any:
     if order == "nuc":
         raise ArgumentError("the nuclear norm is for matrices: give two axes")
@@ -29,11 +35,7 @@ def _of_vectors(x: ndarray, order: Any, axes: Shape) -> Any:
     if math.isinf(order):
         return abs(x).max(axes) if order > 0 else abs(x).min(axes)
     total = (square(x) if order == 2 else abs(x) ** order).sum(axes)
-    if order < 0:
-        return total ** (1 / order)
-    # The root is infinitely steep at 0. Going around it gives the zero vector a gradient of 0.
-    safe = total + (total == 0)
-    return select(total == 0, 0, sqrt(safe) if order == 2 else safe ** (1 / order))
+    return total ** (1 / order) if order < 0 else root(total, order)
 
 
 def _of_matrices(x: ndarray, order: Any, axes: Shape) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.array import ndarray
+from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, Op, Spelling
 from minigluon.core.types import INT32, ArrayType, Data, DType, Shape
@@ -16,6 +16,7 @@ from minigluon.ops import window
 from minigluon.ops.checks import expect_float
 from minigluon.ops.convolution import LAYOUT
 from minigluon.ops.creation import full
+from minigluon.ops.norms import root
 from minigluon.ops.window import Slide
 
 POOLING = {
@@ -96,17 +97,29 @@ def _pool_grad(dy: ndarray, y: ndarray, x: ndarray, **attrs: Any) -> Any:
     return unpool(dy, shape=x.shape, **attrs)
 
 
-pooling = Op(
+def _lp(x: ndarray, p_value: int, **attrs: Any) -> ndarray:
+    """(Σ xᵖ)^(1 / p). As in MXNet, and unlike `npx.pooling`, an odd power keeps its sign."""
+    check_choice("p_value", p_value, 1, 2, 3)
+    total = pooling(x**p_value, pool_type="sum", **attrs)
+    return total if p_value == 1 else call("sign", total) * root(abs(total), p_value)
+
+
+_TOLERATED = {**LAYOUT, "cudnn_off": ANY_VALUE, "p_value": ANY_VALUE, "output_size": (None,)}
+
+# Ahead of `pooling`, because a file's node is matched with the spellings in this order.
+Op(
+    "lp_pooling",
+    attrs={name: POOLING[name] for name in POOLING if name != "pool_type"} | {"p_value": None},
+    formula=_lp,
+    mxnet=Spelling("Pooling", {"pool_type": "lp"}, _TOLERATED),
+)
+pooling: Op = Op(
     "pooling",
     attrs=POOLING,
     infer=_pooled_type,
     compute=_pool,
     grad=[_pool_grad],
-    mxnet=Spelling(
-        "Pooling",
-        {},
-        {**LAYOUT, "cudnn_off": ANY_VALUE, "p_value": ANY_VALUE, "output_size": (None,)},
-    ),
+    mxnet=Spelling("Pooling", {}, _TOLERATED),
 )
 
 

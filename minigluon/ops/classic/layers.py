@@ -9,11 +9,12 @@ from typing import Any
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
-from minigluon.core.types import ArrayType, Shape
+from minigluon.core.types import ArrayType, Shape, as_tuple
 from minigluon.ops.activation import leaky_relu, log_softmax, prelu, sigmoid, softmax
 from minigluon.ops.checks import expect_float
 from minigluon.ops.classic.define import also_spelled, classic
 from minigluon.ops.creation import full
+from minigluon.ops.pooling import pooling
 from minigluon.ops.shape import concatenate, move_axis
 
 
@@ -30,6 +31,13 @@ def _lrn(x: ndarray, nsize: int, alpha: float, beta: float, knorm: float) -> Any
     squares = concatenate(margin, x * x, margin, dim=1)
     total = sum(squares[:, first : first + x.shape[1]] for first in range(nsize))
     return x * (knorm + alpha / nsize * total) ** -beta
+
+
+def _first_pooling(x: ndarray, pool_type: str, **attrs: Any) -> Any:
+    """Unlike later ones, its mean divides by the whole kernel even where that hangs over."""
+    if pool_type != "avg" or attrs["global_pool"]:
+        return pooling(x, pool_type=pool_type, **attrs)
+    return pooling(x, pool_type="sum", **attrs) / math.prod(as_tuple(attrs["kernel"]))
 
 
 def _tempered(name: str, function: Op, sign: int) -> None:
@@ -51,6 +59,11 @@ also_spelled(
 )
 prelu.weights = lambda shape: [shape[1:2] or shape]
 classic("SoftmaxActivation", _softmax_activation, mode="instance")
+classic(
+    "Pooling_v1",
+    _first_pooling,
+    **{name: value for name, value in pooling.attrs.items() if name != "count_include_pad"},
+)
 classic("LRN", _lrn, nsize=REQUIRED, alpha=1e-4, beta=0.75, knorm=2)
 
 # The outputs give a prediction. Backward sends on the gradient of a loss, whatever arrives.

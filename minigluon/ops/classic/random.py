@@ -15,7 +15,7 @@ from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Attrs, Op, Rule, Spelling
 from minigluon.core.types import FLOAT32, Shape, as_dtype, as_tuple, broadcast_shapes, promote
 from minigluon.ops import random, sampling
-from minigluon.ops.classic.define import classic
+from minigluon.ops.classic.define import also_spelled, classic
 from minigluon.ops.creation import ON_ANY_DEVICE, full
 from minigluon.ops.elementwise import stop_gradient
 from minigluon.ops.random import random_key
@@ -117,7 +117,7 @@ def _multinomial(p: ndarray, shape: Shape, get_prob: bool, dtype: str) -> tuple[
 
 for _name, _distribution in DISTRIBUTIONS.items():
     _define(_name, _distribution)
-_sampler(
+_categorical = _sampler(
     "_sample_multinomial",
     _multinomial,
     lambda get_prob, **_: 1 + bool(get_prob),
@@ -125,6 +125,7 @@ _sampler(
     get_prob=False,
     dtype="int32",
 )
+also_spelled(_categorical, Spelling("_sample_categorical", {}, ON_ANY_DEVICE))  # its name in 2.0
 _sampler(
     "_random_randint",
     lambda shape, **attrs: random.random_integers(random_key(), shape=as_tuple(shape), **attrs),
