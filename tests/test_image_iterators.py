@@ -63,6 +63,14 @@ def test_image_iter_reads_records_and_lists_alike(tmp_path):
         assert_close(batch.data[0][0], PIXELS[1:5, 2:6].transpose(2, 0, 1))
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_record_iter_serves_whole_passes_across_its_epochs(shuffle):
+    iterator = record_iter(batch_size=3, shuffle=shuffle)
+    served = [label for _ in range(9) for labels, _ in epoch(iterator) for label in labels]
+    passes = onp.reshape(served[:40], (8, 5))
+    assert (onp.sort(passes) if shuffle else passes).tolist() == [[0, 1, 2, 3, 4]] * 8
+
+
 def test_record_iter_resumes_after_the_samples_that_filled_a_batch():
     iterator = record_iter(preprocess_threads=4)
     assert isinstance(iterator, mx.io.MXDataIter)

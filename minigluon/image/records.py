@@ -101,8 +101,8 @@ class ImageRecordIter(ImageIter, MXDataIter):
     `min_` and `max_random_area` and `_aspect_ratio`; `brightness`, `contrast`, `saturation` and
     `pca_noise`; `mirror` or `rand_mirror`; `mean_r` to `std_b` and `scale`.
 
-    The last batch is filled up from the start, and with `round_batch` the next epoch begins after
-    those samples. `seed` fixes the shuffled order, and `mx.random.seed` the augmentation. It reads
+    The last batch is filled up from the start of the next epoch, which with `round_batch` begins
+    after those. `seed` fixes the shuffled order, and `mx.random.seed` the augmentation. It reads
     in the calling thread: `preprocess_threads`, `prefetch_buffer`, `verbose`, `ctx` and `device_id`
     have no effect.
     """
@@ -131,6 +131,7 @@ class ImageRecordIter(ImageIter, MXDataIter):
         if dtype.kind != "f" and (any(recipe.mean) or {*recipe.std, recipe.scale} != {1}):
             raise ArgumentError(f"{dtype} images cannot be normalized; leave out dtype")
         self._round_batch, self._served, self._rng = round_batch, 0, onp.random.default_rng(seed)
+        self._next_order: Data = onp.arange(0)
         super().__init__(
             batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[recipe], **source
         )
@@ -145,7 +146,17 @@ class ImageRecordIter(ImageIter, MXDataIter):
             self._served = self.getpad() % self.num_data
         return found
 
+    def _rows(self) -> Data:
+        rows = super()._rows()
+        if pad := self.getpad():
+            rows[-pad:] = onp.resize(self._next_order, pad)
+        return rows
+
+    def _new_order(self) -> Data:
+        return self._rng.permutation(self.num_data) if self.shuffle else onp.arange(self.num_data)
+
     def _epoch(self) -> Data:
-        order = self._rng.permutation(self.num_data) if self.shuffle else onp.arange(self.num_data)
-        served, self._served = self._served, 0
+        """The next epoch's order is drawn ahead, because its start fills this one's last batch."""
+        order = self._next_order if self._next_order.size else self._new_order()
+        served, self._served, self._next_order = self._served, 0, self._new_order()
         return order[served:]
