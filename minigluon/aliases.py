@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 from minigluon.core.errors import UnsupportedError
 
@@ -45,7 +46,17 @@ MXNET_PATHS = {
 }
 
 
+_UPDATES = """adam ftml ftrl mp_nag_mom mp_sgd mp_sgd_mom multi_mp_sgd multi_mp_sgd_mom multi_sgd
+    multi_sgd_mom nag_mom preloaded_multi_mp_sgd preloaded_multi_mp_sgd_mom preloaded_multi_sgd
+    preloaded_multi_sgd_mom rmsprop rmspropalex sgd sgd_mom signsgd signum contrib.adamw
+    contrib.group_adagrad contrib.mp_adamw contrib.multi_adamw contrib.multi_lamb
+    contrib.multi_mp_adamw contrib.multi_mp_lamb"""
+
 _INSTEAD = {
+    "use an optimizer of mx.optimizer, through gluon.Trainer or its update method": " ".join(
+        [f"nd.{name}_update" for name in _UPDATES.split()]
+        + [f"nd.{mp}lamb_update_phase{phase}" for mp in ("", "mp_") for phase in (1, 2)]
+    ),
     "all arrays are dense; use those of mx.np": "nd.sparse nd.cast_storage sym.sparse",
     "train a gluon.Block with gluon.Trainer; gluon.SymbolBlock makes one from a symbol, and"
     " SymbolBlock.imports from a checkpoint": "mod module model.FeedForward",
@@ -119,18 +130,28 @@ def install() -> None:
     sys.meta_path.insert(0, Aliases(paths))
 
 
+def left_out_of(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, which only raises: with advice for a name of `LEFT_OUT`."""
+
+    def refuse(name: str) -> Any:
+        refuse_if_left_out(f"{module}.{name}", AttributeLeftOut)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return refuse
+
+
 def submodules_of(package: str) -> Callable[[str], ModuleType]:
     """A module's `__getattr__` that imports its submodules when they are first asked for."""
 
     def get(name: str) -> ModuleType:
         path = f"{package}.{name}"
-        refuse_if_left_out(path, AttributeLeftOut)
         if (
-            name.startswith("_")
+            path in LEFT_OUT
+            or name.startswith("_")
             or not name.isidentifier()
             or importlib.util.find_spec(path) is None
         ):
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+            left_out_of(package)(name)
         return importlib.import_module(path)
 
     return get

@@ -134,7 +134,13 @@ def _by_name(role: str, given: Arrays, names: Sequence[str]) -> dict[str, Any]:
         return {name: given[name] for name in names if name in given}
     if len(given) != len(names):
         raise ArgumentError(f"{role} has {len(given)} items; expected one for each of {names}")
-    return dict(zip(names, given, strict=True))
+    found: dict[str, Any] = {}
+    for name, item in zip(names, given, strict=True):
+        if found.setdefault(name, item) is not item and isinstance(item, ndarray):
+            raise ArgumentError(
+                f"several variables are named {name!r}, and {role} differs for them"
+            )
+    return found
 
 
 def _arrays(role: str, given: Arrays, names: Sequence[str]) -> dict[str, NDArray]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon import aliases
 from minigluon.core import random
 from minigluon.core.array import from_values
 from minigluon.core.errors import ArgumentError, MXNetError, check_choice
@@ -232,4 +233,4 @@ class NDArrayIter(SampleIter):
 def __getattr__(name: str) -> Any:
     if name == "ImageRecordIter":  # it is made of `mx.image`, which is made of this module
         return import_module("minigluon.image.records").ImageRecordIter
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return aliases.left_out_of(__name__)(name)

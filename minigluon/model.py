@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from minigluon import sym
+from minigluon import aliases, sym
 from minigluon.core.array import from_values, ndarray
 from minigluon.core.errors import DTypeError, FormatError
 from minigluon.core.files import PathLike
@@ -65,4 +65,12 @@ def load_params(prefix: PathLike, epoch: int) -> tuple[Arrays, Arrays]:
 
 def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[sym.Symbol, Arrays, Arrays]:
     """The symbol, its arguments and its auxiliary states."""
-    return sym.load(exporting.file_names(prefix, epoch)[0]), *load_params(prefix, epoch)
+    symbol_file, params_file = exporting.file_names(prefix, epoch)
+    symbol, (arguments, states) = sym.load(symbol_file), load_params(prefix, epoch)
+    with reading(params_file):
+        symbol.model().check_scales(arguments)
+    return symbol, arguments, states
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.left_out_of(__name__)

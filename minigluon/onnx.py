@@ -18,6 +18,7 @@ from minigluon.formats import params as params_file, symbol as symbol_file
 from minigluon.formats.model import Model
 from minigluon.formats.onnx import writing
 from minigluon.formats.onnx.probing import Axis, FixedAxis
+from minigluon.graph.editing import redirected, with_nodes
 from minigluon.nn.block import Block
 from minigluon.nn.cache import signature_of
 from minigluon.nn.exporting import capture
@@ -100,6 +101,7 @@ def export_model(
         large_model: Put the weights in a file beside the model, as those above 2 GB always are.
     """
     model, arrays = _model(sym), _arrays(params)
+    model.check_scales(arrays)
     shapes = in_shapes if input_shape is None else input_shape
     inputs = _input_types(model, arrays, shapes, in_types if input_type is None else input_type)
     variables = {value.name: value for value in model.graph.inputs}
@@ -107,7 +109,9 @@ def export_model(
     # A prediction does not depend on the labels, so any will do.
     for label in (v for name, v in variables.items() if name not in inputs and v not in weights):
         weights[label] = onp.zeros(1, onp.float32)
-    graph = model.graph.pruned()
+    # Variables of one name are one, as in a `SymbolBlock`.
+    same = {value: variables[value.name] for value in model.graph.inputs}
+    graph = with_nodes(model.graph, [redirected(x, same) for x in model.graph.nodes], same).pruned()
     graph.inputs = [*map(variables.__getitem__, inputs), *weights]
     free = dynamic if dynamic_input_shapes is None else dynamic_input_shapes
     converted = writing.convert(graph, _interface(inputs, _outputs(model), free), weights)
@@ -156,24 +160,24 @@ def _input_types(
     model: Model, arrays: Mapping[str, Data], shapes: Any, dtypes: Any
 ) -> dict[str, ArrayType]:
     """The model's inputs. The labels of its losses count only if there are shapes for them."""
-    unset = [value for value in model.graph.inputs if value.name not in arrays]
+    unset = {value.name: value for value in model.graph.inputs if value.name not in arrays}
     uses = model.graph.uses()
     for node in model.graph.nodes:
         uses.subtract(node.inputs[1:] if node.op.name.endswith("Output") else ())
-    data = [value for value in unset if uses[value]]
+    used = {value.name for value in model.graph.inputs if uses[value]}
+    names = [name for name in unset if name in used]
     if shapes is None:
-        shapes = [model.label(value).shape for value in data]
+        shapes = [model.label(unset[name]).shape for name in names]
     elif shapes and not isinstance(shapes[0], list | tuple):
         shapes = [shapes]
-    data = unset if len(shapes) == len(unset) else data
-    names = [value.name for value in data]
-    if len(shapes) != len(data) or None in shapes:
+    names = list(unset) if len(shapes) == len(unset) else names
+    if len(shapes) != len(names) or None in shapes:
         raise ArgumentError(
             f"in_shapes is {shapes}; expected a shape for each variable that is not among the "
             f"parameters: {names[:10]}{' and more' * (len(names) > 10)}"
         )
-    dtypes = dtypes if isinstance(dtypes, list | tuple) else [dtypes] * len(data)
-    if len(dtypes) != len(data):
+    dtypes = dtypes if isinstance(dtypes, list | tuple) else [dtypes] * len(names)
+    if len(dtypes) != len(names):
         raise ArgumentError(f"in_types has {len(dtypes)} dtypes; expected one for each of {names}")
     return dict(zip(names, map(ArrayType, map(_shape, shapes), map(as_dtype, dtypes)), strict=True))
 

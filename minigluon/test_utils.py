@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as onp
 
-from minigluon import nd, np
+from minigluon import aliases, nd, np
 from minigluon.core.device import Device, current_device
 from minigluon.core.types import Data, Shape
 from minigluon.nd.ndarray import require_dense
@@ -131,3 +131,7 @@ def rand_ndarray(
     """An `NDArray` of standard Gaussian samples."""
     require_dense(stype)
     return nd.random.normal(shape=shape, ctx=ctx).astype(dtype)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.left_out_of(__name__)

@@ -9,22 +9,21 @@ from typing import Any
 from minigluon.core.types import as_dtype
 from minigluon.debug.picture import Picture
 from minigluon.debug.table import Table
+from minigluon.formats import optimizing
+from minigluon.formats.model import WEIGHT_ENDINGS
 from minigluon.graph.ir import Graph, Value
 from minigluon.sym.symbol import Symbol
 
 __all__ = ["plot_network", "print_summary"]
 
-_WEIGHT_ENDINGS = ("weight", "bias", "gamma", "beta", "_mean", "_var")
-
 
 def _typed(symbol: Symbol, shapes: Any, dtypes: Mapping[str, Any]) -> tuple[Graph, set[Value]]:
     """The symbol's graph with the types that can be inferred, and its weights."""
     model = symbol.model()
-    known = model.infer_types(shapes or {}, {name: as_dtype(kind) for name, kind in dtypes.items()})
-    for value, kind in known.items():
-        value.known_type = kind
-    inputs = model.graph.inputs
-    return model.graph, {value for value in inputs if value.name.endswith(_WEIGHT_ENDINGS)}
+    dtypes = {name: as_dtype(kind) for name, kind in dtypes.items()}
+    known = optimizing.infer_types(model, shapes or {}, dtypes)
+    graph = optimizing.retyped(model.graph, known)  # a copy, since symbols share their values
+    return graph, {value for value in graph.inputs if value.name.endswith(WEIGHT_ENDINGS)}
 
 
 def plot_network(

@@ -28,10 +28,17 @@ def one_array(*parts):
     return struct.pack("<3Q", 0x112, 0, 1) + b"".join(parts) + bytes(8)
 
 
-def sparse_row(row, rows):
+def sparse_row(row, rows, columns=1):
     """Row `row` of `rows`, with one value in it."""
-    shapes = struct.pack("<Ii i2q i2q", 0xF993FAC9, 1, 2, 1, 1, 2, rows, 1)
+    shapes = struct.pack("<Ii i2q i2q", 0xF993FAC9, 1, 2, 1, 1, 2, rows, columns)
     return one_array(shapes, struct.pack("<3i iiq fq", 1, 0, 0, 6, 1, 1, 5.0, row))
+
+
+def named(*names):
+    """An array for each name, all different."""
+    mxnet_arrays.write(file := io.BytesIO(), [onp.array([n]) for n in range(len(names))])
+    spelled = (struct.pack("<Q", len(name)) + name for name in names)
+    return file.getvalue()[:-8] + struct.pack("<Q", len(names)) + b"".join(spelled)
 
 
 def archive(name, content, claimed=None):
@@ -50,6 +57,9 @@ BAD_ARRAYS = {
     "99 axes": one_array(struct.pack("<100I3i", 99, *[1] * 99, 1, 0, 0)),
     "too large to be made dense": sparse_row(0, 2**40),
     "indices of a sparse array": sparse_row(-1, 2),
+    "has values of shape": sparse_row(0, 2, columns=3),
+    "two different arrays named 'w'": named(b"w", b"w"),
+    "two different arrays named 'b'": named(b"arg:b", b"aux:b"),
     "claims 4000000000 bytes": archive("a.npy", b"x", 4_000_000_000),
     "pickle": archive("archive/data.pkl", b"x"),
     "index at the end": archive("a.npy", b"x")[:-9],
@@ -79,7 +89,16 @@ def with_locs(**attrs):
     return document
 
 
+def with_guard(formula):
+    extras = json.dumps({"outputs": "array", "guards": json.dumps([[formula, "net.py:1"]])})
+    return graph("x", ("relu", [0], {})) | {"attrs": {"minigluon": ["str", extras]}}
+
+
 BAD_GRAPHS = {
+    "a guard is not a formula": with_guard(7),
+    "3 to the power": with_guard({"operator": "pow", "operands": [3, 10**12], "sample": 9}),
+    "axis is 1.5": graph("x", ("softmax", [0], {"axis": "1.5"})),
+    "begin is": graph("x", ("slice", [0], {"begin": "(0, x)", "end": "(1, 1)"})),
     "cycle": graph("x", ("relu", [2], {}), ("relu", [1], {})),
     "Blur, Warp": graph("x", ("Warp", [0], {}), ("_CachedOp", [1], {}, graph(("Blur", [], {})))),
     "more than 32 deep": nested(40),
@@ -126,6 +145,12 @@ class BytesPath(os.PathLike):
 
     def __fspath__(self):
         return os.fsencode(self.path)
+
+
+def test_a_name_that_an_npz_would_cut_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="cannot hold the name"):
+        npx.savez(tmp_path / "a.npz", **{"a\0b": np.ones(1)})
+    assert not list(tmp_path.iterdir())
 
 
 def test_any_path_works_and_a_file_keeps_its_permissions(tmp_path):

@@ -1,5 +1,6 @@
 """`import mxnet` under `minigluon.compat`, and the small modules that programs lean on."""
 
+import functools
 import importlib
 import subprocess
 import sys
@@ -66,6 +67,12 @@ def test_a_name_that_is_left_out_says_what_to_use(parent, name, advice):
         getattr(parent, name)
     with pytest.raises(ImportError, match=advice):
         importlib.import_module(f"{parent.__name__}.{name}")
+
+
+@pytest.mark.parametrize("path", [x for x in mx.aliases.LEFT_OUT if ".compat." not in x])
+def test_every_name_that_is_left_out_has_its_advice(path):
+    with pytest.raises(AttributeError, match="is not in minigluon"):
+        functools.reduce(getattr, path.split(".")[1:], mx)
 
 
 def test_numpy_semantics_cannot_be_switched_off():

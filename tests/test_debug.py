@@ -157,6 +157,14 @@ def test_viz_summarizes_and_draws_a_symbol(capsys):
     assert "hidden_weight" in mx.viz.plot_network(symbol, hide_weights=False).source
 
 
+def test_viz_counts_recurrent_weights_and_leaves_the_symbol_alone(capsys):
+    symbol = mx.sym.RNN(mx.sym.var("data"), state_size=4, num_layers=1, mode="gru")
+    mx.viz.print_summary(symbol, shape={"data": (2, 1, 3)})
+    assert capsys.readouterr().out.endswith(f"Total params: {3 * 4 * (3 + 4 + 2)}\n")
+    mx.viz.print_summary(symbol)
+    assert "f32" not in capsys.readouterr().out
+
+
 def test_a_second_hybridize_is_blamed_for_the_trace_after_it():
     net = nn.Activation("relu")
     for rows in (1, 2):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as onp
 import pytest
+from safetensors.numpy import load_file
 
 import minigluon
 from minigluon import np
@@ -201,6 +202,19 @@ def test_a_1x_model_is_quantized_and_exported_to_onnx(tmp_path):
 def test_contrib_has_the_operators():
     assert mx.contrib.nd is mx.contrib.ndarray is nd.contrib
     assert mx.contrib.sym is mx.contrib.symbol is mx.sym.contrib
+
+
+def test_an_update_operator_points_to_the_optimizers():
+    with pytest.raises(AttributeError, match=r"nd\.sgd_update is not in minigluon.*mx\.optimizer"):
+        nd.sgd_update(nd.ones(1), nd.ones(1), lr=0.1)
+
+
+def test_a_file_named_safetensors_is_one(tmp_path):
+    net = nn.Dense(2, in_units=3)
+    net.initialize()
+    net.save_parameters(tmp_path / "net.safetensors")
+    saved = load_file(tmp_path / "net.safetensors")
+    assert saved["weight"].tolist() == net.weight.data().asnumpy().tolist()
 
 
 def test_a_name_that_is_left_out_says_what_to_use():

@@ -358,6 +358,13 @@ def test_export_model_takes_files_or_objects(tmp_path, file, capsys):
     assert "Conv(data, " in capsys.readouterr().err
 
 
+def test_variables_of_one_name_are_one(file):
+    var = mx.sym.var
+    symbol = var("x") * var("w") + var("x") * 10 + var("w")
+    export_model(symbol, {"w": np.array([2])}, [(1,)], onnx_file_path=file)
+    assert_close(runtime(file)(np.array([3]))[0], [38])
+
+
 def test_a_checkpoint_needs_no_label(file):
     hidden = mx.sym.FullyConnected(mx.sym.var("image"), num_hidden=3, name="fc")
     weight, x = onp.arange(6, dtype="float32").reshape(3, 2), onp.array([[1, -1]], "float32")

@@ -8,7 +8,8 @@ import numpy as onp
 import pytest
 
 import minigluon as mx
-from minigluon import autograd, debug, gluon, nn, np, npx
+from minigluon import autograd, cli, debug, gluon, nn, np, npx
+from minigluon.compat.module import Module
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.errors import FormatError, GradientError
 
@@ -216,5 +217,16 @@ def test_a_file_with_a_bad_scale_is_refused(net, x, value, tmp_path):
     arrays = npx.load(params_file)
     arrays["arg:4.weight_scale"][3] = value
     mx.nd.save(params_file, arrays)
-    with pytest.raises(FormatError, match=r"'4\.weight_scale' has a scale that is not positive"):
-        nn.SymbolBlock.imports(symbol_file, "data", params_file)
+    for opening in (
+        lambda: nn.SymbolBlock.imports(symbol_file, "data", params_file),
+        lambda: mx.model.load_checkpoint(tmp_path / "int8", 0),
+        lambda: Module(mx.sym.load(symbol_file)).load_params(params_file),
+        lambda: mx.onnx.export_model(
+            symbol_file, params_file, [x.shape], "float32", tmp_path / "x"
+        ),
+        lambda: cli.main(["run", symbol_file, "--traceback"]),
+    ):
+        with pytest.raises(
+            FormatError, match=r"'4\.weight_scale' has a scale that is not positive"
+        ):
+            opening()

@@ -53,6 +53,11 @@ def test_dtypes_follow_without_shapes():
     assert results == [onp.float32, onp.float64, onp.int8]
 
 
+def test_split_v2_takes_positions_from_numpy():
+    parts = sym.split_v2(x, onp.array([1, 3])).eval(x=nd.arange(4))
+    assert [part.asnumpy().tolist() for part in parts] == [[0], [1, 2], [3]]
+
+
 def test_a_long_chain_needs_no_recursion():
     total = x
     for _ in range(1500):
@@ -164,6 +169,7 @@ def test_infer_type_casts_the_float_parameters():
         (lambda: (x + y).infer_shape(z=(1,)), ArgumentError, "no variable 'z'"),
         (lambda: (x + y).eval(x=nd.ones(1)), ArgumentError, "no array for 'y'"),
         (lambda: (x + y).bind(None, [nd.ones(1)]), ArgumentError, "one for each"),
+        (lambda: (x + sym.var("x")).bind(None, [nd.ones(1), nd.zeros(1)]), ArgumentError, "'x'"),
         (lambda: (x + y).simple_bind(x=(1,), grad_req="sum"), ArgumentError, "grad_req"),
         (lambda: sym.dot(x, y).simple_bind(x=(1,)), ShapeError, "shape of y"),
         (lambda: sym.fromjson('{"nodes": [3], "heads": []}'), FormatError, "damaged"),

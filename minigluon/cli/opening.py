@@ -12,14 +12,14 @@ from minigluon.cli.finding import Files, find
 from minigluon.core.errors import ArgumentError, FormatError, MXNetError
 from minigluon.core.types import FLOAT32, ArrayType, Data, DType, Shape
 from minigluon.formats import params, symbol
-from minigluon.formats.model import Model
+from minigluon.formats.model import WEIGHT_ENDINGS, Model
+from minigluon.formats.reading import reading
 from minigluon.graph.inference import infer_dtypes
 from minigluon.graph.ir import Value
 from minigluon.nn.symbol_block import SymbolBlock
 from minigluon.sym.building import Group
 from minigluon.sym.symbol import Symbol, fromjson
 
-_PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "_mean", "_var", "parameters")
 _QUANTIZED_ENDINGS = ("_quantize", "_quantize_min", "_quantize_max")
 _USUAL_WIDTHS = (224, 299, 256, 112, 128, 100, 96, 64, 48, 32, 28, 24)
 
@@ -83,7 +83,7 @@ def _evident_parameters(model: Model) -> set[str]:
     weights = {value.name for node in graph.nodes if node.op.weights for value in node.inputs[1:]}
     return {
         *model.frozen,
-        *(name for name in weights if name.endswith(_PARAMETER_ENDINGS)),
+        *(name for name in weights if name.endswith(WEIGHT_ENDINGS)),
         *(value.name for value in graph.inputs if value.name.endswith(_QUANTIZED_ENDINGS)),
     }
 
@@ -113,6 +113,8 @@ class Opened:
                 "that file as MODEL, and this one with --params"
             )
         stored = symbol.load(files.symbol)
+        with reading(files.params or files.symbol):
+            stored.check_scales(saved)
         variables = [value.name for value in stored.graph.inputs]
         whole = _without_labels(stored)
         self.labels = sorted(set(variables) - {*whole.list_inputs(), *saved})

@@ -12,6 +12,7 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, MXNetError, UnsupportedError
 from minigluon.core.files import PathLike
 from minigluon.executor import Executor
+from minigluon.formats.reading import reading
 from minigluon.io import DataBatch, DataDesc
 from minigluon.nd import NDArray
 from minigluon.sym import Symbol
@@ -210,6 +211,8 @@ class Module:
             {name[4:]: x for name, x in stored.items() if name.startswith(kind)}
             for kind in ("arg:", "aux:")
         )
+        with reading(fname):
+            self.symbol.model().check_scales(arguments)
         self.set_params(arguments, states)
 
     def save_params(self, fname: PathLike) -> None:

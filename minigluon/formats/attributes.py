@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.core.errors import FormatError
-from minigluon.graph.ir import Formula, Value
+from minigluon.graph.ir import Formula, Value, sampled
 from minigluon.graph.sizes import OPERATORS
 
 _WORDS = {"None": None, "True": True, "true": True, "False": False, "false": False}
+_MOST_BITS = 2**16
 _ROW = re.compile(r"[(\[][^()\[\]]*[)\]]")
 _INTEGER = re.compile(r"[-+]?\d+L?")
 _FLOAT = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
@@ -52,6 +53,15 @@ def to_json(value: Any, entry_of: Callable[[Value], Any]) -> str:
     return json.dumps(value, default=encode)
 
 
+def _check_power(base: Any, exponent: Any) -> None:
+    """Python would work on a huge power of integers until it has no memory left."""
+    number, times = sampled((base, exponent))
+    if isinstance(number, int) and isinstance(times, int):
+        grows = isinstance(base, Formula) or abs(number) > 1
+        if grows and max(number.bit_length(), 1) * times > _MOST_BITS:
+            raise FormatError(f"a size is {number} to the power of {times}")
+
+
 def from_json(text: str, value_at: Callable[[Any], Value]) -> Any:
     def decode(item: Any) -> Any:
         if isinstance(item, list):
@@ -68,6 +78,8 @@ def from_json(text: str, value_at: Callable[[Any], Value]) -> Any:
         operands = decode(first), decode(second)
         if not all(isinstance(operand, int | float | Formula) for operand in operands):
             raise FormatError(f"a size is made of {first!r} and {second!r}; expected numbers")
+        if item["operator"] == "pow":
+            _check_power(*operands)
         return Formula(item["operator"], operands, item["sample"])
 
     return decode(json.loads(text))

@@ -10,6 +10,7 @@ import numpy as onp
 from minigluon.core.errors import ArgumentError, DTypeError, FormatError, ShapeError, check_choice
 from minigluon.core.extras import how_to_install
 from minigluon.core.types import Data
+from minigluon.formats.reading import SIGNS_OF_DAMAGE
 
 UNCHANGED, GRAY, COLOR = -1, 0, 1
 
@@ -46,7 +47,7 @@ def decode(content: bytes, flag: int) -> Data:
         raise FormatError(
             f"the data starts with {content[:8]!r}; expected an image ({', '.join(_DECODERS)})"
         ) from None
-    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+    except (OSError, *SIGNS_OF_DAMAGE, pillow.DecompressionBombError) as error:
         raise FormatError(f"the image cannot be decoded: {error}") from error
 
 

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as onp
 
 from minigluon.core import tree
-from minigluon.core.types import ArrayType, DType, Shape, as_dtype
+from minigluon.core.errors import FormatError
+from minigluon.core.types import INT8, ArrayType, DType, Shape, as_dtype
 from minigluon.formats import attributes, control_flow, fused
 from minigluon.formats.params import DTYPE_FLAGS
 from minigluon.graph import inference
+from minigluon.graph.editing import all_nodes
 from minigluon.graph.ir import Graph, Node, Value
 
 VARIABLE = "null"  # in the place of an operator
 # Hints that older files write without the underscores of `__lr_mult__`.
 PLAIN_HINTS = ("lr_mult", "wd_mult", "ctx_group", "force_mirroring", "mirror_stage")
+# How the names of weights end. A graph does not tell them from data in any other way.
+WEIGHT_ENDINGS = ("weight", "bias", "gamma", "beta", "_mean", "_var", "parameters", "rnn_param")
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,20 @@ class Model:
         """The inputs that are auxiliary."""
         auxiliary = self.auxiliary()
         return [value for value in self.graph.inputs if value.name in auxiliary]
+
+    def check_scales(self, arrays: Mapping[str, Any]) -> None:
+        """Rounding turns NaN into an integer, so a bad scale of an INT8 weight might never show.
+
+        The scales of `NAME` are `NAME_scale`. Either may end in `#NUMBER`.
+        """
+        if not any("quantize" in node.op.name for node in all_nodes(self.graph)):
+            return
+        stems = {name: name.partition("#")[0] for name in arrays}
+        scales = {f"{stems[name]}_scale" for name, x in arrays.items() if x.dtype == INT8}
+        for name in (name for name in arrays if stems[name] in scales):
+            values = onp.asarray(arrays[name])
+            if not ((values > 0) & onp.isfinite(values)).all():
+                raise FormatError(f"'{name}' has a scale that is not positive and finite")
 
     def label(self, variable: Value) -> Label:
         hints = type_hints(*variable.known_type or (None, None))

@@ -10,7 +10,7 @@ import numpy as onp
 
 from minigluon.core.errors import FormatError
 from minigluon.core.types import Data, Shape
-from minigluon.formats.reading import MOST_EXPANSION, Reader, count_elements, from_bfloat16
+from minigluon.formats.reading import MOST_EXPANSION, Reader, by_name, count_elements, from_bfloat16
 
 MAGIC = struct.pack("<Q", 0x112)
 DTYPE_FLAGS = (
@@ -44,7 +44,7 @@ def read(content: bytes) -> list[Data] | dict[str, Data]:
     names = [str(reader.take(reader.number("Q")), "utf-8") for _ in range(reader.number("Q"))]
     if names and len(names) != len(arrays):
         raise FormatError(f"it has {len(names)} names for {len(arrays)} arrays")
-    return dict(zip(names, arrays, strict=True)) if names else arrays
+    return by_name(zip(names, arrays, strict=True)) if names else arrays
 
 
 class _ArrayReader(Reader):
@@ -87,6 +87,8 @@ class _ArrayReader(Reader):
         dense = onp.zeros(shape, values.dtype)
         if not values.size:
             return dense
+        if values.shape[1:] != shape[len(indices) :]:
+            raise FormatError(f"a sparse array of shape {shape} has values of shape {values.shape}")
         if len(indices) == _CSR:
             starts, counts = indices[0], onp.diff(indices[0])
             ordered = (starts[1:] >= starts[:-1]).all()

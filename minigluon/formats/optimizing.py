@@ -23,16 +23,16 @@ from minigluon.ops.precision import amp_cast
 
 def optimized(model: Model, steps: Sequence[Step], types: Mapping[Value, ArrayType]) -> Model:
     """The model after the passes, which see these types. It keeps none of them."""
-    graph = run_steps(_retyped(model.graph, types), steps)
+    graph = run_steps(retyped(model.graph, types), steps)
     hinted = {value: model.label(old).variable().known_type for value, old in _inputs(graph, model)}
-    return relabelled(model, _retyped(graph, hinted))
+    return relabelled(model, retyped(graph, hinted))
 
 
 def _inputs(graph: Graph, model: Model) -> list[tuple[Value, Value]]:
     return list(zip(graph.inputs, model.graph.inputs, strict=True))
 
 
-def _retyped(graph: Graph, types: Mapping[Value, Any]) -> Graph:
+def retyped(graph: Graph, types: Mapping[Value, Any]) -> Graph:
     """A copy whose values have these types, or none, and whose formulas have samples to match."""
     new = {v: Value(types.get(v), v.name) for v in (*graph.inputs, *graph.producers())}
 

@@ -18,7 +18,14 @@ from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import Data
 from minigluon.formats import mxnet_arrays
-from minigluon.formats.reading import MOST_EXPANSION, Reader, content_of, from_bfloat16, reading
+from minigluon.formats.reading import (
+    MOST_EXPANSION,
+    Reader,
+    by_name,
+    content_of,
+    from_bfloat16,
+    reading,
+)
 
 DTYPE_FLAGS = mxnet_arrays.DTYPE_FLAGS
 _SAFETENSORS_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
@@ -35,7 +42,10 @@ def save_mxnet(path: PathLike, arrays: Mapping[str, Data] | list[Data]) -> None:
 
 
 def save_npz(path: PathLike, arrays: Mapping[str, Data]) -> None:
-    """Unlike `numpy.savez`, this takes any names and does not change the file's."""
+    """Unlike `numpy.savez`, this takes names such as `file`, and does not change the path."""
+    for name in arrays:
+        if zipfile.ZipInfo(f"{name}.npy").filename != f"{name}.npy":
+            raise ArgumentError(f"an npz cannot hold the name {name!r}")
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, data in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -84,7 +94,9 @@ def load(path: PathLike) -> Data | list[Data] | dict[str, Data]:
 
 def load_named(path: PathLike) -> dict[str, Data]:
     """Arrays by name, without the `arg:` and `aux:` that an exported model puts in front."""
-    return {without_role(name): data for name, data in load_dict(path).items()}
+    arrays = load_dict(path)
+    with reading(path):
+        return by_name((without_role(name), data) for name, data in arrays.items())
 
 
 def load_dict(path: PathLike) -> dict[str, Data]:

@@ -16,7 +16,7 @@ from minigluon.formats import attributes, control_flow, fused, spellings, upgrad
 from minigluon.formats.model import PLAIN_HINTS, VARIABLE, Label, Model, flat_structure
 from minigluon.formats.reading import check_version
 from minigluon.formats.spellings import OWN_PREFIX
-from minigluon.graph.ir import Graph, Guard, Node, Value
+from minigluon.graph.ir import Formula, Graph, Guard, Node, Value, sampled
 
 FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
@@ -102,6 +102,8 @@ class _Reader:
                 node.scope = node.scope.rpartition(".")[0]
         graph.outputs = [self._value_at(entry) for entry in document["heads"]]
         guards = attributes.from_json(extras.get("guards", "[]"), self._value_at)
+        if not all(isinstance(formula, Formula) for formula, _ in guards):
+            raise FormatError("a guard is not a formula of sizes")
         graph.guards = [Guard(formula, str(source)) for formula, source in guards]
         structure = _structure(extras["outputs"]) if extras else flat_structure(len(graph.outputs))
         tree.unflatten(structure, graph.outputs)  # raises if they do not go together
@@ -187,6 +189,9 @@ def _check(node: Node) -> None:
         numeric = isinstance(node.op.attrs[name], bool | tuple) or name in _NUMERIC
         if numeric and any(isinstance(item, str) for item in items):
             raise FormatError(f"{name} is {value!r}; expected numbers")
+        whole = name in _WHOLE and node.op.spellings  # in MXNet's operators
+        if whole and not all(isinstance(item, int | None) for item in sampled(items)):
+            raise FormatError(f"{name} is {value!r}; expected whole numbers")
     if node.op in control_flow.BODIES:
         control_flow.check(node)
     elif node.op is fused.subgraph:
@@ -196,6 +201,7 @@ def _check(node: Node) -> None:
 
 
 _NUMERIC = ("axis", "eps", "kernel", "num_filter", "num_group", "num_hidden", "scalar", "shape")
+_WHOLE = ("axes", "axis", "begin", "end", "lhs_axes", "newshape", "rhs_axes")
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,7 @@ from minigluon.core.types import Data, DType, Shape, as_dtype
 MOST_AXES = 32
 MOST_EXPANSION = 1032  # of stored bytes into values: the best that deflate can do
 
-_SIGNS_OF_DAMAGE = (
+SIGNS_OF_DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, EOFError, ArithmeticError, RuntimeError),
     *(SyntaxError, StopIteration, tokenize.TokenError),
     *(struct.error, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
@@ -34,7 +34,7 @@ def reading(path: PathLike) -> Iterator[None]:
     """Turn whatever goes wrong in parsing into a `FormatError` that names the file."""
     try:
         yield
-    except _SIGNS_OF_DAMAGE as error:
+    except SIGNS_OF_DAMAGE as error:
         cause = str(error) if isinstance(error, MXNetError) else f"it is damaged ({error!r})"
         if isinstance(error, RecursionError):
             cause = "it is nested too deeply"
@@ -71,6 +71,16 @@ def count_elements(shape: Shape) -> int:
     if min(shape, default=0) < 0:
         raise FormatError(f"an array has the shape {shape}")
     return math.prod(shape)
+
+
+def by_name(pairs: Iterable[tuple[str, Data]]) -> dict[str, Data]:
+    """A dict that has lost nothing: a name may repeat only with the same array."""
+    arrays: dict[str, Data] = {}
+    for name, data in pairs:
+        first = arrays.setdefault(name, data)
+        if first is not data and not onp.array_equal(first, data, equal_nan=True):
+            raise FormatError(f"it has two different arrays named {name!r}")
+    return arrays
 
 
 def from_bfloat16(bits: Data) -> Data:

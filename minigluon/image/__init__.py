@@ -1,5 +1,8 @@
 """Reading, reshaping and augmenting images of shape (height, width, channels)."""
 
+from typing import TYPE_CHECKING
+
+from minigluon import aliases
 from minigluon.image.augmenters import *
 from minigluon.image.functions import *
 from minigluon.image.functions import (
@@ -9,3 +12,6 @@ from minigluon.image.functions import (
     crop_ranges as crop_ranges,
 )
 from minigluon.image.iterators import ImageIter as ImageIter
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.left_out_of(__name__)

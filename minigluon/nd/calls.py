@@ -128,7 +128,8 @@ def main_functions(apply: Callable[..., Any]) -> Functions:
         ary: Any, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False, **more: Any
     ) -> Any:
         """Split into a number of equal parts, or at the listed positions."""
-        if isinstance(indices_or_sections, list | tuple):
+        indices_or_sections = _attribute("indices_or_sections", indices_or_sections)
+        if isinstance(indices_or_sections, tuple):
             more["indices"] = (0, *indices_or_sections)
         else:
             more["sections"] = indices_or_sections

@@ -259,4 +259,5 @@ class ParameterDict(dict[str, Parameter]):
 
 
 def save(filename: PathLike, params: Mapping[str, parameter.Parameter]) -> None:
-    files.save_mxnet(filename, {name: param._merged() for name, param in params.items()})
+    arrays = {name: param._merged() for name, param in params.items()}
+    files.save(filename, arrays, files.save_mxnet)
