@@ -339,3 +339,47 @@ def test_a_body_may_not_keep_arrays_on_a_block():
     cell = gluon.rnn.VariationalDropoutCell(gluon.rnn.RNNCell(6), drop_outputs=0.5)
     with autograd.record(), pytest.raises(TraceError, match="keeps an array in Variational"):
         hybridized(forward, cell=cell)(np.ones((3, 1, 2)))
+
+
+@pytest.mark.parametrize("make", [list, lambda: collections.deque(maxlen=3)])
+def test_blocks_fill_the_very_container_that_they_share(make):
+    def forward(self, x):
+        self.seen.append(x * 2)
+        return sum(self.seen)
+
+    found = []
+    for active in (False, True):
+        seen = make()
+        net = chain(block_of(forward, seen=seen), block_of(forward, seen=seen))
+        net.hybridize(active)
+        results = [net(np.ones(1)).item() for _ in range(3)]
+        assert net[0].seen is net[1].seen is seen
+        found.append((results, [x.item() for x in seen]))
+    assert found[0] == found[1]
+
+
+def test_a_dict_that_forward_fills_is_still_watched():
+    def forward(self, x):
+        self.notes["pair"] = x + 1, x + 2
+        return x * self.notes["scale"]
+
+    notes = {"scale": 1.0}
+    net = block_of(forward, notes=notes)
+    net.hybridize()
+    for value in range(5):
+        net(np.array([value]))
+    assert len(mx.debug.retraces(net).rows) == 2
+    notes["scale"] = 3.0
+    assert net(np.array([7])).item() == 21
+    assert [x.item() for x in notes["pair"]] == [8, 9]
+
+
+def test_a_shallow_copy_has_graphs_and_children_of_its_own():
+    layer, x = block_of(lambda self, x: x * self.scale, scale=2), np.ones(1)
+    net = chain(layer)
+    net.hybridize()
+    assert (layer(x).item(), net(x).item()) == (2, 2)
+    other, longer = copy.copy(layer), copy.copy(net)
+    other.scale = 5
+    longer.add(other)
+    assert [block(x).item() for block in (other, layer, longer, net)] == [5, 2, 10, 2]

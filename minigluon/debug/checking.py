@@ -23,6 +23,7 @@ from minigluon.graph.ir import Graph, Node
 from minigluon.graph.tracer import COUNTER
 from minigluon.nn.block import Block
 from minigluon.nn.cache import CachedGraph, signature_of
+from minigluon.nn.edits import Containers
 from minigluon.nn.hybrid_block import HybridBlock
 
 
@@ -93,10 +94,8 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
         node = graph.nodes[min(first, len(graph.nodes) - 1)]
         return Verdict(f"compiled code {miscompiled(node.outputs) or problem}", node)
 
-    structure = tree.flatten((args, kwargs))[1]
-    args, kwargs = tree.unflatten(structure, arguments)  # `forward` may edit lists and dicts
     written = [arrays[index] for index in fresh.traced.written]
-    with _eagerly(block, written), _keeping(fresh.traced.stored):
+    with _eagerly(block, written), _keeping(fresh.traced.stored, (args, kwargs)):
         eager = [x.asnumpy() for x in tree.flatten(block._settle_and_forward(args, kwargs))[0]]
     problem = _difference(
         [values[value] for value in graph.outputs[: len(eager)]], eager, tolerance
@@ -137,20 +136,18 @@ def _eagerly(block: Block, written: Sequence[ndarray]) -> Iterator[None]:
 
 
 @contextmanager
-def _keeping(attributes: Sequence[tuple[Block, str]]) -> Iterator[None]:
-    """Put these attributes back afterwards. Meanwhile, their lists and dicts are copies."""
-    before = {(b, name): vars(b)[name] for b, name in attributes if name in vars(b)}
+def _keeping(attributes: Sequence[tuple[Block, str]], arguments: Any) -> Iterator[None]:
+    """Put these attributes back afterwards, and what the lists and dicts of the arguments held."""
+    before = {(block, name): vars(block)[name] for block, name in attributes if name in vars(block)}
+    containers = Containers((before, arguments))
     try:
-        for block, name in attributes:
-            if name in vars(block):
-                arrays, structure = tree.flatten(vars(block)[name])
-                vars(block)[name] = tree.unflatten(structure, arrays)
         yield
     finally:
+        containers.restore()
         for block, name in attributes:
             vars(block).pop(name, None)
-            if (block, name) in before:
-                vars(block)[name] = before[block, name]
+        for (block, name), value in before.items():
+            vars(block)[name] = value
 
 
 def _has_nan(data: Data) -> bool:

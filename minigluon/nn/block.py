@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import itertools
 import re
@@ -106,6 +107,15 @@ class Block(Watched):
         for kind, registry in ((Block, "_children"), (Parameter, "_reg_params")):
             if isinstance(vars(self).get(name), kind) and not isinstance(unless, kind):
                 getattr(self, registry).pop(name, None)
+
+    def __copy__(self: Self) -> Self:
+        """Shares the children and parameters, but not the lists of them, nor any graph."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        for name in ("_children", "_reg_params", "_graph_cache"):
+            if name in vars(self):
+                vars(twin)[name] = copy.copy(vars(self)[name])
+        return twin
 
     def __repr__(self) -> str:
         if not self._children:

@@ -18,7 +18,7 @@ from minigluon.core.state import state
 from minigluon.graph.dynamic import InterpretedFunction
 from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
 from minigluon.nn.block import Block
-from minigluon.nn.edits import Containers
+from minigluon.nn.edits import Containers, InPlace
 from minigluon.nn.retracing import History, why_new
 from minigluon.nn.tracing import BlockTrace, HasHooks, Signature, Traced, steps_due
 from minigluon.nn.watching import Snapshot
@@ -74,7 +74,7 @@ class CachedGraph:
                     trace = BlockTrace(block, portable=True, live=True)
                     self.traced = trace.run(signature)
                 self.function = InterpretedFunction(self.traced.graph, self.traced.written)
-        self.snapshot = Snapshot(trace.watched)
+        self.snapshot = Snapshot(trace.watched, trace.edited)
         for changed, name in trace.changed:  # as a first-call flag is: this graph serves one call
             changed._touch(name)
 
@@ -82,8 +82,8 @@ class CachedGraph:
         assert self.function is not None
         outputs = self.function([*arrays, *self.traced.captured])
         result, values, edits = tree.unflatten(self.traced.structure, outputs)
-        for (block, name), value in zip(self.traced.stored, values, strict=True):
-            _store(block, name, value)
+        if values:
+            _store_all(dict(zip(self.traced.stored, values, strict=True)))
         if edits:
             Containers(arguments).apply(edits)
         return result
@@ -96,6 +96,19 @@ def _compiled(traced: Traced) -> GraphFunction:
     weights = [False] * arguments + [True] * len(traced.captured)
     counter = (i for i, array in enumerate(traced.captured, arguments) if array is COUNTER)
     return GraphFunction(traced.graph, weights, traced.written, next(counter, None))
+
+
+def _store_all(values: dict[tuple[Block, str], Any]) -> None:
+    edited = [  # all are looked at before any is changed, because blocks may share a list
+        (Containers(vars(block)[name]), value.edits)
+        for (block, name), value in values.items()
+        if isinstance(value, InPlace)
+    ]
+    for containers, edits in edited:
+        containers.apply(edits)
+    for (block, name), value in values.items():
+        if not isinstance(value, InPlace):
+            _store(block, name, value)
 
 
 def _store(block: Block, name: str, value: Any) -> None:
@@ -119,6 +132,11 @@ class GraphCache(Locked):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GraphCache, ()
+
+    def __copy__(self) -> GraphCache:
+        twin = GraphCache()
+        twin.last_call = self.last_call  # so that a shallow copy of a block can be exported
+        return twin
 
     def clear(self) -> None:
         with self._lock:

@@ -1,12 +1,13 @@
-"""What `forward` does to the lists and dicts that it is passed, to be done again on each call."""
+"""What `forward` does to lists and dicts that outlive it, to be done again on each call."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-Container: TypeAlias = "list[Any] | dict[Any, Any]"
-Edits: TypeAlias = "dict[int, Container]"  # new contents, by the container's place in the arguments
+Container: TypeAlias = "list[Any] | deque[Any] | dict[Any, Any]"
+Edits: TypeAlias = "dict[int, Container]"  # new contents, by the container's number
 
 
 class _Kept(NamedTuple):
@@ -15,11 +16,17 @@ class _Kept(NamedTuple):
     position: int
 
 
-class Containers:
-    """The lists and dicts in a call's arguments, and what they held at its start."""
+class InPlace(NamedTuple):
+    """Stands for the new value of an attribute that is still the same object, with these edits."""
 
-    def __init__(self, arguments: Any) -> None:
-        self._all = [(each, each.copy()) for each in _walk(arguments)]
+    edits: Edits
+
+
+class Containers:
+    """The lists, deques and dicts in some value, and what they held when this was made."""
+
+    def __init__(self, value: Any) -> None:
+        self._all = [(each, each.copy()) for each in _walk(value)]
 
     def edits(self) -> Edits:
         found: Edits = {}
@@ -34,14 +41,23 @@ class Containers:
             target, before = self._all[index]
             old = _items(before)
             items = [old[x.position] if isinstance(x, _Kept) else x for x in _items(edit)]
-            target.clear()
-            (target.update if isinstance(target, dict) else target.extend)(_like(edit, items))
+            _refill(target, _like(edit, items))
+
+    def restore(self) -> None:
+        for now, before in self._all:
+            if _identities(now) != _identities(before):
+                _refill(now, before)
+
+
+def _refill(target: Container, contents: Container) -> None:
+    target.clear()
+    (target.update if isinstance(target, dict) else target.extend)(contents)
 
 
 def _walk(tree: Any) -> Iterator[Container]:
-    if isinstance(tree, list | dict):
+    if isinstance(tree, list | deque | dict):
         yield tree
-    if isinstance(tree, list | dict | tuple):
+    if isinstance(tree, list | deque | dict | tuple):
         for item in _items(tree):
             yield from _walk(item)
 

@@ -107,7 +107,7 @@ class HybridBlock(Block):
         steps = plan([] if backend is None else backend, dedup_subgraph, **options)
         before = self._pass_steps, self._graph_cache, self._active
         self._pass_steps = (*(() if clear else self._pass_steps), *steps)
-        self._graph_cache = GraphCache()  # a shallow copy of the block shares the old one
+        self._graph_cache = GraphCache()  # the old one comes back if a pass fails
         try:
             with modes(training=False, recording=False, amp=None):
                 call_plainly(self._compile, (x, *args), {})

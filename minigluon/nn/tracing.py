@@ -22,7 +22,7 @@ from minigluon.graph.passes import Step, run_steps
 from minigluon.graph.sizes import pinned
 from minigluon.graph.tracer import COUNTER, Trace, TracedArray
 from minigluon.nn.block import Block
-from minigluon.nn.edits import Containers
+from minigluon.nn.edits import Containers, InPlace
 from minigluon.nn.watching import Watched
 from minigluon.ops.recurrent import rnn
 
@@ -46,6 +46,13 @@ def steps_due(block: Block, signature: Signature) -> list[Step]:
     is_inference = not (signature.training or signature.recording)
     steps = [step for step in getattr(block, "_pass_steps", ()) if not step.named.descriptive]
     return [step for step in steps if is_inference or not step.named.inference_only]
+
+
+class _Before(NamedTuple):
+    """An attribute as it was before the trace."""
+
+    value: Any
+    containers: Containers
 
 
 class HasHooks(Exception):
@@ -89,9 +96,11 @@ class BlockTrace(Trace):
         self.root, self.for_export = root, portable and not live
         self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk_blocks()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
-        self._watched: dict[int, tuple[Watched, dict[str, Any]]] = {}
+        self._watched: dict[int, tuple[Watched, dict[str, _Before]]] = {}
         # Attributes that `forward` changed, so that its next call may go another way.
         self.changed: list[tuple[Watched, str]] = []
+        # Attributes whose own lists or dicts `forward` put arrays into.
+        self.edited: list[tuple[Watched, str]] = []
         self.watch(root)
 
     @property
@@ -101,7 +110,8 @@ class BlockTrace(Trace):
     def watch(self, watched: Watched) -> None:
         if id(watched) not in self._watched:
             before = {
-                name: tree.flatten(value) for name, value in watched._user_attributes().items()
+                name: _Before(value, Containers(value))
+                for name, value in watched._user_attributes().items()
             }
             self._watched[id(watched)] = watched, before
             if isinstance(watched, Block):
@@ -185,22 +195,24 @@ class BlockTrace(Trace):
         stored = {}
         for block, before in self._watched.values():
             for name, value in block._user_attributes().items():
-                arrays = tree.flatten(value)[0]
+                was = before.get(name)
+                new = InPlace(was.containers.edits()) if was and was.value is value else value
+                arrays, structure = tree.flatten(new)
                 if isinstance(block, Block) and any(isinstance(x, TracedArray) for x in arrays):
-                    stored[block, name] = value
-                    if name in before:
-                        vars(block)[name] = tree.unflatten(*before[name][::-1])
-                    else:
-                        del vars(block)[name]
+                    stored[block, name] = tree.unflatten(structure, arrays)
                 elif not self.for_export:
-                    self._notice(block, name, before.get(name), value)
+                    self._notice(block, name, was.value if was else _ABSENT, value)
+        self.edited = [place for place, new in stored.items() if isinstance(new, InPlace)]
+        for block, name in stored:  # only now, because blocks may share a list
+            if was := self._watched[id(block)][1].get(name):
+                was.containers.restore()
+                vars(block)[name] = was.value
+            else:
+                del vars(block)[name]
         return stored
 
-    def _notice(
-        self, block: Watched, name: str, before: tuple[list[ndarray], Any] | None, now: Any
-    ) -> None:
+    def _notice(self, block: Watched, name: str, was: Any, now: Any) -> None:
         """A counter or a log would make every call a new trace, so they count as no change."""
-        was = _ABSENT if before is None else tree.unflatten(*before[::-1])
         if type(was) in (int, float) and type(now) in (int, float):
             if was != now and not name.startswith("_"):
                 warnings.warn(

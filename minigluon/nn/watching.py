@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import Any
 
+from minigluon.core import tree
 from minigluon.core.state import state
 
 _CONTAINERS = (list, tuple, dict, set, deque)
@@ -49,15 +50,19 @@ class Snapshot:
 
     It is checked on every call, by when a large model has pushed all of them out of the CPU's
     caches. So the usual case looks at as few as it can, and in loops that run in C.
+
+    The graph itself puts new arrays into the `edited` attributes, so only their outlines count.
     """
 
-    def __init__(self, watched: list[Watched]) -> None:
+    def __init__(self, watched: list[Watched], edited: list[tuple[Watched, str]]) -> None:
         self._latest = _latest[0]
         self._revisions = [(each, each._revision) for each in watched]
+        self._outlines = [(each, name, _outline(vars(each)[name])) for each, name in edited]
         named = [
             (f"{type(each).__name__}.{name}", container)
             for each in watched
             for name, value in each._user_attributes().items()
+            if (each, name) not in edited
             for container in _mutable_parts(value)
         ]
         self._named = [(name, container, [*container]) for name, container in named]
@@ -71,6 +76,9 @@ class Snapshot:
                 if each._revision != revision:
                     return f"{type(each).__name__}.{each._last_change}".rstrip(".")
             self._latest = latest
+        for each, name, outline in self._outlines:
+            if _outline(vars(each)[name]) != outline:
+                return f"{type(each).__name__}.{name}"
         lengths, items = [*map(len, self._containers)], chain.from_iterable(self._containers)
         if lengths == self._lengths and all(map(operator.is_, items, self._items)):
             return ""
@@ -80,6 +88,23 @@ class Snapshot:
             if len(now) != len(then) or not all(map(operator.is_, now, then))
         )
         return next(changed, "")
+
+
+class _Same:  # noqa: PLW1641 (never hashed)
+    """Equal to another if both hold the very same object, or equal numbers or strings."""
+
+    def __init__(self, held: Any) -> None:
+        self.held = held
+
+    def __eq__(self, other: Any) -> bool:
+        is_plain = type(self.held) is type(other.held) and isinstance(self.held, int | float | str)
+        return self.held is other.held or (is_plain and self.held == other.held)
+
+
+def _outline(value: Any) -> Any:
+    """All in a value's containers, but of the arrays only those that some graph reads."""
+    arrays, structure = tree.flatten([[*part] for part in _mutable_parts(value)], _Same)
+    return structure, [_Same(x) if x._storage.captured else None for x in arrays]
 
 
 def _mutable_parts(value: Any) -> Iterator[Collection[Any]]:
