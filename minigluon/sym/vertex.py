@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from minigluon.core import tree
 from minigluon.formats.model import Label, Model
-from minigluon.graph.ir import Formula, Graph, Guard, Node, Value, map_leaves, measured
+from minigluon.graph.editing import moved, redirected
+from minigluon.graph.ir import Graph, Guard, Node, Value, measured
 
 
 @dataclass(eq=False, repr=False)
@@ -98,25 +99,21 @@ def from_model(model: Model) -> list[Head]:
 def substituted(heads: Sequence[Head], variables: Mapping[str, Head]) -> list[Head]:
     """A copy in which the variables of these names are other symbols."""
     new: dict[Value, Head] = {}
-
-    def moved(leaf: Any) -> Any:
-        if isinstance(leaf, Formula):
-            return replace(leaf, operands=map_leaves(moved, leaf.operands))
-        return new[leaf].value if isinstance(leaf, Value) else leaf
-
+    renaming: dict[Value, Value] = {}
     vertices, copies = ordered(heads), []
     for vertex in vertices:
         item = vertex.item
         if isinstance(item, Value):
             new[item] = variables.get(item.name, vertex.heads[0])
+            renaming[item] = new[item].value
             continue
-        attrs = {name: map_leaves(moved, value) for name, value in item.attrs.items()}
         outputs = tuple(Value() for _ in item.outputs)
-        node = Node(item.op, map_leaves(moved, item.inputs), attrs, outputs, item.scope)
+        node = replace(redirected(item, renaming), outputs=outputs)
         needs = tuple(new[other.heads[0].value].vertex for other in vertex.needs)
         copies.append(Vertex(node, vertex.label, needs))
         new |= zip(item.outputs, copies[-1].heads, strict=True)
-    guards = tuple(replace(guard, formula=moved(guard.formula)) for guard in _guards(vertices))
+        renaming |= zip(item.outputs, outputs, strict=True)
+    guards = tuple(replace(x, formula=moved(x.formula, renaming)) for x in _guards(vertices))
     for copy in copies:
         copy.guards = guards
     return [new[head.value] for head in heads]
