@@ -107,3 +107,19 @@ def test_resetting_leaves_numpy_semantics_on():
 def test_bad_input_is_explained(source, error, message):
     with pytest.raises(error, match=message):
         eval(source, {"npx": npx, "x": np.ones((2, 3))})
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: npx.one_hot(x, -1), "depth is -1"),
+        (lambda x: npx.embedding(x, x), "expected a matrix"),
+        (lambda x: npx.pooling(x, 2, pool_type="lp", p_value=-1), "p_value above 0"),
+        (lambda x: npx.pooling(x, 2, pool_type="mean"), "'sum', 'lp'"),
+        (lambda x: np.stack([x, x.T]), r"stack: shapes \(1, 2, 3\) and \(3, 2, 1\)"),
+        (lambda x: np.roll(x, 1, ()), "do not go with the axes"),
+    ],
+)
+def test_a_mistake_is_named_in_the_callers_terms(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        mistake(np.ones((1, 2, 3)))

@@ -138,9 +138,9 @@ def pad_as_an_image(match: Match) -> Any:
 @_rule("vector_norm")
 def norm_classically(match: Match) -> Any:
     (x,), order = match.inputs, match.attrs["ord"]
-    if order not in (1, 2) or x.dtype.kind != "f" or not x.ndim:
-        return None
     axes = normalize_axes(match.attrs["axis"], x.ndim)
+    if order not in (1, 2) or x.dtype.kind != "f" or not axes:
+        return None
     y = call("entrywise_norm", x, ord=int(order), axis=axes, keepdims=True)
     return y if match.attrs["keepdims"] else y.squeeze(axes)
 

@@ -139,6 +139,5 @@ def while_loop(
 
     looped = iterate(step, first, length=max_iterations, go=_condition(cond(*_as_list(loop_vars))))
     last = states.unflatten(looped.states)
-    return outputs.unflatten(looped.outputs), last if isinstance(loop_vars, list | tuple) else last[
-        0
-    ]
+    is_bare = not isinstance(loop_vars, list | tuple)
+    return outputs.unflatten(looped.outputs), last[0] if is_bare else last

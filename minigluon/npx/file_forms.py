@@ -29,7 +29,7 @@ from minigluon.ops.shape import cut, join, move_axis, resized
 def _average(x: ndarray, *weights: ndarray, axis: Axes, returned: bool, weighted: bool) -> Any:
     if len(weights) != bool(weighted):
         raise ArgumentError(f"average: weighted is {weighted}, but got {len(weights)} weights")
-    results = np.average(x, axis, *weights, returned=bool(returned))
+    results = np.average(x, axis, weights[0] if weights else None, bool(returned))
     return results if returned else (results,)
 
 
@@ -118,7 +118,7 @@ def _delete(x: ndarray, *places: ndarray, axis: int | None, int_ind: Any, **boun
 def _insert(x: ndarray, *values: ndarray, axis: int | None, int_ind: int, val: Any) -> ndarray:
     """As in NumPy, the first axis of the values counts the new slices."""
     x, axis = on_axis(x, axis)
-    new = np.array(*filled_in(values, val=val), dtype=x.dtype)
+    new = np.array(filled_in(values, val=val)[0], x.dtype)
     new = move_axis(new.reshape((1,) * (x.ndim - new.ndim) + new.shape), 0, axis)
     new = np.broadcast_to(new, resized(x.shape, axis, new.shape[axis]))
     return join([cut(x, axis, None, int_ind), new, cut(x, axis, int_ind, None)], axis)

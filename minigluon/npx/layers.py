@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.array import as_attribute, call, ndarray
-from minigluon.core.errors import UnsupportedError, check_choice
+from minigluon.core.errors import ShapeError, UnsupportedError, check_choice
 from minigluon.core.types import as_dtype
 from minigluon.npx.faces import biases, into, sizes, takes_out
 
@@ -81,6 +81,8 @@ def embedding(
     as_dtype(dtype)
     if sparse_grad:
         raise UnsupportedError("gradients are always dense; pass sparse_grad=False")
+    if weight.ndim != 2:
+        raise ShapeError(f"embedding: the weight has shape {weight.type.shape}; expected a matrix")
     rows, columns = weight.type.shape
     return into(
         out,

@@ -70,11 +70,6 @@ def uniform_n(
     return _repeated(random.uniform, low, high, batch_shape, dtype, device or ctx)
 
 
-def _per_row(p: ndarray, draws: int) -> ndarray:
-    """Probabilities with room for `draws` axes between their batch and their last axis."""
-    return p[(..., *[None] * draws, slice(None))]
-
-
 def categorical(
     data: Any,
     shape: Any = None,
@@ -86,16 +81,10 @@ def categorical(
 
     With `get_prob`, also the logarithms of their probabilities, which have a gradient.
     """
-    (p,), draws = noise.as_floats(data), noise.as_shape(shape)
-    draws = draws or (1,) * (p.ndim == 1)
-    rows = _per_row(p, len(draws))
+    (p,), dtype = noise.as_floats(data), as_dtype(dtype, INT32).name
     with p.device:
-        chosen = noise.draw(sampling.categorical, rows, shape=(*p.shape[:-1], *draws))
-    result = deliver(chosen.astype(as_dtype(dtype, INT32)), out)
-    if not get_prob:
-        return result
-    everywhere = call("broadcast_to", rows, shape=(*chosen.shape, p.shape[-1]))
-    return [result, call("log", call("pick", everywhere, chosen))]
+        chosen, *logs = sampling.draw_positions(p, noise.as_shape(shape), get_prob, dtype)
+    return [deliver(chosen, out), *logs] if get_prob else deliver(chosen, out)
 
 
 def multinomial(
@@ -110,6 +99,7 @@ def multinomial(
     with noise.device_for(ctx, p):
         trials, (p,), draws = noise.as_counts(n), noise.as_floats(p), noise.as_shape(shape)
         size = (*noise.joint_shape(trials, p, event_dims=(0, 1)), *draws)
-        trials = trials[(..., *[None] * len(draws))]
-        counts = noise.draw(sampling.multinomial, trials, _per_row(p, len(draws)), shape=size)
+        room = [None] * len(draws)
+        trials, p = trials[(..., *room)], p[(..., *room, slice(None))]
+        counts = noise.draw(sampling.multinomial, trials, p, shape=size)
     return deliver(counts.astype(dtype), out)

@@ -208,8 +208,9 @@ def pooling(
     for "max" without padding, keeps every window that starts inside. `cudnn_off` has no effect.
     """
     check_choice("pooling_convention", pooling_convention, "valid", "full", "same")
-    if pool_type == "lp" and not p_value:
-        raise ArgumentError("pool_type='lp' needs a p_value")
+    check_choice("pool_type", pool_type, "max", "avg", "sum", "lp")
+    if pool_type == "lp" and (p_value is None or p_value <= 0):
+        raise ArgumentError(f"pool_type='lp' needs a p_value above 0; got {p_value}")
     exponent = p_value if pool_type == "lp" else None
     last = _is_channels_last(layout, data)
     data = move_axis(data, -1, 1) if last else data

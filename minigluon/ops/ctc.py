@@ -113,9 +113,8 @@ def _slopes(*arrays: Data, **attrs: Any) -> Any:
     lattice = _lattice(*arrays, **attrs)
     (time, batch, slots), (forward, total) = lattice.log_p.shape, _forward(lattice)
     mirrored = lattice.log_p[::-1, :, ::-1], lattice.classes[:, ::-1]
-    backward = _arrivals(*mirrored, time - lattice.frames, slots - lattice.slots)[:-1][
-        ::-1, :, ::-1
-    ]
+    from_the_end = _arrivals(*mirrored, time - lattice.frames, slots - lattice.slots)[:-1]
+    backward = from_the_end[::-1, :, ::-1]
     total = onp.where(total == -onp.inf, 0, total)
     shares = onp.exp(forward + lattice.log_p + backward - total[:, None])
     # The shares of a frame sum to 1, or to 0 if it is padding or its text cannot be aligned.

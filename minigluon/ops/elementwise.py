@@ -304,7 +304,17 @@ def select(test: ndarray, a: ndarray | float, b: ndarray | float) -> ndarray:
     return call("where", test, *choices)
 
 
+def _whole_bound(bound: float, dtype: DType) -> float:
+    """A bound beyond an integer dtype would wrap around, and a float one would round the array."""
+    if type(bound) not in (int, float) or not math.isfinite(bound):  # a symbolic size stays one
+        return bound
+    limits = onp.iinfo(dtype)
+    return min(max(int(bound), limits.min), limits.max)
+
+
 def _clip(x: ndarray, a_min: float, a_max: float) -> ndarray:
+    if x.dtype.kind in "iu":
+        a_min, a_max = _whole_bound(a_min, x.dtype), _whole_bound(a_max, x.dtype)
     low = x if a_min == -math.inf else binary("maximum", x, a_min)
     high = low if a_max == math.inf else binary("minimum", low, a_max)
     return high.astype(x.dtype, copy=high is x)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.array import call, ndarray
+from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.indexing import ARRAY, Subscript, decode
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
@@ -17,11 +17,13 @@ from minigluon.core.types import (
     INT64,
     ArrayType,
     Data,
+    DType,
     Shape,
     as_dtype,
     broadcast_shapes,
     normalize_axis,
 )
+from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import arange, coordinates, full, scalar_like
 from minigluon.ops.elementwise import select, whole
 from minigluon.ops.shape import expand_dims
@@ -128,8 +130,15 @@ scatter: Op = Op(
 )
 
 
+def largest_position(dtype: DType) -> float:
+    """Floats are clipped to this first, since one that int64 cannot hold may turn negative."""
+    return 2.0**62 if dtype.itemsize > 2 else 65504.0
+
+
 def _in_range(positions: ndarray, size: int, mode: str) -> ndarray:
     check_choice("mode", mode, "raise", "clip", "wrap")
+    if mode == "clip" and positions.dtype.kind == "f":
+        positions = binary("minimum", positions, largest_position(positions.dtype))
     positions = positions.astype(INT64, copy=False)
     if mode == "raise":
         return positions
@@ -202,6 +211,8 @@ def _pick_type(
 def _picked(shape: Shape, positions: Data, axis: int, mode: str) -> tuple[Data, ...]:
     """The subscript of each row's element, in an array whose axes are (before, `axis`, after)."""
     size, after = shape[axis], math.prod(shape[axis:][1:])
+    if mode == "clip" and positions.dtype.kind == "f":
+        positions = onp.fmin(onp.fmax(positions, 0), largest_position(positions.dtype))
     positions = positions.astype(INT64).reshape(math.prod(shape[:axis]), after)
     inside = (
         positions % size if mode == "wrap" else onp.maximum(onp.minimum(positions, size - 1), 0)
@@ -262,10 +273,16 @@ unpick: Op = Op(
     in_files=False,
 )
 
+
+def _one_hot_type(x: ArrayType, depth: int, dtype: str, **_: float) -> ArrayType:
+    expect_at_least("depth", depth, 0)
+    return ArrayType((*x.shape, depth), as_dtype(dtype))
+
+
 one_hot = Op(
     "one_hot",
     attrs={"depth": REQUIRED, "on_value": 1.0, "off_value": 0.0, "dtype": "float32"},
-    infer=lambda x, depth, dtype, **_: ArrayType((*x.shape, depth), as_dtype(dtype)),
+    infer=_one_hot_type,
     compute=lambda x, depth, on_value, off_value, dtype: onp.where(
         x.astype(INT64)[..., None] == onp.arange(depth), on_value, off_value
     ),

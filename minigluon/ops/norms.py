@@ -8,7 +8,7 @@ from typing import Any
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import Op, Rule
-from minigluon.core.types import FLOAT32, Axes, Shape, floating, normalize_axes, promote
+from minigluon.core.types import FLOAT32, Axes, Shape, as_dtype, floating, normalize_axes, promote
 from minigluon.ops.elementwise import select, sqrt, square
 from minigluon.ops.factorization import svd
 from minigluon.ops.reduction import reduced_shape
@@ -76,4 +76,20 @@ vector_norm = Op(
     formula=lambda x, ord, axis, keepdims: _finished(
         _of_vectors, x, ord, normalize_axes(axis, x.ndim), keepdims
     ),
+)
+
+
+def _entrywise(x: ndarray, ord: int, axis: Axes, keepdims: bool, out_dtype: str | None) -> ndarray:
+    """With the classic habits: no axes mean all of them, and a result has at least one."""
+    check_choice("ord", ord, 1, 2)
+    x = x.astype(as_dtype(out_dtype, x.dtype), copy=False)
+    result: ndarray = vector_norm(x, ord=ord, axis=None if axis == () else axis, keepdims=keepdims)
+    return result if result.ndim else result.reshape(1)
+
+
+entrywise_norm = Op(
+    "entrywise_norm",
+    attrs={"ord": 2, "axis": None, "keepdims": False, "out_dtype": None},
+    formula=_entrywise,
+    mxnet="norm",
 )

@@ -91,9 +91,10 @@ def _quantile(x: ndarray, q: ndarray, axis: Axes, keepdims: bool, method: str) -
     column = (q.size, *[1] * (ranked.ndim - 1))
     share = (rank - floor(rank)).astype(ranked.dtype).reshape(column)
     share = share if method == "linear" else (share > 0).astype(ranked.dtype) / 2
-    # Where the two are the same infinity, their difference is NaN.
-    same = call("isinf", low) & (low == high)
-    result = low + share * (select(same, 0, high) - select(same, 0, low))
+    # Any share of an infinity is that infinity, but the step from it to another value gives NaN.
+    endless = call("isinf", low) | call("isinf", high)
+    step = select(endless, 0, high) - select(endless, 0, low)
+    result = select(endless, low + high, low + share * step)
     result = select(valid.reshape(column) & ~isnan(cut(ranked, 0, -1, None)), result, math.nan)
     return result.reshape(q.shape + reduced_shape(x.shape, axis, keepdims))
 

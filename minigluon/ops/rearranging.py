@@ -26,7 +26,7 @@ def _roll(x: ndarray, shift: int | Shape, axis: Axes) -> ndarray:
     if axis is None:
         return _roll(x.flatten(), sum(shifts), 0).reshape(x.shape)
     axes = as_tuple(axis)
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+    if not (shifts and axes) or len({1, len(shifts), len(axes)}) > 2:
         raise ShapeError(f"roll: the shifts {shift} do not go with the axes {axis}")
     totals = Counter[int]()
     for index in range(max(len(shifts), len(axes))):

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core import random
-from minigluon.core.array import ndarray
+from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import REQUIRED, Op, Rule
-from minigluon.core.types import INT64, ArrayType, Data, Shape, broadcast_shapes
+from minigluon.core.types import INT64, ArrayType, Data, Shape, as_tuple, broadcast_shapes
 from minigluon.ops.checks import expect_float
 from minigluon.ops.creation import declared_type, full
+from minigluon.ops.random import random_key
 from minigluon.ops.special import scipy_special
 
 SHAPED = {"shape": REQUIRED}
@@ -180,3 +181,14 @@ categorical = _counts(
     "categorical", _categorical, lambda key, p, shape: _sample_type(shape, _rows(p))
 )
 distinct_integers = _counts("distinct_integers", _distinct, _distinct_type, count=REQUIRED)
+
+
+def draw_positions(p: ndarray, shape: Shape, get_prob: bool, dtype: str) -> tuple[ndarray, ...]:
+    """`shape` positions in each row of `p` and, with `get_prob`, their log-probabilities."""
+    each = as_tuple(shape) or (1,) * (not _rows(p.type))
+    rows = p[(..., *[None] * len(each), slice(None))]
+    chosen = categorical(random_key(), rows, shape=p.shape[:-1] + each)
+    if not get_prob:
+        return (chosen.astype(dtype),)
+    everywhere = call("broadcast_to", rows, shape=(*chosen.shape, p.shape[-1]))
+    return chosen.astype(dtype), call("log", call("pick", everywhere, chosen))

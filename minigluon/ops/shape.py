@@ -247,12 +247,15 @@ concatenate = Op(
     mxnet=Spelling("Concat", counts_inputs=True),
 )
 
-stack = Op(
-    "stack",
-    attrs={"axis": 0},
-    formula=lambda *parts, axis: concatenate(*(expand_dims(x, axis=axis) for x in parts), dim=axis),
-    mxnet=Spelling("stack", counts_inputs=True),
-)
+
+def _stack(*parts: ndarray, axis: int) -> ndarray:
+    for first, second in itertools.pairwise(x.type.shape for x in parts):
+        if first != second:
+            raise ShapeError(f"stack: shapes {first} and {second} differ")
+    return join([expand_dims(x, axis=axis) for x in parts], axis)
+
+
+stack = Op("stack", attrs={"axis": 0}, formula=_stack, mxnet=Spelling("stack", counts_inputs=True))
 
 
 def _split(x: ndarray, axis: int, sections: int, indices: Shape) -> tuple[ndarray, ...]:

@@ -1,13 +1,13 @@
-"""Normalization within each sample, and norms."""
+"""Normalization within each sample."""
 
 from __future__ import annotations
 
 import math
 
-from minigluon.core.array import call, ndarray
-from minigluon.core.errors import ShapeError, check_choice
+from minigluon.core.array import ndarray
+from minigluon.core.errors import ShapeError
 from minigluon.core.op import Op, Spelling
-from minigluon.core.types import ArrayType, Axes, Shape, as_dtype, normalize_axes
+from minigluon.core.types import ArrayType, Axes, Shape, normalize_axes
 from minigluon.ops.checks import expect_at_least, expect_float
 from minigluon.ops.convolution import per_channel
 from minigluon.ops.elementwise import sqrt, square
@@ -106,19 +106,4 @@ instance_norm = Op(
     formula=_instance_norm,
     weights=_on_second_axis,
     mxnet="InstanceNorm",
-)
-
-
-def _norm(x: ndarray, ord: int, axis: Axes, keepdims: bool, out_dtype: str | None) -> ndarray:
-    check_choice("ord", ord, 1, 2)
-    x = x.astype(as_dtype(out_dtype, x.dtype), copy=False)
-    result = call("vector_norm", x, ord=ord, axis=axis, keepdims=keepdims)
-    return result if result.ndim else result.reshape(1)
-
-
-entrywise_norm = Op(
-    "entrywise_norm",
-    attrs={"ord": 2, "axis": None, "keepdims": False, "out_dtype": None},
-    formula=_norm,
-    mxnet="norm",
 )

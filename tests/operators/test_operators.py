@@ -228,3 +228,10 @@ def test_every_operator_has_a_case(monkeypatch):
     # The compiler's own operators are checked against the kernels in test_kernels.py.
     meant = {op for op in OPS.values() if op.in_files}
     assert sorted(op.name for op in meant - called) == []
+
+
+def test_clipping_to_a_size_leaves_its_axis_free_in_onnx(tmp_path):
+    block = block_of(lambda self, x, positions: np.take(x, positions, 0, mode="clip"))
+    mx.onnx.export_block(block, tmp_path / "model.onnx", np.ones(3), np.ones(2))
+    [found] = runtime(tmp_path / "model.onnx")(onp.arange(5.0, dtype="f"), onp.array([1, 9], "f"))
+    assert found.tolist() == [1, 4]

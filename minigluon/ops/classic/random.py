@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minigluon.core.array import call, ndarray
-from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Attrs, Op, Rule, Spelling
 from minigluon.core.types import FLOAT32, Shape, as_dtype, as_tuple, broadcast_shapes, promote
 from minigluon.ops import random, sampling
@@ -102,24 +101,11 @@ def _define(name: str, distribution: Distribution) -> None:
     _sampler(f"_random_{name}_like", like, **distribution.defaults)
 
 
-def _multinomial(p: ndarray, shape: Shape, get_prob: bool, dtype: str) -> tuple[ndarray, ...]:
-    """Positions along the last axis and, with `get_prob`, their log-probabilities."""
-    if not p.ndim:
-        raise ShapeError("the probabilities have no axis")
-    each = as_tuple(shape) or (1,) * (p.ndim == 1)
-    rows = p[(..., *[None] * len(each), slice(None))]
-    chosen = sampling.categorical(random_key(), rows, shape=p.shape[:-1] + each)
-    if not get_prob:
-        return (chosen.astype(dtype),)
-    everywhere = call("broadcast_to", rows, shape=(*chosen.shape, p.shape[-1]))
-    return chosen.astype(dtype), call("log", call("pick", everywhere, chosen))
-
-
 for _name, _distribution in DISTRIBUTIONS.items():
     _define(_name, _distribution)
 _categorical = _sampler(
     "_sample_multinomial",
-    _multinomial,
+    sampling.draw_positions,
     lambda get_prob, **_: 1 + bool(get_prob),
     shape=(),
     get_prob=False,

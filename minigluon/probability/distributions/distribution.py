@@ -37,9 +37,7 @@ class Distribution:
     has_enumerate_support = False
     support: Any = None
     arg_constraints: Mapping[str, Constraint] = {}
-    _event_dims: Mapping[
-        str, int
-    ] = {}  # of the parameters that are not one number per distribution
+    _event_dims: Mapping[str, int] = {}  # of the parameters that are vectors or matrices
     _validate_args = False
 
     def __init__(

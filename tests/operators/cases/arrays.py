@@ -60,6 +60,9 @@ PRODUCTS = like_numpy("""
 """)
 
 CASES = [
+    Case("I.astype('uint8').clip(-1, 300), I.astype('int8').clip(200, 300)", "I, I * 0 + 127"),
+    Case("np.clip(I + 2**24, 0.0, 1e9) - 2**24", "I"),
+    Case("np.median(E, 1)", "E.sum(1)", {"E": fixed([[-float("inf"), 1], [1, float("inf")]])}),
     *ARITHMETIC,
     *SPECIAL,
     *REDUCTIONS,

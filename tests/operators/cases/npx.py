@@ -346,4 +346,13 @@ REGIONS = [
     ),
 ]
 
-CASES = [*ACTIVATIONS, *NORMS, *WINDOWS, *ATTENTION, *SELECTION, *REGIONS]
+HUGE = {"H": fixed([math.inf, 1e30, -math.inf])}
+EDGES = [
+    Case("npx.embedding(H, a), npx.embedding(H.astype('float16'), a)", "[a[[2, 2, 0]]] * 2", HUGE),
+    Case(
+        "npx.pick(a, H), np.take(v, H, mode='clip')", "a[range(3), [3, 3, 0]], v[[3, 3, 0]]", HUGE
+    ),
+    Case("npx.norm(a, axis=())", "np.linalg.norm(a)[None]"),
+]
+
+CASES = [*ACTIVATIONS, *NORMS, *WINDOWS, *ATTENTION, *SELECTION, *REGIONS, *EDGES]

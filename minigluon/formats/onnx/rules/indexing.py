@@ -12,6 +12,7 @@ from minigluon.formats.onnx.rules.elementwise import working
 from minigluon.formats.onnx.rules.reduction import sortable
 from minigluon.formats.onnx.rules.shape import broadcast_with
 from minigluon.formats.onnx.table import writes
+from minigluon.ops.indexing import largest_position
 
 _ALL = (None, None, None)
 _FAR = 2**63 - 1
@@ -132,6 +133,8 @@ def _pick(
 ) -> Tensor:
     shape = list(x.shape)
     size, shape[axis] = g.tensor(shape[axis]), 1
+    if mode == "clip" and positions.dtype.kind == "f":
+        positions = g("Min", positions, positions.like(largest_position(positions.dtype)))
     rows = positions.cast(INT64).reshape(shape)
     inside = g("Mod", rows, size) if mode == "wrap" else g("Clip", rows, 0, size - 1)
     picked = g("GatherElements", x, inside, axis=axis)
