@@ -355,3 +355,7 @@ def test_only_a_given_learning_rate_replaces_that_of_the_schedule():
 def test_bad_options(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_schedule_takes_its_steps_as_an_array():
+    assert MultiFactorScheduler(onp.array([2, 4]), 0.5, base_lr=1)(5) == 0.25

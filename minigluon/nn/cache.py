@@ -56,7 +56,10 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[nd
 
 
 class CachedGraph:
-    """`function` is None if the block has to run eagerly for the sake of hooks inside it."""
+    """One trace of a block, its compiled `function`, and a `snapshot` of what it was made from.
+
+    `function` is None if the block has to run eagerly for the sake of hooks inside it.
+    """
 
     def __init__(self, block: Block, signature: Signature) -> None:
         self.function: GraphFunction | InterpretedFunction | None = None

@@ -46,7 +46,7 @@ def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarra
             )
     trainable = {id(x) for p in block._distinct_params() if p._differentiable for x in p._arrays}
     frozen = {name for name, array in arrays.items() if id(array) not in trainable}
-    result_structure = traced.structure[2][0]
+    result_structure = traced.structure[2][0]  # the first child of (result, stored, edits)
     return Model(graph, result_structure, frozen), arrays
 
 

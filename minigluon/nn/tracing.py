@@ -89,7 +89,11 @@ class Traced:
 
 
 class BlockTrace(Trace):
-    """A portable one is for export, which has no use for hooks and stored arrays, unless `live`."""
+    """The trace of one call of a block.
+
+    A `portable` one has symbolic sizes. It is for export, which leaves out hooks and the arrays
+    that `forward` stores, unless it is `live`: then its graph is to run in place of the block.
+    """
 
     def __init__(self, root: Block, *, portable: bool = False, live: bool = False) -> None:
         super().__init__(portable=portable)

@@ -31,7 +31,9 @@ def is_layer(node: Node) -> bool:
 
 def activations(layer: Node) -> tuple[Value, ...]:
     """The inputs that an INT8 layer takes as integers."""
-    return layer.inputs[: 2 if layer.op in PRODUCTS else layer.op in WITH_WEIGHTS]
+    if layer.op in PRODUCTS:
+        return layer.inputs[:2]
+    return layer.inputs[:1] if layer.op in WITH_WEIGHTS else ()  # an embedding takes indices
 
 
 def obstacle(network: Network, layer: Node, smart: bool) -> str | None:
@@ -57,7 +59,7 @@ def obstacle(network: Network, layer: Node, smart: bool) -> str | None:
     elif not kinds[0].size:
         return "it has no weights"
     else:
-        length = math.prod(kinds[0].shape[1:]) * (layer.op is not embedding)
+        length = 0 if layer.op is embedding else math.prod(kinds[0].shape[1:])
     return f"its sums of {length} products could overflow int32" if length > LONGEST_SUM else None
 
 

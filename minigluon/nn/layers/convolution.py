@@ -65,9 +65,12 @@ class Convolution(Windowed):
 
     def _weight_shape(self, channels: int, in_channels: int) -> Shape:
         """A transposed convolution's weight is that of the convolution that it undoes."""
-        first, grouped = (channels, in_channels)[:: -1 if self._op is deconvolution else 1]
-        grouped, kernel = grouped // self._kwargs["num_group"], self._kwargs["kernel"]
-        return (first, *kernel, grouped) if self._channel_axis < 0 else (first, grouped, *kernel)
+        if self._op is deconvolution:
+            channels, in_channels = in_channels, channels
+        per_group, kernel = in_channels // self._kwargs["num_group"], self._kwargs["kernel"]
+        if self._channel_axis < 0:
+            return channels, *kernel, per_group
+        return channels, per_group, *kernel
 
     def _main_weight(self) -> Parameter:
         return self.weight
@@ -82,6 +85,7 @@ class Convolution(Windowed):
         check_arrays(self._op, [x])
         shape = x.type.shape
         if self._channel_axis < 0:
+            # The operator has channels first. Slices let it be the one to refuse a wrong rank.
             shape = (*shape[:1], *shape[1:][-1:], *shape[1:-1])
         self._op.weights(shape, **self._kwargs)
         return shape[1]

@@ -57,7 +57,7 @@ class WeightedCell(HybridRecurrentCell):
         self.h2h_bias = deferred("h2h_bias", rows, h2h_bias)
 
     def _terms(self, x: ndarray, h: ndarray) -> tuple[ndarray, ndarray]:
-        """i2h and h2h"""
+        """The affine maps of the input and of the last output, with a part for each gate."""
         raise NotImplementedError
 
     def forward(self, inputs: ndarray, states: Sequence[ndarray]) -> Step:

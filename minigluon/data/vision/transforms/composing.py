@@ -10,22 +10,11 @@ from minigluon.core.errors import ArgumentError
 from minigluon.data.vision.transforms.base import probability
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
-from minigluon.nn.layers.containers import HybridSequential, Sequential
+from minigluon.nn.layers.containers import HybridSequential, Lambda, Sequential
 from minigluon.ops.elementwise import select
 from minigluon.ops.image.geometry import by_chance
 
 __all__ = ["Compose", "HybridCompose", "HybridRandomApply", "RandomApply"]
-
-
-class _Function(Block):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        if not callable(function):
-            raise ArgumentError(f"{function!r} is not a transform")
-        self._function = function
-
-    def forward(self, *args: Any) -> Any:
-        return self._function(*args)
 
 
 class Compose(Sequential):
@@ -33,7 +22,10 @@ class Compose(Sequential):
 
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
-        self.add(*(step if isinstance(step, Block) else _Function(step) for step in transforms))
+        for step in transforms:
+            if not callable(step):
+                raise ArgumentError(f"{step!r} is not a transform")
+            self.add(step if isinstance(step, Block) else Lambda(step))
 
 
 class HybridCompose(HybridSequential):
