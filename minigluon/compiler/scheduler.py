@@ -23,9 +23,8 @@ LINE = 16
 ROW, BUFFERS, PIECES, SERIAL = range(4)  # the current call
 THREADS, YIELD, SLEEPERS, STOP = range(LINE, LINE + 4)
 DONE = 2 * LINE
-QUEUES = (
-    3 * LINE
-)  # a line per thread: its next piece in the low half of a word, its end in the high
+# A line per thread. Its first word has the next piece in the low half, and the end in the high.
+QUEUES = 3 * LINE
 ASLEEP = 1  # in a thread's line
 
 SMALLEST_PIECE = 12000  # cycles of work that are worth handing to another thread

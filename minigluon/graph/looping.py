@@ -271,7 +271,12 @@ def _gradient(
     body: Graph,
     **attrs: Any,
 ) -> list[ndarray | None]:
-    """A loop the other way. Its states are the gradients of the states and of the constants."""
+    """A loop the other way, whose step is the gradient of the body.
+
+    Its states are the gradients of the states, and the running sums of those of the constants.
+    Its sequences are what the forward steps read or saved, and the gradients of their outputs.
+    Its outputs are the gradients of the sequences.
+    """
     count = attrs["states"]
     if count and not attrs["saved"]:  # it is part of a gradient itself: run it again, saving states
         body = replace(body, outputs=[*body.outputs, *body.inputs[:count]])
@@ -292,6 +297,7 @@ def _gradient(
     joint, reached = gradient_graph(body, variables, ends, known)
     carried, summed = sum(of_states), sum(of_constants)
     dstates, doutputs, _ = parts(joint.inputs[len(body.inputs) + len(known) :], carried, len(ends))
+    # Of all that has a row for each step, it takes only what it reads.
     stacks |= zip(body.inputs[count:], sequences, strict=False)
     stacks |= zip(doutputs, compress(heads[1 + count :], arrived), strict=True)
     uses = joint.uses()

@@ -137,7 +137,7 @@ class Trace:
             trace.scope = outer
 
     def plain(self) -> Any:
-        """`active`, in modes under which every operator stays itself."""
+        """`active`, neither recording nor training, so that no operator takes another form."""
         return self.active(recording=False, training=False)
 
     def input(self, kind: ArrayType, name: str = "", device: Device | None = None) -> TracedArray:

@@ -30,7 +30,7 @@ class RowsKernel:
         width = CACHE_LINE // self.dtype.itemsize
 
         def pair(index: Reg) -> list[Reg]:
-            """As in NumPy, a negative number counts from the end. None leaves the table."""
+            """Both rows' addresses. A negative number counts from the end; all are clipped."""
             at, row = self.rows.advance(arrays, index)
             number = at.load(INDEX)
             number = (number < 0).select(number + height, number).at_least(0).at_most(height - 1)

@@ -16,7 +16,7 @@ from minigluon.ops.recurrent import engines, rnn
 if TYPE_CHECKING:
     from minigluon.compiler.function import GraphFunction
 
-_MANY_STEPS = 8  # fewer have finished before a graph has paid for its compilation
+_MANY_STEPS = 8  # for fewer, compiling a graph would not pay
 
 
 @functools.lru_cache(maxsize=128)

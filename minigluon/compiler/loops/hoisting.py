@@ -72,9 +72,13 @@ class Results(NamedTuple):
 
 
 def run_hoisted(loop: Loop, run: Callable[[Loop], Results]) -> Results:
-    """The results of a loop, of which `run` is given what has to stay a loop."""
+    """The results of a loop, of which `run` is given what has to stay a loop.
+
+    That rest gets the `early` products as more sequences. It loses the states that are `sums` and
+    the `late` outputs, and stacks instead the values from which those are made afterwards.
+    """
     needed: set[Value] = set()
-    while True:  # what the rest computes anyway is not computed again after it
+    while True:  # until nothing that the rest computes anyway is computed again after it
         steps = _AllSteps(loop.trimmed(), needed)
         sums = steps.sums()
         late = [value for value in loop.outputs if value in steps.late or value in loop.sequences]

@@ -84,7 +84,7 @@ def _compiled(
     if not runs:
         risky = [node.output for node in fuse(preparation).nodes if _may_fail(node)]
         behind = preparation.pruned(risky).uses()
-        if any(behind[value] for value in preparation.inputs):
+        if any(behind[value] for value in preparation.inputs):  # try again with those not fixed
             safe = iter([not behind[value] for value in preparation.inputs])
             return _compiled(body, inputs, [f and next(safe) for f in fixed], target, runs=runs)
     prepared = interpret(preparation, list(compress(inputs, fixed)))
@@ -92,6 +92,7 @@ def _compiled(
 
 
 def _branch(match: Match, fixed: Sequence[bool], target: Target) -> Any:
+    """Each side has prepared inputs of its own. Both take all, and ignore the other's."""
     test, *inputs = match.inputs
     (then, first), (otherwise, second) = (
         _compiled(match.attrs[side], inputs, fixed, target, runs=False)
@@ -113,6 +114,7 @@ def _loop(match: Match, read: Sequence[bool], target: Target) -> Any:
     length = length_of(parts(inputs, **attrs)[1], attrs["length"])
     runs = attrs["whole"] and length > 0
     given = Loop.of(narrowed(body, attrs) if runs else body, inputs, length, attrs)
+    # Rows of steps not taken must be zero in these. The other outputs are only for the gradient.
     shown = set(given.outputs[: sum(read[head : len(read) - attrs["saved"]])])
     steps: Any = None
 

@@ -197,6 +197,7 @@ def _add_start(listing: _Listing, step: NumPyStep, rows: Buffer, end: Control) -
 
 
 def _add_loop(listing: _Listing, step: NumPyStep) -> None:
+    """`while taken < rows`: point cursors at the row, run the body, point at the new states."""
     attrs, graph = step.attrs, step.attrs["body"]
     first, sequences, constants = parts(step.inputs[2:], **attrs)
     (steps,), finals, stacks = parts(step.outputs, 1, len(first))

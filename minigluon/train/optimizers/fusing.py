@@ -15,7 +15,7 @@ from minigluon.graph.constants import split_constants
 from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.tracer import Trace
 
-_FEWEST_ELEMENTS = 1024  # NumPy has updated fewer before a kernel has paid for its compilation
+_FEWEST_ELEMENTS = 1024  # in all weights; for fewer, compiling would not pay
 _MOST_PROGRAMS = 8
 _NUMBERS = (float, int, onp.generic)
 _PLAIN = (*_NUMBERS, str, type(None))
