@@ -20,7 +20,7 @@ _SHIFT = 16  # a magnitude's bin is the upper half of its float32 bits: 128 bins
 _BINS = 1 << (31 - _SHIFT)
 _CHUNK = 1 << 18
 _CANDIDATES = 96
-_LEAST_PERCENTILE = 99.9  # `by_entropy` never cuts below this share of the values
+_LEAST_PERCENTILE = 99.99  # `by_entropy` never cuts below this share of the values
 
 
 class CalibrationCollector(ABC):
