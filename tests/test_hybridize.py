@@ -296,6 +296,17 @@ def test_changes_to_list_and_dict_arguments_reach_the_caller():
     assert states[1][1] is other
 
 
+def test_a_list_that_is_given_twice_may_not_change():
+    def forward(self, first, second):
+        first[0] = first[0] + 1
+        return second[0]
+
+    states = [np.zeros(1)]
+    with pytest.raises(TraceError, match="given twice"):
+        hybridized(forward)(states, states)
+    assert states[0].item() == 0
+
+
 @pytest.mark.parametrize("members", [{"ready": False}, {"ready": None}, {}], ids=str)
 def test_a_first_call_flag_steers_only_the_first_call(members):
     def forward(self, x):

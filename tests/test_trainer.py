@@ -193,12 +193,12 @@ def test_an_optimizer_keeps_its_scale_for_a_later_trainer():
 
 
 @pytest.mark.parametrize("name", ["sgd", "nag", "signum", "dcasgd", "lars"])
-def test_a_momentum_that_comes_too_late_is_refused(name):
+def test_a_momentum_that_comes_too_late_warns(name):
     param = ones()
     trainer = gluon.Trainer([param], name, {"momentum": 0})
     steps_on(param, trainer)
     trainer.optimizer.momentum = 0.9
-    with pytest.raises(mx.MXNetError, match="no velocity"):
+    with pytest.warns(UserWarning, match="no velocity"):
         steps_on(param, trainer)
 
 

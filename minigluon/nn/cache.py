@@ -12,7 +12,7 @@ import numpy as onp
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device
-from minigluon.core.errors import DTypeError
+from minigluon.core.errors import DTypeError, TraceError
 from minigluon.core.locks import Locked
 from minigluon.core.state import state
 from minigluon.graph.dynamic import InterpretedFunction
@@ -88,7 +88,13 @@ class CachedGraph:
         if values:
             _store_all(dict(zip(self.traced.stored, values, strict=True)))
         if edits:
-            Containers(arguments).apply(edits)
+            containers = Containers(arguments)
+            if containers.repeats_any(edits):
+                raise TraceError(
+                    "forward changes a list or dict that it is given twice, which a graph cannot "
+                    "follow; pass a copy"
+                )
+            containers.apply(edits)
         return result
 
 

@@ -43,6 +43,11 @@ class Containers:
             items = [old[x.position] if isinstance(x, _Kept) else x for x in _items(edit)]
             _refill(target, _like(edit, items))
 
+    def repeats_any(self, edits: Edits) -> bool:
+        """Whether one of the edited containers is also in another place."""
+        identities = [id(each) for each, _ in self._all]
+        return any(identities.count(identities[index]) > 1 for index in edits)
+
     def restore(self) -> None:
         for now, before in self._all:
             if _identities(now) != _identities(before):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -16,6 +15,7 @@ from minigluon.core.types import as_tuple, precision_name
 from minigluon.formats import symbol
 from minigluon.formats.model import Label, Model
 from minigluon.formats.params import without_role
+from minigluon.formats.reading import reading
 from minigluon.graph.editing import with_bodies
 from minigluon.graph.faces import plain
 from minigluon.graph.inference import name_layer
@@ -52,17 +52,6 @@ def _is_quantized(graph: Graph) -> bool:
         or any(map(_is_quantized, node.bodies.values()))
         for node in graph.nodes
     )
-
-
-def _check_scales(params: Mapping[str, Parameter], source: PathLike) -> None:
-    """Rounding turns NaN into an integer, so a bad scale of an INT8 weight might never show."""
-    stems = {name: name.partition("#")[0] for name in params}
-    scales = {f"{stems[name]}_scale" for name, param in params.items() if param.dtype == "int8"}
-    for name, param in params.items():
-        if stems[name] in scales and param._arrays:
-            values = param._arrays[0].asnumpy()
-            if not ((values > 0) & (values < math.inf)).all():
-                raise FormatError(f"{source}: '{name}' has a scale that is not positive and finite")
 
 
 def _parameter(label: Label, frozen: bool) -> Parameter:
@@ -141,8 +130,9 @@ class SymbolBlock(HybridBlock):
         if param_file is not None:
             options = checkpoint.Options(device or ctx, allow_missing, ignore_extra, True, "saved")
             checkpoint.load_file(param_file, block.collect_params(), options, block._labels())
-            if block._quantized:
-                _check_scales(block._reg_params, param_file)
+            loaded = {name: p._arrays[0] for name, p in block._reg_params.items() if p._arrays}
+            with reading(param_file):
+                block._model.check_scales(loaded)
         return block
 
     @staticmethod

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from minigluon import np
 from minigluon.core.array import ndarray
-from minigluon.core.errors import MXNetError
 from minigluon.core.types import FLOAT32
 from minigluon.train.optimizer import Optimizer
 from minigluon.train.optimizers.fusing import FusedSteps, Update
@@ -78,9 +78,10 @@ class MomentumOptimizer(FormulaOptimizer):
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         velocities = (state[0] if isinstance(state, tuple) else state for state in states)
         if self.momentum and any(velocity is None for velocity in velocities):
-            raise MXNetError(
-                f"momentum is now {self.momentum}, but it was 0 at the first step, so no velocity "
-                "has been kept; start with a tiny momentum, such as 1e-12"
+            warnings.warn(
+                "the momentum has no effect: it was 0 at the first step, so no velocity is kept. "
+                "Start with a tiny one, such as 1e-12",
+                stacklevel=2,
             )
         super().step(indices, weights, grads, states)
 
