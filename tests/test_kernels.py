@@ -137,6 +137,18 @@ def test_convolution_and_its_gradients(target, rng):
     check(target, function, [x, w, bias, dy], fixed=[False, rng.random() < 0.5, True, False])
 
 
+@pytest.mark.parametrize("seed", [0])
+def test_a_dense_layer_packs_few_rows_instead_of_a_weight_that_changes(target, rng):
+    rows, depth, units = size(rng, 30), 120 + size(rng, 300), 60 + size(rng, 99)
+    arrays = [floats(rng, rows, depth), floats(rng, units, depth), floats(rng, units)]
+
+    def function(x, weight, bias):
+        return [npx.relu(npx.fully_connected(x, weight, bias, num_hidden=units, no_bias=False))]
+
+    assert check(target, function, arrays)[-1].columns.size == rows
+    assert check(target, function, arrays, fixed=[False, True, True])[-1].columns.size == units
+
+
 @seeds
 def test_matrix_products(target, rng):
     rows, depth, columns = size(rng, 96), size(rng, 4096), size(rng, 192)

@@ -33,6 +33,7 @@ from minigluon.ops.window import Slide
 
 _COLOURS = 3
 _MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
+_TURNING_COST = 2  # of an element of a transposed result, in elements that are packed
 _EXACT_IN_FLOAT = 2**24 // (255 * 128)  # products of INT8 in a sum
 
 
@@ -186,10 +187,21 @@ def _dense_input(x: ndarray, flatten: bool) -> ndarray:
     return x if x.ndim == len(kept) + 1 else x.reshape(*kept, features)
 
 
+def _is_cheaper_turned(x: ndarray, weight: ndarray) -> bool:
+    """Whether to pack the data, not the weight, although the result then lies transposed."""
+    units, depth = weight.shape
+    is_plain = x.ndim == 2 and x.dtype == FLOAT32
+    return is_plain and (units - len(x)) * depth >= _TURNING_COST * len(x) * units
+
+
 def fully_connected(
     setting: Setting, x: ndarray, weight: ndarray, *bias: ndarray, flatten: bool, **_: Any
 ) -> ndarray:
-    y = _dense(setting.target, setting.stored(_dense_input(x, flatten)), setting.stored(weight))
+    x, weight = setting.stored(_dense_input(x, flatten)), setting.stored(weight)
+    if not setting.fixed_weights and _is_cheaper_turned(x, weight):
+        y = _multiply(setting.target, "cr", weight, x.T)
+    else:
+        y = _dense(setting.target, x, weight)
     return y + bias[0] if bias else y
 
 
