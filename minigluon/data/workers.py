@@ -108,14 +108,16 @@ def _start_process(work: Work, cleanup: ExitStack) -> Work:
                 f"worker processes here get the dataset and batchify_fn by pickle, which failed "
                 f"({error}); define them at the top level of a module, or set thread_pool=True"
             ) from error
-    cleanup.callback(_stop, process, os.getpid())
+    joining = threading.RLock()  # of two threads that join at once, one would miss the exit
+    cleanup.callback(_stop, process, os.getpid(), joining)
 
     def delegate(task: Any) -> Any:
         try:
             _send(channel, pickle.dumps(task))
             reply = _receive(channel)
         except (OSError, EOFError):
-            process.join(5)
+            with joining:
+                process.join(5)
             raise WorkerError(_obituary(process.pid, process.exitcode)) from None
         value, error, trace = pickle.loads(reply)
         if error is not None:
@@ -125,10 +127,11 @@ def _start_process(work: Work, cleanup: ExitStack) -> Work:
     return delegate
 
 
-def _stop(process: Any, parent: int) -> None:
+def _stop(process: Any, parent: int, joining: threading.RLock) -> None:
     if os.getpid() == parent:  # a forked process may collect its copy of an iterator
         process.kill()
-        process.join()
+        with joining:
+            process.join()
 
 
 def _obituary(pid: int, code: int | None) -> str:
