@@ -108,16 +108,18 @@ def _start_process(work: Work, cleanup: ExitStack) -> Work:
                 f"worker processes here get the dataset and batchify_fn by pickle, which failed "
                 f"({error}); define them at the top level of a module, or set thread_pool=True"
             ) from error
-    joining = threading.RLock()  # of two threads that join at once, one would miss the exit
-    cleanup.callback(_stop, process, os.getpid(), joining)
+    cleanup.callback(_stop, process, os.getpid())
+    unwanted = threading.Event()
+    cleanup.callback(unwanted.set)
 
     def delegate(task: Any) -> Any:
         try:
             _send(channel, pickle.dumps(task))
             reply = _receive(channel)
         except (OSError, EOFError):
-            with joining:
-                process.join(5)
+            if unwanted.is_set():  # `_stop` is joining it, and would miss the exit if we took it
+                return None
+            process.join(5)
             raise WorkerError(_obituary(process.pid, process.exitcode)) from None
         value, error, trace = pickle.loads(reply)
         if error is not None:
@@ -127,11 +129,10 @@ def _start_process(work: Work, cleanup: ExitStack) -> Work:
     return delegate
 
 
-def _stop(process: Any, parent: int, joining: threading.RLock) -> None:
+def _stop(process: Any, parent: int) -> None:
     if os.getpid() == parent:  # a forked process may collect its copy of an iterator
         process.kill()
-        with joining:
-            process.join()
+        process.join()
 
 
 def _obituary(pid: int, code: int | None) -> str:
