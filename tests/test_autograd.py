@@ -221,6 +221,38 @@ def test_the_gradients_of_a_large_eager_layer(layer, order, uses, grad_req):
         assert_close(found, wanted, 1e-4)
 
 
+def normalized(x, gamma, fix_gamma):
+    beta, mean, variance = gamma * 2, np.zeros(8), np.ones(8)
+    return npx.batch_norm(x, gamma, beta, mean, variance, fix_gamma=fix_gamma)
+
+
+LARGE_LAYERS = {
+    "batch_norm": lambda x, gamma: normalized(x, gamma, False),
+    "fix_gamma": lambda x, gamma: normalized(x, gamma, True),
+    "layer_norm": lambda x, gamma: npx.layer_norm(x, gamma, gamma, axis=1),
+    "relu": lambda x, _: npx.relu(x),
+    "softmax": lambda x, _: npx.softmax(x, axis=1) + npx.log_softmax(x),
+    "max": lambda x, _: npx.pooling(x, kernel=(3, 3), stride=(2, 2), pad=(1, 1)),
+    "mean": lambda x, _: npx.pooling(x, kernel=(2, 2), pool_type="avg", global_pool=True),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_LAYERS)
+def test_eager_gradients_of_large_arrays_are_those_of_numpy(name):
+    def gradients():
+        rng = onp.random.default_rng(0)
+        x, gamma = (variable(rng.normal(size=s).astype("f")) for s in ((4, 8, 65, 65), 8))
+        with autograd.record():
+            y = LARGE_LAYERS[name](x, gamma)
+        y.backward(np.array(rng.normal(size=y.shape), "float32"))
+        return y, x.grad, gamma.grad
+
+    with debug.reference():
+        expected = gradients()
+    for found, wanted in zip(gradients(), expected, strict=True):
+        assert_close(found, wanted, 1e-4)
+
+
 @pytest.mark.parametrize(("grad_req", "expected"), [("write", 2), ("add", 3)])
 @pytest.mark.parametrize("hybridize", [False, True])
 def test_a_variables_grad_may_be_the_head_gradient(hybridize, grad_req, expected):

@@ -24,6 +24,7 @@ from minigluon.core.types import (
     memory_of,
     type_of,
 )
+from minigluon.graph.bodies import zeros_of
 from minigluon.graph.tracer import trace
 from minigluon.ops import (
     activation,
@@ -42,11 +43,13 @@ if TYPE_CHECKING:
 
 # Below these, NumPy has finished before a kernel has paid for its compilation.
 _MANY_ELEMENTS = 4096
+_HUGE = 1 << 17  # elements, for what takes NumPy few passes
 _MANY_PRODUCTS = 1 << 18
 _MANY_ROWS = 8  # to share the cost of packing the other operand
 
 
 _size_of = operator.attrgetter("size")
+_is_given = functools.partial(operator.is_not, None)
 
 Test = Callable[[Sequence[Data]], bool]
 Types = tuple[tuple[Shape, DType], ...]
@@ -72,11 +75,15 @@ def _forward(op: Op, types: Types, attrs: tuple[Any, ...]) -> Executable:
 def _backward(
     op: Op, types: Types, attrs: tuple[Any, ...], loose: Mask, housed: Mask
 ) -> Executable:
-    """From the head, the result, the inputs and the homes, to the gradients without a home."""
+    """From the head, the results, the inputs and the homes, to the gradients without a home."""
+    count, wanted = op.count_outputs(dict(attrs)), [*map(operator.or_, loose, housed)]
 
-    def gradients(head: ndarray, result: ndarray, *others: ndarray) -> list[Any]:
-        wanted = [*map(operator.or_, loose, housed)]
-        found = op.gradients(wanted, [head], [result], others[: len(wanted)], dict(attrs))
+    def gradients(head: ndarray, *others: ndarray) -> list[Any]:
+        heads = [head, *[None] * (count - 1)]
+        inputs = others[count : count + len(wanted)]
+        found = op.gradients(wanted, heads, others[:count], inputs, dict(attrs))
+        pairs = zip(found, inputs, strict=True)
+        found = [zeros_of(x.type) if dx is None else dx for dx, x in pairs]
         return [*compress(found, loose), *compress(found, housed)]
 
     return _compiled(gradients, types, sum(housed))
@@ -84,6 +91,10 @@ def _backward(
 
 def _is_large(arrays: Sequence[Data]) -> bool:
     return sum(map(_size_of, arrays)) >= _MANY_ELEMENTS
+
+
+def _is_huge(arrays: Sequence[Data]) -> bool:
+    return arrays[0].size >= _HUGE and arrays[0].dtype == FLOAT32
 
 
 def _is_large_product(arrays: Sequence[Data]) -> bool:
@@ -105,7 +116,7 @@ def _gradients_at_once(
     worthwhile: Test,
     op: Op,
     wanted: Sequence[bool],
-    heads: Sequence[ndarray],
+    heads: Sequence[ndarray | None],
     outputs: Sequence[ndarray],
     inputs: Sequence[ndarray],
     *,
@@ -114,11 +125,12 @@ def _gradients_at_once(
 ) -> list[ndarray | None]:
     """A layer's gradients in one native call, which writes those of its weights in place."""
     data = [*map(memory_of, inputs)]
-    if state.recording or state.reference or data[0].dtype != FLOAT32 or not worthwhile(data):
+    is_usual = not (state.recording or state.reference or any(map(_is_given, heads[1:])))
+    if not (is_usual and data[0].dtype == FLOAT32 and worthwhile(data)):
         return op.gradients(wanted, heads, outputs, inputs, attrs)
     housed = tuple([home is not None for home in homes])
     loose = tuple(map(operator.gt, wanted, housed))
-    arrays: list[Any] = [*heads, *outputs, *inputs, *compress(homes, housed)]
+    arrays: list[Any] = [heads[0], *outputs, *inputs, *compress(homes, housed)]
     types = tuple(map(type_of, map(memory_of, arrays)))
     found = iter(_backward(op, types, tuple(attrs.items()), loose, housed)(arrays))
     device = inputs[0].device
@@ -153,8 +165,15 @@ def install() -> None:
         op.fast = functools.partial(_run_if, _is_large)
     for op in (linear.fully_connected, linear.matmul):
         op.fast = functools.partial(_run_if, _is_large_product)
+    activation.relu.fast = functools.partial(_run_if, _is_huge)
     for op, test in (
         (convolution.convolution, _is_large),
         (linear.fully_connected, _is_large_product),
+        (normalization.batch_norm_training, _is_large),
+        (standardization.standardize, _is_huge),
+        (pooling.pooling, _is_large),
+        (activation.relu, _is_huge),
+        (activation.softmax, _is_huge),
+        (activation.log_softmax, _is_huge),
     ):
         op.fast_gradients = functools.partial(_gradients_at_once, test, op)
