@@ -105,7 +105,7 @@ TARGETS = {target.name: target for target in (  # the best first
     Target("avx2-vnni",    8, 6, 2, Dot(UINT8, INT8,  "llvm.x86.avx512.vpdpbusd.256"),        (*_AVX2, "avxvnni")),
     Target("avx2",         8, 6, 2, Dot(INT16, INT16, "llvm.x86.avx2.pmadd.wd", "i16"),       _AVX2),
     Target("neon-bf16",    4, 5, 4, _SDOT, ("neon", "dotprod", "bf16"), _bfloat16("llvm.aarch64.neon.bfdot.v4f32.v8bf16")),
-    Target("neon-dot",     4, 6, 4, _SDOT, ("neon", "dotprod")),
+    Target("neon-dot",     4, 5, 4, _SDOT, ("neon", "dotprod")),
     Target("neon",         4, 5, 4, Dot(INT16, INT16), ("neon",)),
     Target("portable",     4, 4, 2, Dot(INT16, INT16)),
 )}
