@@ -15,14 +15,14 @@ import time
 from dataclasses import dataclass
 
 import minigluon as mx
-from minigluon.compiler.cpus import thread_count
-from minigluon.compiler.table import Table
+from minigluon.backends.cpu.kernels.builder import Type, Variable
+from minigluon.backends.cpu.kernels.kernel import Call, open_kernel
+from minigluon.backends.cpu.kernels.target import Target, current_target
+from minigluon.backends.cpu.runtime import jit
+from minigluon.backends.cpu.runtime.table import Table
+from minigluon.backends.cpu.runtime.thread_count import thread_count
+from minigluon.compiler.view import View
 from minigluon.core.types import FLOAT32, ArrayType
-from minigluon.kernels import jit
-from minigluon.kernels.code import Type, Variable
-from minigluon.kernels.kernel import Call, open_kernel
-from minigluon.kernels.target import Target, current_target
-from minigluon.kernels.view import View
 
 # input channels, output channels, input side, stride, and how often ResNet-18 has the layer
 LAYERS = [

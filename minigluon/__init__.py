@@ -3,10 +3,9 @@
 from typing import TYPE_CHECKING
 
 from minigluon import aliases, autograd as autograd, np as np, npx as npx, random as random
-from minigluon.compiler import eager as _eager
-from minigluon.compiler.loops import eager as _loops_eager
-from minigluon.core.describing import offering as _offering
+from minigluon.backends.cpu import eager as _eager, eager_rnn as _loops_eager
 from minigluon.core.errors import MXNetError as MXNetError
+from minigluon.core.introspection import offering as _offering
 from minigluon.device import *
 from minigluon.util import *
 

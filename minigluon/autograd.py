@@ -10,7 +10,7 @@ from minigluon.core import tape, tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import GradientError, ShapeError
 from minigluon.core.state import modes, state
-from minigluon.graph.custom import with_backward
+from minigluon.graph.control_flow.custom_gradient import with_backward
 
 __all__ = [
     "Function",

@@ -9,7 +9,7 @@ from minigluon import autograd
 from minigluon.core import tree
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, GradientError, ShapeError, check_choice
-from minigluon.formats.model import Model
+from minigluon.formats.mxnet.model import Model
 from minigluon.graph.faces import plain, twin
 from minigluon.nd.ndarray import NDArray, from_np
 from minigluon.nn.symbol_block import SymbolBlock

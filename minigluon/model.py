@@ -10,9 +10,9 @@ from minigluon.core.array import from_values, ndarray
 from minigluon.core.errors import DTypeError, FormatError
 from minigluon.core.files import PathLike
 from minigluon.formats import params
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.nd.ndarray import NDArray, face
-from minigluon.nn import exporting
+from minigluon.nn import export
 
 __all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
@@ -43,12 +43,12 @@ def save_checkpoint(
         if not isinstance(array, ndarray):
             raise DTypeError(f"{name!r} is {type(array).__name__}; expected a minigluon array")
     text = None if symbol is None else symbol.tojson(remove_amp_cast)
-    exporting.write_pair(text, named, *exporting.file_names(prefix, epoch))
+    export.write_pair(text, named, *export.file_names(prefix, epoch))
 
 
 def load_params(prefix: PathLike, epoch: int) -> tuple[Arrays, Arrays]:
     """The arguments and the auxiliary states of one epoch, by name."""
-    path = exporting.file_names(prefix, epoch)[1]
+    path = export.file_names(prefix, epoch)[1]
     found: dict[str, Arrays] = {"arg": {}, "aux": {}}
     arrays = params.load_dict(path)
     with reading(path):
@@ -65,7 +65,7 @@ def load_params(prefix: PathLike, epoch: int) -> tuple[Arrays, Arrays]:
 
 def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[sym.Symbol, Arrays, Arrays]:
     """The symbol, its arguments and its auxiliary states."""
-    symbol_file, params_file = exporting.file_names(prefix, epoch)
+    symbol_file, params_file = export.file_names(prefix, epoch)
     symbol, (arguments, states) = sym.load(symbol_file), load_params(prefix, epoch)
     with reading(params_file):
         symbol.model().check_scales(arguments)

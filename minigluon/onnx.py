@@ -14,14 +14,15 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.types import ArrayType, Data, Shape, as_dtype
-from minigluon.formats import params as params_file, symbol as symbol_file
-from minigluon.formats.model import Model
-from minigluon.formats.onnx import writing
-from minigluon.formats.onnx.probing import Axis, FixedAxis
-from minigluon.graph.editing import redirected, with_nodes
+from minigluon.formats import params as params_file
+from minigluon.formats.mxnet import symbol as symbol_file
+from minigluon.formats.mxnet.model import Model
+from minigluon.formats.onnx import writer
+from minigluon.formats.onnx.free_axes import Axis, FixedAxis
+from minigluon.graph.edits import redirected, with_nodes
 from minigluon.nn.block import Block
-from minigluon.nn.cache import signature_of
-from minigluon.nn.exporting import capture
+from minigluon.nn.export import capture
+from minigluon.nn.hybridize.cache import signature_of
 from minigluon.nn.symbol_block import Graphical, SymbolBlock
 
 __all__ = ["FixedAxis", "export_block", "export_model"]
@@ -66,8 +67,8 @@ def export_block(
         raise ArgumentError(f"the inputs {starts} and outputs {ends} need names that all differ")
     inputs = dict(zip(starts, signature.types, strict=True))
     weights = {value: arrays[value.name].asnumpy() for value in graph.inputs[count:]}
-    converted = writing.convert(graph, _interface(inputs, ends, dynamic), weights)
-    writing.save(converted, file, apart=large_model, with_types=False)
+    converted = writer.convert(graph, _interface(inputs, ends, dynamic), weights)
+    writer.save(converted, file, apart=large_model, with_types=False)
     return os.fsdecode(file)
 
 
@@ -114,10 +115,10 @@ def export_model(
     graph = with_nodes(model.graph, [redirected(x, same) for x in model.graph.nodes], same).pruned()
     graph.inputs = [*map(variables.__getitem__, inputs), *weights]
     free = dynamic if dynamic_input_shapes is None else dynamic_input_shapes
-    converted = writing.convert(graph, _interface(inputs, _outputs(model), free), weights)
+    converted = writer.convert(graph, _interface(inputs, _outputs(model), free), weights)
     for node in converted.model.graph.node if verbose else ():
         sys.stderr.write(f"{node.op_type}({', '.join(node.input)}) -> {', '.join(node.output)}\n")
-    writing.save(converted, onnx_file_path, apart=large_model, with_types=run_shape_inference)
+    writer.save(converted, onnx_file_path, apart=large_model, with_types=run_shape_inference)
     return os.fsdecode(onnx_file_path)
 
 
@@ -212,7 +213,7 @@ def _outputs(model: Model) -> list[str]:
 
 def _interface(
     inputs: dict[str, ArrayType], outputs: list[str], dynamic: bool | FreeShapes
-) -> writing.Interface:
+) -> writer.Interface:
     if not outputs:
         raise ArgumentError("the model returns no array, so there is nothing to export")
     examples = [kind.shape for kind in inputs.values()]
@@ -237,4 +238,4 @@ def _interface(
                     raise ShapeError(f"the axes named {title!r} differ in size in {examples}")
             elif size != known:
                 raise misfit
-    return writing.Interface(inputs, outputs, free, lenient=not isinstance(dynamic, list | tuple))
+    return writer.Interface(inputs, outputs, free, lenient=not isinstance(dynamic, list | tuple))

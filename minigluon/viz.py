@@ -9,8 +9,8 @@ from typing import Any
 from minigluon.core.types import as_dtype
 from minigluon.debug.picture import Picture
 from minigluon.debug.table import Table
-from minigluon.formats import optimizing
-from minigluon.formats.model import WEIGHT_ENDINGS
+from minigluon.formats.mxnet import model_passes
+from minigluon.formats.mxnet.model import WEIGHT_ENDINGS
 from minigluon.graph.ir import Graph, Value
 from minigluon.sym.symbol import Symbol
 
@@ -21,8 +21,8 @@ def _typed(symbol: Symbol, shapes: Any, dtypes: Mapping[str, Any]) -> tuple[Grap
     """The symbol's graph with the types that can be inferred, and its weights."""
     model = symbol.model()
     dtypes = {name: as_dtype(kind) for name, kind in dtypes.items()}
-    known = optimizing.infer_types(model, shapes or {}, dtypes)
-    graph = optimizing.retyped(model.graph, known)  # a copy, since symbols share their values
+    known = model_passes.infer_types(model, shapes or {}, dtypes)
+    graph = model_passes.retyped(model.graph, known)  # a copy, since symbols share their values
     return graph, {value for value in graph.inputs if value.name.endswith(WEIGHT_ENDINGS)}
 
 

@@ -33,7 +33,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if names := config.getoption("--features"):
-        from minigluon.kernels import jit  # noqa: PLC0415 (loads LLVM)
+        from minigluon.backends.cpu.runtime import jit  # noqa: PLC0415 (loads LLVM)
 
         host = jit._host()[0], "generic", ",".join(f"+{name}" for name in names.split(","))
         jit._host = lambda: host

@@ -22,7 +22,7 @@ from safetensors.numpy import save as to_safetensors
 
 import minigluon as mx
 from minigluon.core.errors import FormatError
-from minigluon.formats import spellings, symbol
+from minigluon.formats.mxnet import spellings, symbol
 
 FIXTURES = Path(__file__).with_name("fixtures")
 RELEASE = FIXTURES / "release_0_1"

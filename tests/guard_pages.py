@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
-from minigluon.compiler.control import ZERO
-from minigluon.compiler.memory import scratch
-from minigluon.compiler.program import Program
-from minigluon.compiler.table import Table
-from minigluon.kernels.kernel import CACHE_LINE, SCRATCH_BYTES, Call
+from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, SCRATCH_BYTES, Call
+from minigluon.backends.cpu.runtime.allocator import scratch
+from minigluon.backends.cpu.runtime.control import ZERO
+from minigluon.backends.cpu.runtime.program import Program
+from minigluon.backends.cpu.runtime.table import Table
 
 
 def guarded(size, at_end):

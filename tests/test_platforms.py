@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from minigluon.compiler.cpus import thread_count
-from minigluon.core import watchdog
-from minigluon.kernels import jit
+from minigluon.backends.cpu.runtime import jit
+from minigluon.backends.cpu.runtime.thread_count import thread_count
+from minigluon.train.distributed import watchdog
 
 from support import run_python
 
@@ -53,7 +53,9 @@ def test_threads_are_counted_where_the_system_tells_no_affinity(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 7)
-    monkeypatch.setattr("minigluon.compiler.cpus.cgroup_quota", lambda folder: 100)
+    monkeypatch.setattr(
+        "minigluon.backends.cpu.runtime.thread_count.cgroup_quota", lambda folder: 100
+    )
     assert thread_count() == 7
 
 

@@ -17,7 +17,7 @@ import pytest
 import minigluon as mx
 from minigluon import nd, np, npx
 from minigluon.core.op import REQUIRED
-from minigluon.formats import spellings
+from minigluon.formats.mxnet import spellings
 from minigluon.nd import meanings, table
 from minigluon.npx.triples import ROWS
 

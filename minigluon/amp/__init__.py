@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.amp.converting import convert_hybrid_block, convert_model, convert_symbol
+from minigluon.amp.conversion import convert_hybrid_block, convert_model, convert_symbol
+from minigluon.amp.loss_scale import LossScaler, init_trainer, scale_loss, unscale
 from minigluon.amp.policy import PRODUCTS, Conditions, Names, Policy
-from minigluon.amp.scaling import LossScaler, init_trainer, scale_loss, unscale
 from minigluon.core.errors import check_choice
 from minigluon.core.registry import OPS
 from minigluon.core.state import State

@@ -12,10 +12,11 @@ from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.op import Attrs, Op
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, precision_name
-from minigluon.formats import attributes, fused, spellings  # noqa: F401 (registers operators)
-from minigluon.graph.editing import with_bodies
+from minigluon.formats.mxnet import attributes, spellings
+from minigluon.formats.mxnet.onednn import nodes as _nodes  # noqa: F401 (registers operators)
+from minigluon.formats.mxnet.onednn.names import FUSED_LAYERS
+from minigluon.graph.edits import with_bodies
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.ops.fused_names import FUSED_LAYERS
 from minigluon.ops.precision import NARROW_DTYPES, amp_cast
 
 # The products, each with the number of its leading inputs that are factors. None is all.
@@ -129,7 +130,7 @@ _noted: set[str] = set()
 
 
 def _note_if_no_faster(dtype: str) -> None:
-    from minigluon.kernels.target import current_target  # noqa: PLC0415 (loads LLVM)
+    from minigluon.backends.cpu.kernels.target import current_target  # noqa: PLC0415 (loads LLVM)
 
     if dtype not in _noted and (dtype != "bfloat16" or current_target().bfloat16 is None):
         _noted.add(dtype)

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import minigluon
 from minigluon.cli import bench, convert, demo, info, inspect, quantize, run
-from minigluon.cli.printing import complain
+from minigluon.cli.terminal import complain
 
 _COMMANDS = {
     "inspect": inspect,

@@ -10,10 +10,10 @@ from collections.abc import Callable
 import numpy as onp
 
 from minigluon import debug
-from minigluon.cli import inputs, opening, options
-from minigluon.cli.printing import say, show_table
-from minigluon.compiler.pool import pool
-from minigluon.kernels.target import current_target
+from minigluon.backends.cpu.kernels.target import current_target
+from minigluon.backends.cpu.runtime.thread_pool import pool
+from minigluon.cli import inputs, model_files, options
+from minigluon.cli.terminal import say, show_table
 
 _SECONDS, _FEWEST_RUNS = 3.0, 5
 _WARM_UP_SECONDS = 0.2
@@ -21,7 +21,7 @@ _PROFILE_ROWS = 15
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_arguments(parser)
+    model_files.add_arguments(parser)
     inputs.add_arguments(parser)
     parser.add_argument(
         "--runs",
@@ -46,7 +46,7 @@ def _milliseconds(call: Callable[[], object], runs: int, seconds: float = 0) -> 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.threads:
         os.environ["MINIGLUON_NUM_THREADS"] = str(arguments.threads)
-    opened = opening.open_model(arguments)
+    opened = model_files.open_model(arguments)
     batch = inputs.Inputs(opened, arguments).random()
     block, arrays = opened.block(), inputs.as_arrays(batch)
 

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 import minigluon as mx
-from minigluon.cli import inputs, opening, options
-from minigluon.cli.printing import complain, say, with_size
+from minigluon.cli import inputs, model_files, options
+from minigluon.cli.terminal import complain, say, with_size
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Shape
 from minigluon.formats import params
@@ -22,7 +22,7 @@ _WRITERS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_arguments(parser)
+    model_files.add_arguments(parser)
     parser.add_argument(
         "output", type=Path, metavar="OUTPUT", help=f"ends in .onnx, {', '.join(_WRITERS)}"
     )
@@ -44,11 +44,11 @@ def _freed(name: str, shape: Shape, axes: Sequence[int]) -> list[int | None]:
 
 
 def _to_onnx(arguments: argparse.Namespace) -> None:
-    opened = opening.open_model(arguments)
+    opened = model_files.open_model(arguments)
     described = inputs.Inputs(opened, arguments)
     batch, free = described.random(), described.by_name(arguments.free, "--free")
     shapes = [_freed(name, x.shape, free.get(name, range(x.ndim)[:1])) for name, x in batch.items()]
-    opening.prepare_output(arguments.output, opened.files)
+    model_files.prepare_output(arguments.output, opened.files)
     arrays = inputs.as_arrays(batch)
     export = partial(mx.onnx.export_block, opened.block(), arguments.output, *arrays)
     try:
@@ -63,11 +63,11 @@ def _to_onnx(arguments: argparse.Namespace) -> None:
 def _to_arrays(arguments: argparse.Namespace) -> None:
     if arguments.layer or arguments.shape or arguments.dtype or arguments.free:
         raise ArgumentError("--layer, --shape, --dtype and --free are only for ONNX")
-    files = opening.find_files(arguments)
+    files = model_files.find_files(arguments)
     if files.params is None:
         raise FileNotFoundError(f"there is no .params file beside '{files.symbol}'; use --params")
     arrays = params.load_dict(files.params)
-    opening.prepare_output(arguments.output, files)
+    model_files.prepare_output(arguments.output, files)
     _WRITERS[arguments.output.suffix.lower()](arguments.output, arrays)
 
 

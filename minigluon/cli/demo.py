@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 import minigluon as mx
 from minigluon import autograd, gluon, nn, np
+from minigluon.backends.cpu.kernels.target import current_target
+from minigluon.backends.cpu.runtime.thread_count import thread_count
 from minigluon.cli.options import positive
-from minigluon.compiler.cpus import thread_count
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.errors import FormatError
 from minigluon.data import ArrayDataset, DataLoader
 from minigluon.data.vision import SAMPLE_FOLDER, FashionMNIST
-from minigluon.kernels.target import current_target
 
 _CLASSES = 10
 _TRAINING_BATCH, _TEST_BATCH = 64, 100

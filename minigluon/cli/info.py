@@ -7,11 +7,11 @@ import platform
 from importlib import metadata
 
 import minigluon
-from minigluon.cli.printing import say
-from minigluon.compiler.cpus import thread_count
+from minigluon.backends.cpu.kernels.target import TARGETS, current_target
+from minigluon.backends.cpu.runtime.kernel_cache import cache_folder
+from minigluon.backends.cpu.runtime.thread_count import thread_count
+from minigluon.cli.terminal import say
 from minigluon.core.extras import EXTRAS, how_to_install
-from minigluon.kernels.disk import cache_folder
-from minigluon.kernels.target import TARGETS, current_target
 
 _REQUIRED = ("numpy", "llvmlite", "ml-dtypes", "safetensors", "tqdm")
 
@@ -28,7 +28,7 @@ def _version(package: str) -> str:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from minigluon.kernels import jit  # noqa: PLC0415 (loads LLVM)
+    from minigluon.backends.cpu.runtime import jit  # noqa: PLC0415 (loads LLVM)
 
     target, cache = current_target(), cache_folder()
     sizes = [file.stat().st_size for file in cache.glob("*.o")]

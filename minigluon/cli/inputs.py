@@ -12,8 +12,8 @@ import numpy as onp
 
 from minigluon import np
 from minigluon.cli import options, pictures
-from minigluon.cli.opening import Opened
-from minigluon.cli.printing import as_option
+from minigluon.cli.model_files import Opened
+from minigluon.cli.terminal import as_option
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, FormatError, ShapeError

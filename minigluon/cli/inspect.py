@@ -6,16 +6,16 @@ import argparse
 from collections import Counter
 from collections.abc import Mapping
 
-from minigluon.cli import inputs, opening
-from minigluon.cli.opening import Opened
-from minigluon.cli.printing import as_option, say, show_table, with_size
+from minigluon.cli import inputs, model_files
+from minigluon.cli.model_files import Opened
+from minigluon.cli.terminal import as_option, say, show_table, with_size
 from minigluon.core.types import ArrayType, Data
 from minigluon.formats import params
 from minigluon.graph.ir import Value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_arguments(parser)
+    model_files.add_arguments(parser)
     inputs.add_arguments(parser)
     parser.add_argument("--layers", action="store_true", help="list every layer")
     parser.add_argument("--arrays", action="store_true", help="list every parameter")
@@ -85,7 +85,7 @@ def _show_graph(opened: Opened, arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    files = opening.find_files(arguments)
+    files = model_files.find_files(arguments)
     about_graph = arguments.layers or arguments.layer or arguments.shape or arguments.dtype
     if files.params and not files.symbol and not about_graph:
         arrays = params.load(files.params)

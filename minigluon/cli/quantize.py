@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as onp
 
-from minigluon.cli import inputs, opening, options, pictures
-from minigluon.cli.printing import say, show_table, with_size
+from minigluon.cli import inputs, model_files, options, pictures
+from minigluon.cli.terminal import say, show_table, with_size
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Data
 from minigluon.quantization import quantize_net
@@ -17,7 +17,7 @@ from minigluon.quantization.report import relative_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_arguments(parser)
+    model_files.add_arguments(parser)
     parser.add_argument("output", metavar="OUTPUT", help="the prefix of the new files")
     parser.add_argument(
         "--calib",
@@ -56,7 +56,7 @@ def _difference(exact: Data, rough: Data) -> tuple[str, str]:
     return f"{relative_error([rough], [exact]):.2%}", same
 
 
-def _calibration_data(opened: opening.Opened, arguments: argparse.Namespace) -> dict[str, Data]:
+def _calibration_data(opened: model_files.Opened, arguments: argparse.Namespace) -> dict[str, Data]:
     batch = inputs.Inputs(opened, arguments).read(arguments.calib, arguments.samples)
     if count := inputs.row_count(batch):
         rows = inputs.spread(count, arguments.samples)
@@ -70,7 +70,7 @@ def _calibration_data(opened: opening.Opened, arguments: argparse.Namespace) -> 
 
 
 def run(arguments: argparse.Namespace) -> None:
-    opened = opening.open_model(arguments)
+    opened = model_files.open_model(arguments)
     prefix = arguments.output.removesuffix("-symbol.json")
     if prefix.endswith((".onnx", "/", os.sep)):
         raise ArgumentError(
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
             "'minigluon convert' then makes ONNX of it"
         )
     for ending in ("-symbol.json", "-0000.params"):
-        opening.prepare_output(Path(prefix + ending), opened.files)
+        model_files.prepare_output(Path(prefix + ending), opened.files)
     batches = inputs.split(_calibration_data(opened, arguments), arguments.batch_size)
     block = opened.block()
     quantized = quantize_net(

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as onp
 
-from minigluon.cli import inputs, opening, options, pictures
-from minigluon.cli.printing import say, show_table, with_size
+from minigluon.cli import inputs, model_files, options, pictures
+from minigluon.cli.terminal import say, show_table, with_size
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Data
 from minigluon.formats import params
-from minigluon.formats.listing import read_rows
+from minigluon.formats.image_lists import read_rows
 
 _IMAGES_AT_ONCE = 32
 _MOST_ROWS = 10  # of an array; images are all shown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    opening.add_arguments(parser)
+    model_files.add_arguments(parser)
     parser.add_argument(
         "data",
         nargs="*",
@@ -81,14 +81,14 @@ def _check_output(path: Path, count: int) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    opened = opening.open_model(arguments)
+    opened = model_files.open_model(arguments)
     names, path = opened.outputs, arguments.output
     if path:
         _check_output(path, len(names))
         sources = [file for _, file in map(inputs.named_file, arguments.data)]
         if path.exists() and any(map(path.samefile, sources)):
             raise ArgumentError(f"'{path}' holds the input; choose another name")
-        opening.prepare_output(path, opened.files)
+        model_files.prepare_output(path, opened.files)
     classes = read_rows(arguments.classes, " ".join, "a name") if arguments.classes else []
     described = inputs.Inputs(opened, arguments)
     given = arguments.data or pictures.has_options(arguments)

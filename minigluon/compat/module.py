@@ -12,7 +12,7 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, MXNetError, UnsupportedError
 from minigluon.core.files import PathLike
 from minigluon.executor import Executor
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.io import DataBatch, DataDesc
 from minigluon.nd import NDArray
 from minigluon.sym import Symbol

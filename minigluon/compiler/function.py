@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from minigluon.compiler.executable import Executable
+from minigluon.backends.cpu.executable import Executable
 from minigluon.compiler.primitives import laid_out
 from minigluon.core import random, tape
 from minigluon.core.array import Storage, ndarray, wrap

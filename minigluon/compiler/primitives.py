@@ -13,16 +13,16 @@ from typing import Any
 import numpy as onp
 from numpy.lib.stride_tricks import as_strided
 
+from minigluon.backends.cpu.kernels.builder import BFLOAT16_BITS
+from minigluon.backends.cpu.kernels.epilogue import Stage, Stages
+from minigluon.backends.cpu.kernels.kernel import ceil_div
+from minigluon.backends.cpu.kernels.target import WORD, Dot, Target
 from minigluon.core.array import ndarray, wrap
-from minigluon.core.indexing import Subscript, decode
 from minigluon.core.op import REQUIRED, Op
+from minigluon.core.subscripts import Subscript, decode
 from minigluon.core.types import FLOAT32, INT32, ArrayType, Data, Shape, as_dtype
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.kernels.code import BFLOAT16_BITS
-from minigluon.kernels.kernel import ceil_div
-from minigluon.kernels.stages import Stage, Stages
-from minigluon.kernels.target import WORD, Dot, Target
 from minigluon.ops.creation import scalar_like
 from minigluon.ops.elementwise import cast, maximum, minimum
 from minigluon.ops.shape import inverse_permutation

@@ -14,8 +14,8 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.state import modes
 from minigluon.core.types import as_tuple
-from minigluon.formats import symbol as symbol_file
-from minigluon.formats.model import Model
+from minigluon.formats.mxnet import symbol as symbol_file
+from minigluon.formats.mxnet.model import Model
 from minigluon.formats.params import without_role
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.quantized_ranges import CALIBRATED, quantize_to_range

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as onp
 
-from minigluon.core import indexing, methods
-from minigluon.core.calling import (
+from minigluon.core import methods, subscripts
+from minigluon.core.arguments import (
     as_attribute,
     as_number,
     call,
@@ -229,7 +229,7 @@ class ndarray(Readable):
             if any(array.dtype == BOOL for array in positions):
                 return call("masked", self, *positions, subscript=subscript)
             return call("gather", self, *positions, subscript=subscript)
-        if not indexing.is_contiguous(subscript):
+        if not subscripts.is_contiguous(subscript):
             return call("slice", self, subscript=subscript)
         if state.trace is not None:
             return state.trace.view(
@@ -238,7 +238,7 @@ class ndarray(Readable):
                 lambda base, value: call("scatter", base, value, subscript=subscript),
             )
         self._storage.has_views = True
-        view = wrap(self._data[indexing.decode(subscript)], self._storage)
+        view = wrap(self._data[subscripts.decode(subscript)], self._storage)
         if state.recording and self._is_on_tape():
             view._source = call("slice", self, subscript=subscript)._source
         return view
@@ -252,7 +252,7 @@ class ndarray(Readable):
             self._assign(call("scatter", self, value, *positions, subscript=subscript))
             return
         self._check_writable()
-        self._store(value._data, indexing.decode(subscript, [array._data for array in positions]))
+        self._store(value._data, subscripts.decode(subscript, [array._data for array in positions]))
 
     @staticmethod
     def _positions(indices: Any) -> ndarray:
@@ -416,7 +416,7 @@ class ndarray(Readable):
         return self.swapaxes(-1, -2)
 
 
-def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
+def _encode(key: Any) -> tuple[subscripts.Subscript, list[ndarray]]:
     """A subscript as an attribute, and the index arrays in it."""
     items: list[Any] = []
     positions: list[ndarray] = []
@@ -424,11 +424,11 @@ def _encode(key: Any) -> tuple[indexing.Subscript, list[ndarray]]:
         if isinstance(item, slice):
             items.append(as_attribute((item.start, item.stop, item.step)))
         elif item is Ellipsis:
-            items.append(indexing.ELLIPSIS)
+            items.append(subscripts.ELLIPSIS)
         elif item is None or (isinstance(item, int | onp.integer) and not isinstance(item, bool)):
             items.append(as_attribute(item))
         elif isinstance(item, ndarray | onp.ndarray | list | tuple | range | bool | onp.bool_):
-            items.append(indexing.ARRAY)
+            items.append(subscripts.ARRAY)
             positions.append(ndarray._positions(item))
         else:
             raise IndexError(f"{item!r} is not an index; use integers, slices, ..., None or arrays")

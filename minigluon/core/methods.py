@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as onp
 
-from minigluon.core.calling import (
+from minigluon.core.arguments import (
     as_attribute,
     as_number,
     call,

@@ -11,8 +11,8 @@ import numpy as onp
 
 from minigluon.core import random
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.job import rank_and_size
 from minigluon.ops.checks import expect_at_least
+from minigluon.train.distributed.job import rank_and_size
 
 __all__ = [
     "BatchSampler",

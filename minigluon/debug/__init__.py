@@ -1,8 +1,8 @@
 """Looking at what really runs. Results print as text, and show as tables in a notebook."""
 
-from minigluon.debug.checking import check, reference
+from minigluon.debug.comparison import check, reference
 from minigluon.debug.graphs import backward_graph, optimized_graph, retraces, traced_graph
-from minigluon.debug.profiling import profile
+from minigluon.debug.profiler import profile
 
 __all__ = [
     "backward_graph",

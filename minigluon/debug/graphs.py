@@ -13,8 +13,8 @@ from minigluon.debug.picture import Picture
 from minigluon.debug.table import Table
 from minigluon.graph.ir import Graph, Value
 from minigluon.nn.block import Block
-from minigluon.nn.cache import CachedGraph, signature_of
 from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.nn.hybridize.cache import CachedGraph, signature_of
 
 
 @dataclass(eq=False, repr=False)

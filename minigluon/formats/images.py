@@ -10,7 +10,7 @@ import numpy as onp
 from minigluon.core.errors import ArgumentError, DTypeError, FormatError, ShapeError, check_choice
 from minigluon.core.extras import how_to_install
 from minigluon.core.types import Data
-from minigluon.formats.reading import SIGNS_OF_DAMAGE
+from minigluon.formats.validation import SIGNS_OF_DAMAGE
 
 UNCHANGED, GRAY, COLOR = -1, 0, 1
 

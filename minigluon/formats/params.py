@@ -17,8 +17,8 @@ from numpy.lib import format as npy
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import Data
-from minigluon.formats import mxnet_arrays
-from minigluon.formats.reading import (
+from minigluon.formats.mxnet import arrays as mxnet_arrays
+from minigluon.formats.validation import (
     MOST_EXPANSION,
     Reader,
     by_name,

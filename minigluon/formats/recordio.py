@@ -24,8 +24,8 @@ import numpy as onp
 
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike
-from minigluon.formats.listing import read_rows
-from minigluon.formats.reading import reading
+from minigluon.formats.image_lists import read_rows
+from minigluon.formats.validation import reading
 
 _MAGIC = 0xCED7230A
 _PART = struct.Struct("<II")

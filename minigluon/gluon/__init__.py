@@ -6,7 +6,7 @@
 from typing import TYPE_CHECKING
 
 from minigluon import aliases
-from minigluon.core.describing import offering as _offering
+from minigluon.core.introspection import offering as _offering
 from minigluon.nn import (
     Block as Block,
     Constant as Constant,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.state import modes
-from minigluon.graph.editing import with_bodies, with_nodes
+from minigluon.graph.edits import with_bodies, with_nodes
 from minigluon.graph.ir import Graph, Node, Value, measured
 from minigluon.graph.passes import register_pass
 from minigluon.graph.tracer import result_types

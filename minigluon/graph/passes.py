@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.graph.editing import all_nodes, redirected, with_bodies, with_nodes
+from minigluon.graph.edits import all_nodes, redirected, with_bodies, with_nodes
 from minigluon.graph.ir import Formula, Graph, Node, Value, sampled
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import COUNTER, Trace
-from minigluon.graph.verifying import PassError, is_typed, verify
+from minigluon.graph.verifier import PassError, is_typed, verify
 
 Transform = Callable[..., Graph]
 _MOST_REPLACEMENTS = 100  # for each node that a rule is offered at first

@@ -20,11 +20,11 @@ from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.files import PathLike
 from minigluon.core.types import Shape, as_tuple
 from minigluon.formats import images
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.graph.faces import call_plainly
 from minigluon.ops.checks import expect_at_least, expect_float
 from minigluon.ops.creation import scalar_like
-from minigluon.ops.image import geometry, resampling
+from minigluon.ops.image import filters, geometry
 from minigluon.ops.image.geometry import Box, scale_down
 from minigluon.ops.random import random_key
 
@@ -72,12 +72,10 @@ def as_size(size: Any) -> Shape:
 
 def _get_interp_method(interp: int, sizes: Shape = ()) -> int:
     """The filter, 0 to 4, for `sizes` (old height, width, new height, width). GluonCV calls it."""
-    check_choice(
-        "interp", interp, *range(resampling.LANCZOS + 1), resampling.AUTO, resampling.RANDOM
-    )
-    if interp == resampling.RANDOM:
-        return int(random.generator(random.next_key()).integers(resampling.LANCZOS + 1))
-    return resampling.method_for(interp, sizes[:2] or (1, 1), sizes[2:] or (2, 2))
+    check_choice("interp", interp, *range(filters.LANCZOS + 1), filters.AUTO, filters.RANDOM)
+    if interp == filters.RANDOM:
+        return int(random.generator(random.next_key()).integers(filters.LANCZOS + 1))
+    return filters.method_for(interp, sizes[:2] or (1, 1), sizes[2:] or (2, 2))
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: ndarray | None = None) -> ndarray:

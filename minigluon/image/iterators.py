@@ -12,8 +12,8 @@ from minigluon.core.array import from_values, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data, Shape, as_dtype
-from minigluon.formats import listing, recordio
-from minigluon.formats.reading import reading
+from minigluon.formats import image_lists, recordio
+from minigluon.formats.validation import reading
 from minigluon.image import functions
 from minigluon.image.augmenters import CreateAugmenter, SequentialAug
 from minigluon.io import DataDesc, SampleIter
@@ -72,7 +72,7 @@ class ImageIter(SampleIter):
         if path_imgrec:
             entries: list[Any] = _offsets(path_imgrec, path_imgidx)
         else:
-            entries = listing.image_entries(path_imglist or imglist)
+            entries = image_lists.image_entries(path_imglist or imglist)
         self._entries = self._part(entries, part_index, num_parts)
         labels = (batch_size, label_width)[: 1 + (label_width > 1)]
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape))]

@@ -12,7 +12,7 @@ from minigluon.core.errors import FormatError
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data
 from minigluon.formats import params
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.nn.block import Block
 from minigluon.nn.parameter import Devices
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import aliases
-from minigluon.core.describing import offering as _offering
+from minigluon.core.introspection import offering as _offering
 from minigluon.nd import contrib as contrib, image as image, linalg as linalg, random as random
 from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS, NDArray as NDArray, from_np as from_np
 from minigluon.nd.random import normal as normal, shuffle as shuffle, uniform as uniform

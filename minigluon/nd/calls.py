@@ -12,9 +12,9 @@ from minigluon.core.array import dtype_name
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.op import Attrs, Op
-from minigluon.formats import attributes, spellings
-from minigluon.formats.model import PLAIN_HINTS
-from minigluon.nd import describing, table
+from minigluon.formats.mxnet import attributes, spellings
+from minigluon.formats.mxnet.model import PLAIN_HINTS
+from minigluon.nd import docstrings, table
 from minigluon.nd.table import Signature
 
 Functions = dict[str, Callable[..., Any]]
@@ -89,7 +89,7 @@ def functions(apply: Callable[..., Any], signatures: dict[str, Signature]) -> Fu
             return apply(signature, *args, **kwargs)
 
         call.__name__ = call.__qualname__ = name
-        describing.describe(call, signature, apply)
+        docstrings.describe(call, signature, apply)
         return call
 
     return {name: function(name, signature) for name, signature in signatures.items()}
@@ -120,7 +120,7 @@ def main_functions(apply: Callable[..., Any]) -> Functions:
             return apply(Signature(f"_{right}", of_arrays, ("lhs", "rhs"), ()), lhs, rhs)
 
         call.__name__ = call.__qualname__ = name
-        meaning = describing.meaning(Signature(name, of_arrays, ("lhs", "rhs"), ()))
+        meaning = docstrings.meaning(Signature(name, of_arrays, ("lhs", "rhs"), ()))
         call.__doc__ = f"{meaning}\n\nThe operands broadcast, and either may be a number."
         return call
 

@@ -1,6 +1,6 @@
 """Blocks, parameters and layers."""
 
-from minigluon.core.describing import offering as _offering
+from minigluon.core.introspection import offering as _offering
 from minigluon.nn.block import Block as Block
 from minigluon.nn.hybrid_block import HybridBlock as HybridBlock
 from minigluon.nn.layers.activations import *

@@ -16,11 +16,11 @@ from minigluon.core.device import current_device
 from minigluon.core.errors import MXNetError, UnsupportedError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
-from minigluon.nn import checkpoint, saving
+from minigluon.nn import checkpoint, saved_block
+from minigluon.nn.hybridize.guards import Watched
 from minigluon.nn.legacy import refuse_hybrid_forward
 from minigluon.nn.parameter import Devices, Parameter
 from minigluon.nn.summary import summarize
-from minigluon.nn.watching import Watched
 
 Self = TypeVar("Self", bound="Block")
 
@@ -317,14 +317,14 @@ class Block(Watched):
 
     def save(self, prefix: PathLike) -> None:
         """Write `PREFIX-model.params`, and the tree's classes and modes to `PREFIX-model.json`."""
-        saving.save(self, prefix)
+        saved_block.save(self, prefix)
 
     def load(self, prefix: PathLike) -> None:
         """Restore what `save` wrote: parameters, their dtypes, and which blocks are hybridized.
 
         The files hold no code, so this block must have been built like the saved one.
         """
-        saving.load(self, prefix)
+        saved_block.load(self, prefix)
 
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
         """Write the values by path, as an npz. `deduplicate` writes shared ones only once."""

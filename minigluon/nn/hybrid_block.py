@@ -6,22 +6,22 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from minigluon.compiler import folding  # noqa: F401 (registers its pass)
+from minigluon.compiler.passes import fold_batch_norm  # noqa: F401 (registers its pass)
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import MXNetError
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes, state
 from minigluon.core.types import BFLOAT16, ArrayType, precision_name, promote
-from minigluon.formats import optimizing, symbol as symbol_file
-from minigluon.formats.model import Model
+from minigluon.formats.mxnet import model_passes, symbol as symbol_file
+from minigluon.formats.mxnet.model import Model
 from minigluon.formats.params import without_role
 from minigluon.graph.faces import call_plainly
 from minigluon.graph.ir import Value
 from minigluon.graph.passes import Step, plan
-from minigluon.nn import exporting
+from minigluon.nn import export as exporting
 from minigluon.nn.block import Block
-from minigluon.nn.cache import GraphCache, signature_of
+from minigluon.nn.hybridize.cache import GraphCache, signature_of
 
 
 class HybridBlock(Block):
@@ -155,11 +155,11 @@ class HybridBlock(Block):
         text, arrays = exporting.contents(self, signature)
         model = traced = symbol_file.loads(text)
         if remove_amp_cast:
-            model = optimizing.without_amp_casts(model)
+            model = model_passes.without_amp_casts(model)
         if steps := [step for step in self._pass_steps if step.named.descriptive]:
-            model = optimizing.optimized(model, steps, _types(model, signature.types, arrays))
+            model = model_passes.optimized(model, steps, _types(model, signature.types, arrays))
         if path is not None:
-            text = text if model is traced else optimizing.dumps(model)
+            text = text if model is traced else model_passes.dumps(model)
             return exporting.write(text, arrays, path, epoch)
         symbol = importlib.import_module("minigluon.sym").Symbol.of(model)  # it is built on blocks
         return symbol, {name: array.detach().copy() for name, array in arrays.items()}

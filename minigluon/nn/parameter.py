@@ -25,7 +25,7 @@ from minigluon.core.random import PARAMETER_STREAM
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
 from minigluon.nn import initializer
-from minigluon.nn.watching import Watched
+from minigluon.nn.hybridize.guards import Watched
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
 

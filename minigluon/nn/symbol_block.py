@@ -12,15 +12,15 @@ from minigluon.core.errors import ArgumentError, DTypeError, FormatError, MXNetE
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes, state
 from minigluon.core.types import as_tuple, precision_name
-from minigluon.formats import symbol
-from minigluon.formats.model import Label, Model
+from minigluon.formats.mxnet import symbol
+from minigluon.formats.mxnet.model import Label, Model
 from minigluon.formats.params import without_role
-from minigluon.formats.reading import reading
-from minigluon.graph.editing import with_bodies
+from minigluon.formats.validation import reading
+from minigluon.graph.edits import with_bodies
 from minigluon.graph.faces import plain
-from minigluon.graph.inference import name_layer
 from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
 from minigluon.graph.ir import Graph, Node
+from minigluon.graph.shape_inference import name_layer
 from minigluon.graph.tracer import Trace
 from minigluon.nn import checkpoint
 from minigluon.nn.hybrid_block import HybridBlock

@@ -23,14 +23,14 @@ from numpy import (
 )
 
 from minigluon.core.array import ndarray as ndarray
-from minigluon.core.describing import offering as _offering
+from minigluon.core.introspection import offering as _offering
 from minigluon.np import linalg as linalg, random as random
 from minigluon.np.binary import *
+from minigluon.np.concatenation import *
 from minigluon.np.creation import *
 from minigluon.np.deferred import *
 from minigluon.np.elementwise import *
 from minigluon.np.inspection import *
-from minigluon.np.joining import *
 from minigluon.np.manipulation import *
 from minigluon.np.positions import *
 from minigluon.np.products import *

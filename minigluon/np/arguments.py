@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as onp
 
 from minigluon.core.array import as_array, ndarray
-from minigluon.core.describing import Function
+from minigluon.core.introspection import Function
 from minigluon.graph.sizes import pinned
 from minigluon.ops.elementwise import quiet
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon.core.arguments import as_number
 from minigluon.core.array import (
     as_array,
     as_attribute,
@@ -17,7 +18,6 @@ from minigluon.core.array import (
     require_c_order,
     wrap,
 )
-from minigluon.core.calling import as_number
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import state

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minigluon.np.deferring import defer
+from minigluon.np.fallback import defer
 
 # fmt: off
 __all__ = [

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from minigluon.core.arguments import as_number
 from minigluon.core.array import as_array, call, deliver, from_values, ndarray
-from minigluon.core.calling import as_number
 from minigluon.np.arguments import NUMBERS, of_numbers, operands
 from minigluon.np.binary import equal, floor_divide, mod, power
 from minigluon.np.unary import isfinite, isnan

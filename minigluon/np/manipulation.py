@@ -9,13 +9,13 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core import methods
+from minigluon.core.arguments import as_number
 from minigluon.core.array import as_array, as_attribute, call, deliver, ndarray
-from minigluon.core.calling import as_number
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.types import as_tuple, normalize_axes
 from minigluon.np.arguments import as_function
 from minigluon.ops.padding import MODES
-from minigluon.ops.rearranging import at_least
+from minigluon.ops.repetition import at_least
 from minigluon.ops.shape import cut
 
 # fmt: off

@@ -16,7 +16,7 @@ from minigluon.core.op import Op
 from minigluon.core.types import BOOL, DType, Shape, as_tuple, floating, promote
 from minigluon.graph.ir import sampled
 from minigluon.graph.sizes import as_formula
-from minigluon.ops import random, sampling
+from minigluon.ops import distributions, random
 
 
 def one_of(**forms: Any) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def sample_shape(size: Any, *parameters: ndarray) -> Shape:
     if not shape:
         return joint_shape(*parameters)
     for array in parameters:
-        sampling.expect_fit(array.type.shape, sampled(tuple(map(as_formula, shape))))
+        distributions.expect_fit(array.type.shape, sampled(tuple(map(as_formula, shape))))
     return shape
 
 
@@ -113,7 +113,7 @@ def laplace(shape: Shape, dtype: DType) -> ndarray:
 
 
 def gamma(shape: Shape, alpha: ndarray) -> ndarray:
-    return draw(sampling.standard_gamma, alpha, shape=shape)
+    return draw(distributions.standard_gamma, alpha, shape=shape)
 
 
 def log_gamma(shape: Shape, alpha: ndarray) -> ndarray:

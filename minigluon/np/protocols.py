@@ -11,7 +11,7 @@ import numpy as onp
 
 from minigluon import np
 from minigluon.graph.faces import call_plainly
-from minigluon.np.deferring import run_in_numpy
+from minigluon.np.fallback import run_in_numpy
 
 # The other functions of `linalg` follow MXNet's conventions, not NumPy's.
 _SAME_IN_LINALG = ("cholesky", "det", "inv", "norm", "pinv", "slogdet", "solve")

@@ -18,7 +18,7 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
 from minigluon.core.types import FLOAT32, INT64, Shape, as_dtype
 from minigluon.np import noise
-from minigluon.ops import random as ops, sampling
+from minigluon.ops import distributions, random as ops
 from minigluon.random import seed
 
 # fmt: off
@@ -37,7 +37,7 @@ def _positive(name: str, value: Any, *, or_zero: bool = False) -> Any:
     wrong = value < 0 if or_zero else value <= 0
     rule = f"{name} must {'not be negative' if or_zero else 'be positive'}"
     if not is_number:
-        return sampling.checked(value, ~wrong, message=rule)
+        return distributions.checked(value, ~wrong, message=rule)
     if wrong:
         raise ArgumentError(f"{rule}, but is {value}")
     return value
@@ -312,7 +312,7 @@ def multivariate_normal(
     if check_valid in ("warn", "raise"):
         symmetric = abs(cov - cov.mT) <= (1e-6 if tol is None else tol) * (1 + abs(cov))
         if check_valid == "raise":
-            cov = sampling.checked(cov, symmetric, message="cov is not symmetric")
+            cov = distributions.checked(cov, symmetric, message="cov is not symmetric")
         elif not symmetric.all():
             warnings.warn("cov is not symmetric", RuntimeWarning, stacklevel=2)
     batch = noise.joint_shape(mean, cov, event_dims=(1, 2))
@@ -346,7 +346,7 @@ def _probabilities(name: str, values: Any, *, complete: bool) -> ndarray:
     if complete:
         return call("checked", p, abs(p.sum() - 1) <= slack, message=f"{name} must sum to 1")
     rest = 1 - p[:-1].sum(keepdims=True)
-    rest = sampling.checked(rest, rest >= -slack, message=f"{name} sums to more than 1")
+    rest = distributions.checked(rest, rest >= -slack, message=f"{name} sums to more than 1")
     return call("concatenate", p[:-1], rest.clip(0, 1), dim=0)
 
 
@@ -370,9 +370,9 @@ def choice(
         raise ShapeError(f"p has {weights[0].type.size} entries; expected {count}")
     with noise.device_for(device or ctx, a, p) as place:
         if not replace:
-            chosen = noise.draw(sampling.distinct_integers, *weights, count=count, shape=shape)
+            chosen = noise.draw(distributions.distinct_integers, *weights, count=count, shape=shape)
         elif weights:
-            chosen = noise.draw(sampling.categorical, *weights, shape=shape)
+            chosen = noise.draw(distributions.categorical, *weights, shape=shape)
         else:
             chosen = randint(count, size=shape)
     return deliver(chosen if items is None else items[chosen].to_device(place), out)
@@ -384,7 +384,9 @@ def multinomial(
     """How often each outcome occurs in `n` trials. The last one has what probability is left."""
     with noise.device_for(device or ctx, pvals):
         trials, p = noise.as_counts(n), _probabilities("pvals", pvals, complete=False)
-        return noise.draw(sampling.multinomial, trials, p, shape=noise.sample_shape(size, trials))
+        return noise.draw(
+            distributions.multinomial, trials, p, shape=noise.sample_shape(size, trials)
+        )
 
 
 def shuffle(x: ndarray) -> None:

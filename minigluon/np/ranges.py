@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon.core.arguments import as_number
 from minigluon.core.array import as_attribute, binary, call, from_values, ndarray
-from minigluon.core.calling import as_number
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.types import as_dtype
 from minigluon.ops.shape import move_axis

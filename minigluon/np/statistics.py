@@ -9,11 +9,11 @@ import numpy as onp
 
 from minigluon.core.array import as_array, as_attribute, call, deliver, from_values, ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from minigluon.core.indexing import ARRAY
+from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import INT32, normalize_axes, promote
-from minigluon.np.deferring import run_in_numpy
+from minigluon.np.fallback import run_in_numpy
 from minigluon.np.selection import searchsorted, where
-from minigluon.ops import ordering
+from minigluon.ops import sort
 from minigluon.ops.elementwise import isnan, select
 from minigluon.ops.reduction import reduced_count
 from minigluon.ops.shape import cut, join, move_axis
@@ -99,7 +99,7 @@ def median(
     keepdims: bool = False,
 ) -> ndarray:
     """The middle value, or the mean of the middle two. `overwrite_input` has no effect."""
-    return deliver(ordering.median(as_array(a), as_attribute(axis), bool(keepdims)), out)
+    return deliver(sort.median(as_array(a), as_attribute(axis), bool(keepdims)), out)
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> ndarray:

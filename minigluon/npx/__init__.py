@@ -1,6 +1,5 @@
 """What NumPy lacks: neural-network operators, devices and files."""
 
-from minigluon.core.describing import offering as _offering
 from minigluon.core.device import (
     Device as Device,
     cpu as cpu,
@@ -8,6 +7,7 @@ from minigluon.core.device import (
     gpu as gpu,
     num_gpus as num_gpus,
 )
+from minigluon.core.introspection import offering as _offering
 from minigluon.npx import file_forms as _file_forms, random as random
 from minigluon.npx.activations import *
 from minigluon.npx.arrays import *

@@ -12,8 +12,8 @@ from typing import Any
 from minigluon.core import tree
 from minigluon.core.array import as_attribute, ndarray
 from minigluon.core.errors import ArgumentError, DTypeError
-from minigluon.graph.branching import as_condition, choose
-from minigluon.graph.looping import always, iterate
+from minigluon.graph.control_flow.branch import as_condition, choose
+from minigluon.graph.control_flow.loop import always, iterate
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import full
 

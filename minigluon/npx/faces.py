@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, TypeVar, cast
 
 from minigluon.core.array import as_attribute, deliver, ndarray
-from minigluon.core.describing import Function, add_note
 from minigluon.core.errors import ArgumentError
+from minigluon.core.introspection import Function, add_note
 from minigluon.core.types import Shape, as_tuple
 
 Result = TypeVar("Result")

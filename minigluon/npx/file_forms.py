@@ -16,10 +16,10 @@ from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.methods import on_axis
 from minigluon.core.op import REQUIRED, Op, Spelling
 from minigluon.core.types import Axes, Shape
+from minigluon.formats.mxnet.operators import filled_in, form, sampler
 from minigluon.npx.random import bernoulli
 from minigluon.ops.checks import expect_at_least
-from minigluon.ops.file_forms import filled_in, form, sampler
-from minigluon.ops.rearranging import at_least
+from minigluon.ops.repetition import at_least
 from minigluon.ops.selection import top_positions
 from minigluon.ops.shape import cut, join, move_axis, resized
 

@@ -9,7 +9,7 @@ from minigluon.core.array import call, deliver, ndarray
 from minigluon.core.device import Device
 from minigluon.core.types import FLOAT32, INT32, as_dtype
 from minigluon.np import noise, random
-from minigluon.ops import sampling
+from minigluon.ops import distributions
 from minigluon.random import seed
 
 __all__ = ["bernoulli", "categorical", "multinomial", "normal_n", "seed", "uniform_n"]
@@ -32,7 +32,7 @@ def bernoulli(
         if prob is None:
             p = call("sigmoid", p)
         else:
-            p = sampling.checked(p, (p >= 0) & (p <= 1), message="prob must be from 0 to 1")
+            p = distributions.checked(p, (p >= 0) & (p <= 1), message="prob must be from 0 to 1")
         hits = noise.uniform(noise.sample_shape(size, p), p.dtype) < p
     return deliver(hits.astype(dtype), out)
 
@@ -83,7 +83,7 @@ def categorical(
     """
     (p,), dtype = noise.as_floats(data), as_dtype(dtype, INT32).name
     with p.device:
-        chosen, *logs = sampling.draw_positions(p, noise.as_shape(shape), get_prob, dtype)
+        chosen, *logs = distributions.draw_positions(p, noise.as_shape(shape), get_prob, dtype)
     return [deliver(chosen, out), *logs] if get_prob else deliver(chosen, out)
 
 
@@ -101,5 +101,5 @@ def multinomial(
         size = (*noise.joint_shape(trials, p, event_dims=(0, 1)), *draws)
         room = [None] * len(draws)
         trials, p = trials[(..., *room)], p[(..., *room, slice(None))]
-        counts = noise.draw(sampling.multinomial, trials, p, shape=size)
+        counts = noise.draw(distributions.multinomial, trials, p, shape=size)
     return deliver(counts.astype(dtype), out)

@@ -6,11 +6,11 @@ import functools
 import inspect
 from typing import Any, NamedTuple, cast
 
+from minigluon.core.arguments import as_attribute, as_number
 from minigluon.core.array import dtype_name
-from minigluon.core.calling import as_attribute, as_number
-from minigluon.core.describing import Function
 from minigluon.core.errors import ArgumentError
-from minigluon.formats import spellings
+from minigluon.core.introspection import Function
+from minigluon.formats.mxnet import spellings
 from minigluon.npx.faces import into, one_or_list, takes_out
 
 

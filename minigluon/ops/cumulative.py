@@ -12,7 +12,6 @@ from minigluon.core.types import BOOL, ArrayType, Axes, normalize_axes, normaliz
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import full
 from minigluon.ops.elementwise import quiet
-from minigluon.ops.rearranging import flipped
 from minigluon.ops.reduction import (
     ALONG,
     accumulator,
@@ -21,6 +20,7 @@ from minigluon.ops.reduction import (
     total_dtype,
     total_type,
 )
+from minigluon.ops.repetition import flipped
 from minigluon.ops.shape import cut, join, move_axis, resized
 
 

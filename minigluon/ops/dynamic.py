@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.indexing import Subscript, decode
 from minigluon.core.op import Op
+from minigluon.core.subscripts import Subscript, decode
 from minigluon.core.types import BOOL, INT64, ArrayType, Data, normalize_axis
 from minigluon.ops.indexing import gather
 

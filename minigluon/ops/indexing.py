@@ -10,8 +10,8 @@ import numpy as onp
 
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.indexing import ARRAY, Subscript, decode
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.subscripts import ARRAY, Subscript, decode
 from minigluon.core.types import (
     BOOL,
     INT64,

@@ -11,9 +11,9 @@ from minigluon.core.op import REQUIRED, Op
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import coordinates, full
 from minigluon.ops.elementwise import floor, rint
-from minigluon.ops.ordering import median
-from minigluon.ops.rearranging import flipped
+from minigluon.ops.repetition import flipped
 from minigluon.ops.shape import cut, join, resized
+from minigluon.ops.sort import median
 
 Pairs = tuple[tuple[Any, Any], ...]  # (before, after) for each axis
 

@@ -8,8 +8,8 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.indexing import ARRAY
 from minigluon.core.op import REQUIRED, Op
+from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import INT64, ArrayType, Data, normalize_axis
 from minigluon.ops.creation import coordinates, full
 from minigluon.ops.shape import broadcast_to

@@ -12,11 +12,11 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
-from minigluon.formats.model import Model
+from minigluon.formats.mxnet.model import Model
 from minigluon.graph.ir import Node
 from minigluon.nn.block import Block
-from minigluon.nn.cache import signature_of
-from minigluon.nn.exporting import capture
+from minigluon.nn.export import capture
+from minigluon.nn.hybridize.cache import signature_of
 from minigluon.nn.symbol_block import SymbolBlock
 from minigluon.quantization import report
 from minigluon.quantization.calibration import Batches, as_input

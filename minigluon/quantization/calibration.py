@@ -24,7 +24,7 @@ from minigluon.ops.quantized_ranges import is_range
 from minigluon.quantization.collectors import CalibrationCollector, Range
 from minigluon.quantization.layers import WITH_WEIGHTS
 from minigluon.quantization.network import Network, Watcher, nodes_in
-from minigluon.quantization.planning import Plan
+from minigluon.quantization.plan import Plan
 
 
 class Batches:

@@ -21,7 +21,7 @@ from minigluon.ops.quantized_simulation import weight_scales
 from minigluon.quantization.calibration import Calibration
 from minigluon.quantization.layers import PRODUCTS
 from minigluon.quantization.network import Network, everywhere, new_node
-from minigluon.quantization.planning import Plan, never_negative
+from minigluon.quantization.plan import Plan, never_negative
 from minigluon.quantization.preparation import bias_name
 
 _FORMS = {

@@ -9,9 +9,9 @@ from typing import Any
 from minigluon import np
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.formats.model import Model
+from minigluon.formats.mxnet.model import Model
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.quantization import layers, planning
+from minigluon.quantization import layers, plan as planning
 from minigluon.quantization.calibration import Calibration, calibrate, tensor_names
 from minigluon.quantization.collectors import CalibrationCollector, collector_for
 from minigluon.quantization.conversion import Scheme, Writer

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import FLOAT32
-from minigluon.formats import spellings
+from minigluon.formats.mxnet import spellings
+from minigluon.formats.mxnet.onednn.names import FUSED_LAYERS
 from minigluon.graph.ir import Node, Value
 from minigluon.ops.attention import batch_dot
 from minigluon.ops.convolution import convolution
-from minigluon.ops.fused_names import FUSED_LAYERS
 from minigluon.ops.indexing import embedding
 from minigluon.ops.linear import fully_connected, matmul
 from minigluon.ops.quantized import LONGEST_SUM

@@ -14,11 +14,11 @@ from minigluon.core.array import ndarray
 from minigluon.core.op import Op
 from minigluon.core.state import modes, state
 from minigluon.graph import sizes
-from minigluon.graph.branching import cond
-from minigluon.graph.editing import Renaming, redirected, with_bodies, with_nodes
+from minigluon.graph.control_flow.branch import cond
+from minigluon.graph.control_flow.loop import scan
+from minigluon.graph.edits import Renaming, redirected, with_bodies, with_nodes
 from minigluon.graph.interpreter import interpret, run_node
 from minigluon.graph.ir import Graph, Node, Value, measured
-from minigluon.graph.looping import scan
 
 CONTROL_FLOW = (cond, scan)
 Watcher = Callable[[ndarray], None]

@@ -9,8 +9,8 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.registry import OPS
-from minigluon.formats.fused import subgraph
-from minigluon.graph.editing import bypassed, redirected
+from minigluon.formats.mxnet.onednn.nodes import subgraph
+from minigluon.graph.edits import bypassed, redirected
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.ops.convolution import convolution, per_channel

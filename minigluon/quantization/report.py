@@ -14,7 +14,7 @@ import numpy as onp
 
 from minigluon.core.array import ndarray
 from minigluon.core.types import Data
-from minigluon.debug.profiling import profile
+from minigluon.debug.profiler import profile
 from minigluon.debug.table import Table
 from minigluon.graph.ir import Node, Value
 from minigluon.quantization.collectors import Range

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon import aliases
-from minigluon.core.describing import offering as _offering
+from minigluon.core.introspection import offering as _offering
 from minigluon.sym import contrib as contrib, image as image, linalg as linalg, random as random
-from minigluon.sym.building import FUNCTIONS as _FUNCTIONS, Group as Group, var as var
+from minigluon.sym.constructors import FUNCTIONS as _FUNCTIONS, Group as Group, var as var
 from minigluon.sym.symbol import Symbol as Symbol, fromjson as fromjson, load as load
 
 globals().update(_FUNCTIONS)

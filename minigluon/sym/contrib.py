@@ -1,7 +1,7 @@
 """The operators whose names in files start with `_contrib_`."""
 
 from minigluon.nd import calls, quantized, table
-from minigluon.sym.building import apply
+from minigluon.sym.constructors import apply
 
 globals().update(calls.functions(apply, table.CONTRIB))
 globals().update(quantized.functions(apply))

@@ -14,13 +14,13 @@ from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import DType, Shape, as_dtype, as_tuple
 from minigluon.executor import Arrays, Executor, Requests, requests_by_name
-from minigluon.formats import optimizing, symbol as symbol_file
-from minigluon.formats.model import VARIABLE, Model, flat_structure
+from minigluon.formats.mxnet import model_passes, symbol as symbol_file
+from minigluon.formats.mxnet.model import VARIABLE, Model, flat_structure
 from minigluon.formats.params import without_role
-from minigluon.formats.reading import reading
-from minigluon.graph.inference import infer_dtypes
+from minigluon.formats.validation import reading
 from minigluon.graph.ir import Value
 from minigluon.graph.passes import plan
+from minigluon.graph.shape_inference import infer_dtypes
 from minigluon.nd.ndarray import NDArray, require_dense
 from minigluon.sym import vertex
 from minigluon.sym.vertex import Head
@@ -158,7 +158,7 @@ class Symbol:
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """As `infer_shape`, with None for each shape that stays unknown."""
         model = self.model()
-        types = optimizing.infer_types(model, _shapes(self._by_name(args, kwargs)), {})
+        types = model_passes.infer_types(model, _shapes(self._by_name(args, kwargs)), {})
         return _listed(model, lambda value: types[value].shape if value in types else None)
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
@@ -170,7 +170,7 @@ class Symbol:
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """As `infer_type`, with None for each dtype that stays unknown."""
-        model, given = optimizing.plain(self.model()), _dtypes(self._by_name(args, kwargs))
+        model, given = model_passes.plain(self.model()), _dtypes(self._by_name(args, kwargs))
         dtypes = infer_dtypes(model.graph, model.dtypes(given))
         return _listed(model, lambda value: dtypes[value].type if value in dtypes else None)
 
@@ -213,15 +213,15 @@ class Symbol:
             require_dense(stype)
         steps, model = plan(backend, **options), self.model()
         if any(step.named.needs_types or not step.named.automatic for step in steps):
-            model = optimizing.unfused(model)
+            model = model_passes.unfused(model)
         if not all(isinstance(given, Mapping | None) for given in (args, aux)):
             raise ArgumentError("args and aux are dicts of arrays by name")
         arrays = {without_role(k): x for k, x in {**(args or {}), **(aux or {})}.items()}
         shapes = {name: x.shape for name, x in arrays.items()} | dict(shape_dict or {})
         dtypes = {name: x.dtype for name, x in arrays.items()} | dict(type_dict or {})
         known = _shapes(self._by_name((), shapes)), _dtypes(self._by_name((), dtypes))
-        types = {} if skip_infer else optimizing.infer_types(model, *known)
-        return Symbol.of(optimizing.optimized(model, steps, types))
+        types = {} if skip_infer else model_passes.infer_types(model, *known)
+        return Symbol.of(model_passes.optimized(model, steps, types))
 
     def get_backend_symbol(self, backend: str) -> Symbol:
         """`optimize_for`, without types."""
@@ -255,7 +255,7 @@ class Symbol:
     ) -> Executor:
         """An executor with new arrays of zeros, whose shapes follow from those given by name."""
         model, dtypes = self.model(), _dtypes(self._by_name((), type_dict or {}))
-        types = optimizing.infer_types(model, _shapes(self._by_name((), shapes)), dtypes)
+        types = model_passes.infer_types(model, _shapes(self._by_name((), shapes)), dtypes)
         unknown = [value.name for value in model.graph.inputs if value not in types]
         if unknown:
             raise ShapeError(f"cannot infer the shape of {', '.join(unknown)}; give it by name")
@@ -278,7 +278,9 @@ class Symbol:
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """The text of a symbol file. `remove_amp_cast` leaves out the casts of `mx.amp`."""
         model = self.model()
-        return optimizing.dumps(optimizing.without_amp_casts(model) if remove_amp_cast else model)
+        return model_passes.dumps(
+            model_passes.without_amp_casts(model) if remove_amp_cast else model
+        )
 
     def save(self, fname: PathLike, remove_amp_cast: bool = True) -> None:
         """Write `tojson()` to a file."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from minigluon.core import tree
-from minigluon.formats.model import Label, Model
-from minigluon.graph.editing import moved, redirected
+from minigluon.formats.mxnet.model import Label, Model
+from minigluon.graph.edits import moved, redirected
 from minigluon.graph.ir import Graph, Guard, Node, Value, measured
 
 

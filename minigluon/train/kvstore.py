@@ -7,8 +7,8 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from minigluon.core.job import Job, RankError, current_job
 from minigluon.core.state import modes, state
+from minigluon.train.distributed.job import Job, RankError, current_job
 
 __all__ = ["KVStore", "RankError", "create"]
 

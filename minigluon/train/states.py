@@ -17,7 +17,7 @@ import numpy as onp
 from minigluon.core.array import from_values
 from minigluon.core.errors import FormatError, UnsupportedError
 from minigluon.formats.params import read_npz
-from minigluon.formats.reading import check_version
+from minigluon.formats.validation import check_version
 
 FORMAT_VERSION = 1
 _HEADER = "header"

@@ -11,12 +11,12 @@ from minigluon.core.errors import ArgumentError, FormatError, UnsupportedError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.state import modes
 from minigluon.core.types import Shape
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.nn.parameter import Parameter
 from minigluon.train import optimizers  # noqa: F401 (registers them by name)
+from minigluon.train.distributed.replicas import Replicas
 from minigluon.train.kvstore import KVStore
 from minigluon.train.optimizer import Optimizer, create
-from minigluon.train.replicas import Replicas
 from minigluon.train.updater import Updater
 
 __all__ = ["Trainer"]

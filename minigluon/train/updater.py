@@ -8,7 +8,7 @@ from typing import Any
 from minigluon.core.errors import FormatError
 from minigluon.core.state import modes
 from minigluon.core.types import Shape
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.train import lr_scheduler, states
 from minigluon.train.optimizer import Optimizer
 

@@ -17,8 +17,8 @@ from typing import Any, ClassVar
 
 from minigluon import nn
 from minigluon.compat.v1 import mode, parameter, shapes, symbolic
-from minigluon.compat.v1.naming import Scope
 from minigluon.compat.v1.parameter import ParameterDict
+from minigluon.compat.v1.prefixes import Scope
 from minigluon.core import tree
 from minigluon.core.array import wrap
 from minigluon.core.errors import TraceError

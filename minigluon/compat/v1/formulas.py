@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon import np
 from minigluon.train import optimizers
-from minigluon.train.optimizers.formula import FormulaOptimizer, blend
+from minigluon.train.optimizers.update_rule import FormulaOptimizer, blend
 
 
 class ClipsDecay(FormulaOptimizer):

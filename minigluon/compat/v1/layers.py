@@ -13,8 +13,8 @@ from minigluon import nn, npx
 from minigluon.compat.v1.adapters import adapter_of, adopt, adopting, name, replaces
 from minigluon.compat.v1.block import Block, HybridBlock, operators
 from minigluon.compat.v1.mode import plainly
-from minigluon.compat.v1.naming import Scope
 from minigluon.compat.v1.parameter import Parameter, ParameterDict
+from minigluon.compat.v1.prefixes import Scope
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.nn.layers.containers import _Chain

@@ -10,8 +10,8 @@ from typing import Any
 from minigluon import np
 from minigluon.compat.v1 import mode
 from minigluon.compat.v1.adapters import adapter_of, replaces
-from minigluon.compat.v1.naming import Scope
 from minigluon.compat.v1.parameter import ParameterDict
+from minigluon.compat.v1.prefixes import Scope
 from minigluon.core.array import ndarray
 from minigluon.core.types import DType, Shape
 from minigluon.nn import rnn

@@ -13,11 +13,11 @@ from minigluon.core.array import Storage, ndarray
 from minigluon.core.errors import UnsupportedError
 from minigluon.core.op import Attrs, Op
 from minigluon.core.state import modes
-from minigluon.formats.model import Label
-from minigluon.formats.symbol import _write_operator
+from minigluon.formats.mxnet.model import Label
+from minigluon.formats.mxnet.symbol import _write_operator
 from minigluon.graph.ir import Node, Value
 from minigluon.nn.layers.windows import Windowed
-from minigluon.sym import naming
+from minigluon.sym import names
 from minigluon.sym.symbol import Symbol
 from minigluon.sym.vertex import Vertex
 
@@ -70,7 +70,7 @@ class _SymbolTrace:
         operands = tuple(head.value for head in heads)
         operator, text = _write_operator(Node(op, operands, attrs, outputs), _refuse)
         stem = re.sub("^_np[ix]?|_", "", operator).lower()
-        name, self._next_name = naming.new_name(self._next_name, stem), None
+        name, self._next_name = names.new_name(self._next_name, stem), None
         node = Node(op, operands, attrs, outputs, name)
         vertex = Vertex(node, Label(name, operator, text), tuple(head.vertex for head in heads))
         return op.bare([_SymbolArray(Symbol([head])) for head in vertex.heads])

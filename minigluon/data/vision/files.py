@@ -12,9 +12,9 @@ from minigluon.core.files import PathLike
 from minigluon.data.dataset import Dataset
 from minigluon.data.records import RecordFileDataset
 from minigluon.data.vision.labelled import Transform, transformed
-from minigluon.formats.listing import image_entries
-from minigluon.formats.reading import reading
+from minigluon.formats.image_lists import image_entries
 from minigluon.formats.recordio import unpack
+from minigluon.formats.validation import reading
 from minigluon.image import imdecode, imread
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png")

@@ -14,7 +14,7 @@ from minigluon.core.errors import FormatError
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data
 from minigluon.data.vision.labelled import LabelledImages, Transform, dataset_folder
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 
 # The first 4,000 training and 1,000 test images of Fashion-MNIST; see the LICENSE in it.
 SAMPLE_FOLDER = Path(__file__).with_name("fashion_mnist_sample")

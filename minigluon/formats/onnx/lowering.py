@@ -11,11 +11,11 @@ from minigluon.core.errors import MXNetError
 from minigluon.core.op import Attrs, Op
 from minigluon.core.types import ArrayType, Shape
 from minigluon.formats.onnx.table import has_rule
-from minigluon.graph.branching import cond
-from minigluon.graph.inference import name_layer
+from minigluon.graph.control_flow.branch import cond
+from minigluon.graph.control_flow.loop import scan
 from minigluon.graph.interpreter import Arrays, interpret, run_node
 from minigluon.graph.ir import Graph, Guard, Node, Value, map_leaves, sampled
-from minigluon.graph.looping import scan
+from minigluon.graph.shape_inference import name_layer
 from minigluon.graph.sizes import as_formula, pinned
 from minigluon.graph.tracer import Trace
 

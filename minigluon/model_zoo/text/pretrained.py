@@ -12,7 +12,7 @@ from typing import Any
 
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.model_zoo import foreign, hub
 from minigluon.model_zoo.text.bert import BERTClassifier, BERTEncoder
 from minigluon.nn.parameter import Devices

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from minigluon import npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import UnsupportedError
-from minigluon.core.job import rank_and_size
 from minigluon.core.op import Op
 from minigluon.core.state import state
 from minigluon.core.types import BFLOAT16, as_dtype, precision_name
@@ -19,7 +18,8 @@ from minigluon.ops.checks import expect_at_least
 from minigluon.ops.normalization import batch_norm, statistics_dtype
 from minigluon.ops.shape import move_axis
 from minigluon.ops.standardization import group_norm, layer_norm
-from minigluon.ops.synchronized import joint_batch_norm
+from minigluon.train.distributed.batch_norm import joint_batch_norm
+from minigluon.train.distributed.job import rank_and_size
 
 __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "SyncBatchNorm"]
 

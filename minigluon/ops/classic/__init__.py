@@ -12,7 +12,7 @@ from minigluon.ops.classic import (
     linalg,
     random,
     reduction,
-    resizing,
+    resize,
     shape,
-    warping,
+    spatial_transformer,
 )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from minigluon.core.array import call, ndarray
 from minigluon.core.op import REQUIRED, Attrs, Op, Rule, Spelling
 from minigluon.core.types import FLOAT32, Shape, as_dtype, as_tuple, broadcast_shapes, promote
-from minigluon.ops import random, sampling
+from minigluon.ops import distributions, random
 from minigluon.ops.classic.define import also_spelled, classic
 from minigluon.ops.creation import ON_ANY_DEVICE, full
 from minigluon.ops.elementwise import stop_gradient
@@ -21,7 +21,7 @@ from minigluon.ops.random import random_key
 
 
 def _not_negative(name: str, x: ndarray) -> Any:
-    return sampling.checked(x, ~(x < 0), message=f"{name} must not be negative")
+    return distributions.checked(x, ~(x < 0), message=f"{name} must not be negative")
 
 
 def _uniform(shape: Shape, dtype: str, low: ndarray, high: ndarray) -> Any:
@@ -34,7 +34,7 @@ def _normal(shape: Shape, dtype: str, loc: ndarray, scale: ndarray) -> Any:
 
 
 def _gamma(shape: Shape, dtype: str, alpha: ndarray, scale: ndarray) -> Any:
-    noise = sampling.standard_gamma(random_key(), alpha, shape=shape)
+    noise = distributions.standard_gamma(random_key(), alpha, shape=shape)
     return noise * _not_negative("the scale", scale)
 
 
@@ -44,7 +44,7 @@ def _exponential(shape: Shape, dtype: str, rate: ndarray) -> Any:
 
 
 def _poisson(shape: Shape, dtype: str, rate: ndarray) -> Any:
-    return sampling.poisson(random_key(), rate, shape=shape)
+    return distributions.poisson(random_key(), rate, shape=shape)
 
 
 def _negative_binomial(shape: Shape, dtype: str, k: ndarray, p: ndarray) -> Any:
@@ -105,7 +105,7 @@ for _name, _distribution in DISTRIBUTIONS.items():
     _define(_name, _distribution)
 _categorical = _sampler(
     "_sample_multinomial",
-    sampling.draw_positions,
+    distributions.draw_positions,
     lambda get_prob, **_: 1 + bool(get_prob),
     shape=(),
     get_prob=False,

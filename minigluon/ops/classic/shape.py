@@ -9,12 +9,12 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import REQUIRED, Spelling
 from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
-from minigluon.ops import creation, rearranging, shape
+from minigluon.ops import creation, repetition, shape
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis
 from minigluon.ops.creation import ON_ANY_DEVICE
 
 also_spelled(shape.flatten, "flatten")
-also_spelled(rearranging.flip, "reverse", "flip")
+also_spelled(repetition.flip, "reverse", "flip")
 also_spelled(shape.reshape, Spelling("_np_reshape", {}, {"order": ("C",)}))
 also_spelled(shape.swapaxes, "swapaxes")
 also_spelled(
@@ -136,5 +136,5 @@ classic("broadcast_to", _broadcast_to, shape=REQUIRED)
 classic(["broadcast_axis", "broadcast_axes"], _broadcast_axis, axis=(), size=())
 classic("depth_to_space", _depth_to_space, block_size=REQUIRED)
 classic("space_to_depth", _space_to_depth, block_size=REQUIRED)
-classic("_image_flip_left_right", lambda x: rearranging.flip(x, axis=-2))
-classic("_image_flip_top_bottom", lambda x: rearranging.flip(x, axis=-3))
+classic("_image_flip_left_right", lambda x: repetition.flip(x, axis=-2))
+classic("_image_flip_top_bottom", lambda x: repetition.flip(x, axis=-3))

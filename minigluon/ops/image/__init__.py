@@ -1,5 +1,5 @@
 """Operators on images of shape (height, width, channels), or batches of them."""
 
-from minigluon.ops.image import color, geometry, pixels, resampling
+from minigluon.ops.image import color, filters, geometry, pixels
 
 __all__ = ["color", "geometry", "pixels", "resampling"]

@@ -18,8 +18,8 @@ from minigluon.core.types import INT64, ArrayType, Data, Shape, as_tuple
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import full
 from minigluon.ops.elementwise import select
+from minigluon.ops.image.filters import AUTO, LANCZOS, LINEAR, RANDOM, resample
 from minigluon.ops.image.pixels import expect_image, image_constants
-from minigluon.ops.image.resampling import AUTO, LANCZOS, LINEAR, RANDOM, resample
 from minigluon.ops.indexing import scatter
 from minigluon.ops.random import random_integers, random_key, standard_uniform
 

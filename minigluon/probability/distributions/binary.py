@@ -9,7 +9,7 @@ from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.types import Shape
 from minigluon.np import noise
-from minigluon.ops import sampling
+from minigluon.ops import distributions
 from minigluon.probability.distributions import constraint, utils
 from minigluon.probability.distributions.constraint import NonNegativeInteger, Positive
 from minigluon.probability.distributions.distribution import Distribution, ExponentialFamily
@@ -97,7 +97,9 @@ class Binomial(Trials):
         return orders + self._log_sequence(x, self.n - x)
 
     def _sample(self, shape: Shape) -> ndarray:
-        return noise.draw(sampling.binomial, self.n, self.prob, shape=shape).astype(self._dtype)
+        return noise.draw(distributions.binomial, self.n, self.prob, shape=shape).astype(
+            self._dtype
+        )
 
     @property
     def mean(self) -> ndarray:
@@ -152,7 +154,7 @@ class NegativeBinomial(Trials):
 
     def _sample(self, shape: Shape) -> ndarray:
         rate = noise.gamma(shape, self.n) * self.prob / self._failure
-        return noise.draw(sampling.poisson, rate, shape=shape).astype(self._dtype)
+        return noise.draw(distributions.poisson, rate, shape=shape).astype(self._dtype)
 
     @property
     def mean(self) -> ndarray:

@@ -14,7 +14,7 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.core.types import Shape
 from minigluon.np import noise
-from minigluon.ops import sampling
+from minigluon.ops import distributions
 from minigluon.probability.distributions import constraint, utils
 from minigluon.probability.distributions.distribution import Distribution
 from minigluon.probability.distributions.utils import derived, weighted
@@ -82,7 +82,7 @@ class Categorical(Choice):
         )
 
     def _sample(self, shape: Shape) -> ndarray:
-        return noise.draw(sampling.categorical, self.prob, shape=shape)
+        return noise.draw(distributions.categorical, self.prob, shape=shape)
 
     def enumerate_support(self) -> ndarray:
         return self._for_each_of_batch(np.arange(self.num_events, dtype=self._dtype))
@@ -113,7 +113,7 @@ class Multinomial(Choice):
         return orders + self._log_sequence(x)
 
     def _sample(self, shape: Shape) -> ndarray:
-        counts = noise.draw(sampling.multinomial, self.total_count, self.prob, shape=shape)
+        counts = noise.draw(distributions.multinomial, self.total_count, self.prob, shape=shape)
         return counts.astype(self._dtype)
 
     @property
@@ -146,7 +146,7 @@ class OneHotCategorical(Choice):
         return self._log_sequence(x)
 
     def _sample(self, shape: Shape) -> ndarray:
-        chosen = noise.draw(sampling.categorical, self.prob, shape=shape)
+        chosen = noise.draw(distributions.categorical, self.prob, shape=shape)
         return call("one_hot", chosen, depth=self.num_events, dtype=self._dtype.name)
 
     def enumerate_support(self) -> ndarray:

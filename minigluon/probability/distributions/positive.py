@@ -10,7 +10,7 @@ from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.types import Shape
 from minigluon.np import noise
-from minigluon.ops import sampling
+from minigluon.ops import distributions
 from minigluon.probability.distributions import constraint
 from minigluon.probability.distributions.constraint import NonNegative, Positive
 from minigluon.probability.distributions.distribution import Distribution, ExponentialFamily
@@ -278,7 +278,7 @@ class Poisson(ExponentialFamily):
         return xlogy(x, self.rate) - self.rate - npx.gammaln(x + 1)
 
     def _sample(self, shape: Shape) -> ndarray:
-        return noise.draw(sampling.poisson, self.rate, shape=shape).astype(self.rate.dtype)
+        return noise.draw(distributions.poisson, self.rate, shape=shape).astype(self.rate.dtype)
 
     @property
     def mean(self) -> ndarray:

@@ -18,7 +18,7 @@ from minigluon.train import metric
 from minigluon.train.estimator import event_handler as handlers
 from minigluon.train.estimator.batch_processor import BatchProcessor, Processed
 from minigluon.train.estimator.event_handler.events import as_list
-from minigluon.train.estimator.event_handler.training import metric_list
+from minigluon.train.estimator.event_handler.updates import metric_list
 from minigluon.train.trainer import Trainer
 
 __all__ = ["Estimator"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon import np
 from minigluon.train.optimizer import register
-from minigluon.train.optimizers.formula import MomentsOptimizer, blend
+from minigluon.train.optimizers.update_rule import MomentsOptimizer, blend
 
 __all__ = ["AdaBelief", "Adam", "AdamW", "Adamax", "Nadam"]
 

@@ -8,7 +8,7 @@ from typing import Any
 from minigluon import np
 from minigluon.core.array import ndarray
 from minigluon.train.optimizer import register
-from minigluon.train.optimizers.formula import FormulaOptimizer, blend, zeros
+from minigluon.train.optimizers.update_rule import FormulaOptimizer, blend, zeros
 
 __all__ = ["FTML", "AdaDelta", "AdaGrad", "Ftrl", "RMSProp"]
 

@@ -10,7 +10,7 @@ from minigluon.core.random import PARAMETER_STREAM
 from minigluon.core.state import modes
 from minigluon.ops.random import random_integers, random_key, standard_normal
 from minigluon.train.optimizer import register
-from minigluon.train.optimizers.formula import FormulaOptimizer, MomentumOptimizer, blend
+from minigluon.train.optimizers.update_rule import FormulaOptimizer, MomentumOptimizer, blend
 
 __all__ = ["DCASGD", "NAG", "SGD", "SGLD", "Signum"]
 

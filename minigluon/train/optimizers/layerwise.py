@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon import np
 from minigluon.train.optimizer import register
-from minigluon.train.optimizers.formula import MomentsOptimizer, MomentumOptimizer
+from minigluon.train.optimizers.update_rule import MomentsOptimizer, MomentumOptimizer
 
 __all__ = ["LAMB", "LANS", "LARS"]
 

@@ -6,6 +6,6 @@ through. Sizes and `interpolation` are as in `mx.image`.
 """
 
 from minigluon.data.vision.transforms.color import *
-from minigluon.data.vision.transforms.composing import *
-from minigluon.data.vision.transforms.converting import *
+from minigluon.data.vision.transforms.composition import *
+from minigluon.data.vision.transforms.conversion import *
 from minigluon.data.vision.transforms.geometry import *

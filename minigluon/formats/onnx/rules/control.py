@@ -9,7 +9,7 @@ from typing import Any
 from minigluon.core.types import BOOL, INT64
 from minigluon.formats.onnx.builder import Builder, Extent, Layout, Tensor
 from minigluon.formats.onnx.table import writes
-from minigluon.formats.onnx.translating import Body
+from minigluon.formats.onnx.translator import Body
 
 
 @writes("cond")

@@ -12,7 +12,7 @@ from minigluon.core.types import BOOL, FLOAT32, INT64, Shape, as_tuple
 from minigluon.formats.onnx.builder import Builder, Extent, Inexpressible, Layout, Tensor
 from minigluon.formats.onnx.rules.reduction import best
 from minigluon.formats.onnx.table import add_rules, of_floats, writes
-from minigluon.ops.image.resampling import CUBIC, LINEAR, NEAREST
+from minigluon.ops.image.filters import CUBIC, LINEAR, NEAREST
 from minigluon.ops.multibox import anchor_grid
 from minigluon.ops.window import per_axis
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon.core.indexing import ARRAY, ELLIPSIS, Subscript
+from minigluon.core.subscripts import ARRAY, ELLIPSIS, Subscript
 from minigluon.core.types import BOOL, INT64
 from minigluon.formats.onnx.builder import Builder, Extent, Inexpressible, Layout, Tensor, product
 from minigluon.formats.onnx.rules.elementwise import working

@@ -3,5 +3,5 @@
 from minigluon.train.estimator.event_handler.checkpoints import *
 from minigluon.train.estimator.event_handler.events import *
 from minigluon.train.estimator.event_handler.reports import *
-from minigluon.train.estimator.event_handler.stopping import *
-from minigluon.train.estimator.event_handler.training import *
+from minigluon.train.estimator.event_handler.stop_conditions import *
+from minigluon.train.estimator.event_handler.updates import *

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from minigluon.core.files import PathLike, replacing
-from minigluon.formats.reading import reading
+from minigluon.formats.validation import reading
 from minigluon.train.estimator.event_handler.events import Counting, is_due
-from minigluon.train.estimator.event_handler.stopping import Best
+from minigluon.train.estimator.event_handler.stop_conditions import Best
 from minigluon.train.metric import EvalMetric
 
 __all__ = ["CheckpointHandler"]

@@ -19,7 +19,7 @@ from minigluon.train.estimator.event_handler.events import (
     TrainEnd,
     samples_in,
 )
-from minigluon.train.estimator.event_handler.training import metric_list
+from minigluon.train.estimator.event_handler.updates import metric_list
 from minigluon.train.metric import EvalMetric
 
 __all__ = ["LoggingHandler", "ProgressBarHandler"]

@@ -1,0 +1,319 @@
+"""Rules that turn convolutions, dense layers and matrix products into `product`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from minigluon.backends.cpu import sliding_window, winograd
+from minigluon.backends.cpu.kernels.builder import BFLOAT16_BITS
+from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.backends.cpu.winograd import Plan
+from minigluon.compiler.passes.canonicalize import NARROWINGS
+from minigluon.compiler.primitives import (
+    laid_out,
+    pack,
+    padded_to,
+    product,
+    rounded_up,
+    upper_half,
+    windows,
+)
+from minigluon.core.array import ndarray
+from minigluon.core.op import Op
+from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
+from minigluon.graph.rewrite import Match, Rule
+from minigluon.ops import convolution as conv, linear, quantized, window
+from minigluon.ops.convolution import per_channel
+from minigluon.ops.shape import broadcast_to, move_axis
+from minigluon.ops.window import Slide
+
+_COLOURS = 3
+_MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
+_TURNING_COST = 2  # of an element of a transposed result, in elements that are packed
+_EXACT_IN_FLOAT = 2**24 // (255 * 128)  # products of INT8 in a sum
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What decides how a layer is best computed, besides its shapes."""
+
+    target: Target
+    fixed_weights: bool
+    careful: bool  # NaN and infinity must stay where they belong, which float Winograd ignores
+    in_bfloat16: bool  # both operands have been rounded to it, and the CPU multiplies it
+
+    def plan(
+        self, x: ndarray, filters: int, axes: Sequence[Slide], largest: int = 0
+    ) -> Plan | None:
+        if self.careful and x.dtype == FLOAT32:
+            return None
+        return winograd.choose(self.target, x.type, filters, axes, self.fixed_weights, largest)
+
+    def stored(self, x: ndarray) -> ndarray:
+        result: ndarray = upper_half(x) if self.in_bfloat16 else x
+        return result
+
+
+def _multiply(target: Target, roles: str, a: ndarray, b: ndarray) -> ndarray:
+    result: ndarray = product(
+        a, pack(b, roles.count("b"), target), roles=roles, columns=b.shape[-1]
+    )
+    return result
+
+
+def _is_depthwise(weight: ndarray, groups: int) -> bool:
+    return groups > 1 and weight.shape[:2] == (groups, 1)
+
+
+def _correlate(target: Target, views: ndarray, weight: ndarray, groups: int) -> ndarray:
+    """Windows (n, c, positions..., taps...) and weights (o, c / groups, taps...) to (n, o, ...)."""
+    rank = weight.ndim - 2
+    n, channels, positions, taps = *views.shape[:2], views.shape[2 : 2 + rank], weight.shape[2:]
+    if _is_depthwise(weight, groups):  # no sum over channels, so they can be the vector's lanes
+        dense = move_axis(laid_out(move_axis(weight, 0, -1)), -1, 0)
+        products = views * dense.reshape(groups, *[1] * rank, *taps)
+        return products.sum(sliding_window.tap_axes(rank))
+    if groups == 1:
+        b = weight.transpose(*range(2, 2 + rank), 1, 0)
+        return _multiply(target, "rc" + "r" * rank, move_axis(views, 1, -1), b)
+    a = move_axis(views.reshape(n, groups, channels // groups, *positions, *taps), 2, -1)
+    b = weight.reshape(groups, -1, *weight.shape[1:]).transpose(0, *range(3, 3 + rank), 2, 1)
+    return _multiply(target, "rbc" + "r" * rank, a, b).reshape(n, weight.shape[0], *positions)
+
+
+def _convolve_colours(
+    target: Target, x: ndarray, weight: ndarray, axes: Sequence[Slide], zero: int
+) -> ndarray:
+    """Three integers fill no words, but those of a window's whole row nearly do."""
+    (*rest, last), rank = axes, len(axes)
+    padding = [*(axis.padding for axis in rest), (last.padding[0], last.padding[1] + 1)]
+    halo = move_axis(sliding_window.with_halo(x, padding, zero, _COLOURS), 1, -1)
+    taps = rounded_up(last.kernel * _COLOURS, WORD // x.dtype.itemsize)
+    views = windows(
+        halo.reshape(len(x), 1, *halo.shape[1:-2], -1),
+        start=(0,) * rank,
+        count=window.output_size(tuple(axes)),
+        stride=(*(axis.stride for axis in rest), last.stride * _COLOURS),
+        kernel=(*(axis.kernel for axis in rest), taps),
+        dilate=tuple(axis.dilate for axis in axes),
+    )
+    b = weight.transpose(*range(2, 2 + rank), 1, 0).reshape(*weight.shape[2:-1], -1, len(weight))
+    return _multiply(target, "rc" + "r" * rank, views[:, 0], b)
+
+
+def _convolve(
+    setting: Setting, x: ndarray, weight: ndarray, zero: int = 0, largest: int = 0, **attrs: Any
+) -> ndarray:
+    """`zero` is what stands for 0 in `x`, and `largest` the magnitude of its integers."""
+    target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
+    if groups == 1 and (plan := setting.plan(x, weight.shape[0], axes, largest)):
+        return winograd.convolve(target, x, weight, axes, plan)
+    if x.dtype == FLOAT32 or _is_depthwise(weight, groups):
+        return _correlate(target, sliding_window.windows_of(x, axes), weight, groups)
+    if groups == 1 and x.dtype != BFLOAT16_BITS and x.shape[1] == _COLOURS and axes[-1].dilate == 1:
+        return _convolve_colours(target, x, weight, axes, zero)
+    # Each group's channels must fill whole words. The weights of the extra ones are zero.
+    n, own = x.shape[0], weight.shape[1]
+    wide = rounded_up(own, WORD // x.dtype.itemsize)
+    if groups > 1 and wide > own:
+        x = padded_to(x.reshape(n, groups, own, *x.shape[2:]), (n, groups, wide, *x.shape[2:]))
+        x = x.reshape(n, groups * wide, *x.shape[3:])
+    return _correlate(
+        target, sliding_window.windows_of(x, axes, zero, groups * wide), weight, groups
+    )
+
+
+def convolution(
+    setting: Setting, x: ndarray, weight: ndarray, *bias: ndarray, **attrs: Any
+) -> ndarray:
+    if not _is_depthwise(weight, attrs["num_group"]):
+        x, weight = setting.stored(x), setting.stored(weight)
+    y = _convolve(setting, x, weight, **attrs)
+    return y + per_channel(bias[0], y.ndim) if bias else y
+
+
+def data_gradient(setting: Setting, dy: ndarray, weight: ndarray, **attrs: Any) -> Any:
+    target, groups, (filters, channels, *taps) = setting.target, attrs["num_group"], weight.shape
+    # With a stride of 1, it is a convolution with the filters turned around.
+    back = [replace(x, size=x.count, pad=x.span - 1 - x.pad) for x in window.slides(**attrs)]
+    if groups == 1 and min(x.pad for x in back) >= 0 and (plan := setting.plan(dy, channels, back)):
+        return winograd.convolve(target, dy, weight[..., ::-1, ::-1].swapaxes(0, 1), back, plan)
+
+    def piece(subscript: Any, views: ndarray) -> ndarray:
+        own = weight.reshape(groups, filters // groups, channels, *taps)[subscript].swapaxes(1, 2)
+        return _correlate(target, views, own.reshape(-1, *own.shape[2:]), groups)
+
+    return sliding_window.transposed(window.slides(**attrs), attrs["shape"], [dy], piece)
+
+
+def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> ndarray:
+    """The sum runs over the batch and all positions; the rows are a filter's own elements."""
+    target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
+    filters, rank = dy.shape[1], x.ndim - 2
+    in_whole_panels = groups == 1 and filters % target.panel_width(filters) == 0
+    if in_whole_panels and (plan := setting.plan(x, filters, axes)):
+        return winograd.weight_gradient(target, dy, x, axes, plan)
+    views = sliding_window.windows_of(x, axes)
+    n, channels, taps = *x.shape[:2], views.shape[2 + rank :]
+    if 1 < groups == channels == dy.shape[1]:
+        products = views * dy.reshape(*dy.shape, *[1] * rank)
+        return products.sum((0, *range(2, 2 + rank))).reshape(groups, 1, *taps)
+    positions = range(3, 3 + rank)
+    a = views.reshape(n, groups, channels // groups, *views.shape[2:])
+    a = a.transpose(1, 2, *range(3 + rank, a.ndim), 0, *positions)
+    b = dy.reshape(n, groups, -1, *dy.shape[2:]).transpose(1, 0, *positions, 2)
+    return _multiply(target, "bcr" + "r" * rank, a, b).reshape(dy.shape[1], -1, *taps)
+
+
+def _in_words(x: ndarray) -> ndarray:
+    """With a last axis that fills whole words, densely."""
+    if x.dtype == FLOAT32:
+        return x
+    shape = (*x.shape[:-1], rounded_up(x.shape[-1], WORD // x.dtype.itemsize))
+    result: ndarray = laid_out(padded_to(x, shape, x.ndim - 1), innermost=x.ndim - 1)
+    return result
+
+
+def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
+    if len(weight) >= _MANY_COLUMNS and x.dtype == FLOAT32:  # a gradient's is transposed
+        x = laid_out(x, innermost=x.ndim - 1)
+    return _multiply(target, "r" * (x.ndim - 1) + "c", _in_words(x), weight.T)
+
+
+def _dense_input(x: ndarray, flatten: bool) -> ndarray:
+    kept, features = linear.dense_split(x.shape, flatten)
+    return x if x.ndim == len(kept) + 1 else x.reshape(*kept, features)
+
+
+def _is_cheaper_turned(x: ndarray, weight: ndarray) -> bool:
+    """Whether to pack the data, not the weight, although the result then lies transposed."""
+    units, depth = weight.shape
+    is_plain = x.ndim == 2 and x.dtype == FLOAT32
+    return is_plain and (units - len(x)) * depth >= _TURNING_COST * len(x) * units
+
+
+def fully_connected(
+    setting: Setting, x: ndarray, weight: ndarray, *bias: ndarray, flatten: bool, **_: Any
+) -> ndarray:
+    x, weight = setting.stored(_dense_input(x, flatten)), setting.stored(weight)
+    if not setting.fixed_weights and _is_cheaper_turned(x, weight):
+        y = _multiply(setting.target, "cr", weight, x.T)
+    else:
+        y = _dense(setting.target, x, weight)
+    return y + bias[0] if bias else y
+
+
+def _matmul(target: Target, a: ndarray, b: ndarray) -> ndarray:
+    assert linear.matmul.infer is not None
+    shape = linear.matmul.infer(a.type, b.type).shape
+    a, b = linear.as_matrices(a, b)
+    if b.ndim == 2:
+        y = _dense(target, a, b.T)
+    else:
+        batch = linear.matmul.infer(a.type, b.type).shape[:-2]
+        a, panels = _in_words(a), pack(b, b.ndim - 2, target)
+        y = product(
+            broadcast_to(a, shape=batch + a.shape[-2:]),
+            broadcast_to(panels, shape=batch + panels.shape[-4:]),
+            roles="b" * len(batch) + "rc",
+            columns=b.shape[-1],
+        )
+    return y if y.shape == shape else y.reshape(shape)
+
+
+def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
+    return _matmul(setting.target, setting.stored(a), setting.stored(b))
+
+
+def _for_the_dot_product(
+    target: Target, x: ndarray, weight: ndarray
+) -> tuple[ndarray, ndarray, int]:
+    """Both in its dtypes, and what stands for 0 in `x`.
+
+    An instruction for bytes of the other kind gets x ± 128, and then 128 Σw is off in each sum.
+    """
+    zero = {(INT8, UINT8): 128, (UINT8, INT8): -128}.get((x.dtype, target.dot.data), 0)
+    x = (x.astype(INT32) + zero if zero else x).astype(target.dot.data)
+    return x, weight.astype(target.dot.weight), zero
+
+
+def _corrected(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarray:
+    if not zero:
+        return sums
+    excess = weight.astype(INT32).sum(range(1, weight.ndim)) * zero
+    result: ndarray = sums - per_channel(excess, sums.ndim, axis)
+    return result
+
+
+def _convolution_sums(setting: Setting, x: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
+    if _is_depthwise(weight, attrs["num_group"]):
+        wide = FLOAT32 if math.prod(weight.shape[2:]) <= _EXACT_IN_FLOAT else INT32
+        return _convolve(setting, x.astype(wide), weight.astype(wide), **attrs)
+    largest = 255 if x.dtype == UINT8 else 128
+    x, operand, zero = _for_the_dot_product(setting.target, x, weight)
+    return _corrected(_convolve(setting, x, operand, zero, largest, **attrs), weight, zero, 1)
+
+
+def _dense_sums(setting: Setting, x: ndarray, weight: ndarray, flatten: bool, **_: Any) -> ndarray:
+    x, wide, zero = _for_the_dot_product(setting.target, x, weight)
+    return _corrected(_dense(setting.target, _dense_input(x, flatten), wide), weight, zero, -1)
+
+
+def _batch_dot(setting: Setting, a: ndarray, a_scale: ndarray, b: ndarray, b_scale: ndarray) -> Any:
+    a, wide, zero = _for_the_dot_product(setting.target, a, b)
+    sums = _matmul(setting.target, a, wide)
+    if zero:
+        columns = b.astype(INT32).sum(max(b.ndim - 2, 0), keepdims=min(a.ndim, b.ndim) > 1)
+        sums = sums - columns * zero
+    return sums.astype(FLOAT32) * (a_scale * b_scale).reshape(())
+
+
+def _quantized_layer(
+    sums_of: Callable[..., ndarray], axis: int, setting: Setting, *inputs: ndarray, **attrs: Any
+) -> ndarray:
+    x, scale, weight, scales, *bias = inputs
+    sums = sums_of(setting, x, weight, **attrs)
+    y: ndarray = sums.astype(FLOAT32) * per_channel(scale * scales, sums.ndim, axis)
+    return y + per_channel(bias[0], y.ndim, axis) if bias else y
+
+
+_OF_FLOATS: dict[Op, Callable[..., ndarray]] = {
+    conv.convolution: convolution,
+    conv.convolution_data_grad: data_gradient,
+    conv.convolution_weight_grad: weight_gradient,
+    linear.fully_connected: fully_connected,
+    linear.matmul: matmul,
+}
+# With the position of the weight among the inputs.
+_OF_INTEGERS: dict[Op, tuple[Callable[..., ndarray], int]] = {
+    quantized.convolution_sums: (_convolution_sums, 1),
+    quantized.fully_connected_sums: (_dense_sums, 1),
+    quantized.quantized_convolution: (functools.partial(_quantized_layer, _convolution_sums, 1), 2),
+    quantized.quantized_fully_connected: (functools.partial(_quantized_layer, _dense_sums, -1), 2),
+    quantized.quantized_batch_dot: (_batch_dot, 2),
+}
+
+
+def _is_bfloat16(match: Match, position: int) -> bool:
+    source = match.producer(position)
+    if source and source.node.op.view:
+        return _is_bfloat16(source, 0)
+    return source is not None and source.node.op is NARROWINGS["bfloat16"]
+
+
+def rules(target: Target, careful: bool) -> list[Rule]:
+    def expand_product(match: Match) -> ndarray | None:
+        op, types = match.node.op, [x.type for x in (*match.node.inputs, match.node.output)]
+        if not all(kind.size and (op in _OF_INTEGERS or kind.dtype == FLOAT32) for kind in types):
+            return None
+        expand, weight = _OF_INTEGERS.get(op) or (_OF_FLOATS[op], 1)
+        in_bfloat16 = bool(target.bfloat16) and _is_bfloat16(match, 0) and _is_bfloat16(match, 1)
+        is_prepared = match.is_constant(0) and match.is_constant(weight)  # where no alarm is heard
+        setting = Setting(target, match.is_constant(weight), careful or is_prepared, in_bfloat16)
+        return expand(setting, *match.inputs, **match.attrs).astype(types[-1].dtype, copy=False)
+
+    return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_product)]

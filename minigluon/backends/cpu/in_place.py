@@ -1,0 +1,60 @@
+"""Storing results over a program's inputs, as an optimizer's update does."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from minigluon.backends.cpu.kernels.elementwise import MapKernel
+from minigluon.backends.cpu.kernels.kernel import Call
+from minigluon.backends.cpu.kernels.target import Target
+from minigluon.backends.cpu.lowering import NumPyStep, copy_step
+from minigluon.compiler.view import Buffer, View
+from minigluon.graph.ir import Node
+
+Steps = list[tuple[Node, Call | NumPyStep]]
+
+
+def overwrite(steps: Steps, pairs: Sequence[tuple[View, View]], target: Target) -> Steps:
+    """Steps that leave each (result, input) pair's result in its input's memory.
+
+    The kernel that makes a result stores it there if that harms no read. Others are copied last.
+    """
+    steps, turns = list(steps), defaultdict[Buffer, list[int]](list)
+    for turn, (_, step) in enumerate(steps):
+        for buffer in {view.buffer for view in step.views}:
+            turns[buffer].append(turn)
+    for result, old in pairs:
+        if not result.size:
+            continue
+        own = turns[result.buffer]
+        moved = replace(result, buffer=old.buffer)
+        if (
+            moved == old
+            and result.fills_buffer
+            and all(turn <= own[0] for turn in turns[old.buffer])
+            and all(isinstance(steps[turn][1], Call) for turn in own)
+            and _reads_as_it_writes(steps[own[0]][1], result.buffer, old.buffer)
+        ):
+            for turn in own:
+                node, step = steps[turn]
+                assert isinstance(step, Call)
+                views = [_rebased(view, result.buffer, old.buffer) for view in step.views]
+                steps[turn] = node, replace(step, views=views)
+        else:
+            steps.append((steps[own[-1]][0], copy_step(target, result, old)))
+    return steps
+
+
+def _rebased(view: View, source: Buffer, destination: Buffer) -> View:
+    return replace(view, buffer=destination) if view.buffer is source else view
+
+
+def _reads_as_it_writes(step: Call | NumPyStep, result: Buffer, old: Buffer) -> bool:
+    """Whether each old element is read, if at all, just before its own place is written."""
+    if not any(view.buffer is old for view in step.views):
+        return True
+    is_map = isinstance(step, Call) and isinstance(step.kernel, MapKernel)
+    places = {_rebased(view, result, old) for view in step.views if view.buffer in (result, old)}
+    return is_map and len(places) == 1 and places.pop().is_plain

@@ -1,0 +1,1 @@
+"""Kernel generators, which emit LLVM IR, and the planners that choose their loops."""

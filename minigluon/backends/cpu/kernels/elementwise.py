@@ -1,0 +1,281 @@
+"""The kernel for everything but products: elementwise stages over strided arrays, then perhaps a
+reduction. With the right views it is also a copy, a transpose, pooling or a depthwise convolution.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as onp
+
+from minigluon.backends.cpu.kernels import epilogue
+from minigluon.backends.cpu.kernels.builder import Code, Reg, Type, Variable, joined
+from minigluon.backends.cpu.kernels.epilogue import Stages
+from minigluon.backends.cpu.kernels.kernel import (
+    CACHE_LINE,
+    OPEN,
+    Axis,
+    Call,
+    ceil_div,
+    flattened,
+    locate,
+    merged,
+    open_kernel,
+    strips,
+)
+from minigluon.backends.cpu.kernels.target import Target
+from minigluon.compiler.view import View
+from minigluon.core.types import ArrayType, DType
+
+_TOO_FEW_LANES = 4
+_SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
+_BLOCK = 4096  # elements of a long axis in one task
+_PART = 32768  # elements behind one partial result of a long reduction
+_LONGEST_SUM = 4 * _PART  # in one piece; rounding errors grow with the length
+_ENOUGH_TASKS = 32
+
+
+@dataclass(frozen=True)
+class MapKernel:
+    """The loops are `grid`, `outer`, `vector` in strips of `width` lanes, and `inner`.
+
+    The arrays are the inputs, then the outputs. A task is one cell of `grid` and one block of the
+    open axis, if there is one. With `combine`, the last output is reduced over `inner`, and with
+    `across` over `vector` too, which is then the innermost loop.
+    """
+
+    body: Stages
+    grid: tuple[Axis, ...]
+    outer: tuple[Axis, ...]
+    vector: Axis
+    inner: tuple[Axis, ...]
+    width: int
+    combine: str = ""
+    across: bool = False
+
+    def generate(self) -> Code:
+        code, tasks, addresses, sizes = open_kernel(len(self.vector.strides), 4)
+        cells, length, block_length, part_stride = sizes
+        for task in tasks:
+            block, cell = divmod(task, cells)
+            start = block * block_length
+            span = start, (start + block_length).at_most(length)
+            origin = locate(addresses, cell, self.grid)
+            origin[-1] = origin[-1].plus(block * part_stride)
+            for here in _nest(code, origin, self.outer, span):
+                if self.across:
+                    self._reduce_across(code, here, span)
+                else:
+                    self._along_strips(code, here, span)
+        return code
+
+    def _along_strips(self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
+        for strip, lanes in self._strips(code, origin, span):
+            if self._interleaves:
+                self._interleave(strip, lanes)
+                continue
+            total = self._neutral(code, lanes) if self.combine else None
+            for here in _nest(code, strip, self.inner, span):
+                self._element(here, lanes, total)
+            if total is not None:
+                strip[-1].scatter(total.get(), self.vector.strides[-1])
+
+    @property
+    def _interleaves(self) -> bool:
+        """Whether a short `inner` fills the gaps between the lanes of the only output."""
+        if self.combine or len(self.body.outputs) > 1 or len(self.inner) != 1:
+            return False
+        (size, strides), step = self.inner[0], self._last_dtype.itemsize
+        is_dense = (strides[-1], self.vector.strides[-1]) == (step, size * step)
+        return is_dense and size <= _TOO_FEW_LANES
+
+    def _interleave(self, strip: list[Reg], lanes: int) -> None:
+        (axis,) = self.inner
+        parts = [self._results(axis.advance(strip, n), lanes)[0] for n in range(axis.size)]
+        order = [n * lanes + lane for lane in range(lanes) for n in range(axis.size)]
+        strip[-1].scatter(joined(parts).shuffle(order), axis.strides[-1])
+
+    def _reduce_across(self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
+        totals = {lanes: self._neutral(code, lanes) for lanes in self._widths()}
+        for row in _nest(code, origin, self.inner, span):
+            for here, lanes in self._strips(code, row, span):
+                self._element(here, lanes, totals[lanes])
+        pieces, result = [total.get() for total in totals.values()], self._neutral(code, 1).get()
+        while pieces:  # fold each vector in half until one lane is left
+            piece = pieces.pop()
+            half = piece.lanes // 2
+            if piece.lanes % 2:
+                result = self._combined(result, piece.shuffle([piece.lanes - 1]))
+            if half:
+                halves = piece.shuffle(range(half)), piece.shuffle(range(half, 2 * half))
+                pieces.append(self._combined(*halves))
+        origin[-1].scatter(result, 0)
+
+    def _results(self, here: list[Reg], lanes: int) -> list[Reg]:
+        loads = zip(here, self.vector.strides, self.body.inputs, strict=False)
+        return self.body.emit([at.gather(Type(kind, lanes), step) for at, step, kind in loads])
+
+    def _element(self, here: list[Reg], lanes: int, total: Variable | None) -> None:
+        arrays = list(zip(here, self.vector.strides, strict=True))
+        results = self._results(here, lanes)
+        if total is not None:
+            total.set(self._combined(total.get(), results.pop()))
+        for (at, step), result in zip(arrays[len(self.body.inputs) :], results, strict=False):
+            at.scatter(result, step)
+
+    def _widths(self) -> list[int]:
+        if self.vector.size == OPEN:
+            return [self.width, 1]
+        whole, rest = divmod(self.vector.size, self.width)
+        return [self.width] * bool(whole) + [rest] * bool(rest)
+
+    def _strips(
+        self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]
+    ) -> Iterator[tuple[list[Reg], int]]:
+        """As `strips`. What is left of an open axis goes one lane at a time."""
+        if self.vector.size == OPEN:
+            start, stop = span
+            middle = start + (stop - start) // self.width * self.width
+            for first, last, lanes in ((start, middle, self.width), (middle, stop, 1)):
+                for position in code.loop(first, last, lanes):
+                    yield self.vector.advance(origin, position), lanes
+            return
+        for offset, lanes in strips(code, self.vector.size, self.width):
+            yield self.vector.advance(origin, offset), lanes
+
+    def _combined(self, a: Reg, b: Reg) -> Reg:
+        return epilogue.emit(self.combine, a.dtype, a, b)
+
+    @property
+    def _last_dtype(self) -> DType:
+        dtypes = (*self.body.inputs, *(stage.dtype for stage in self.body.stages))
+        return dtypes[self.body.outputs[-1]]
+
+    def _neutral(self, code: Code, lanes: int) -> Variable:
+        dtype = self._last_dtype
+        return Variable(code.constant(Type(dtype, lanes), _neutral_value(self.combine, dtype)))
+
+
+def _neutral_value(combine: str, dtype: DType) -> float:
+    if combine == "add":
+        return 0
+    if dtype.kind == "f":
+        return -math.inf if combine == "maximum" else math.inf
+    return onp.iinfo(dtype).min if combine == "maximum" else onp.iinfo(dtype).max
+
+
+def _nest(
+    code: Code, origin: list[Reg], axes: Sequence[Axis], span: tuple[Reg, Reg]
+) -> Iterator[list[Reg]]:
+    if not axes:
+        yield origin
+        return
+    size = axes[0].size
+    for position in code.loop(*span) if size == OPEN else code.repeat(size, 3 if axes[1:] else 2):
+        yield from _nest(code, axes[0].advance(origin, position), axes[1:], span)
+
+
+def loops_over(views: Sequence[View], leader: View) -> list[Axis]:
+    """The axes that `views` share, in the order in which `leader` lies in memory."""
+    order = leader.order
+    order = [axis for axis in range(len(leader.shape)) if axis not in order] + order
+    axes = [Axis(leader.shape[i], tuple(view.strides[i] for view in views)) for i in order]
+    return merged(axes) or [Axis(1, tuple(view.dtype.itemsize for view in views))]
+
+
+def _split_off_outer(axes: list[Axis], elements: int) -> tuple[list[Axis], list[Axis]]:
+    """Leave to each task as many of the last axes as make it worth locating."""
+    outer: list[Axis] = []
+    while len(axes) > 1 and elements < _SMALLEST_TASK:
+        outer.insert(0, axes.pop())
+        elements *= outer[0].size
+    return axes, outer
+
+
+def _work(body: Stages, elements: int) -> int:
+    return elements * (len(body.inputs) + len(body.outputs) + len(body.stages)) // 4
+
+
+def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequence[View]) -> Call:
+    """`outputs = body(inputs)`, with the inputs broadcast."""
+    shape = outputs[0].shape
+    views = [*(view.broadcast_to(shape) for view in inputs), *outputs]
+    *axes, vector = loops_over(views, outputs[0])
+    inner: list[Axis] = []
+    if vector.size <= _TOO_FEW_LANES and axes and axes[-1].size >= 2 * target.lanes:
+        inner, vector = [vector], axes.pop()  # as when an image's three colours move last
+    for index, view in enumerate(views):
+        # In a transpose, a strip gathers from many cache lines; use them up before moving on.
+        dense = [axis for axis in axes if axis.strides[index] == view.dtype.itemsize]
+        if abs(vector.strides[index]) >= CACHE_LINE and dense and not inner:
+            inner = [axes.pop(axes.index(dense[0]))]
+    length = block = vector.size
+    if length > _BLOCK or not (axes or inner):
+        vector, block = vector.opened(), _BLOCK // 64 if inner else _BLOCK
+    grid, outer = _split_off_outer(axes, block * math.prod(axis.size for axis in inner))
+    cells = math.prod(axis.size for axis in grid)
+    kernel = MapKernel(body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes)
+    tasks = cells * ceil_div(length, block)
+    return Call(kernel, views, (cells, length, block, 0), tasks, _work(body, outputs[0].size))
+
+
+def plan_reduction(
+    target: Target,
+    body: Stages,
+    inputs: Sequence[View],
+    outputs: Sequence[View],
+    combine: str,
+    leader: View,
+    *,
+    in_parts: bool = True,
+) -> list[Call]:
+    """As `plan_map` over the shape of `leader`, but the last output has size 1 on some axes.
+
+    A very long reduction, or a long one to few results, goes through partial ones. Their number
+    depends on the shape alone, so the result has the same bits with any number of threads.
+    """
+    result = outputs[-1]
+    views = [view.broadcast_to(leader.shape) for view in (*inputs, *outputs)]
+    *axes, vector = loops_over(views, leader)
+    if vector.strides[-1] == 0 and vector.size < target.lanes and result.size > 1:
+        # Too short to fill a vector: gather along the nearest kept axis instead.
+        nearest = max(index for index, axis in enumerate(axes) if axis.strides[-1])
+        axes, vector = [*axes[:nearest], *axes[nearest + 1 :], vector], axes[nearest]
+    across = vector.strides[-1] == 0
+    inner = [axis for axis in axes if axis.strides[-1] == 0]
+    kept = [axis for axis in axes if axis.strides[-1] != 0]
+    per_cell = vector.size * math.prod(axis.size for axis in inner)
+    grid, outer = _split_off_outer(kept, per_cell)
+    cells = math.prod(axis.size for axis in grid)
+
+    length, is_long = 1, len(inner) == 1 and vector.size > _PART
+    if inner and inner[0].size > 8:
+        length, inner[0] = inner[0].size, inner[0].opened()
+    elif across and (is_long if inner else vector.size > _BLOCK or not grid):
+        length, vector = vector.size, vector.opened()
+    wants_parts = in_parts and (cells < _ENOUGH_TASKS or (across and per_cell > _LONGEST_SUM))
+    block = max(32, _PART * length // per_cell) if wants_parts else length
+    parts = ceil_div(length, block)
+
+    width = 4 * target.lanes if len(body.stages) < 4 else 2 * target.lanes
+    kernel = MapKernel(
+        body, flattened(grid), tuple(outer), vector, tuple(inner), width, combine, across
+    )
+    work = _work(body, leader.size)
+    if parts == 1:
+        return [Call(kernel, views, (cells, length, block, 0), cells, work)]
+    # Each partial result has the strides of the whole, so the same kernel writes either.
+    reach = View.strided(result.type, result.strides).buffer.size
+    part_stride = ceil_div(reach, CACHE_LINE) * CACHE_LINE
+    partials = View.strided(
+        ArrayType((parts, *result.shape), result.dtype), (part_stride, *result.strides)
+    )
+    whole = replace(result, shape=(1, *result.shape), strides=(0, *result.strides))
+    sizes = (cells, length, block, part_stride)
+    identity = Stages.identity(result.dtype)
+    return [
+        Call(kernel, [*views[:-1], partials], sizes, cells * parts, work),
+        *plan_reduction(target, identity, [partials], [whole], combine, partials, in_parts=False),
+    ]

@@ -1,0 +1,226 @@
+"""The kernel for matrix products and direct convolutions, in float32, bfloat16 and INT8:
+
+    outputs[batch, row, column] = stages(Σ a[batch, row, depth] × b[batch, depth, column], ...)
+
+Batch, row and depth may each be several strided axes, so `a` can be the overlapping windows of an
+image and nothing like im2col is ever stored. `b` is packed into panels as wide as a tile. A tile
+of sums stays in registers from the first multiply to the last stage.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from minigluon.backends.cpu.kernels.builder import Code, Reg, joined
+from minigluon.backends.cpu.kernels.epilogue import Stages
+from minigluon.backends.cpu.kernels.kernel import (
+    CACHE_LINE,
+    Axis,
+    Call,
+    ceil_div,
+    flattened,
+    locate,
+    merged,
+    open_kernel,
+    scratch_of,
+    share,
+)
+from minigluon.backends.cpu.kernels.microkernel import (
+    Depth,
+    Rows,
+    Sums,
+    Tile,
+    first_row,
+    panels_in,
+    rows_of,
+)
+from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.compiler.view import View
+
+_CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
+_CHUNK_TILES = 11, 80  # enough to pay for fetching the weights, and the most that scratch is for
+_GROUP_BYTES = 64 * 1024  # of the panels that a tile of rows meets before the next tile starts
+PANEL_BYTES = 100 * 1024  # a deeper panel is used a block at a time
+_STRIDED_DEPTH = 192  # the same in steps, when each step reads a new cache line of `a`
+_ENOUGH_TASKS = 16
+_SHARING_COST = 3  # of a byte that threads hand over, in bytes that they only read
+
+
+@dataclass(frozen=True)
+class ProductKernel:
+    """A task is one group of panels for one chunk of rows.
+
+    The arrays are a, b, the stages' other inputs, and the outputs. If it is `blocked`, a group is
+    one panel, and sums wait in scratch memory between one block of the depth and the next.
+    """
+
+    tile: Tile
+    height: int
+    body: Stages  # its first input is the sum
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    columns: Axis
+    line: Rows | None  # the tiles along the last axis of `rows`, if none runs on into the next
+    blocked: bool = False
+    in_cache: bool = False  # the outputs are, so that nothing is gained by fetching them
+
+    def generate(self) -> Code:
+        code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 7)
+        tiles, tall, chunks, groups, runs, block, panel_bytes = sizes
+        for task in tasks:
+            rest, group = divmod(task, groups)
+            batch, chunk = divmod(rest, chunks)
+            origin, own = locate(addresses, batch, self.batch), share(chunk, chunks, tiles)
+            panels = share(group, groups, ceil_div(self.columns.size, self.tile.width))
+            self.emit(origin, code.index(0), own, tall, panels, runs, block, panel_bytes)
+        return code
+
+    def emit(
+        self,
+        origin: list[Reg],
+        top: Reg,
+        tiles: tuple[Reg, Reg],
+        tall: Reg,
+        panels: tuple[Reg, Reg],
+        runs: Reg,
+        block: Reg,
+        panel_bytes: Reg,
+    ) -> None:
+        """A range of the tiles that start at the row `top`, times a range of panels."""
+        code = top.code
+        for start in code.loop(0, runs, block) if self.blocked else [code.index(0)]:
+            span = start, (start + block).at_most(runs)
+            due = (panels[1] - 1) * panel_bytes + span[1] * self.tile.run_bytes
+            fetch = self.tile.prefetcher(origin[1].plus(due), tiles[1] - tiles[0])
+            for tile in code.loop(*tiles):
+                lines, is_tall = self._locate(origin, top, tile, tall)
+                a = [line[0] for line in lines]
+                for panel, columns in panels_in(panels, self.columns.size, self.tile.width):
+                    here = [self.columns.advance(x, panel * self.tile.width) for x in lines]
+                    if not self.in_cache:
+                        self._fetch_operands(here, columns)
+                    b = origin[1].plus(panel * panel_bytes)
+                    sums = self.tile.multiply(a, b, columns, span, is_tall=is_tall, fetch=fetch)
+                    if self.blocked:
+                        sums = self._carry(code, tile - tiles[0], sums, start)
+                    with code.when(not self.blocked or span[1].equals(runs)):
+                        self._finish(here, sums, columns)
+
+    def _locate(
+        self, origin: list[Reg], top: Reg, tile: Reg, tall: Reg
+    ) -> tuple[list[list[Reg]], Reg]:
+        """The addresses of each row of a tile, and whether it has the full height."""
+        if self.line:
+            number, tile = divmod(tile, self.line.tiles)
+            top, tall = top + number * self.rows[-1].size, top.like(self.line.tall)
+        first, is_tall = top + first_row(tile, self.height, tall), tile < tall
+        rows = rows_of(self.height, is_tall)
+        if self.line or len(self.rows) == 1:
+            start = locate(origin, first, self.rows)
+            return [self.rows[-1].advance(start, row) for row in rows], is_tall
+        return [locate(origin, first + row, self.rows) for row in rows], is_tall
+
+    def _fetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
+        """What the stages will read and write can arrive while the sums are made."""
+        for index, stride in enumerate(self.columns.strides):
+            if 0 < stride <= WORD and any(axis.strides[index] for axis in self.rows):
+                for line in lines:
+                    for offset in range(0, columns * stride, CACHE_LINE):
+                        line[index].plus(offset).prefetch()
+
+    def _carry(self, code: Code, tile: Reg, sums: Sums, start: Reg) -> Sums:
+        """Add the sums of the earlier blocks, and keep the result for the next."""
+        width, lanes = self.tile.width, self.tile.lanes
+        slots = scratch_of(code).plus(tile * (self.height * width * WORD))
+
+        def carried(total: Reg, row: int, vector: int) -> Reg:
+            slot = slots.plus((row * width + vector * lanes) * WORD)
+            so_far: Reg = (start > 0).select(total + slot.load(total.type), total)
+            slot.store(so_far)
+            return so_far
+
+        return [[carried(x, r, v) for v, x in enumerate(row)] for r, row in enumerate(sums)]
+
+    def _finish(self, lines: list[list[Reg]], sums: Sums, columns: int) -> None:
+        totals = [joined(row).shuffle(range(columns)) for row in sums]
+        self.body.apply_to_each(totals, lines, self.columns, columns, skipped=2)
+
+
+def tile_for(target: Target, a: View, b: View, outer: int) -> tuple[Tile, int]:
+    """With the steps of a sum, which runs over all but the first `outer` axes of `a`."""
+    axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][outer:]
+    group = WORD // a.dtype.itemsize
+    if group > 1:
+        assert axes[-1].strides == (a.dtype.itemsize,) and axes[-1].size % group == 0
+        axes[-1] = Axis(axes[-1].size // group, (WORD,))
+    return Tile(target.dot_for(a.dtype), target.lanes, b.shape[-2], Depth.over(axes)), b.shape[-3]
+
+
+def _divided(
+    tile: Tile, rows: Rows, batches: int, panels: int, row_bytes: int, steps: int
+) -> tuple[int, int]:
+    """The number of chunks of rows, and of groups of panels. Threads divide the chunks first."""
+    fewest, most = _CHUNK_TILES
+    tiles = min(max(fewest, _CHUNK_BYTES // (rows.height * max(row_bytes, 1))), most)
+    chunks = ceil_div(rows.tiles, tiles)
+    groups = ceil_div(panels, max(1, _GROUP_BYTES // (steps * tile.width * WORD)))
+    # Threads that divide the rows all read `b`. Those that divide the columns all read `a`, and
+    # leave each row of the result in several caches.
+    columns = panels * tile.width
+    if steps * columns < _SHARING_COST * rows.tiles * rows.height * (steps + columns):
+        unit = max(2, _ENOUGH_TASKS // math.gcd(_ENOUGH_TASKS, batches * groups))
+        wanted = unit * ceil_div(chunks, unit)  # whole rounds, so that threads finish together
+        chunks = min(rows.tiles, wanted, max(chunks, 2 * ceil_div(_ENOUGH_TASKS, batches * groups)))
+    return chunks, min(panels, max(groups, ceil_div(_ENOUGH_TASKS, batches * chunks)))
+
+
+def plan_product(
+    target: Target,
+    body: Stages,
+    roles: str,
+    a: View,
+    b: View,
+    inputs: Sequence[View],
+    outputs: Sequence[View],
+) -> Call:
+    """`roles` says of each output axis whether it is a batch "b", a row "r" or the column "c".
+
+    `a` has the output's axes without the column, then the depth axes. `b` has the batch axes, then
+    packed panels, each of which is row-major.
+    """
+    shape = outputs[0].shape
+    rest = [*(view.broadcast_to(shape) for view in inputs), *outputs]
+    a_strides, b_strides = iter(a.strides), iter(b.strides)
+    axes: dict[str, list[Axis]] = {"b": [], "r": [], "c": []}
+    for index, role in enumerate(roles):
+        operands = next(a_strides) if role != "c" else 0, next(b_strides) if role == "b" else 0
+        axes[role].append(Axis(shape[index], (*operands, *(view.strides[index] for view in rest))))
+    batch, (columns,) = merged(axes["b"]), axes["c"]
+    row_axes = merged(sorted(axes["r"], key=lambda axis: -abs(axis.strides[0])))
+    batches, row_count = (math.prod(axis.size for axis in own) for own in (batch, row_axes))
+
+    tile, steps = tile_for(target, a, b, len(roles) - 1)
+    panels, width = b.shape[-4], tile.width
+    most = target.most_rows(width)
+    rows = Rows.split(row_count, most)
+    line = Rows.of_line(row_axes[-1].size, most, steps) if len(row_axes) > 1 else None
+    if line:
+        rows = line._replace(tiles=row_count // row_axes[-1].size * line.tiles)
+    runs = steps // tile.depth.run_length
+    is_strided = abs(a.strides[-1]) >= CACHE_LINE
+    blocks = min(
+        runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // (width * WORD))
+    )
+    row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
+    chunks, groups = _divided(tile, rows, batches, panels, row_bytes, steps)
+    if blocks > 1:
+        groups = panels
+
+    kernel = ProductKernel(
+        tile, rows.height, body, flattened(batch), flattened(row_axes), columns, line, blocks > 1
+    )
+    sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks), b.strides[-4]
+    work = outputs[0].size * (steps + 8) // (2 * target.lanes)
+    return Call(kernel, [a, b, *rest], sizes, batches * chunks * groups, work)

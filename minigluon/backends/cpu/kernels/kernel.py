@@ -1,0 +1,169 @@
+"""What all kernels share: how they are called, and how they walk strided arrays.
+
+A kernel is `void kernel(int64 *arguments, void **buffers, int64 begin, int64 end, void *scratch)`.
+It does tasks `begin` to `end`, which are independent of each other. `arguments` holds a buffer's
+number and an offset for each array, then the sizes that are left open so that other batch sizes
+reuse the code. `scratch` is memory of the calling thread's own.
+Kernels check no bounds: their views must come from verified types.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Code, Number, Reg, Type, Variable
+from minigluon.compiler.view import View
+from minigluon.core import random
+from minigluon.core.types import FLOAT32, INT16, UINT8, ArrayType
+
+if TYPE_CHECKING:
+    from minigluon.backends.cpu.runtime.jit import Function
+
+OPEN = 0  # the size of an axis that the kernel learns when it runs
+SCRATCH_BYTES = 1 << 21
+CACHE_LINE = 64
+
+# A byte that a kernel sets when its results will not do, and the graph has to run in a slower way.
+ALARM = View.allocate(ArrayType((), UINT8))
+
+
+class Kernel(Protocol):
+    """A description of a kernel, all of which is in its `repr`. Equal ones share their code."""
+
+    def generate(self) -> Code: ...
+
+    def __hash__(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel with its arguments."""
+
+    kernel: Kernel
+    views: Sequence[View]
+    sizes: Sequence[int]
+    tasks: int
+    work: int  # roughly in CPU cycles; decides how many threads are worth their wake-up
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled(kernel: Kernel) -> Function:
+    from minigluon.backends.cpu.runtime.jit import Function  # noqa: PLC0415 (loads LLVM)
+
+    is_ours = type(kernel).__module__.startswith(f"{__package__}.") and _generators()
+    key = repr((_generators(), kernel)) if is_ours else ""
+    return Function(lambda: str(kernel.generate()), "kernel", key)
+
+
+@functools.cache
+def _generators() -> str:
+    """A digest of the source that writes kernels, or nothing if that is not on the disk."""
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(random.__file__)]
+    with suppress(OSError):
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return ""
+
+
+def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg], list[Reg]]:
+    """A new kernel, the loop over its tasks, its arrays' addresses and its sizes."""
+    code = Code("kernel", ADDRESS, ADDRESS, INDEX, INDEX, ADDRESS)
+    arguments, buffers, begin, end, _ = code.parameters
+    addresses = [
+        buffers.plus(arguments.word(2 * index) * 8)
+        .load(ADDRESS)
+        .plus(arguments.word(2 * index + 1))
+        for index in range(arrays)
+    ]
+    numbers = [arguments.word(2 * arrays + index) for index in range(sizes)]
+    return code, code.loop(begin, end), addresses, numbers
+
+
+def scratch_of(code: Code) -> Reg:
+    return code.parameters[-1].plus(CACHE_LINE)
+
+
+def memo_of(code: Code) -> Reg:
+    """A word in which to note what scratch holds. It is 0 when a thread starts on a call."""
+    return code.parameters[-1]
+
+
+class FiniteCheck:
+    """Notices NaN and infinity, whose products with zero are NaN, among many vectors."""
+
+    def __init__(self, code: Code) -> None:
+        self._zeros = Variable(code.constant(Type(FLOAT32, 16), 0))
+
+    def add(self, vector: Reg) -> None:
+        for first in range(0, vector.lanes, 16):
+            part = vector.shuffle([min(first + lane, vector.lanes - 1) for lane in range(16)])
+            self._zeros.set(part.multiply_add(0, self._zeros.get()))
+
+    def report(self, alarm: Reg) -> None:
+        flags = self._zeros.get().differs(0).reinterpreted(Type(INT16))
+        with alarm.code.when(flags.differs(0)):
+            alarm.store(alarm.code.constant(Type(UINT8), 1))
+
+
+class Axis(NamedTuple):
+    """One loop: its length, and the bytes that a step moves in each array."""
+
+    size: int
+    strides: tuple[int, ...]
+
+    def advance(self, addresses: Sequence[Reg], steps: Number) -> list[Reg]:
+        pairs = zip(addresses, self.strides, strict=True)
+        return [address.plus(steps * stride) if stride else address for address, stride in pairs]
+
+    def opened(self) -> Axis:
+        return Axis(OPEN, self.strides)
+
+
+def merged(axes: Iterable[Axis]) -> list[Axis]:
+    """As few loops as visit the same elements in the same order."""
+    result: list[Axis] = []
+    for axis in axes:
+        if axis.size == 1:
+            continue
+        if result and result[-1].strides == tuple(axis.size * stride for stride in axis.strides):
+            result[-1] = Axis(result[-1].size * axis.size, axis.strides)
+        else:
+            result.append(axis)
+    return result
+
+
+def flattened(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """Axes for `locate`, which needs no size for the outermost."""
+    return (axes[0].opened(), *axes[1:]) if axes else ()
+
+
+def locate(addresses: Sequence[Reg], position: Reg, axes: Sequence[Axis]) -> list[Reg]:
+    """The addresses at a row-major position among `axes`."""
+    result = list(addresses)
+    for axis in reversed(axes):
+        position, steps = divmod(position, axis.size) if axis.size != OPEN else (position, position)
+        result = axis.advance(result, steps)
+    return result
+
+
+def share(part: Reg, parts: Number, total: Number) -> tuple[Reg, Reg]:
+    """The range of one among nearly equal parts."""
+    return part * total // parts, (part + 1) * total // parts
+
+
+def strips(code: Code, size: int, width: int) -> Iterator[tuple[Number, int]]:
+    """The start and lanes of whole strips, then of the rest, so that no access needs a mask."""
+    whole, rest = divmod(size, width)
+    for strip in code.repeat(whole):
+        yield strip * width, width
+    if rest:
+        yield whole * width, rest
+
+
+def ceil_div(size: int, divisor: int) -> int:
+    return -(-size // divisor)

@@ -1,0 +1,191 @@
+"""The micro-kernel of all products: a tile of sums that stays in registers.
+
+Each step broadcasts a word of every row of `a` against a row of a packed panel of `b`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from minigluon.backends.cpu.kernels.builder import Number, Reg, Type, Variable
+from minigluon.backends.cpu.kernels.kernel import (
+    CACHE_LINE,
+    Axis,
+    ceil_div,
+    flattened,
+    locate,
+    merged,
+)
+from minigluon.backends.cpu.kernels.target import WORD, Dot
+
+_MOST_STEPS = 9  # that are written out
+_LONGEST_RUN = 2048
+_SHORT_SUM = 256  # steps
+
+Sums = list[list[Reg]]  # the vectors of each row
+
+
+@dataclass(frozen=True)
+class Depth:
+    """The loops of a sum over `a`: `runs` (a flat index whose range is open), `run`, `steps`."""
+
+    runs: tuple[Axis, ...]
+    run: Axis
+    steps: tuple[int, ...]  # offsets
+
+    @property
+    def run_length(self) -> int:
+        return self.run.size * len(self.steps)
+
+    @staticmethod
+    def over(axes: Sequence[Axis]) -> Depth:
+        """The loops for axes that count words. The outermost stays open: it may be the batch."""
+        runs, steps = merged(axes), [0]
+        while runs and runs[-1].size * len(steps) <= _MOST_STEPS:
+            size, (stride,) = runs.pop()
+            steps = [index * stride + step for index in range(size) for step in steps]
+        run = Axis(1, (0,))
+        if runs and len(steps) == 1:
+            size, (stride,) = runs.pop()
+            steps = [
+                index * stride for index in range(next(n for n in (4, 3, 2, 1) if size % n == 0))
+            ]
+            runs.append(Axis(size // len(steps), (len(steps) * stride,)))
+        if len(runs) > 1 and runs[-1].size * len(steps) <= _LONGEST_RUN:
+            run = runs.pop()
+        return Depth(flattened(runs), run, tuple(steps))
+
+
+class Rows(NamedTuple):
+    """Rows in tiles of `height`, then in tiles of one less, so that none hangs over the end."""
+
+    height: int
+    tiles: int
+    tall: int  # tiles of the full height
+
+    @staticmethod
+    def split(count: int, most: int) -> Rows:
+        tiles = ceil_div(count, most)
+        height = ceil_div(count, tiles)
+        return Rows(height, tiles, count - tiles * (height - 1))
+
+    @staticmethod
+    def of_line(count: int, most: int, steps: int) -> Rows | None:
+        """The tiles of one line of an image, if it pays to split each line by itself.
+
+        More tiles are then short, but their rows lie at constant distances. For the shortest sums,
+        finding unrelated rows in every array takes a third of a tile's instructions.
+        """
+        return Rows.split(count, most) if count >= 2 * most and steps <= _SHORT_SUM else None
+
+
+def first_row(tile: Reg, height: int, tall: Reg) -> Reg:
+    result: Reg = tile * (height - 1) + tile.at_most(tall)
+    return result
+
+
+def rows_of(height: int, is_tall: Reg) -> list[Reg]:
+    """The rows of a tile, counted from its first. A short one repeats its last."""
+    rows = [*map(is_tall.code.index, range(height))]
+    return [*rows[:-1], is_tall.select(rows[-1], rows[-2])] if height > 1 else rows
+
+
+def panels_in(span: tuple[Reg, Reg], columns: int, width: int) -> Iterator[tuple[Reg, int]]:
+    """Each panel of a range with its columns: whole ones in a loop, then a narrower last one."""
+    code, (whole, rest) = span[0].code, divmod(columns, width)
+    if whole:
+        for panel in code.loop(span[0], span[1].at_most(whole)):
+            yield panel, width
+    if rest:
+        with code.when(span[1] > whole):
+            yield code.index(whole), rest
+
+
+@dataclass(frozen=True)
+class Tile:
+    dot: Dot
+    lanes: int
+    width: int  # of a panel
+    depth: Depth
+
+    @property
+    def vector(self) -> Type:
+        return Type(self.dot.sums, self.lanes)
+
+    @property
+    def run_bytes(self) -> int:
+        """What a run takes of a panel."""
+        return self.depth.run_length * self.width * WORD
+
+    def prefetcher(self, start: Reg, tiles: Reg, fewest: int = 4) -> Callable[[], None]:
+        """For `multiply`: fetches the weights due next, evenly, while `tiles` use the present ones.
+
+        Weights mostly come from memory, and a tile that had to wait for them would be several
+        times slower than the others. It keeps up if there are at least `fewest` tiles.
+        """
+        consumed = len(self.depth.steps) * self.width * WORD  # between two calls
+        count, tiles = ceil_div(consumed, fewest * CACHE_LINE), tiles.at_least(fewest)
+        address, stride = Variable(start), (tiles + (ceil_div(consumed, count) - 1)) // tiles
+
+        def fetch() -> None:
+            for _ in range(count):
+                address.get().prefetch()
+                address.set(address.get().plus(stride))
+
+        return fetch
+
+    def multiply(
+        self,
+        lines: Sequence[Reg],
+        panel: Reg,
+        columns: int,
+        runs: tuple[Number, Number],
+        *,
+        is_tall: Reg | None = None,
+        initial: Sums | None = None,
+        fetch: Callable[[], None] | None = None,
+    ) -> Sums:
+        """The sums over a range of runs. Unless `is_tall`, the last row repeats the one before."""
+        code = panel.code
+        zero = code.constant(self.vector, 0)
+        initial = initial or [[zero] * ceil_div(columns, self.lanes)] * len(lines)
+        sums = [[*map(Variable, row)] for row in initial]
+        if is_tall is None or len(lines) == 1:
+            self._accumulate(sums, lines, panel, runs, fetch)
+        else:
+            with code.either(is_tall) as otherwise:
+                self._accumulate(sums, lines, panel, runs, fetch)
+                otherwise()
+                self._accumulate(sums[:-1], lines[:-1], panel, runs, fetch)
+                for last, before in zip(sums[-1], sums[-2], strict=True):
+                    last.set(before.get())
+        return [[total.get() for total in row] for row in sums]
+
+    def _accumulate(
+        self,
+        sums: list[list[Variable]],
+        lines: Sequence[Reg],
+        panel: Reg,
+        runs: tuple[Number, Number],
+        fetch: Callable[[], None] | None,
+    ) -> None:
+        code, depth, row_bytes = panel.code, self.depth, self.width * WORD
+        for run in code.loop(*runs):
+            starts = [locate([line], run, depth.runs)[0] for line in lines]
+            for turn in code.repeat(depth.run.size):
+                a = [depth.run.advance([start], turn)[0] for start in starts]
+                b = panel.plus(run * self.run_bytes).plus(turn * (len(depth.steps) * row_bytes))
+                if fetch:
+                    fetch()
+                for index, offset in enumerate(depth.steps):
+                    self._step(sums, [line.plus(offset) for line in a], b.plus(index * row_bytes))
+
+    def _step(self, sums: list[list[Variable]], a: Sequence[Reg], b: Reg) -> None:
+        factors = [b.plus(v * self.lanes * WORD).load(self.vector) for v in range(len(sums[0]))]
+        for address, row in zip(a, sums, strict=True):
+            word = address.gather(self.vector, 0)
+            for factor, total in zip(factors, row, strict=True):
+                total.set(self.dot.emit(word, factor, total.get()))
+        b.code.fence()  # or LLVM would load the next step early, into registers that are not there

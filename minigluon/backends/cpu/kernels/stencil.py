@@ -1,0 +1,165 @@
+"""The kernel for short reductions along which no vector runs: depthwise convolution and pooling.
+
+    outputs = after(combine over the taps of body(inputs), ...)
+
+It works on several neighbouring pixels at once. All their offsets are known while the code is
+written, so whatever two of them have in common, a weight or an overlapping input, is loaded once.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from minigluon.backends.cpu.kernels import epilogue
+from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type
+from minigluon.backends.cpu.kernels.elementwise import loops_over
+from minigluon.backends.cpu.kernels.epilogue import Stages
+from minigluon.backends.cpu.kernels.kernel import (
+    Axis,
+    Call,
+    ceil_div,
+    flattened,
+    locate,
+    open_kernel,
+    strips,
+)
+from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.compiler.view import View
+from minigluon.core.types import FLOAT32
+
+MOST_TAPS = 49
+_MOST_PIXELS, _MOST_TERMS = 8, 200
+
+
+@dataclass(frozen=True)
+class StencilKernel:
+    """A task is `line.size` pixels in one cell of the grid. The last ones of a line may overlap.
+
+    The arrays are the inputs of `body`, the other inputs of `after`, and its outputs.
+    """
+
+    body: Stages
+    combine: str
+    after: Stages
+    grid: tuple[Axis, ...]
+    line: Axis
+    vector: Axis
+    taps: tuple[tuple[int, ...], ...]  # the offset of each in every input of `body`
+    width: int
+
+    def generate(self) -> Code:
+        code, tasks, addresses, (parts, length) = open_kernel(len(self.vector.strides), 2)
+        for task in tasks:
+            origin = self.locate(addresses, task, parts, length)
+            for start, lanes in strips(code, self.vector.size, self.width):
+                self.emit(origin, start, lanes)
+        return code
+
+    def locate(self, addresses: Sequence[Reg], task: Reg, parts: Reg, length: Number) -> list[Reg]:
+        cell, part = divmod(task, parts)
+        first = (part * self.line.size).at_most(length - self.line.size)
+        return self.line.advance(locate(addresses, cell, self.grid), first)
+
+    def emit(self, origin: list[Reg], start: Number, lanes: int) -> None:
+        """One strip of a task."""
+        here = self.vector.advance(origin, start)
+        places = [self.line.advance(here, pixel) for pixel in range(self.line.size)]
+        for place in places if self.grid else ():  # the next line's memory can be on its way
+            place[-1].plus(self.grid[-1].strides[-1]).prefetch()
+        totals = self._reduce(here, lanes)
+        self.after.apply_to_each(totals, places, self.vector, lanes, len(self.body.inputs))
+
+    def _reduce(self, origin: list[Reg], lanes: int) -> list[Reg]:
+        @functools.cache
+        def load(index: int, offset: int) -> Reg:
+            kind = Type(self.body.inputs[index], lanes)
+            return origin[index].plus(offset).gather(kind, self.vector.strides[index])
+
+        compute = functools.cache(epilogue.emit)
+        steps = self.line.strides[: len(self.body.inputs)]
+        terms = [
+            ([offset + pixel * step for offset, step in zip(tap, steps, strict=True)], pixel)
+            for pixel in range(self.line.size)
+            for tap in self.taps
+        ]
+        # In the order of the image's memory, an element's uses follow each other.
+        image = next((index for index, step in enumerate(steps) if step), 0)
+        totals: dict[int, Reg] = {}
+        for offsets, pixel in sorted(terms, key=lambda term: term[0][image]):
+            values = [load(index, offset) for index, offset in enumerate(offsets)]
+            for name, operands, dtype in self.body.stages:
+                values.append(compute(name, dtype, *(values[index] for index in operands)))
+            term = values[self.body.outputs[0]]
+            if pixel not in totals:
+                totals[pixel] = term
+            elif self._is_dot_product:
+                a, b = (values[index].to(FLOAT32) for index in self.body.stages[-1].operands)
+                totals[pixel] = a.multiply_add(b, totals[pixel])
+            else:
+                totals[pixel] = epilogue.emit(self.combine, term.dtype, totals[pixel], term)
+        return [totals[pixel] for pixel in range(self.line.size)]
+
+    @property
+    def _is_dot_product(self) -> bool:
+        last = [(stage.name, stage.dtype) for stage in self.body.stages[-1:]]
+        return self.combine == "add" and last == [("multiply", FLOAT32)]
+
+
+def stencil_over(
+    target: Target,
+    body: Stages,
+    combine: str,
+    after: Stages,
+    grid: Sequence[Axis],
+    line: Axis,
+    vector: Axis,
+    reduced: Sequence[Axis],
+) -> tuple[StencilKernel, int]:
+    """The kernel for these axes, and the number of tasks in a line."""
+
+    def offsets(tap: Sequence[int]) -> Iterator[int]:
+        for index in range(len(body.inputs)):
+            yield sum(n * axis.strides[index] for n, axis in zip(tap, reduced, strict=True))
+
+    taps = [tuple(offsets(tap)) for tap in itertools.product(*(range(x.size) for x in reduced))]
+    terms = len(taps) * max(1, len(body.stages) - 2) + len(after.stages)  # of code for a pixel
+    parts = ceil_div(line.size, min(_MOST_PIXELS, max(1, _MOST_TERMS // terms)))
+    pixels = Axis(ceil_div(line.size, parts), line.strides)
+    width = target.lanes * WORD // min(WORD, after.inputs[0].itemsize)
+    kernel = StencilKernel(body, combine, after, flattened(grid), pixels, vector, (*taps,), width)
+    return kernel, parts
+
+
+def plan_stencil(
+    target: Target,
+    body: Stages,
+    inputs: Sequence[View],
+    combine: str,
+    after: Stages,
+    others: Sequence[View],
+    leader: View,
+) -> Call | None:
+    """`others` are the arrays of `after`, with size 1 on the reduced axes of `leader`.
+
+    None if the reduction is not of this kind.
+    """
+    views = [view.broadcast_to(leader.shape) for view in (*inputs, *others)]
+    axes = loops_over(views, leader)
+    reduced = [axis for axis in axes if not axis.strides[-1]]
+    grid = [axis for axis in axes if axis.strides[-1]]
+    is_along_vectors = not axes[-1].strides[-1] and axes[-1].size >= target.lanes
+    if (
+        leader.size > MOST_TAPS * others[-1].size
+        or len(body.outputs) > 1
+        or is_along_vectors
+        or not grid
+    ):
+        return None
+    vector, line = grid.pop(), grid.pop() if grid else Axis(1, (0,) * len(views))
+    kernel, parts = stencil_over(target, body, combine, after, grid, line, vector, reduced)
+    tasks = parts * math.prod(axis.size for axis in grid)
+    return Call(kernel, views, (parts, line.size), tasks, leader.size // 6 + others[-1].size // 2)

@@ -1,0 +1,128 @@
+"""What the kernel generators need to know about a CPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass, replace
+
+from minigluon.backends.cpu.kernels.builder import BFLOAT16_BITS, Reg, Type
+from minigluon.core.errors import check_choice
+from minigluon.core.types import FLOAT32, INT8, INT16, INT32, UINT8, DType
+
+WORD = 4  # bytes in a lane of sums
+
+
+@dataclass(frozen=True)
+class Dot:
+    """A multiply-add in which each 32-bit lane holds one float32, or a group of smaller numbers.
+
+    Integer sums are exact. Without an instruction for four bytes, they are widened to int16:
+    x86's instruction for pairs of bytes saturates.
+    """
+
+    data: DType
+    weight: DType
+    intrinsic: str = ""  # LLVM's name for the instruction; without one it is spelled out
+    element: str = "i32"  # what LLVM calls the elements of the instruction's factors
+
+    @property
+    def group(self) -> int:
+        return WORD // self.data.itemsize
+
+    @property
+    def sums(self) -> DType:
+        return FLOAT32 if self.data in (FLOAT32, BFLOAT16_BITS) else INT32
+
+    def emit(self, data: Reg, weights: Reg, sums: Reg) -> Reg:
+        """`sums` plus each lane's dot product. All three are vectors of the sums' dtype."""
+        if self.data == FLOAT32:
+            return data.multiply_add(weights, sums)
+        if not self.intrinsic:
+            return self._spelled_out(data, weights, sums)
+        lanes = sums.lanes * (1 if self.element == "i32" else self.group)
+        factors = [x.reinterpreted(Type(self.data, lanes, self.element)) for x in (data, weights)]
+        if self.data != INT16:
+            return sums.code.call(self.intrinsic, sums.type, sums, *factors)
+        return sums.add_in_place(sums.code.call(self.intrinsic, sums.type, *factors))
+
+    def _spelled_out(self, data: Reg, weights: Reg, sums: Reg) -> Reg:
+        if self.data == BFLOAT16_BITS:  # a bfloat16 is the upper half of a float32
+            words = data.bits_as(INT32), weights.bits_as(INT32)
+            for a, b in ([x & -0x10000 for x in words], [x << 16 for x in words]):
+                sums = a.bits_as(FLOAT32).multiply_add(b.bits_as(FLOAT32), sums)
+            return sums
+        products = data.bits_as(self.data).to(INT32) * weights.bits_as(self.weight).to(INT32)
+        members = (range(first, products.lanes, self.group) for first in range(self.group))
+        result: Reg = sums + functools.reduce(Reg.__add__, map(products.shuffle, members))
+        return result
+
+
+_FLOAT = Dot(FLOAT32, FLOAT32)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A vector unit, and the tile of sums that fits in its registers without spilling."""
+
+    name: str
+    lanes: int  # of 32 bits in a vector
+    tile_rows: int
+    tile_vectors: int
+    dot: Dot  # for INT8
+    features: tuple[str, ...] = ()
+    bfloat16: Dot | None = None
+
+    def dot_for(self, data: DType) -> Dot:
+        (dot,) = (x for x in (_FLOAT, self.dot, self.bfloat16) if x and x.data == data)
+        return dot
+
+    def panel_width(self, columns: int) -> int:
+        """The columns of a tile."""
+        return self.lanes * min(self.tile_vectors, max(1, -(-columns // self.lanes)))
+
+    def most_rows(self, width: int) -> int:
+        """The rows of a tile. Each needs an address register, of which x86 can spare eight."""
+        return min(8, self.tile_rows * self.tile_vectors * self.lanes // width)
+
+    def emulated(self) -> Target:
+        """The same geometry in code that any CPU can run."""
+        bfloat16 = self.bfloat16 and replace(self.bfloat16, intrinsic="")
+        return replace(self, dot=replace(self.dot, intrinsic=""), features=(), bfloat16=bfloat16)
+
+
+_AVX2 = ("avx2", "fma")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl", "avx512dq")
+_VNNI_512 = Dot(UINT8, INT8, "llvm.x86.avx512.vpdpbusd.512")
+_SDOT = Dot(INT8, INT8, "llvm.aarch64.neon.sdot.v4i32.v16i8", "i8")
+_bfloat16 = functools.partial(Dot, BFLOAT16_BITS, BFLOAT16_BITS, element="bfloat")
+
+# fmt: off
+TARGETS = {target.name: target for target in (  # the best first
+    Target("avx512-bf16", 16, 6, 4, _VNNI_512, (*_AVX512, "avx512vnni", "avx512bf16"), _bfloat16("llvm.x86.avx512bf16.dpbf16ps.512")),
+    Target("avx512-vnni", 16, 6, 4, _VNNI_512, (*_AVX512, "avx512vnni")),
+    Target("avx512",      16, 6, 4, Dot(INT16, INT16, "llvm.x86.avx512.pmaddw.d.512", "i16"), _AVX512),
+    Target("avx2-vnni",    8, 6, 2, Dot(UINT8, INT8,  "llvm.x86.avx512.vpdpbusd.256"),        (*_AVX2, "avxvnni")),
+    Target("avx2",         8, 6, 2, Dot(INT16, INT16, "llvm.x86.avx2.pmadd.wd", "i16"),       _AVX2),
+    Target("neon-bf16",    4, 5, 4, _SDOT, ("neon", "dotprod", "bf16"), _bfloat16("llvm.aarch64.neon.bfdot.v4f32.v8bf16")),
+    Target("neon-dot",     4, 5, 4, _SDOT, ("neon", "dotprod")),
+    Target("neon",         4, 5, 4, Dot(INT16, INT16), ("neon",)),
+    Target("portable",     4, 4, 2, Dot(INT16, INT16)),
+)}
+# fmt: on
+
+
+@functools.cache
+def _for_this_cpu(name: str) -> Target:
+    from minigluon.backends.cpu.runtime.jit import host_features  # noqa: PLC0415 (loads LLVM)
+
+    runnable = [target for target in TARGETS.values() if host_features() >= set(target.features)]
+    if not name:
+        return runnable[0]
+    check_choice("MINIGLUON_TARGET", name, *TARGETS)
+    return TARGETS[name] if TARGETS[name] in runnable else TARGETS[name].emulated()
+
+
+def current_target() -> Target:
+    """The best target for this CPU, or the one that MINIGLUON_TARGET names, emulated if need be."""
+    return _for_this_cpu(os.environ.get("MINIGLUON_TARGET", ""))

@@ -1,0 +1,327 @@
+"""The kernel for Winograd convolutions, in float32 and exactly in INT8.
+
+The image is cut into overlapping patches. Each of a transformed patch's positions has a matrix
+product of its own, over the channels; transforming those sums gives a small square of outputs,
+which goes through the stages. Nothing in between needs to leave the thread's scratch memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type
+from minigluon.backends.cpu.kernels.epilogue import Stages
+from minigluon.backends.cpu.kernels.kernel import (
+    ALARM,
+    CACHE_LINE,
+    SCRATCH_BYTES,
+    Axis,
+    Call,
+    FiniteCheck,
+    ceil_div,
+    flattened,
+    locate,
+    memo_of,
+    open_kernel,
+    scratch_of,
+    share,
+)
+from minigluon.backends.cpu.kernels.microkernel import (
+    Depth,
+    Rows,
+    Tile,
+    first_row,
+    panels_in,
+    rows_of,
+)
+from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.backends.cpu.kernels.winograd_matrices import Algorithm
+from minigluon.backends.cpu.kernels.winograd_transform import Transform, times
+from minigluon.compiler.view import View
+from minigluon.core.types import FLOAT32, Shape
+
+_CHUNK_BYTES = 240 * 1024  # of a chunk's transformed patches and sums, to stay in the L2 cache
+_MOST_BYTES = SCRATCH_BYTES * 3 // 4  # the rest is for padding, and a block of weights
+_FEWEST_TILES = 3  # in a chunk, to pay for fetching the weights
+_BLOCK_BYTES = 4096  # of a panel, in a block that is transformed on the way
+_AHEAD = 8192  # bytes of weights that are fetched before their use, at least
+
+
+@dataclass(frozen=True)
+class WinogradKernel:
+    """A task is one panel for one chunk of patches, which are the products' rows.
+
+    The arrays are the patches, the weights, the stages' other inputs, the outputs and `ALARM`.
+    Threads that share a chunk each transform it, which is cheaper than handing it over.
+
+    With `filters`, it transforms the weights too, a block of channels at a time. That takes a
+    little longer than fetching transformed ones, but those take up to four times the memory.
+    """
+
+    tile: Tile
+    height: int
+    algorithms: tuple[Algorithm, ...]
+    transform: Transform  # of a block, to (position, patch, channel)
+    filters: Transform | None  # to (position, word of channels, column)
+    body: Stages
+    patches: tuple[Axis, ...]  # image, down and across
+    pixels: tuple[Axis, ...]  # of the whole output: down and across
+    columns: Axis
+    words: int  # in a patch's channels
+    block: int  # of those words, which is all of them without `filters`
+
+    @property
+    def positions(self) -> int:
+        return math.prod(algorithm.size for algorithm in self.algorithms)
+
+    @property
+    def sums_bytes(self) -> int:
+        """For one patch and one panel."""
+        return self.positions * self.tile.width * WORD
+
+    @property
+    def plane_bytes(self) -> int:
+        """For one position of a chunk's patches."""
+        return self.transform.strides[1][1]
+
+    @property
+    def block_plane_bytes(self) -> int:
+        """For one position of a block's weights."""
+        return self.filters.strides[1][1] if self.filters else self.words * self.tile.width * WORD
+
+    @property
+    def block_offset(self) -> int:
+        """Scratch memory holds the patches, then a block of weights, then the sums."""
+        return self.words // self.block * self.positions * self.plane_bytes
+
+    @property
+    def sums_offset(self) -> int:
+        return self.block_offset + (self.positions * self.block_plane_bytes if self.filters else 0)
+
+    def generate(self) -> Code:
+        code, tasks, (*addresses, alarm), sizes = open_kernel(len(self.columns.strides) + 1, 4)
+        (tiles, tall, chunks, panel_bytes), check = sizes, FiniteCheck(code)
+        block, sums = (scratch_of(code).plus(at) for at in (self.block_offset, self.sums_offset))
+        for task in tasks:
+            chunk, panel = divmod(task, ceil_div(self.columns.size, self.tile.width))
+            own = share(chunk, chunks, tiles)
+            first, stop = (first_row(tile, self.height, tall) for tile in own)
+            with code.when(memo_of(code).word(0).differs(chunk + 1)):
+                memo_of(code).store(chunk + 1)
+                for patch in code.loop(first, stop):
+                    source = locate(addresses, patch, self.patches)[0]
+                    row = scratch_of(code).plus((patch - first) * (self.block * WORD))
+                    for number in code.repeat(self.words // self.block):
+                        plane = number * (self.positions * self.plane_bytes)
+                        self.transform.emit(
+                            source.plus(number * (self.block * WORD)), row.plus(plane)
+                        )
+            weights = addresses[1].plus(panel * panel_bytes)
+            if self.filters:
+                self._multiply_by_blocks(self.filters, weights, block, sums, own, tall)
+            else:
+                due = weights.plus(max(self.block_plane_bytes, _AHEAD))
+                fetch = self.tile.prefetcher(due, own[1] - own[0], _FEWEST_TILES)
+                self._multiply(scratch_of(code), weights, sums, own, tall, fetch)
+            origin = self.columns.advance(addresses, panel * self.tile.width)
+            for _, columns in panels_in((panel, panel + 1), self.columns.size, self.tile.width):
+                for patch in code.loop(first, stop):
+                    own_sums = sums.plus((patch - first) * self.sums_bytes)
+                    self._finish(origin, patch, own_sums, columns, check)
+        check.report(alarm)
+        return code
+
+    def _multiply_by_blocks(
+        self,
+        filters: Transform,
+        weights: Reg,
+        block: Reg,
+        sums: Reg,
+        tiles: tuple[Reg, Reg],
+        tall: Reg,
+    ) -> None:
+        code, row_bytes = sums.code, self.tile.width * WORD
+        taps = math.prod(len(matrix[0]) for matrix in filters.matrices)
+        first, stop = (first_row(tile, self.height, tall) for tile in tiles)
+        for offset in code.loop(0, (stop - first) * self.sums_bytes, row_bytes):
+            sums.plus(offset).store(code.constant(Type(self.tile.dot.sums, self.tile.width), 0))
+        for start in code.loop(0, self.words, self.block):
+            own = weights.plus(start * (taps * row_bytes))
+            for word in code.loop(0, self.block):
+                filters.emit(own.plus(word * (taps * row_bytes)), block.plus(word * row_bytes))
+            reads = (tiles[1] - tiles[0]) * self.positions // taps  # for each byte that is fetched
+            fetch = self.tile.prefetcher(own.plus(self.block * taps * row_bytes), reads)
+            data = scratch_of(code).plus(start // self.block * (self.positions * self.plane_bytes))
+            self._multiply(data, block, sums, tiles, tall, fetch)
+
+    def _multiply(
+        self,
+        data: Reg,
+        weights: Reg,
+        sums: Reg,
+        tiles: tuple[Reg, Reg],
+        tall: Reg,
+        fetch: Callable[[], None],
+    ) -> None:
+        """One block's share of the sums, which lie as (patch, position, column)."""
+        code, tile, first = sums.code, self.tile, first_row(tiles[0], self.height, tall)
+        for position in code.loop(0, self.positions):
+            plane = data.plus(position * self.plane_bytes)
+            own = sums.plus(position * (tile.width * WORD))
+            for index in code.loop(*tiles):
+                top = first_row(index, self.height, tall) - first
+                rows = rows_of(self.height, index < tall)
+                lines, home = plane.plus(top * (self.block * WORD)), own.plus(top * self.sums_bytes)
+                offsets = range(0, tile.width * WORD, tile.lanes * WORD)
+                slots = [[home.plus(row * self.sums_bytes + n) for n in offsets] for row in rows]
+                so_far = [[at.load(tile.vector) for at in row] for row in slots if self.filters]
+                found = tile.multiply(
+                    [lines.plus(row * (self.block * WORD)) for row in rows],
+                    weights.plus(position * self.block_plane_bytes),
+                    tile.width,
+                    (0, self.block // tile.depth.run_length),
+                    is_tall=index < tall,
+                    initial=so_far,
+                    fetch=fetch,
+                )
+                for at, vector in zip(chain(*slots), chain(*found), strict=True):
+                    at.store(vector)
+
+    def _finish(
+        self, origin: list[Reg], patch: Reg, sums: Reg, columns: int, check: FiniteCheck
+    ) -> None:
+        """The patch's outputs, as far as they lie inside the image."""
+        code, (vertical, horizontal), (down, across) = sums.code, self.algorithms, self.pixels
+        kind = Type(self.tile.dot.sums, columns)
+
+        def slot(row: Number, column: Number) -> Reg:
+            return sums.plus((row * horizontal.size + column) * (self.tile.width * WORD))
+
+        for column in code.repeat(horizontal.size):
+            vectors = [slot(row, column).load(kind) for row in range(vertical.size)]
+            for row, vector in enumerate(times(vertical.result, vectors)):
+                slot(row, column).store(vector)
+
+        above, left = divmod(patch, self.patches[2].size)
+        top = divmod(above, self.patches[1].size)[1] * vertical.outputs
+        corner = locate(origin, patch, self.patches)
+        for line in code.loop(0, (down.size - top).at_most(vertical.outputs)):
+            vectors = [slot(line, column).load(kind) for column in range(horizontal.size)]
+            outputs = times(horizontal.result, vectors)
+            if kind.dtype == FLOAT32:  # between them, these two depend on all of the row
+                check.add(outputs[0] + outputs[-1])
+            for column, total in enumerate(outputs):
+                inside = left * horizontal.outputs + column < across.size
+                always = column <= (across.size - 1) % horizontal.outputs
+                with code.when(always or inside):
+                    here = across.advance(down.advance(corner, line), column)
+                    self.body.apply_to_each(
+                        [self._divided(total)], [here], self.columns, columns, 2
+                    )
+
+    def _divided(self, total: Reg) -> Reg:
+        """Integers have wrapped around. The odd part of the divisor has an inverse modulo 2**32."""
+        divisor = math.prod(algorithm.divisor for algorithm in self.algorithms)
+        twos = divisor & -divisor
+        if divisor > twos:
+            total = total * pow(divisor // twos, -1, 2**32)
+        result: Reg = total >> twos.bit_length() - 1 if twos > 1 else total
+        return result
+
+
+def _tiles_in(size: int, target: Target, positions: int, row_bytes: int, columns: int) -> int:
+    """How many tiles of patches fit in so many bytes, with their sums."""
+    width = target.panel_width(columns)
+    return size // (positions * target.most_rows(width) * (row_bytes + width * WORD))
+
+
+def fits_in_scratch(target: Target, positions: int, row_bytes: int, columns: int) -> bool:
+    return _tiles_in(_MOST_BYTES, target, positions, row_bytes, columns) >= _FEWEST_TILES
+
+
+def _strides(source: Shape, across: int, plane: int) -> tuple[Shape, ...]:
+    """For a `Transform` to a plane for each position.
+
+    An odd number of lines in a plane keeps the positions in different sets of the cache.
+    """
+    plane = (ceil_div(plane, CACHE_LINE) | 1) * CACHE_LINE
+    return (source[0], across * plane), (source[1], plane)
+
+
+def plan_winograd(
+    target: Target,
+    body: Stages,
+    algorithms: tuple[Algorithm, ...],
+    patches: View,
+    weights: View,
+    inputs: Sequence[View],
+    outputs: Sequence[View],
+    transformed: bool,
+) -> Call:
+    """`patches` is (position..., image, down, across, channel), with dense channels.
+
+    `weights` are row-major panels, whose depth is (position..., channel) if they are `transformed`,
+    and otherwise (word of channels, tap..., channel in the word).
+    """
+    assert patches.strides[-1] == patches.dtype.itemsize
+    shape = outputs[0].shape
+    rest = [*(view.broadcast_to(shape) for view in inputs), *outputs]
+
+    def axis(size: int, of_patches: int, index: int, step: int = 1) -> Axis:
+        return Axis(size, (of_patches, 0, *(view.strides[index] * step for view in rest)))
+
+    steps = 1, *(algorithm.outputs for algorithm in algorithms)
+    grid = list(map(axis, patches.shape[2:5], patches.strides[2:5], (0, 2, 3), steps))
+    count, positions = math.prod(patches.shape[2:5]), math.prod(patches.shape[:2])
+    (panels, _, width, _), row_bytes = weights.shape, patches.shape[5] * patches.dtype.itemsize
+    words = block = row_bytes // WORD
+    filters = None
+    if not transformed:
+        block = max(n for n in range(1, _BLOCK_BYTES // (width * WORD) + 1) if words % n == 0)
+        taps_across, line = len(algorithms[1].filter[0]), width * WORD
+        steps_of = _strides((taps_across * line, line), algorithms[1].size, block * line)
+        vector = Axis(line // weights.dtype.itemsize, (weights.dtype.itemsize,) * 2)
+        filters = Transform(
+            tuple(x.filter for x in algorithms),
+            steps_of,
+            vector,
+            weights.dtype,
+            target.lanes * WORD,
+        )
+    depth = Depth.over([Axis(block, (WORD,))])
+    tile = Tile(target.dot_for(patches.dtype), target.lanes, width, depth)
+    rows = Rows.split(count, target.most_rows(width))
+
+    best, most = (
+        _tiles_in(size, target, positions, row_bytes, shape[1])
+        for size in (_CHUNK_BYTES, _MOST_BYTES)
+    )
+    chunks = ceil_div(rows.tiles, max(best, _FEWEST_TILES))
+    if chunks < 8:  # a power of two, so that few threads have to share one
+        chunks = max(1 << chunks.bit_length() - 1, ceil_div(rows.tiles, most))
+    in_chunk = ceil_div(rows.tiles, chunks) * rows.height  # patches, at most
+    strides = _strides(patches.strides[:2], algorithms[1].size, in_chunk * block * WORD)
+    channels = Axis(block * WORD // patches.dtype.itemsize, (patches.dtype.itemsize,) * 2)
+    kernel = WinogradKernel(
+        tile,
+        rows.height,
+        algorithms,
+        Transform(
+            tuple(x.data for x in algorithms), strides, channels, patches.dtype, target.lanes * WORD
+        ),
+        filters,
+        body,
+        flattened(grid),
+        (axis(shape[2], 0, 2), axis(shape[3], 0, 3)),
+        axis(shape[1], 0, 1),
+        words,
+        block,
+    )
+    assert kernel.sums_offset + in_chunk * kernel.sums_bytes <= SCRATCH_BYTES
+    work = count * positions * shape[1] * (words + 8) // (2 * target.lanes)
+    views = [patches, weights, *rest, ALARM]
+    sizes = rows.tiles, rows.tall, chunks, weights.strides[0]
+    return Call(kernel, views, sizes, chunks * panels, work)

@@ -1,0 +1,96 @@
+"""Folded and packed weights, computed once and shared by every graph that needs the same."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import weakref
+from collections.abc import Sequence
+
+import numpy as onp
+
+from minigluon.backends.cpu.kernels.target import current_target
+from minigluon.backends.cpu.runtime.allocator import ALIGNMENT, allocate
+from minigluon.backends.cpu.runtime.program import Program
+from minigluon.backends.cpu.winograd import transform
+from minigluon.compiler.primitives import laid_out, rounded_up
+from minigluon.compiler.view import View
+from minigluon.core.array import Storage, ndarray
+from minigluon.core.dispatch import evaluate
+from minigluon.core.state import modes
+from minigluon.core.types import Data
+from minigluon.graph.ir import Graph, Node, Value
+
+_MANY_ELEMENTS = 1 << 17
+
+
+class Prepared:
+    """A row-major constant. It keeps its sources alive, so that their ids stay theirs."""
+
+    def __init__(self, data: Data, sources: Sequence[tuple[Data, Storage]]) -> None:
+        self.data, self._sources = data, sources
+
+
+_by_recipe: weakref.WeakValueDictionary[bytes, Prepared] = weakref.WeakValueDictionary()
+
+
+def prepare(graph: Graph, weights: Sequence[ndarray]) -> list[Prepared]:
+    """The outputs of `graph` for the weights as they are now."""
+    recipes = {
+        value: _digest(id(array._data), id(array._storage), array._storage.version)
+        for value, array in zip(graph.inputs, weights, strict=True)
+    }
+    for node in graph.nodes:
+        inputs = [recipes[value] for value in node.inputs]
+        for index, value in enumerate(node.outputs):
+            recipes[value] = _digest(node.op.name, node.attrs, inputs, index)
+    found = {value: _by_recipe.get(recipes[value]) for value in graph.outputs}
+    missing = [value for value, prepared in found.items() if prepared is None]
+    sources = [(array._data, array._storage) for array in weights]
+    for value, data in _compute(graph.pruned(missing), weights).items():
+        found[value] = _by_recipe[recipes[value]] = Prepared(data, sources)
+    return [prepared for value in graph.outputs if (prepared := found[value])]
+
+
+def _digest(*recipe: object) -> bytes:
+    return hashlib.blake2b(repr(recipe).encode(), digest_size=16).digest()
+
+
+def _compute(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
+    """Node by node, so that each intermediate is freed after its last use."""
+    values = {value: array._data for value, array in zip(graph.inputs, weights, strict=True)}
+    uses, homes = graph.uses(), _side_by_side([x for x in graph.outputs if x not in values])
+    for node in graph.nodes:
+        results = _results(node, [values[value] for value in node.inputs], homes.get(node.output))
+        for value, data in zip(node.outputs, results, strict=True):
+            values[value] = homes.get(value, data)
+            if values[value] is not data:
+                values[value][...] = data
+        uses.subtract(node.inputs)
+        for value in node.inputs:
+            if not uses[value]:
+                values.pop(value, None)
+    return {value: onp.asarray(values[value], order="C") for value in graph.outputs}
+
+
+def _side_by_side(values: Sequence[Value]) -> dict[Value, Data]:
+    """In the order of their use, so that a kernel which fetches ahead comes to the next layer's."""
+    sizes = [rounded_up(x.type.size * x.type.dtype.itemsize, ALIGNMENT) for x in values]
+    memory = allocate(sum(sizes)).data
+    offsets = itertools.accumulate(sizes, initial=0)
+    return {x: onp.ndarray(*x.type, memory, at) for x, at in zip(values, offsets, strict=False)}
+
+
+def _results(node: Node, inputs: list[Data], home: Data | None) -> Sequence[Data]:
+    """In NumPy, since this runs once, but for what NumPy takes longer to do than we to compile."""
+    kind = node.output.type
+    is_packing = node.op is laid_out and node.attrs["innermost"] is None
+    if not (is_packing or node.op is transform) or kind.size < _MANY_ELEMENTS:
+        with modes(reference=True):
+            return node.op.results(evaluate(node.op, inputs, node.attrs))
+    (source,), result = inputs, onp.empty(*kind) if home is None else home
+    views = View.strided(node.inputs[0].type, source.strides), View.allocate(kind)
+    graph = Graph([*node.inputs, Value(kind)], [node], [node.output])
+    program = Program(graph, views, current_target(), written=[1])
+    program.run([source, result], program.bind([]))
+    return [result]

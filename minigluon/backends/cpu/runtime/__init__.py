@@ -1,0 +1,1 @@
+"""What runs kernels: the call table, threads, memory, the JIT and its cache."""

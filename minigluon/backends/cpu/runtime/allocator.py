@@ -1,0 +1,114 @@
+"""Memory for compiled programs: where temporaries lie in the arena, and where blocks come from."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+import numpy as onp
+
+from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, SCRATCH_BYTES
+from minigluon.compiler.view import Buffer
+from minigluon.core.types import UINT8, Data
+
+ALIGNMENT = 64
+SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
+_MOST_SPARE = 256
+
+
+_word_at, _FIRST_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def addresses_of(arrays: Iterable[Data]) -> list[int]:
+    """`data.ctypes.data`, ten times faster: in NumPy's C interface it is an array's first field."""
+    return [_word_at(id(data) + _FIRST_FIELD).value for data in arrays]
+
+
+def address_of(data: Data) -> int:
+    return _word_at(id(data) + _FIRST_FIELD).value
+
+
+def allocate(size: int) -> Data:
+    """Bytes on which no vector load straddles two cache lines."""
+    memory = onp.empty(size + ALIGNMENT, UINT8)
+    skipped = -address_of(memory) % ALIGNMENT
+    return memory[skipped : skipped + size]
+
+
+def plan_arena(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
+    """Offsets at which no two buffers overlap while both are alive, and the arena's size."""
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []  # start, end and last step, in order of address
+    total = 0
+    for buffer, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
+        live = [span for span in live if span[2] >= first]
+        size, offset = -(-buffer.size // ALIGNMENT) * ALIGNMENT, 0
+        for start, end, _ in live:
+            if start - offset >= size:
+                break
+            offset = end
+        bisect.insort(live, (offset, offset + size, last))
+        offsets[buffer], total = offset, max(total, offset + size)
+    return offsets, total
+
+
+class Blocks:
+    """Hands out memory and takes it back when the last array on it is gone.
+
+    The operating system would have to zero and map a fresh block page by page, which takes longer
+    than most kernels that fill it. Spare blocks never add up to more than was once in use.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[Data] = deque(maxlen=_MOST_SPARE)  # a deque needs no lock
+        self._lent: dict[int, tuple[Data, weakref.ref[Data]]] = {}
+        self._most_in_use = 0
+
+    def take(self, size: int) -> tuple[Data, int]:
+        """At least `size` bytes, and their address."""
+        if size < SMALL:
+            memory = allocate(size)
+            return memory, address_of(memory)
+        block = self._block(size)
+        lease = onp.frombuffer(block.data, UINT8)
+        reference = weakref.ref(lease, self._give_back)
+        self._lent[id(reference)] = block, reference
+        return lease, address_of(lease)
+
+    def _give_back(self, reference: weakref.ref[Data]) -> None:
+        self._spare.append(self._lent.pop(id(reference))[0])
+
+    def _block(self, size: int) -> Data:
+        step = 1 << (size.bit_length() - 4)  # few distinct sizes, at most an eighth too large
+        size = -(-size // step) * step
+        try:
+            for _ in range(len(self._spare)):
+                block = self._spare.pop()
+                if len(block) == size:
+                    return block
+                self._spare.appendleft(block)
+            in_use = size + sum(len(block) for block, _ in list(self._lent.values()))
+            self._most_in_use = max(self._most_in_use, in_use)
+            while sum(map(len, list(self._spare))) > self._most_in_use:
+                self._spare.popleft()
+        except IndexError:  # another thread took the last one
+            pass
+        return allocate(size)
+
+
+blocks = Blocks()
+
+
+class _Scratch(threading.local):
+    """Each thread's working memory for kernels. Being used by all of them, it stays in cache."""
+
+    def __init__(self) -> None:
+        self._memory = allocate(CACHE_LINE + SCRATCH_BYTES)
+        self.address = address_of(self._memory)
+
+
+scratch = _Scratch()

@@ -1,0 +1,123 @@
+"""From LLVM IR to code that this process can call, through a cache on disk."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from minigluon.backends.cpu.runtime import kernel_cache
+from minigluon.core.locks import setting_up
+
+_LIBRARIES_PER_LINKER = 128
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def _host() -> tuple[str, str, str]:
+    """This machine's triple, CPU and features."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask on every system
+        features = ""
+    triple = llvm.get_process_triple()
+    if "windows" in triple:  # LLVM cannot be relied on to load Windows' own object format
+        triple += "-elf"
+    return triple, llvm.get_host_cpu_name(), features
+
+
+def host_cpu() -> str:
+    return _host()[1]
+
+
+def host_features() -> set[str]:
+    triple, _, listed = _host()
+    features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+    if triple.startswith(("aarch64", "arm64")):  # LLVM lists nothing on macOS
+        features |= {"neon", "dotprod"} if "apple" in triple else {"neon"}
+    return features
+
+
+def _links_in_one_piece(triple: str) -> bool:
+    """Whether JITLink is there, which keeps a function's code and constants side by side.
+
+    The older linker may put them more than 2 GB apart, around a large array.
+    """
+    return "windows" not in triple
+
+
+@functools.cache
+def _machine(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+    reloc, model = ("pic", "small") if _links_in_one_piece(triple) else ("static", "large")
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu, features, opt=2, reloc=reloc, codemodel=model, jit=True
+    )
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """One never forgets a library, even an unloaded one. It goes when its last library does."""
+    _machine(*_host())
+    return llvm.create_lljit_compiler(use_jit_link=_links_in_one_piece(_host()[0]))
+
+
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    """In llvmlite's own class, one base hides the method with which the other frees the passes."""
+
+    def _dispose(self) -> None:
+        free: Any = getattr(super(llvm.ffi.ObjectRef, self), "_dispose", super()._dispose)
+        free()
+
+
+def _optimized(ir: str, machine: Any) -> Any:
+    """The IR is vectorized and unrolled already, so three cheap passes are all that it needs."""
+    module = llvm.parse_assembly(ir)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    passes = _Passes()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def assembly(ir: str, triple: str, cpu: str) -> str:
+    """The assembly listing for any CPU that LLVM knows, such as ("x86_64--linux", "znver4")."""
+    with setting_up:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        machine = _machine(triple, cpu, "")
+        return str(machine.emit_assembly(_optimized(ir, machine)))
+
+
+def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
+    key = repr((key, _host(), llvm.llvm_version_info))
+    code = kernel_cache.load(key)
+    if code is None:
+        machine = _machine(*_host())
+        code = bytes(machine.emit_object(_optimized(write_ir(), machine)))
+        kernel_cache.store(key, code)
+    return code
+
+
+class Function:
+    """A compiled function. Its code is unloaded when this object goes.
+
+    A `key` is a text from which the IR follows. If the cache has it, no IR needs to be written.
+    """
+
+    def __init__(self, write_ir: Callable[[], str], name: str, key: str = "") -> None:
+        with setting_up:  # LLVM's context is not safe for threads
+            code = _object_code(write_ir, key or write_ir())
+            builder = llvm.JITLibraryBuilder().add_object_img(code)
+            builder.add_current_process().export_symbol(name)
+            generation, number = divmod(next(_library_numbers), _LIBRARIES_PER_LINKER)
+            self._library = builder.link(_linker(generation), f"minigluon{number}")
+            self.address: int = self._library[name]

@@ -1,0 +1,165 @@
+"""The native code with which threads share a table of kernel calls.
+
+The calling thread leads. For each call it deals pieces of the tasks out to every thread's queue,
+then works like the others: its own queue first, then what is left in theirs. It waits only for
+pieces that have been started, so a worker that is asleep or has lost its core holds nobody up.
+"""
+
+from __future__ import annotations
+
+import platform
+
+from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Code, Reg, Type, Variable
+from minigluon.backends.cpu.kernels.kernel import memo_of
+from minigluon.backends.cpu.runtime.control import Action, steer
+from minigluon.core.types import BOOL, INT32
+
+# A row of the table, in 64-bit words. A control step has an `Action` for its function.
+ROW_WORDS = 4
+FUNCTION, ARGUMENTS, TASKS, MOST_PIECES = range(ROW_WORDS)
+
+# The board that threads share, in 64-bit words. What different threads write is a line apart.
+LINE = 16
+ROW, BUFFERS, PIECES, SERIAL = range(4)  # the current call
+THREADS, YIELD, SLEEPERS, STOP = range(LINE, LINE + 4)
+DONE = 2 * LINE
+# A line per thread. Its first word has the next piece in the low half, and the end in the high.
+QUEUES = 3 * LINE
+ASLEEP = 1  # in a thread's line
+
+SMALLEST_PIECE = 12000  # cycles of work that are worth handing to another thread
+_CYCLES_PER_ROW = 500  # a guess, for calls too small to have pieces
+_PIECES_PER_THREAD = 8
+_IDLE_SPINS = 1 << 15  # about a millisecond, which bridges the Python between two calls
+_SPINS_PER_YIELD = 256
+
+
+def _read(address: Reg) -> Reg:
+    return address.code.emit(INDEX, f"load atomic i64, {address} acquire, align 8")
+
+
+def _write(address: Reg, value: Reg) -> None:
+    address.code.do(f"store atomic {value}, {address} release, align 8")
+
+
+def _add(address: Reg, value: Reg) -> None:
+    address.code.emit(INDEX, f"atomicrmw add {address}, {value} acq_rel")
+
+
+def _swap(address: Reg, old: Reg, new: Reg) -> Reg:
+    """Whether `old` was still there, and is now `new`."""
+    pair = address.code.emit(INDEX, f"cmpxchg {address}, {old}, {new} acq_rel acquire")
+    return address.code.emit(Type(BOOL), f"extractvalue {{i64, i1}} {pair.name}, 1")
+
+
+def _queue(board: Reg, thread: Reg) -> Reg:
+    return board.plus((thread * LINE + QUEUES) * 8)
+
+
+def _ends(queue: Reg) -> tuple[Reg, Reg]:
+    return queue & 0xFFFFFFFF, queue >> 32
+
+
+def _relax(code: Code, board: Reg, spins: Variable) -> None:
+    """One turn of a busy wait. Now and then it offers the core to whoever else needs it."""
+    machine = platform.machine().lower()
+    if machine in ("x86_64", "amd64"):
+        code.do(code.declare("llvm.x86.sse2.pause", "void"))
+    elif machine in ("aarch64", "arm64"):
+        code.do(code.declare("llvm.aarch64.isb", "void", code.constant(Type(INT32), 15)))
+    spins.set(spins.get() + 1)
+    with code.when((spins.get() & (_SPINS_PER_YIELD - 1)).equals(0)):
+        code.call_address(board.word(YIELD, ADDRESS))
+
+
+def _work(code: Code, board: Reg, me: Reg) -> None:
+    """Do pieces until no queue has any: from the front of one's own, from the back of others'."""
+    threads, finished = board.word(THREADS), Variable(code.index(0))
+    serial = Variable(code.index(-1))
+    for turn in code.loop(0, threads):
+        queue = _queue(board, divmod(me + turn, threads)[1])
+        with code.forever() as carry_on:
+            seen = _read(queue)
+            front, back = _ends(seen)
+            carry_on(front < back)
+            own = turn.equals(0)
+            with code.when(_swap(queue, seen, seen + own.select(1, -(1 << 32)))):
+                # The call cannot end before this piece is reported, so the board is now stable.
+                piece, row = own.select(front, back - 1), board.word(ROW, ADDRESS)
+                span = [end * row.word(TASKS) // board.word(PIECES) for end in (piece, piece + 1)]
+                with code.when(board.word(SERIAL).differs(serial.get())):
+                    serial.set(board.word(SERIAL))
+                    memo_of(code).store(code.index(0))
+                _call(row, board.word(BUFFERS, ADDRESS), *span)
+                finished.set(finished.get() + 1)
+    with code.when(finished.get() > 0):
+        _add(board.plus(8 * DONE), finished.get())
+
+
+def _call(row: Reg, buffers: Reg, begin: Reg, end: Reg) -> None:
+    function, arguments = row.word(FUNCTION, ADDRESS), row.word(ARGUMENTS, ADDRESS)
+    scratch = row.code.parameters[-1]  # of the thread, in both `lead` and `serve`
+    row.code.call_address(function, arguments, buffers, begin, end, scratch)
+
+
+def _share(code: Code, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None:
+    """Do a row's call. One thread never touches the board."""
+    pieces = row.word(MOST_PIECES).at_most(threads * _PIECES_PER_THREAD)
+    sharing = (pieces > 1) & (threads > 1)
+    with code.when(sharing.equals(0)):
+        memo_of(code).store(code.index(0))
+        _call(row, buffers, code.index(0), row.word(TASKS))
+    with code.when(sharing):
+        for slot, value in ((ROW, row), (BUFFERS, buffers), (PIECES, pieces)):
+            board.plus(8 * slot).store(value)
+        board.plus(8 * SERIAL).store(board.word(SERIAL) + 1)
+        _write(board.plus(8 * DONE), code.index(0))
+        for thread in code.loop(0, threads):
+            front, back = (end * pieces // threads for end in (thread, thread + 1))
+            _write(_queue(board, thread), front | back << 32)
+        _work(code, board, code.index(0))
+        spins = Variable(code.index(0))
+        with code.forever() as carry_on:
+            carry_on(_read(board.plus(8 * DONE)) < pieces)
+            _relax(code, board, spins)
+
+
+def leader() -> Code:
+    """`lead(table, position, fuel, buffers, board, threads, scratch)`.
+
+    It runs from the row whose number is at `position` until one is Python's or the `fuel`, in
+    cycles, is spent. It leaves the number of the next row there.
+    """
+    code = Code("lead", ADDRESS, ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX, ADDRESS)
+    table, position, given, buffers, board, threads, _ = code.parameters
+    following, fuel = Variable(position.load(INDEX)), Variable(given)
+    with code.forever() as carry_on:
+        row = table.plus(following.get() * (8 * ROW_WORDS))
+        action = row.word(FUNCTION)
+        carry_on(action.differs(Action.PYTHON) & (fuel.get() > 0))
+        following.set(following.get() + 1)
+        fuel.set(fuel.get() - row.word(MOST_PIECES) * SMALLEST_PIECE - _CYCLES_PER_ROW)
+        is_call = (action < 0) | (action > max(Action))
+        with code.when(is_call):
+            _share(code, row, buffers, board, threads)
+        with code.when(is_call.equals(0)):
+            steer(action, row.word(ARGUMENTS, ADDRESS), buffers, following)
+    position.store(following.get())
+    return code
+
+
+def worker() -> Code:
+    """`serve(board, me, scratch)`: works until there has been nothing to do for a while."""
+    code = Code("serve", ADDRESS, INDEX, ADDRESS)
+    board, me, _ = code.parameters
+    spins = Variable(code.index(0))
+    with code.forever() as carry_on:
+        carry_on((spins.get() < _IDLE_SPINS) & _read(board.plus(8 * STOP)).equals(0))
+        front, back = _ends(_read(_queue(board, me)))
+        with code.when(front < back):
+            _work(code, board, me)
+            spins.set(code.index(0))
+        _relax(code, board, spins)
+    _write(_queue(board, me).plus(8 * ASLEEP), code.index(1))
+    _write(board.plus(8 * SLEEPERS), code.index(1))
+    return code

@@ -1,1 +1,0 @@
-"""Loops and branches in native code."""

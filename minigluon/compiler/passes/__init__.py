@@ -1,0 +1,1 @@
+"""Device-independent passes. `compiler.pipeline` gives their order."""

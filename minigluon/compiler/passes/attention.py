@@ -1,0 +1,97 @@
+"""Finding attention, and giving it to the kernel that never stores its scores."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.backends.cpu.kernels.attention import fits_in_scratch
+from minigluon.backends.cpu.kernels.epilogue import Stages, can_emit
+from minigluon.backends.cpu.kernels.target import Target
+from minigluon.compiler.primitives import internal_op, stages_of
+from minigluon.core.array import ndarray, wrap
+from minigluon.core.op import REQUIRED, Op
+from minigluon.core.registry import OPS
+from minigluon.core.types import FLOAT32, ArrayType, Data
+from minigluon.graph.ir import Value
+from minigluon.graph.rewrite import Match, Rule
+from minigluon.ops.activation import softmax
+from minigluon.ops.linear import matmul
+from minigluon.ops.shape import broadcast_to
+
+_FEWEST_QUERIES = 4  # they are a vector's lanes
+_LONGEST_CHAIN = 12
+
+
+def _through(stages: Stages, *inputs: ndarray) -> ndarray:
+    values = list(inputs)
+    for name, operands, dtype in stages.stages:
+        attrs = {"dtype": dtype.name} if "dtype" in OPS[name].attrs else {}
+        values.append(OPS[name](*(values[index] for index in operands), **attrs))
+    return values[stages.outputs[0]]
+
+
+def _attend(*inputs: Data, before: Stages, after: Stages) -> Data:
+    (queries, keys, values, *others), count = map(wrap, inputs), len(before.inputs) - 1
+    weights = softmax(_through(before, queries @ keys.mT, *others[:count]))
+    return (_through(after, weights, *others[count:]) @ values)._data
+
+
+def _attention_type(
+    queries: ArrayType, _: ArrayType, values: ArrayType, *others: Any, **attrs: Any
+) -> ArrayType:
+    return queries.with_shape((*queries.shape[:-1], values.shape[-1]))
+
+
+# See `kernels.attention`.
+attention = internal_op(
+    "attention",
+    attrs={"before": REQUIRED, "after": REQUIRED},
+    infer=_attention_type,
+    compute=_attend,
+)
+
+
+def _chain(match: Match, position: int, start: Op, room: int = _LONGEST_CHAIN) -> list[Match]:
+    """The nodes from `start`, through elementwise ones that nothing else reads, to an input."""
+    source = match.source(position)
+    if source is None or not room or source.node.output.type.dtype != FLOAT32:
+        return []
+    node = source.node
+    if node.op is start:
+        return [source]
+    if can_emit(node.op.name, [value.type.dtype for value in node.inputs], FLOAT32):
+        for index, value in enumerate(node.inputs):
+            if value.type == node.output.type and (found := _chain(source, index, start, room - 1)):
+                return [*found, source]
+    return []
+
+
+def _as_stages(chain: list[Match]) -> tuple[list[Value], Stages]:
+    nodes = [match.node for match in chain]
+    return stages_of([nodes[0].output], nodes[1:], [nodes[-1].output])
+
+
+def rule(target: Target) -> Rule:
+    def fuse_attention(mixing: Match) -> Any:
+        weights = _chain(mixing, 0, softmax)
+        scores = _chain(weights[0], 0, matmul) if weights else []
+        if not scores:
+            return None
+        (queries, keys), values = scores[0].inputs, mixing.inputs[1]
+        shape, result = weights[0].node.output.type.shape, mixing.node.output.type
+        if (
+            any(x.ndim < 2 or x.dtype != FLOAT32 or not x.size for x in (queries, keys, values))
+            or weights[0].attrs["axis"] not in (-1, len(shape) - 1)
+            or result.shape[:-1] != shape[:-1]
+            or shape[-2] < _FEWEST_QUERIES
+            or not fits_in_scratch(target, shape[-1], max(queries.shape[-1], values.shape[-1]))
+        ):
+            return None
+        matrices = [
+            broadcast_to(x, shape=shape[:-2] + x.shape[-2:]) for x in (queries, keys.mT, values)
+        ]
+        (early, before), (late, after) = _as_stages(scores), _as_stages(weights)
+        others = [mixing.arrays[value] for value in (*early, *late)]
+        return attention(*matrices, *others, before=before, after=after)
+
+    return Rule((matmul,), fuse_attention)

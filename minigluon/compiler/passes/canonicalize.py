@@ -1,0 +1,127 @@
+"""Rules that restate elementwise operators as those that `kernels.stages` has vector code for."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as onp
+
+from minigluon.backends.cpu.kernels.epilogue import COMPARISONS
+from minigluon.compiler.primitives import at_least, at_most, internal_op
+from minigluon.core import random
+from minigluon.core.op import Op
+from minigluon.core.registry import OPS
+from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8, ArrayType, Data
+from minigluon.graph.rewrite import Match, Rule, rule
+from minigluon.ops import elementwise, precision, reduction
+from minigluon.ops.creation import coordinates, full
+from minigluon.ops.random import standard_uniform
+
+_BOUNDS = {elementwise.maximum: at_least, elementwise.minimum: at_most}
+_POWERS: dict[float, Any] = {
+    2: elementwise.square,
+    3: lambda x: x * x * x,
+    -1: elementwise.reciprocal,
+}
+
+
+def _uniform_at(first: Data, second: Data, *offsets: Data) -> Data:
+    positions = onp.asarray(sum(offsets)).astype(onp.uint32)
+    return random.as_unit_interval(random.hashed(positions, (first, second)), FLOAT32)
+
+
+# A draw's element whose position is the sum of the offsets, for the two halves of its key.
+uniform_at = internal_op(
+    "uniform_at",
+    infer=lambda *inputs: ArrayType(onp.broadcast_shapes(*(x.shape for x in inputs)), FLOAT32),
+    compute=_uniform_at,
+)
+
+
+def _narrowing(dtype: str) -> Op:
+    def compute(x: Data) -> Any:
+        assert precision.narrow.compute is not None
+        return precision.narrow.compute(x, dtype)
+
+    return internal_op(f"narrow_{dtype}", infer=lambda x: x, compute=compute)
+
+
+NARROWINGS = {dtype: _narrowing(dtype) for dtype in precision.NARROW_DTYPES}
+
+
+@rule(precision.narrow)
+def narrow_by_name(match: Match) -> Any:
+    return NARROWINGS[match.attrs["dtype"]](*match.inputs)
+
+
+@rule(standard_uniform)
+def draw_in_stages(match: Match) -> Any:
+    """A dropout mask is then made where it is used."""
+    (key,), (shape, dtype) = match.inputs, match.node.output.type
+    if dtype != FLOAT32 or not shape or not 0 < math.prod(shape) < 2**31:
+        return None
+    offsets = [
+        coordinates(shape, axis) * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
+    ]
+    return uniform_at(key[0], key[1], *(offset.astype(INT32) for offset in offsets))
+
+
+@rule(OPS["power_scalar"])
+def multiply_for_small_powers(match: Match) -> Any:
+    (x,), power = match.inputs, _POWERS.get(match.attrs["scalar"])
+    return power(x) if power and x.dtype == FLOAT32 else None
+
+
+@rule(reduction.any_, reduction.all_)
+def reduce_truths_as_bytes(match: Match) -> Any:
+    (x,) = match.inputs
+    extreme = reduction.max_ if match.node.op is reduction.any_ else reduction.min_
+    return extreme(x.astype(BOOL).astype(UINT8), **match.attrs).astype(BOOL) if x.size else None
+
+
+@rule(*(OPS[f"bitwise_{name}"] for name in ("and", "or", "xor", "not")))
+def bitwise_truths_are_logical(match: Match) -> Any:
+    logical = OPS[match.node.op.name.replace("bitwise", "logical")]
+    return logical(*match.inputs) if match.node.output.type.dtype == BOOL else None
+
+
+@rule(*(OPS[name] for name in COMPARISONS))
+def compare_integers_of_one_width(match: Match) -> Any:
+    if {x.dtype for x in match.inputs} != {INT32, INT64}:
+        return None
+    return match.node.op(*(x.astype(INT64) for x in match.inputs))
+
+
+def _scalar_as_array(binary: Op, side: int) -> Rule:
+    """A number becomes an operand, so that kernels which differ only in numbers share code."""
+
+    def replace(match: Match) -> Any:
+        (x,), scalar, result = match.inputs, match.attrs["scalar"], match.node.output.type.dtype
+        dtype = x.dtype if x.dtype.kind == "f" or result == BOOL else result
+        is_small_integer = abs(scalar) < 2**31 and scalar == int(scalar)
+        if dtype != FLOAT32 and not (dtype in (INT32, INT64) and is_small_integer):
+            return None
+        number = full(shape=(), value=scalar, dtype=dtype.name)
+        if binary in _BOUNDS and not math.isnan(scalar):
+            return _BOUNDS[binary](x, number)
+        return binary(number, x) if side else binary(x, number)
+
+    assert binary.scalar_forms is not None
+    return Rule((binary.scalar_forms[side],), replace)
+
+
+RULES = [
+    narrow_by_name,
+    draw_in_stages,
+    multiply_for_small_powers,
+    reduce_truths_as_bytes,
+    bitwise_truths_are_logical,
+    compare_integers_of_one_width,
+    *(
+        _scalar_as_array(op, side)
+        for op in list(OPS.values())
+        if op.scalar_forms
+        for side in (0, 1)
+    ),
+]

@@ -1,0 +1,69 @@
+"""Rules that leave fewer kinds of node for the later passes to know about."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from minigluon.compiler.primitives import assemble
+from minigluon.core.op import Op
+from minigluon.core.registry import OPS
+from minigluon.graph.control_flow.custom_gradient import custom_gradient
+from minigluon.graph.rewrite import Match, Rule, rule
+from minigluon.ops import elementwise, indexing, reduction, shape
+from minigluon.ops.creation import scalar_like
+
+
+@rule(elementwise.copy, elementwise.cast, elementwise.stop_gradient, elementwise.detach)
+def drop_identity(match: Match) -> Any:
+    """Values are never overwritten in a graph, and its gradient has been taken by now."""
+    (x,) = match.inputs
+    return x if x.type == match.node.output.type else None
+
+
+@rule(custom_gradient)
+def drop_custom_gradient(match: Match) -> Any:
+    return match.inputs[: match.attrs["results"]]
+
+
+@rule(reduction.sum_, reduction.max_, reduction.min_)
+def drop_empty_reduction(match: Match) -> Any:
+    (x,), result = match.inputs, match.node.output.type
+    if reduction.reduced_count(x.shape, match.attrs["axis"]) != 1:
+        return None
+    return x.reshape(result.shape).astype(result.dtype, copy=False)
+
+
+def inline_formulas(kept: Collection[Op]) -> Rule:
+    composites = tuple(op for op in OPS.values() if op.formula is not None and op not in kept)
+
+    def inline(match: Match) -> Any:
+        assert match.node.op.formula is not None
+        return match.node.op.formula(*match.inputs, **match.attrs)
+
+    return Rule(composites, inline)
+
+
+@rule(shape.concatenate)
+def concatenate_in_place(match: Match) -> Any:
+    result = match.node.output.type
+    parts = [part.astype(result.dtype, copy=False) for part in match.inputs]
+    regions = tuple(shape.ranges(parts, match.attrs["dim"]))
+    return assemble(scalar_like(0, parts[0]), *parts, shape=result.shape, regions=regions)
+
+
+@rule(indexing.unslice)
+def unslice_in_place(match: Match) -> Any:
+    values, *positions = match.inputs
+    if positions:
+        return None
+    regions = (match.attrs["subscript"],)
+    return assemble(scalar_like(0, values), values, shape=match.attrs["shape"], regions=regions)
+
+
+def tidying(*kept: Op) -> list[Rule]:
+    """The rules after which a graph has no composite operators but the `kept` ones."""
+    return [drop_identity, drop_custom_gradient, drop_empty_reduction, inline_formulas(kept)]
+
+
+IN_PLACE = [concatenate_in_place, unslice_in_place]

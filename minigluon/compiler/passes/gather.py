@@ -1,0 +1,81 @@
+"""Rules that give kernels to what selects elements by position, wherever it cannot fail."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as onp
+
+from minigluon.compiler.primitives import internal_op
+from minigluon.core.op import REQUIRED
+from minigluon.core.registry import OPS
+from minigluon.core.subscripts import ARRAY
+from minigluon.core.types import FLOAT32, INT8, INT64, Data
+from minigluon.graph.rewrite import Match, rule
+from minigluon.ops import indexing
+from minigluon.ops.creation import scalar_like
+from minigluon.ops.elementwise import select
+from minigluon.ops.shape import broadcast_to
+
+
+def _add_rows(rows: Data, numbers: Data, fill: Data, height: int) -> Data:
+    table = onp.full((height, rows.shape[1]), fill)
+    onp.add.at(table, numbers, rows)
+    return table
+
+
+# See `kernels.rows`.
+take_rows = internal_op(
+    "take_rows",
+    infer=lambda table, numbers: table.with_shape((*numbers.shape, table.shape[1])),
+    compute=lambda table, numbers: table[numbers],
+)
+add_rows = internal_op(
+    "add_rows",
+    attrs={"height": REQUIRED},
+    infer=lambda rows, numbers, fill, height: rows.with_shape((height, rows.shape[1])),
+    compute=_add_rows,
+)
+
+
+def _is_by_rows(match: Match) -> bool:
+    has_kernel = [x.dtype for x in match.inputs] in ([FLOAT32, INT64], [INT8, INT64])
+    is_empty = not (match.node.output.type.size and match.inputs[0].size)
+    return match.attrs["subscript"] == (ARRAY,) and has_kernel and not is_empty
+
+
+@rule(indexing.gather)
+def look_up_clipped_rows(match: Match) -> Any:
+    """As an embedding does. Other positions may be out of range, which NumPy has to report."""
+    top = match.producer(1, OPS["minimum_scalar"]) if _is_by_rows(match) else None
+    floor = top and top.producer(0, OPS["maximum_scalar"])
+    table, numbers, *_ = match.inputs
+    if not (top and floor and floor.attrs["scalar"] >= 0 <= top.attrs["scalar"] < len(table)):
+        return None
+    rows = take_rows(table.reshape(len(table), -1), numbers.reshape(-1))
+    return rows.reshape(match.node.output.type.shape)
+
+
+@rule(indexing.unslice)
+def add_to_rows(match: Match) -> Any:
+    """This is a gradient, so the positions have been in range before."""
+    if not _is_by_rows(match):
+        return None
+    (rows, numbers), (height, *rest) = match.inputs, match.attrs["shape"]
+    rows = broadcast_to(rows, shape=(*numbers.shape, *rest)).reshape(-1, math.prod(rest))
+    table = add_rows(rows, numbers.reshape(-1), scalar_like(0, rows), height=height)
+    return table.reshape(height, *rest)
+
+
+@rule(indexing.pick)
+def pick_by_comparing(match: Match) -> Any:
+    """It reads the whole row, as the softmax before it has just done, but needs no gather."""
+    (x, positions), attrs = match.inputs, match.attrs
+    if x.dtype != FLOAT32 or attrs["mode"] != "clip" or not x.size:
+        return None
+    chosen = indexing.chosen_in_rows(x.shape, positions, attrs["axis"], attrs["mode"])
+    return select(chosen, x, 0).sum(attrs["axis"], keepdims=attrs["keepdims"])
+
+
+RULES = [look_up_clipped_rows, add_to_rows, pick_by_comparing]

@@ -1,0 +1,148 @@
+"""The pass that gives loops and branches bodies of kernels, with their preparation outside."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+from minigluon.backends.cpu.kernels.target import Target
+from minigluon.backends.cpu.winograd import transform
+from minigluon.compiler.passes.fusion import fuse
+from minigluon.compiler.passes.gather import take_rows
+from minigluon.compiler.passes.loops.code_motion import Loop, Results, run_hoisted
+from minigluon.compiler.passes.loops.gates import narrowed
+from minigluon.compiler.passes.loops.horizontal_fusion import merge_maps
+from minigluon.compiler.pipeline import optimize
+from minigluon.compiler.primitives import assemble, fused, laid_out
+from minigluon.core.array import ndarray
+from minigluon.core.subscripts import ARRAY
+from minigluon.core.types import BOOL, INT64
+from minigluon.graph.constants import constant_values
+from minigluon.graph.control_flow.body import zeros_of
+from minigluon.graph.control_flow.branch import branch
+from minigluon.graph.control_flow.loop import length_of, loop, parts
+from minigluon.graph.interpreter import interpret
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.rewrite import Match, rewrite, rule
+from minigluon.ops import indexing
+
+native_loop = replace(loop, name="native_loop", grad=None)
+native_branch = replace(branch, name="native_branch", grad=None)
+_INFALLIBLE = (fused, assemble, laid_out, transform, take_rows)
+
+
+def optimize_with_bodies(
+    graph: Graph, fixed: Sequence[bool], target: Target, careful: bool
+) -> tuple[Graph, Graph]:
+    """`optimize`, at every depth. Bodies are always careful: a stray NaN might steer them."""
+    if not any(node.op in (loop, branch) for node in graph.nodes):
+        return optimize(graph, fixed, target, careful)
+    uses, constant = graph.uses(), constant_values(graph, list(compress(graph.inputs, fixed)))
+
+    @rule(loop)
+    def compile_loop(match: Match) -> Any:
+        return _loop(match, [uses[value] > 0 for value in match.node.outputs], target)
+
+    @rule(branch)
+    def compile_branch(match: Match) -> Any:
+        return _branch(match, [value in constant for value in match.node.inputs[1:]], target)
+
+    graph = rewrite(rewrite(graph, [compile_loop, compile_branch]), [position_as_int64])
+    return optimize(graph, fixed, target, careful)
+
+
+@rule(indexing.gather, indexing.unslice, indexing.scatter)
+def position_as_int64(match: Match) -> Any:
+    """The dtype that a control step loads."""
+    *arrays, position = match.inputs
+    if (
+        ARRAY not in match.attrs["subscript"]
+        or position.size != 1
+        or position.dtype in (BOOL, INT64)
+    ):
+        return None
+    return match.node.op(*arrays, position.astype(INT64), **match.attrs)
+
+
+def _may_fail(node: Node) -> bool:
+    """Such as a gather, whose position may be out of range just when the body is not to run."""
+    return bool(node.inputs) and not (node.op.view or node.op in _INFALLIBLE)
+
+
+def _compiled(
+    body: Graph, inputs: Sequence[ndarray], fixed: Sequence[bool], target: Target, *, runs: bool
+) -> tuple[Graph, list[ndarray]]:
+    """A body of kernels and its inputs. What follows from the fixed ones is computed outside.
+
+    Unless the body surely `runs`, what may fail stays inside.
+    """
+    preparation, main = optimize_with_bodies(
+        rewrite(body, [position_as_int64]), fixed, target, True
+    )
+    if not runs:
+        risky = [node.output for node in fuse(preparation).nodes if _may_fail(node)]
+        behind = preparation.pruned(risky).uses()
+        if any(behind[value] for value in preparation.inputs):  # try again with those not fixed
+            safe = iter([not behind[value] for value in preparation.inputs])
+            return _compiled(body, inputs, [f and next(safe) for f in fixed], target, runs=runs)
+    prepared = interpret(preparation, list(compress(inputs, fixed)))
+    return main, [*compress(inputs, [not is_fixed for is_fixed in fixed]), *prepared]
+
+
+def _branch(match: Match, fixed: Sequence[bool], target: Target) -> Any:
+    """Each side has prepared inputs of its own. Both take all, and ignore the other's."""
+    test, *inputs = match.inputs
+    (then, first), (otherwise, second) = (
+        _compiled(match.attrs[side], inputs, fixed, target, runs=False)
+        for side in ("then", "otherwise")
+    )
+    return native_branch(
+        *(test, *first, *second),
+        then=replace(then, inputs=[*then.inputs, *(Value(x.type) for x in second)]),
+        otherwise=replace(otherwise, inputs=[*(Value(x.type) for x in first), *otherwise.inputs]),
+    )
+
+
+def _loop(match: Match, read: Sequence[bool], target: Target) -> Any:
+    """`read` marks the node's results that something reads. Other stacked ones are not made."""
+    (limit, go, *inputs), attrs = match.inputs, match.attrs
+    head = 1 + attrs["states"]
+    kept = [True] * head + list(read[head:])
+    body = attrs["body"].pruned(list(compress(attrs["body"].outputs, kept)))
+    length = length_of(parts(inputs, **attrs)[1], attrs["length"])
+    runs = attrs["whole"] and length > 0
+    given = Loop.of(narrowed(body, attrs) if runs else body, inputs, length, attrs)
+    # Rows of steps not taken must be zero in these. The other outputs are only for the gradient.
+    shown = set(given.outputs[: sum(read[head : len(read) - attrs["saved"]])])
+    steps: Any = None
+
+    def run(each: Loop) -> Results:
+        nonlocal steps
+        each = each.trimmed()
+        graph, varying = each.graph(), len(each.states) + len(each.sequences)
+        fixed = [index >= varying for index in range(len(graph.inputs))]
+        arrays = [each.outer[value] for value in graph.inputs]
+        graph, arrays = _compiled(graph, arrays, fixed, target, runs=runs)
+        own = {
+            "body": merge_maps(graph, 1 + len(each.states)),
+            "states": len(each.states),
+            "sequences": len(each.sequences),
+            "length": length,
+            "saved": sum(value not in shown for value in each.outputs),
+        }
+        steps, *results = native_loop(limit, go, *arrays, **(attrs | own))
+        finals, stacks, _ = parts(results, len(each.states), len(each.outputs))
+        return Results(
+            dict(zip(each.states, finals, strict=True)),
+            dict(zip(each.outputs, stacks, strict=True)),
+        )
+
+    finals, stacks = run_hoisted(given, run) if runs else run(given)
+    made = iter(stacks[value] for value in given.outputs)
+    outputs = [
+        next(made) if is_read else zeros_of(x.type)
+        for x, is_read in zip(match.node.outputs[head:], read[head:], strict=True)
+    ]
+    return [steps, *(finals[state] for state in given.states), *outputs]

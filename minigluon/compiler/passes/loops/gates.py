@@ -1,0 +1,115 @@
+"""Rules for what recurrent steps do: join a row to a state, and split a product into gates."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from minigluon.core.array import ndarray
+from minigluon.core.op import Attrs
+from minigluon.core.subscripts import ELLIPSIS, Subscript
+from minigluon.core.types import Shape
+from minigluon.graph.constants import constant_values
+from minigluon.graph.control_flow.loop import parts
+from minigluon.graph.ir import Graph
+from minigluon.graph.rewrite import Match, Rule, rewrite, rule
+from minigluon.ops.elementwise import add
+from minigluon.ops.indexing import slice_, unslice
+from minigluon.ops.linear import fully_connected, matmul
+from minigluon.ops.recurrent import affine
+from minigluon.ops.shape import along, concatenate, cut, join, reshape
+
+
+def _range_of(subscript: Subscript, shape: Shape) -> tuple[int, int, int] | None:
+    """The axis, start and stop of a subscript that takes a run along one axis."""
+    if subscript[:1] == (ELLIPSIS,):
+        subscript = ((None, None, None),) * (len(shape) - len(subscript) + 1) + subscript[1:]
+    if not all(isinstance(item, tuple) for item in subscript):
+        return None
+    spans = [slice(*item).indices(size) for item, size in zip(subscript, shape, strict=False)]
+    axes = [axis for axis, span in enumerate(spans) if span != (0, shape[axis], 1)]
+    if len(axes) != 1:
+        return None
+    start, stop, step = spans[axes[0]]
+    return (axes[0], start, stop) if step == 1 and start < stop else None
+
+
+@rule(add)
+def join_gradients_of_parts(match: Match) -> Any:
+    """Neighbouring parts, each padded with zeros to the whole, are joined and padded once."""
+    shape, pieces = match.node.output.type.shape, []
+    for source in (match.source(0, unslice), match.source(1, unslice)):
+        if source is None or source.node.output.type != match.node.output.type:
+            return None
+        span = _range_of(source.attrs["subscript"], shape)
+        if span is None:
+            return None
+        pieces.append((span, source))
+    ((axis, start, middle), left), (span, right) = sorted(pieces, key=lambda piece: piece[0])
+    if span[:2] != (axis, middle):
+        return None
+    joined = join([*_parts_along(axis, left), *_parts_along(axis, right)], axis)
+    if joined.shape == shape:
+        return joined
+    return unslice(joined, subscript=along(axis, start, span[2]), shape=shape)
+
+
+def _parts_along(axis: int, match: Match) -> list[ndarray]:
+    joined = match.source(0, concatenate)
+    return joined.inputs if joined and joined.attrs["dim"] == axis else match.inputs
+
+
+RULES: list[Rule] = [join_gradients_of_parts]
+
+
+def narrowed(body: Graph, attrs: Attrs) -> Graph:
+    """A loop's body whose products cover only the columns that the states have to do with."""
+    _, sequences, constants = parts(body.inputs, **attrs)
+    fixed, ahead = (constant_values(body, known) for known in (constants, sequences + constants))
+    producers = body.producers()
+
+    @rule(fully_connected)
+    def split_dense_of_joined(match: Match) -> Any:
+        """W [x, h] = W₁ x + W₂ h, of which the first term can then leave the loop."""
+        x, *weights = match.node.inputs
+        joined, rank = producers.get(x), x.type.ndim
+        if not (joined and joined.op is concatenate and fixed.issuperset(weights)):
+            return None
+        if joined.attrs["dim"] % rank != rank - 1 or (match.attrs["flatten"] and rank != 2):
+            return None
+        kinds = [part in ahead for part in joined.inputs]
+        if sorted(kinds) != [False, True] or any(
+            part.type.dtype != x.type.dtype or not part.type.size for part in joined.inputs
+        ):
+            return None
+        (_, weight, *bias), edge = match.inputs, joined.inputs[0].type.shape[-1]
+        halves = cut(weight, 1, None, edge), cut(weight, 1, edge, None)
+        first, second = (
+            affine(match.arrays[part], half, *(bias if is_ahead else ()))
+            for part, half, is_ahead in zip(joined.inputs, halves, kinds, strict=True)
+        )
+        return first + second
+
+    @rule(slice_)
+    def multiply_only_read_columns(match: Match) -> Any:
+        """The same in the gradient: that of h is wanted of that of [x, h]."""
+        kind = match.node.inputs[0].type
+        span = _range_of(match.attrs["subscript"], kind.shape)
+        if span is None or span[0] != kind.ndim - 1:
+            return None
+
+        def columns(user: Match, position: int) -> ndarray | None:
+            term = user.source(position, add, matmul, reshape)
+            if term is None or term.node.output.type != kind:
+                return None
+            if term.node.op is matmul:
+                a, b = term.inputs
+                return a @ cut(b, 1, *span[1:]) if b.ndim == 2 else None
+            first = columns(term, 0)
+            if first is None or term.node.op is reshape:
+                return first
+            second = columns(term, 1)
+            return None if second is None else first + second
+
+        return columns(match, 0)
+
+    return rewrite(body, [split_dense_of_joined, multiply_only_read_columns, *RULES])

@@ -1,0 +1,1 @@
+"""Rewrites of the operators that MXNet lacks, so that it can open our files."""

@@ -1,0 +1,1 @@
+"""The fused nodes of MXNet's oneDNN backend."""

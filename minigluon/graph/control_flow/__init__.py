@@ -1,0 +1,1 @@
+"""Operators whose attributes are graphs: branches, loops and custom gradients."""

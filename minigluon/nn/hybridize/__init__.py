@@ -1,0 +1,1 @@
+"""What `hybridize()` does: trace `forward`, cache the graph, and guard the cache."""

@@ -1,0 +1,172 @@
+"""A hybridized block's graphs, one for each kind of call."""
+
+from __future__ import annotations
+
+import enum
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as onp
+
+from minigluon.core import tree
+from minigluon.core.array import ndarray
+from minigluon.core.device import Device
+from minigluon.core.errors import DTypeError, TraceError
+from minigluon.core.locks import Locked
+from minigluon.core.state import state
+from minigluon.graph.dynamic import InterpretedFunction
+from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
+from minigluon.nn.block import Block
+from minigluon.nn.hybridize.guards import Snapshot
+from minigluon.nn.hybridize.history import History, why_new
+from minigluon.nn.hybridize.side_effects import Containers, InPlace
+from minigluon.nn.hybridize.trace import BlockTrace, HasHooks, Signature, Traced, steps_due
+
+if TYPE_CHECKING:
+    from minigluon.compiler.function import GraphFunction
+
+_MOST_GRAPHS = 64
+_IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
+
+
+def _check_argument(value: Any) -> Any:
+    if not isinstance(value, _IMMUTABLE):
+        kind = "a NumPy array" if isinstance(value, onp.ndarray) else type(value).__name__
+        raise DTypeError(
+            f"an argument is {kind}; a hybridized block takes minigluon arrays (see mx.np.array), "
+            "numbers, strings and None, alone or in lists, tuples and dicts"
+        )
+    return value
+
+
+def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[ndarray], Signature]:
+    signs: list[float] = []
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, float | onp.floating):
+            signs.append(math.copysign(1, value))
+        return _check_argument(value)
+
+    arrays, structure = tree.flatten((args, kwargs), describe)
+    types = tuple([array.type for array in arrays])
+    devices = tuple([array._storage.device for array in arrays])
+    mode = state.training, state.recording, state.amp_in_blocks
+    return arrays, Signature(structure, types, devices, *mode, tuple(signs))
+
+
+class CachedGraph:
+    """One trace of a block, its compiled `function`, and a `snapshot` of what it was made from.
+
+    `function` is None if the block has to run eagerly for the sake of hooks inside it.
+    """
+
+    def __init__(self, block: Block, signature: Signature) -> None:
+        self.function: GraphFunction | InterpretedFunction | None = None
+        # Passes of the user's get the kind of graph that they get in an export.
+        portable = not all(step.named.automatic for step in steps_due(block, signature))
+        trace = BlockTrace(block, portable=portable, live=True)
+        with suppress(HasHooks):
+            try:
+                self.traced = trace.run(signature)
+                if portable:
+                    self.traced = self.traced.concrete(signature.recording)
+                self.function = _compiled(self.traced)
+            except NeedsSymbolicSizes:
+                if not portable:
+                    trace = BlockTrace(block, portable=True, live=True)
+                    self.traced = trace.run(signature)
+                self.function = InterpretedFunction(self.traced.graph, self.traced.written)
+        self.snapshot = Snapshot(trace.watched, trace.edited)
+        for changed, name in trace.changed:  # as a first-call flag is: this graph serves one call
+            changed._touch(name)
+
+    def __call__(self, arrays: list[ndarray], arguments: Any) -> Any:
+        assert self.function is not None
+        outputs = self.function([*arrays, *self.traced.captured])
+        result, values, edits = tree.unflatten(self.traced.structure, outputs)
+        if values:
+            _store_all(dict(zip(self.traced.stored, values, strict=True)))
+        if edits:
+            containers = Containers(arguments)
+            if containers.repeats_any(edits):
+                raise TraceError(
+                    "forward changes a list or dict that it is given twice, which a graph cannot "
+                    "follow; pass a copy"
+                )
+            containers.apply(edits)
+        return result
+
+
+def _compiled(traced: Traced) -> GraphFunction:
+    from minigluon.compiler.function import GraphFunction  # noqa: PLC0415 (loads LLVM)
+
+    arguments = len(traced.graph.inputs) - len(traced.captured)
+    weights = [False] * arguments + [True] * len(traced.captured)
+    counter = (i for i, array in enumerate(traced.captured, arguments) if array is COUNTER)
+    return GraphFunction(traced.graph, weights, traced.written, next(counter, None))
+
+
+def _store_all(values: dict[tuple[Block, str], Any]) -> None:
+    edited = [  # all are looked at before any is changed, because blocks may share a list
+        (Containers(vars(block)[name]), value.edits)
+        for (block, name), value in values.items()
+        if isinstance(value, InPlace)
+    ]
+    for containers, edits in edited:
+        containers.apply(edits)
+    for (block, name), value in values.items():
+        if not isinstance(value, InPlace):
+            _store(block, name, value)
+
+
+def _store(block: Block, name: str, value: Any) -> None:
+    """Set an attribute as `forward` did. It counts as a change only if a graph could notice."""
+    old_arrays, old_structure = tree.flatten(vars(block).get(name), id)
+    noticed = any(array._storage.captured for array in old_arrays)
+    if noticed or old_structure != tree.flatten(value, id)[1]:
+        block._touch(name)
+    vars(block)[name] = value
+
+
+class GraphCache(Locked):
+    """Keeps the graphs used most recently. A copy of it starts empty."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.last_call: Signature | None = None
+        self.history = History()
+        self._was_cleared = False  # since the last trace
+        self._graphs: dict[Signature, CachedGraph] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GraphCache, ()
+
+    def __copy__(self) -> GraphCache:
+        twin = GraphCache()
+        twin.last_call = self.last_call  # so that a shallow copy of a block can be exported
+        return twin
+
+    def clear(self) -> None:
+        with self._lock:
+            self._was_cleared |= bool(self._graphs)
+            self._graphs.clear()
+
+    def peek(self, signature: Signature) -> CachedGraph | None:
+        """The graph that such a call would run without tracing."""
+        graph = self._graphs.get(signature)
+        return None if graph is None or graph.snapshot.change() else graph
+
+    def get(self, block: Block, signature: Signature) -> CachedGraph:
+        with self._lock:
+            graph = self._graphs.pop(signature, None)
+            change = graph and graph.snapshot.change()
+            if graph is None or change:
+                graph = CachedGraph(block, signature)
+                reason = f"{change} changed" if change else why_new(self.last_call, signature)
+                self.history.add(block, "it was hybridized again" if self._was_cleared else reason)
+                self._was_cleared = False
+            if len(self._graphs) >= _MOST_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[signature], self.last_call = graph, signature
+            return graph

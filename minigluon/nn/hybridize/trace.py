@@ -1,0 +1,238 @@
+"""Tracing a block's `forward`, with all that it reaches besides its arguments."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from minigluon.core import tree
+from minigluon.core.array import ndarray
+from minigluon.core.device import Device
+from minigluon.core.errors import TraceError
+from minigluon.core.op import Attrs, Op
+from minigluon.core.state import CALLERS_MODE, Precision, state
+from minigluon.core.types import ArrayType
+from minigluon.graph.control_flow.body import replay
+from minigluon.graph.ir import Graph
+from minigluon.graph.passes import Step, run_steps
+from minigluon.graph.sizes import pinned
+from minigluon.graph.tracer import COUNTER, Trace, TracedArray
+from minigluon.nn.block import Block
+from minigluon.nn.hybridize.guards import Watched
+from minigluon.nn.hybridize.side_effects import Containers, InPlace
+from minigluon.ops.recurrent import rnn
+
+_ABSENT = object()
+
+
+class Signature(NamedTuple):
+    """All that a trace can depend on in a call."""
+
+    structure: tree.Structure  # of (args, kwargs), with the values of what is not an array
+    types: tuple[ArrayType, ...]
+    devices: tuple[Device, ...]
+    training: bool = False
+    recording: bool = False
+    amp: Precision | None = None
+    signs: tuple[float, ...] = ()  # of the floats in `structure`, where -0.0 equals 0.0
+
+
+def steps_due(block: Block, signature: Signature) -> list[Step]:
+    """Those of the block's `optimize_for` that act on the graph of such a call."""
+    is_inference = not (signature.training or signature.recording)
+    steps = [step for step in getattr(block, "_pass_steps", ()) if not step.named.descriptive]
+    return [step for step in steps if is_inference or not step.named.inference_only]
+
+
+class _Before(NamedTuple):
+    """An attribute as it was before the trace."""
+
+    value: Any
+    containers: Containers
+
+
+class HasHooks(Exception):
+    """A block inside has hooks. They must see real arrays, so the caller has to run eagerly."""
+
+
+@dataclass
+class Traced:
+    """The graph's inputs are the arguments, then `captured`. Its outputs are the arrays of
+    (result, the values of `stored`, the edits to list and dict arguments), then the new values of
+    the inputs numbered in `written`.
+    """
+
+    graph: Graph
+    structure: tree.Structure
+    captured: list[ndarray]
+    stored: list[tuple[Block, str]]  # attributes in which `forward` left arrays
+    written: list[int]
+
+    def concrete(self, recording: bool) -> Traced:
+        """A portable trace as it would have been for the shapes of this call alone."""
+        trace = Trace()
+        with trace.active(training=False, recording=recording):
+            inputs = [trace.input(value.type, value.name) for value in self.graph.inputs]
+            outputs = replay(self.graph, inputs)
+        if not trace.captured:
+            return replace(self, graph=trace.graph(outputs))
+        return replace(  # it draws
+            self,
+            graph=trace.graph([*outputs, COUNTER]),
+            captured=[*self.captured, COUNTER],
+            written=[*self.written, len(inputs)],
+        )
+
+
+class BlockTrace(Trace):
+    """The trace of one call of a block.
+
+    A `portable` one has symbolic sizes. It is for export, which leaves out hooks and the arrays
+    that `forward` stores, unless it is `live`: then its graph is to run in place of the block.
+    """
+
+    def __init__(self, root: Block, *, portable: bool = False, live: bool = False) -> None:
+        super().__init__(portable=portable)
+        self.root, self.for_export = root, portable and not live
+        self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk_blocks()))}
+        # Everything that the graph depends on, with its attributes as they were before the trace.
+        self._watched: dict[int, tuple[Watched, dict[str, _Before]]] = {}
+        # Attributes that `forward` changed, so that its next call may go another way.
+        self.changed: list[tuple[Watched, str]] = []
+        # Attributes whose own lists or dicts `forward` put arrays into.
+        self.edited: list[tuple[Watched, str]] = []
+        self.watch(root)
+
+    @property
+    def watched(self) -> list[Watched]:
+        return [each for each, _ in self._watched.values()]
+
+    def watch(self, watched: Watched) -> None:
+        if id(watched) not in self._watched:
+            before = {
+                name: _Before(value, Containers(value))
+                for name, value in watched._user_attributes().items()
+            }
+            self._watched[id(watched)] = watched, before
+            if isinstance(watched, Block):
+                for part in (*watched._children.values(), *watched._reg_params.values()):
+                    self.watch(part)
+
+    @contextmanager
+    def calling(self, block: Block) -> Iterator[None]:
+        self.watch(block)
+        self._refuse_hooks([block])
+        with self.within(self._paths.get(id(block), self.scope)):
+            yield
+
+    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+        # A live graph is replayed in predict mode, so a formula that follows the mode goes in.
+        follows_mode = op.statistics or (op is rnn and attrs["p"])
+        if follows_mode and op.infer is None and state.training and not self.for_export:
+            assert op.formula is not None
+            return op.formula(*inputs, **attrs)
+        return super().apply(op, inputs, attrs)
+
+    def leave_body(self, body: Trace) -> None:
+        for block in self.watched:
+            for name, value in block._user_attributes().items():
+                if any(getattr(x, "_trace", None) is body for x in tree.flatten(value)[0]):
+                    raise TraceError(
+                        f"the body of a loop or branch keeps an array in {type(block).__name__}."
+                        f"{name}, which a graph cannot follow; return it, as an output or a state"
+                    )
+
+    def hooked(self, candidates: Sequence[Watched]) -> list[Block]:
+        """Those that are blocks inside the root, and have hooks."""
+        inner = (x for x in candidates if isinstance(x, Block) and x is not self.root)
+        return [block for block in inner if block._forward_hooks or block._forward_pre_hooks]
+
+    def _refuse_hooks(self, candidates: Sequence[Watched]) -> None:
+        if not self.for_export and self.hooked(candidates):
+            raise HasHooks
+
+    def run(self, signature: Signature) -> Traced:
+        self._refuse_hooks(self.watched)
+        count = len(signature.types)
+        names = ["data"] if count == 1 else [f"data{index}" for index in range(count)]
+        inputs = list(map(self.input, signature.types, names, signature.devices))
+        args, kwargs = tree.unflatten(signature.structure, inputs)
+        containers = Containers((args, kwargs))
+        try:
+            training = CALLERS_MODE if self.for_export else signature.training
+            with self.active(training=training, recording=signature.recording, amp=signature.amp):
+                result = self.root._settle_and_forward(args, kwargs)
+        finally:
+            stored = self._take_stored()
+        effects = ((), {}) if self.for_export else (tuple(stored.values()), containers.edits())
+        arrays, structure = tree.flatten((result, *effects), pinned)
+        inputs += [stand_in for _, stand_in in self.captured.values()]
+        written = [index for index, array in enumerate(inputs) if array._storage.version]
+        graph = self.graph([*arrays, *(inputs[index] for index in written)])
+        captured = [array for array, _ in self.captured.values()]
+        for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
+            value.name = name
+        if self.portable:
+            graph = run_steps(graph, steps_due(self.root, signature))
+        return Traced(graph, structure, captured, list(stored), written)
+
+    def _names(self, captured: Sequence[ndarray], taken: Sequence[str]) -> Iterator[str]:
+        """Distinct names for these arrays; a parameter's is its path."""
+        params = self.root.collect_params()
+        paths = {id(x): name for name, param in reversed(params.items()) for x in param._arrays}
+        used = {*taken, *params}
+        for index, array in enumerate(captured):
+            name = paths.get(id(array))
+            if name is None or name in taken:
+                name = name or ("counter" if array is COUNTER else f"constant{index}")
+                while name in used:
+                    name += "_"
+                used.add(name)
+            yield name
+
+    def _take_stored(self) -> dict[tuple[Block, str], Any]:
+        """The attributes that now hold traced arrays, which are put back as they were."""
+        stored = {}
+        for block, before in self._watched.values():
+            for name, value in block._user_attributes().items():
+                was = before.get(name)
+                new = InPlace(was.containers.edits()) if was and was.value is value else value
+                arrays, structure = tree.flatten(new)
+                if isinstance(block, Block) and any(isinstance(x, TracedArray) for x in arrays):
+                    stored[block, name] = tree.unflatten(structure, arrays)
+                elif not self.for_export:
+                    self._notice(block, name, was.value if was else _ABSENT, value)
+        self.edited = [place for place, new in stored.items() if isinstance(new, InPlace)]
+        for block, name in stored:  # only now, because blocks may share a list
+            if was := self._watched[id(block)][1].get(name):
+                was.containers.restore()
+                vars(block)[name] = was.value
+            else:
+                del vars(block)[name]
+        return stored
+
+    def _notice(self, block: Watched, name: str, was: Any, now: Any) -> None:
+        """A counter or a log would make every call a new trace, so they count as no change."""
+        if type(was) in (int, float) and type(now) in (int, float):
+            if was != now and not name.startswith("_"):
+                warnings.warn(
+                    f"forward changed {type(block).__name__}.{name}. In a hybridized block "
+                    "that happens only while tracing; keep state that moves in an array",
+                    stacklevel=2,
+                )
+        elif not (isinstance(was, list | dict) and type(was) is type(now)) and _differ(was, now):
+            self.changed.append((block, name))
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """Arrays count by identity, numbers and strings by value, and other objects by type."""
+
+    def essence(leaf: Any) -> Any:
+        return repr(leaf) if isinstance(leaf, int | float | str) else type(leaf)
+
+    (old, old_rest), (new, new_rest) = tree.flatten(first, essence), tree.flatten(second, essence)
+    return old_rest != new_rest or any(map(operator.is_not, old, new))

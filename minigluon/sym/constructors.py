@@ -1,0 +1,104 @@
+"""Making symbols: variables, groups and the classic operators."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from minigluon.core.array import as_attribute
+from minigluon.core.errors import ArgumentError, DTypeError
+from minigluon.core.types import as_dtype, as_tuple
+from minigluon.formats.mxnet import attributes
+from minigluon.formats.mxnet.model import PLAIN_HINTS, VARIABLE, Label, type_hints
+from minigluon.graph.ir import Node, Value
+from minigluon.nd import calls
+from minigluon.nd.ndarray import require_dense
+from minigluon.nd.table import Signature
+from minigluon.sym import names
+from minigluon.sym.symbol import Symbol
+from minigluon.sym.vertex import Vertex
+
+
+def _as_text(value: Any) -> str:
+    """A hint's value. An initializer has a text of its own."""
+    return str(value.dumps() if hasattr(value, "dumps") else value)
+
+
+def _hints(given: Mapping[str, Any]) -> dict[str, str]:
+    for key in itertools.filterfalse(calls.is_hint, given):
+        raise ArgumentError(f"{key!r} is not a hint; write one of your own as '__{key}__'")
+    return {
+        f"__{key}__" if key in PLAIN_HINTS else key: _as_text(value)
+        for key, value in given.items()
+        if value is not None
+    }
+
+
+def var(
+    name: str,
+    attr: Mapping[str, str] | None = None,
+    shape: Any = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: Any = None,
+    init: Any = None,
+    stype: str | None = None,
+    **kwargs: Any,
+) -> Symbol:
+    """A variable: data or a parameter. All but its name are hints, kept as `__shape__` and so on.
+
+    Shapes are inferred from the hints, and a `SymbolBlock` makes its parameters by them.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"a variable's name is text, not {name!r}")
+    require_dense(stype)
+    text = _hints({"lr_mult": lr_mult, "wd_mult": wd_mult, "__init__": init})
+    text |= _hints({**(attr or {}), **kwargs}) | type_hints(
+        None if shape is None else as_tuple(as_attribute(shape)),
+        None if dtype is None else as_dtype(dtype),
+    )
+    label = Label(name, VARIABLE, text)
+    return Symbol(Vertex(label.variable(), label).heads)
+
+
+def Group(symbols: Iterable[Symbol]) -> Symbol:
+    """One symbol with the outputs of all these."""
+    heads = [head for symbol in symbols for head in _checked(symbol, "a group's member")._heads]
+    if not heads:
+        raise ArgumentError("a group needs at least one symbol")
+    return Symbol(heads)
+
+
+def _checked(symbol: Any, role: str) -> Symbol:
+    if not isinstance(symbol, Symbol):
+        raise DTypeError(f"{role} is {type(symbol).__name__}; expected a Symbol")
+    return symbol
+
+
+def apply(
+    signature: Signature,
+    /,
+    *args: Any,
+    name: str | None = None,
+    attr: Mapping[str, str] | None = None,
+    **kwargs: Any,
+) -> Symbol:
+    """A new node. Each input that is left out becomes a variable `NAME_INPUT`, with its hints."""
+    hints = _hints({**(attr or {}), **{k: kwargs.pop(k) for k in list(kwargs) if calls.is_hint(k)}})
+    call = calls.read_call(signature, args, kwargs)
+    name = names.new_name(name, signature.function.lower())
+    heads = []
+    for role, given in call.inputs.items():
+        symbol = var(f"{name}_{role}", hints) if given is None else given
+        heads.append(_checked(symbol, f"{role} of {name}").sole_output(f"{role} of {name}"))
+    outputs = tuple(Value() for _ in range(call.op.count_outputs(call.attrs)))
+    node = Node(call.op, tuple(head.value for head in heads), call.attrs, outputs, name)
+    text = {key: attributes.to_mxnet(value) for key, value in call.given.items()}
+    label = Label(name, call.operator, text | hints)
+    return Symbol(Vertex(node, label, tuple(head.vertex for head in heads)).heads)
+
+
+FUNCTIONS = calls.main_functions(apply)
+calls.add_methods(Symbol, FUNCTIONS, (Symbol, *calls.NUMBERS))
+Symbol.astype = FUNCTIONS["cast"]  # type: ignore[attr-defined]

@@ -1,0 +1,113 @@
+"""The base of the built-in optimizers, and what their formulas share."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from minigluon import np
+from minigluon.core.array import ndarray
+from minigluon.core.types import FLOAT32
+from minigluon.train.optimizer import Optimizer
+from minigluon.train.optimizers.fused_update import FusedSteps, Update
+
+
+class FormulaOptimizer(Optimizer):
+    """An optimizer given by a pure formula in array operations.
+
+    A formula branches on no array and on none of its scalars, which may be numbers or arrays of
+    no dimensions. So it is traced once, into one compiled update of all float32 weights.
+    """
+
+    __slots__ = ("_fused",)  # not among the attributes, which are saved with the states
+    _fused: FusedSteps
+    _slots: ClassVar[int] = 0  # arrays of state per weight, which start as zeros
+    _changing: ClassVar[tuple[str, ...]] = ("lr", "wd", "rescale_grad", "num_update")  # in scalars
+
+    def formula(self, weight: Any, grad: Any, *state: Any, **scalars: Any) -> Sequence[ndarray]:
+        """The new weight and state. `grad` is rescaled, but not yet clipped."""
+        raise NotImplementedError
+
+    def _scalars(self, index: int) -> dict[str, float]:
+        """Count an update, and return what changes from one to the next; `t` is its number."""
+        self._update_count(index)
+        t = self._index_update_count[index]
+        return {"lr": self._get_lr(index), "wd": self._get_wd(index), "t": t}
+
+    def _clipped(self, grad: Any) -> Any:
+        limit = self.clip_gradient
+        return grad.clip(-limit, limit) if limit and limit > 0 else grad
+
+    def _decayed(self, grad: Any, weight: Any, wd: Any) -> Any:
+        return self._clipped(grad) + wd * weight
+
+    def create_state(self, index: int, weight: ndarray) -> Any:
+        state = zeros(weight, self._slots)
+        return state if len(state) > 1 else next(iter(state), None)
+
+    def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        floats, others = list[Update](), list[Update]()
+        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
+            slots = state if isinstance(state, tuple | list) else [state]
+            arrays = [x.as_np_ndarray() for x in (weight, *slots) if x is not None]
+            scalars = {"rescale": self.rescale_grad, **self._scalars(index)}
+            update = Update(grad.as_np_ndarray(), arrays, scalars)
+            (floats if arrays[0].dtype == FLOAT32 else others).append(update)
+        self._fused = getattr(self, "_fused", None) or FusedSteps()
+        is_done = self._fused.run(FormulaOptimizer._new_values, self, self._changing, floats)
+        for update in others if is_done else floats + others:
+            # Last to first, because a state may be the old weight itself.
+            for array, value in [*zip(update.arrays, self._new_values(update), strict=True)][::-1]:
+                array._assign(value)
+
+    def _new_values(self, update: Update) -> Sequence[ndarray]:
+        (weight, *state), scalars = update.arrays, dict(update.scalars)
+        return self.formula(weight, update.grad * scalars.pop("rescale"), *state, **scalars)
+
+
+class MomentumOptimizer(FormulaOptimizer):
+    """Keeps a velocity for each weight, unless `momentum` is zero."""
+
+    _slots = 1
+    momentum: float
+
+    def create_state(self, index: int, weight: ndarray) -> Any:
+        return super().create_state(index, weight) if self.momentum else None
+
+    def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        velocities = (state[0] if isinstance(state, tuple) else state for state in states)
+        if self.momentum and any(velocity is None for velocity in velocities):
+            warnings.warn(
+                "the momentum has no effect: it was 0 at the first step, so no velocity is kept. "
+                "Start with a tiny one, such as 1e-12",
+                stacklevel=2,
+            )
+        super().step(indices, weights, grads, states)
+
+    def _move(self, weight: Any, change: Any, state: Sequence[Any]) -> tuple[Any, ...]:
+        if not state:
+            return (weight + change,)
+        velocity = self.momentum * state[0] + change
+        return weight + velocity, velocity
+
+
+class MomentsOptimizer(FormulaOptimizer):
+    """Keeps the running moments  m ← β₁ m + (1 - β₁) g  and  v ← β₂ v + (1 - β₂) g²."""
+
+    _slots = 2
+    beta1: float
+    beta2: float
+    epsilon: float
+
+    def _moments(self, grad: Any, state: Sequence[Any]) -> tuple[Any, Any]:
+        return blend(state[0], grad, self.beta1), blend(state[1], np.square(grad), self.beta2)
+
+
+def zeros(weight: ndarray, count: int) -> tuple[ndarray, ...]:
+    return tuple(np.zeros_like(weight.as_np_ndarray()) for _ in range(count))
+
+
+def blend(average: Any, value: Any, keep: Any) -> Any:
+    """One step of an exponential moving average."""
+    return keep * average + (1 - keep) * value

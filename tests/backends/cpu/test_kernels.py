@@ -1,0 +1,542 @@
+"""Generated code against the NumPy reference, on random shapes, in every target's geometry."""
+
+import math
+import re
+
+import ml_dtypes
+import numpy as onp
+import pytest
+
+from minigluon import debug, np, npx
+from minigluon.backends.cpu import winograd
+from minigluon.backends.cpu.executable import Executable
+from minigluon.backends.cpu.kernels import conv_stencil
+from minigluon.backends.cpu.kernels.attention import AttentionKernel
+from minigluon.backends.cpu.kernels.gemm import ProductKernel
+from minigluon.backends.cpu.kernels.target import TARGETS
+from minigluon.backends.cpu.kernels.winograd import WinogradKernel
+from minigluon.backends.cpu.lowering import NumPyStep, lower
+from minigluon.backends.cpu.packed_weights import prepare
+from minigluon.backends.cpu.runtime import jit
+from minigluon.compiler.view import View
+from minigluon.core.array import wrap
+from minigluon.core.state import modes
+from minigluon.core.subscripts import ARRAY
+from minigluon.graph.interpreter import interpret
+from minigluon.graph.tracer import trace
+from minigluon.ops import convolution as conv, quantized
+from minigluon.ops.indexing import take, unslice
+from minigluon.ops.pooling import pool_winners, pooling, unpool
+from minigluon.ops.precision import narrow
+from minigluon.ops.random import standard_uniform
+
+from guard_pages import guard_pages
+from support import assert_close
+
+seeds = pytest.mark.parametrize("seed", range(8))
+few_seeds = pytest.mark.parametrize("seed", range(3))
+
+
+@pytest.fixture(autouse=True)
+def guarded():
+    with guard_pages():
+        yield
+
+
+def runnable(name):
+    """With its own instructions if this CPU has them."""
+    target = TARGETS[name]
+    return target if jit.host_features() >= set(target.features) else target.emulated()
+
+
+@pytest.fixture(params=[name for name, target in TARGETS.items() if not target.bfloat16])
+def target(request):
+    return runnable(request.param)
+
+
+@pytest.fixture
+def rng(seed, target):
+    return onp.random.default_rng([seed, list(TARGETS).index(target.name)])
+
+
+def size(rng, most):
+    """Sizes of all magnitudes, mostly odd ones, and now and then the largest."""
+    return int(most) if rng.random() < 0.15 else int(math.exp(rng.uniform(0, math.log(most + 1))))
+
+
+def scattered(rng, values):
+    """The same values, with the axes in a random order in memory."""
+    order = rng.permutation(values.ndim)
+    return wrap(onp.array(values.transpose(order), order="C").transpose(onp.argsort(order)))
+
+
+def floats(rng, *shape):
+    return scattered(rng, rng.standard_normal(shape, "float32"))
+
+
+def whole(rng, dtype, *shape):
+    """Half of them are extremes, whose products saturate 16 bits."""
+    low, high = onp.iinfo(dtype).min, onp.iinfo(dtype).max
+    return scattered(
+        rng, rng.integers(2 * low - high // 2, 2 * high, shape).clip(low, high).astype(dtype)
+    )
+
+
+def check(target, function, arrays, tolerance=2e-5, fixed=()):
+    executable = Executable(trace(function, [x.type for x in arrays]), fixed, target)
+    results = executable(arrays)
+    (program,) = executable._programs.values()
+    assert not [step.op.name for step in program.steps if isinstance(step, NumPyStep)]
+    preparation, kernels = executable.optimized
+    weights = [x for x, is_fixed in zip(arrays, fixed, strict=False) if is_fixed]
+    inputs = [x for x in arrays if not any(x is weight for weight in weights)]
+    inputs += [wrap(each.data) for each in prepare(preparation, weights)]
+    with debug.reference():  # the optimized graph means the same, with or without generated code
+        for expected in (function(*arrays), interpret(kernels, inputs)):
+            for got, want in zip(results, expected, strict=True):
+                assert got.dtype == want.dtype
+                assert_close(got, want, tolerance)
+    return [step.kernel for step in program.steps]
+
+
+def random_window(rng, rank):
+    kernel, stride, dilate, pad = rng.integers(
+        [[1], [1], [1], [0]], [[4], [4], [3], [3]], (4, rank)
+    )
+    least = onp.maximum((kernel - 1) * dilate + 1 - 2 * pad, 1)
+    sizes = least + rng.integers(0, 24 // rank, rank)
+    names = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad}
+    return sizes.tolist(), {name: tuple(value.tolist()) for name, value in names.items()}
+
+
+def random_convolution(rng):
+    """The shapes of the data and the weight, and the attributes."""
+    sizes, attrs = random_window(rng, rng.choice([1, 2, 2, 2, 3]))
+    groups, channels, filters = 1, size(rng, 64), size(rng, 128)
+    if rng.random() < 0.35:
+        groups, channels, filters = (
+            (size(rng, 32), 1, 1) if rng.random() < 0.5 else (3, size(rng, 9), size(rng, 20))
+        )
+    data = (size(rng, 3), groups * channels, *sizes)
+    return data, (groups * filters, channels, *attrs["kernel"]), attrs | {"num_group": groups}
+
+
+@seeds
+def test_convolution_and_its_gradients(target, rng):
+    data, weight, attrs = random_convolution(rng)
+    x, w, bias = floats(rng, *data), floats(rng, *weight), floats(rng, weight[0])
+    with debug.reference():
+        dy = floats(rng, *conv.convolution(x, w, bias, num_filter=weight[0], **attrs).shape)
+
+    def function(x, w, bias, dy):
+        return [
+            npx.relu(conv.convolution(x, w, bias, num_filter=weight[0], **attrs) + dy),
+            conv.convolution_data_grad(dy, w, shape=data, **attrs),
+            conv.convolution_weight_grad(dy, x, **attrs),
+        ]
+
+    check(target, function, [x, w, bias, dy], fixed=[False, rng.random() < 0.5, True, False])
+
+
+@pytest.mark.parametrize("seed", [0])
+def test_a_dense_layer_packs_few_rows_instead_of_a_weight_that_changes(target, rng):
+    rows, depth, units = size(rng, 30), 120 + size(rng, 300), 60 + size(rng, 99)
+    arrays = [floats(rng, rows, depth), floats(rng, units, depth), floats(rng, units)]
+
+    def function(x, weight, bias):
+        return [npx.relu(npx.fully_connected(x, weight, bias, num_hidden=units, no_bias=False))]
+
+    assert check(target, function, arrays)[-1].columns.size == rows
+    assert check(target, function, arrays, fixed=[False, True, True])[-1].columns.size == units
+
+
+@seeds
+def test_matrix_products(target, rng):
+    rows, depth, columns = size(rng, 96), size(rng, 4096), size(rng, 192)
+    left, right = [((), ()), ((3,), ()), ((2, 1), (3,)), ((), (2,))][rng.integers(4)]
+    arrays = [
+        floats(rng, *left, rows, depth),
+        floats(rng, *right, depth, columns),
+        floats(rng, columns),
+    ]
+    check(target, lambda a, b, bias: [a @ b + bias], arrays)
+
+
+@seeds
+@pytest.mark.parametrize("dense", [False, True], ids=["convolution", "dense"])
+def test_int8_sums_are_exact(target, rng, dense):
+    data, weight, attrs = random_convolution(rng)
+    op, attrs = quantized.quantized_convolution, attrs | {"num_filter": weight[0]}
+    if dense:
+        data, weight = (size(rng, 40), depth := size(rng, 4096)), (size(rng, 128), depth)
+        op, attrs = quantized.quantized_fully_connected, {"num_hidden": weight[0]}
+    elif attrs["num_group"] == 1 and rng.random() < 0.4:  # an image's colours have their own way
+        data, weight = ((shape[0], 3, *shape[2:]) for shape in (data, weight))
+    x, w = whole(rng, rng.choice(["int8", "uint8"]), *data), whole(rng, "int8", *weight)
+
+    def function(x, w):
+        return [op(x, np.ones(1), w, np.ones(len(w)), no_bias=True, **attrs)]
+
+    check(target, function, [x, w], tolerance=0, fixed=[False, rng.random() < 0.5])
+
+
+@pytest.fixture
+def any_plan(rng, monkeypatch):
+    """Winograd's method wherever it applies, in a random one of its forms."""
+
+    def choose(target, x, filters, axes, fixed, largest):
+        plans = winograd.plans_for(x, axes, largest)
+        return plans[rng.integers(len(plans))] if plans else None
+
+    monkeypatch.setattr(winograd, "choose", choose)
+    monkeypatch.setattr(winograd, "_transforms_weights_itself", lambda *_: rng.random() < 0.5)
+
+
+def random_winograd(rng, kernels):
+    kernel, pad = kernels[rng.integers(len(kernels))], tuple(rng.integers(0, 3, 2).tolist())
+    side = 64 if rng.random() < 0.35 else 12  # many patches make several chunks
+    data = size(rng, 3), size(rng, 70), *(5 + side - size(rng, 12) for _ in kernel)
+    return data, (size(rng, 80), data[1], *kernel), {"kernel": kernel, "pad": pad}
+
+
+@few_seeds
+def test_winograd_and_its_gradients(target, rng, any_plan):
+    data, weight, attrs = random_winograd(rng, [(3, 3), (3, 3), (5, 5), (1, 3), (2, 4)])
+    filters = weight[0] if rng.random() < 0.5 else 64  # the weight's gradient needs whole panels
+    x, w, bias = floats(rng, *data), floats(rng, filters, *weight[1:]), floats(rng, filters)
+    with debug.reference():
+        dy = floats(rng, *conv.convolution(x, w, bias, num_filter=filters, **attrs).shape)
+
+    def function(x, w, bias, dy):
+        return [
+            npx.relu(conv.convolution(x, w, bias, num_filter=filters, **attrs) + dy),
+            conv.convolution_data_grad(dy, w, shape=data, **attrs),
+            conv.convolution_weight_grad(dy, x, **attrs),
+        ]
+
+    kernels = check(target, function, [x, w, bias, dy], fixed=[False, rng.random() < 0.5] * 2)
+    assert any(isinstance(kernel, WinogradKernel) for kernel in kernels)
+
+
+@seeds
+@pytest.mark.parametrize("target", ["avx2", "avx512"], indirect=True)
+def test_int8_winograd_is_exact(target, rng, any_plan):
+    data, weight, attrs = random_winograd(rng, [(3, 3), (3, 3), (3, 1), (2, 3)])
+    x, w = whole(rng, rng.choice(["int8", "uint8"]), *data), whole(rng, "int8", *weight)
+
+    def function(x, w):
+        return [quantized.convolution_sums(x, w, num_filter=len(w), **attrs)]
+
+    kernels = check(target, function, [x, w], fixed=[False, rng.random() < 0.5])
+    assert any(isinstance(kernel, WinogradKernel) for kernel in kernels)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("is_integer", [False, True], ids=["float32", "int8"])
+def test_wide_images_of_few_colours_are_tiled_line_by_line(target, rng, is_integer, monkeypatch):
+    image = size(rng, 3), 1 + size(rng, 3), 2 + size(rng, 9), 48 + size(rng, 40)
+    x = np.array(rng.normal(size=image), "float32")
+    shape, stride = (64, x.shape[1], 3, 3), (size(rng, 2), size(rng, 2))
+    w = whole(rng, "int8", *shape) if is_integer else floats(rng, *shape)
+    layer = quantized.convolution_sums if is_integer else conv.convolution
+    options = {"kernel": (3, 3), "stride": stride, "pad": (1, 1), "no_bias": True}
+
+    def function(x, w):
+        x = quantized.quantize(x, np.full(1, 0.01), dtype="int8")[0] if is_integer else x
+        wide = layer(x, w, num_filter=64, **options).astype("float32")
+        return [layer(x, w[:21], num_filter=21, **options), pooling(wide, kernel=(2, 2))]
+
+    monkeypatch.setattr(winograd, "choose", lambda *_: None)
+    kernels = check(target, function, [x, w], fixed=[False, True])
+    assert sum(bool(getattr(getattr(k, "product", k), "line", None)) for k in kernels) == 2
+
+
+@seeds
+@pytest.mark.parametrize("is_integer", [False, True], ids=["float32", "int8"])
+def test_convolution_with_the_stencil_after_it(target, rng, is_integer, monkeypatch):
+    monkeypatch.setattr(conv_stencil, "_BAND_BYTES", int(rng.choice([1 << 16, 1 << 18])))
+    monkeypatch.setattr(conv_stencil, "_MOST_REPEATED", math.inf)
+    (sizes, first), (least, second) = random_window(rng, 2), random_window(rng, 2)
+    sizes = [n + m * step for n, m, step in zip(sizes, least, first["stride"], strict=True)]
+    filters, pools = 64 * size(rng, 2) + 16 * rng.integers(2), rng.random() < 0.4
+    filters = int(filters - filters % 64 if pools and is_integer else filters)
+    shapes = (size(rng, 3), size(rng, 9), *sizes), (filters, 1, *second["kernel"])
+    shapes = shapes[0], (filters, shapes[0][1], *first["kernel"]), shapes[1]
+    arrays = [whole(rng, "int8", *s) if is_integer else floats(rng, *s) for s in shapes]
+    layer = quantized.convolution_sums if is_integer else conv.convolution
+    options = {"num_filter": filters, "no_bias": True}
+
+    def function(x, w, depthwise):
+        y = npx.relu(layer(x, w, **first, **options).astype("float32"))
+        y = quantized.quantize(y, np.full(1, 300.0), dtype="uint8")[0] if is_integer else y
+        if not pools:
+            return [layer(y, depthwise, num_group=filters, **second, **options) * 2]
+        pad = tuple(min(each) for each in zip(second["pad"], second["kernel"], strict=True))
+        window = {"kernel": tuple(n + 1 for n in second["kernel"]), "stride": second["stride"]}
+        return [pooling(y, pad=pad, pooling_convention="full", **window)]
+
+    monkeypatch.setattr(winograd, "choose", lambda *_: None)
+    kernels = check(target, function, arrays, fixed=[False, True, True])
+    if pools or math.prod(second["kernel"]) > 1:
+        assert any(isinstance(kernel, conv_stencil.BandedKernel) for kernel in kernels)
+
+
+@pytest.mark.parametrize("value", [onp.nan, onp.inf, 3e38])
+@pytest.mark.parametrize("place", [(0, 0), (9, 14), (25, 25)])
+def test_winograd_keeps_what_is_not_finite_in_its_place(value, place):
+    rng, attrs = onp.random.default_rng(0), {"kernel": (3, 3), "pad": (1, 1)}
+    x, w = floats(rng, 2, 64, 26, 26), floats(rng, 64, 64, 3, 3) * 0.1
+    dy = x.copy()
+    x[1, 5][place] = value
+
+    def function(x, w, dy):
+        y = conv.convolution(x, w, num_filter=64, no_bias=True, **attrs)
+        return [npx.relu(y), conv.convolution_weight_grad(dy * 0.1, x, **attrs)]
+
+    for index in range(2):
+        graph = trace(lambda *arrays, n=index: [function(*arrays)[n]], [x.type, w.type, dy.type])
+        executable = Executable(graph, [False, True, False], runnable("avx2"))
+        assert "transform" in str(executable.optimized[1])
+        with debug.reference(), onp.errstate(all="ignore"):
+            expected = function(x, w, dy)[index]
+        assert_close(executable([x, w, dy])[0], expected)
+
+
+@pytest.mark.parametrize("channels", [114, 115, 456, 457])
+def test_int8_winograd_holds_the_largest_sums(channels):
+    x, w = np.full((1, channels, 24, 24), 255, "uint8"), np.full((16, channels, 3, 3), -128, "int8")
+
+    def function(x, w):
+        return [quantized.convolution_sums(x, w, num_filter=16, kernel=(3, 3))]
+
+    kernels = check(runnable("avx2"), function, [x, w], fixed=[False, True])
+    assert isinstance(kernels[-1], WinogradKernel)
+
+
+@few_seeds
+def test_quantized_batch_dot(target, rng):
+    left, right = [((3,), (3,)), ((2, 1), (3,)), ((), ())][rng.integers(3)]
+    rows, depth, columns = size(rng, 40), size(rng, 300), size(rng, 80)
+    a = whole(rng, rng.choice(["int8", "uint8"]), *left, rows, depth)
+    arrays = [a, np.ones(1), whole(rng, "int8", *right, depth, columns), np.ones(1)]
+    check(target, lambda *arrays: [quantized.quantized_batch_dot(*arrays)], arrays, tolerance=0)
+
+
+@few_seeds
+@pytest.mark.parametrize("target", ["avx512-bf16", "neon-bf16"], indirect=True)
+def test_bfloat16_products(target, rng):
+    data, weight, attrs = random_convolution(rng)
+    depth = size(rng, 300)
+    shapes = data, weight, (2, size(rng, 30), depth), (depth, size(rng, 90))
+
+    def function(*arrays):
+        x, w, a, b = map(narrow, arrays)
+        return [conv.convolution(x, w, num_filter=len(w), no_bias=True, **attrs), a @ b]
+
+    kernels = check(target, function, [floats(rng, *shape) for shape in shapes])
+    assert {x.tile.dot for x in kernels if isinstance(x, ProductKernel)} == {target.bfloat16}
+
+
+@few_seeds
+def test_attention(target, rng):
+    batch = [(), (3,), (2, 3)][rng.integers(3)]
+    queries, keys, features = 3 + size(rng, 90), size(rng, 90), size(rng, 70)
+    sides = (queries, features), (keys, features), (keys, size(rng, 70))
+    arrays = [floats(rng, *batch, *side) for side in sides]
+    arrays += [floats(rng, queries, keys) > -1, floats(rng, *batch, 1, keys)]
+
+    def function(q, k, v, mask, bias):
+        scores = npx.masked_softmax(q @ k.mT * 0.2, mask)
+        return [scores @ v, npx.softmax(q @ k.mT / 4 + bias) @ v]
+
+    kernels = check(target, function, arrays)
+    assert sum(isinstance(kernel, AttentionKernel) for kernel in kernels) == 2
+
+
+@few_seeds
+def test_embedding_and_its_gradient(target, rng):
+    table, shape = floats(rng, size(rng, 50), size(rng, 70)), (size(rng, 9), size(rng, 30))
+    numbers = np.array(rng.integers(-len(table), len(table), shape), "int64")
+
+    def function(table, numbers, dy):
+        gradient = unslice(dy, numbers, subscript=(ARRAY,), shape=table.shape)
+        return [take(table, numbers * 2), gradient]
+
+    check(target, function, [table, numbers, floats(rng, *shape, table.shape[1])])
+
+
+@few_seeds
+def test_uniform_draws_are_those_of_numpy(target, rng):
+    key = wrap(rng.integers(0, 2**32, 2, "uint32"))
+    x = floats(rng, *(size(rng, 30) for _ in range(rng.integers(1, 5))))
+    check(target, lambda key, x: [x * standard_uniform(key, shape=x.shape)], [key, x], tolerance=0)
+
+
+@seeds
+def test_pooling_and_its_gradient(target, rng):
+    sizes, attrs = random_window(rng, rng.choice([1, 2, 2, 3]))
+    del attrs["dilate"]
+    attrs |= {
+        "pool_type": str(rng.choice(["max", "max", "avg", "sum"])),
+        "pooling_convention": str(rng.choice(["valid", "full"])),
+        "global_pool": rng.random() < 0.15,
+        "count_include_pad": rng.random() < 0.5,
+    }
+    x = np.rint(floats(rng, size(rng, 3), size(rng, 64), *sizes) * 2)  # with many ties
+    with debug.reference():
+        dy = floats(rng, *pooling(x, **attrs).shape)
+
+    def function(x, dy):
+        y = pooling(x, **attrs)
+        winners = [pool_winners(x, y, **attrs)] if attrs["pool_type"] == "max" else []
+        return [y, unpool(dy, *winners, shape=x.shape, **attrs)]
+
+    check(target, function, [x, dy])
+
+
+@seeds
+def test_maps_and_reductions(target, rng):
+    rank = int(rng.integers(1, 5))
+    shape = [size(rng, 200_000 ** (1 / rank)) for _ in range(rank)]
+    other = [n if rng.random() < 0.6 else 1 for n in shape]
+    axes = tuple(axis for axis in range(rank) if rng.random() < 0.5)
+
+    def function(a, b):
+        c = np.where(a > b, np.tanh(a) * b, npx.sigmoid(a - b))
+        joined = np.concatenate([c, a[::-1]], rank - 1)
+        return [
+            c,
+            (c * a).sum(axes),
+            c.max(axes, keepdims=True),
+            b.min(),
+            joined.T.reshape(-1),
+            a > 0,
+        ]
+
+    check(target, function, [floats(rng, *shape), floats(rng, *other)], tolerance=1e-4)
+
+
+@pytest.mark.parametrize("seed", [0])
+@pytest.mark.parametrize("shape", [(70_001,), (9001, 33), (5, 20_003), (3, 5000, 2)])
+def test_long_reductions(target, rng, shape):
+    check(
+        target, lambda a: [a.sum(0), a.max(), abs(a).mean(-1), a.T + 1], [floats(rng, *shape)], 1e-4
+    )
+
+
+ERRORS = dict.fromkeys(["sign", "floor", "ceil", "rint", "trunc"], 0) | {
+    "exp": 3e-7,
+    "log": 3e-7,
+    "tanh": 3e-7,
+    "expm1": 5e-7,
+    "log1p": 5e-7,
+}
+
+
+def compiled(function, values):
+    x = np.array(values)
+    return Executable(trace(lambda x: [function(x)], [x.type]))([x])[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        *((getattr(np, name), getattr(onp, name)) for name in ERRORS),
+        (npx.erf, onp.vectorize(math.erf)),
+        (narrow, lambda x: x.astype(ml_dtypes.bfloat16).astype(float)),
+        (lambda x: narrow(x, dtype="float16"), lambda x: x.astype("float16").astype(float)),
+    ],
+)
+def test_functions_are_accurate_over_all_of_float32(function, exact):
+    every_4001st = onp.arange(0, 2**32, 4001, dtype="uint32").view("float32")
+    x = onp.concatenate([every_4001st, onp.float32([0, -0.0, 1, onp.inf, -onp.inf, onp.nan])])
+    with onp.errstate(all="ignore"):
+        expected = exact(x.astype(float))
+        expected[onp.isinf(expected.astype("float32"))] *= onp.inf
+    onp.testing.assert_allclose(
+        compiled(function, x),
+        expected,
+        rtol=ERRORS.get(getattr(exact, "__name__", ""), 3e-7),
+        atol=3e-45,
+    )
+
+
+@pytest.mark.parametrize(
+    "function", [npx.relu, lambda x: np.maximum(0, x), lambda x: x.max(0), lambda x: x.min(1)]
+)
+def test_nan_is_never_hidden(function):
+    x = onp.ones((40, 40), "float32")
+    x[3, 17] = x[39, 39] = onp.nan
+    result = compiled(function, x)
+    assert onp.isnan(result).sum() == 2
+    onp.testing.assert_array_equal(result, function(np.array(x)).asnumpy())
+
+
+@pytest.mark.parametrize(
+    ("name", "cpu", "dtype", "instruction"),
+    [
+        ("avx2", "haswell", "float32", "vfmadd.*%ymm"),
+        ("avx2", "znver3", "uint8", "vpmaddwd.*%ymm"),
+        ("avx2-vnni", "alderlake", "uint8", "vpdpbusd.*%ymm"),
+        ("avx512", "skylake-avx512", "float32", "vfmadd.*%zmm"),
+        ("avx512", "skylake-avx512", "uint8", "vpmaddwd.*%zmm"),
+        ("avx512-vnni", "znver4", "float32", "vfmadd.*%zmm"),
+        ("avx512-vnni", "cascadelake", "int8", "vpdpbusd.*%zmm"),
+        ("avx512-bf16", "znver4", "bfloat16", "vdpbf16ps.*%zmm"),
+        ("neon", "cortex-a72", "float32", "fmla"),
+        ("neon-dot", "neoverse-n1", "float32", "fmla"),
+        ("neon-dot", "neoverse-n1", "uint8", "sdot"),
+        ("neon-bf16", "neoverse-v1", "bfloat16", "bfdot"),
+        ("portable", "x86-64", "float32", "mulps.*%xmm"),
+    ],
+)
+@pytest.mark.parametrize("stride", [1, 2], ids=["winograd", "direct"])
+def test_inner_loop_uses_the_instruction_and_spills_no_vector(
+    name, cpu, dtype, instruction, stride
+):
+    is_integer = "int" in dtype
+
+    def function(*arrays):
+        op = quantized.convolution_sums if is_integer else conv.convolution
+        arrays = map(narrow, arrays) if dtype == "bfloat16" else arrays
+        return [op(*arrays, kernel=(3, 3), stride=(stride,) * 2, num_filter=64, no_bias=True)]
+
+    target, dtypes = TARGETS[name], (dtype, "int8") if is_integer else ("float32",) * 2
+    types = [
+        np.zeros((n, 64, side, side), each).type
+        for n, side, each in zip((1, 64), (26, 3), dtypes, strict=True)
+    ]
+    graph = Executable(trace(function, types), [False, True], target).optimized[1]
+    steps, _ = lower(graph, [View.allocate(value.type) for value in graph.inputs], target)
+    triple = f"{'aarch64' if 'neon' in name else 'x86_64'}-unknown-linux-gnu"
+    listing = jit.assembly(str(steps[-1][1].kernel.generate()), triple, cpu)
+    blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.|cbn?z)", listing)
+    loops = [block for block in blocks if re.search("prefetch|prfm", block)]  # not the transforms
+    loop = max(loops, key=lambda block: len(re.findall(instruction, block)))
+    assert len(re.findall(instruction, loop)) >= target.tile_rows * target.tile_vectors
+    assert not re.findall(r".*mm\d.*\(%rsp\).*|.*\(%rsp\).*mm\d.*|.*\tq\d+.*\[sp.*", loop)
+
+
+@pytest.mark.parametrize("reference", [False, True])
+@pytest.mark.parametrize(
+    ("function", "in_one_kernel"),
+    [
+        (lambda a, b: [a - (v := 0.9 * b + a), v], True),
+        (lambda a, b: [a + 2 * b, b * 0.5 - a], False),
+        (lambda a, b: [b, a], False),
+        (lambda a, b: [(c := np.concatenate([b + 1, b * 2]))[:70], c[70:] * 3], False),
+        (lambda a, b: [a.T + 1, b[::-1] * 2], False),
+        (lambda a, b: [a @ b + a, b - b.mean(0)], False),
+    ],
+)
+def test_results_are_stored_over_inputs(function, in_one_kernel, reference):
+    rng = onp.random.default_rng(0)
+    arrays = [np.array(rng.standard_normal((70, 70), "float32")) for _ in range(2)]
+    expected = [x.asnumpy() for x in function(*arrays)]
+    executable = Executable(trace(function, [x.type for x in arrays]), written=[0, 1])
+    with modes(reference=reference):
+        assert executable(arrays) == []
+    for got, want in zip(arrays, expected, strict=True):
+        assert_close(got, want)
+    for program in executable._programs.values():
+        assert len(program.steps) == 1 or not in_one_kernel

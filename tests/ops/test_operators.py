@@ -1,0 +1,237 @@
+"""Every check, for every row of the operator table."""
+
+import importlib
+from pathlib import Path
+
+import numpy as onp
+import pytest
+
+import minigluon as mx
+from minigluon import autograd, debug, np
+from minigluon.core.errors import MXNetError, TraceError, UnsupportedError
+from minigluon.core.op import Op
+from minigluon.core.registry import OPS
+from minigluon.core.state import modes
+from minigluon.formats.onnx.lowering import Lowering
+from minigluon.formats.onnx.table import RULES
+from minigluon.graph.edits import all_nodes
+from minigluon.nn.export import capture
+from minigluon.nn.hybridize.cache import signature_of
+
+from onnx_support import free_axes, runtime
+from support import arrays_in, assert_close, block_of, reimported
+
+CASES = [
+    case
+    for path in sorted(Path(__file__).with_name("cases").glob("*.py"))
+    for case in importlib.import_module(f"ops.cases.{path.stem}").CASES
+]
+every_case = pytest.mark.parametrize("case", CASES, ids=str)
+
+
+def variables_of(operands):
+    return [name for name, x in operands.items() if name.islower() and x.dtype.kind == "f"]
+
+
+differentiable_cases = pytest.mark.parametrize(
+    "case", [case for case in CASES if case.smooth and variables_of(case.draw())], ids=str
+)
+
+
+def as_arrays(operands):
+    return {name: np.array(values, values.dtype) for name, values in operands.items()}
+
+
+def as_block(case, names):
+    return block_of(lambda self, *inputs: case.run(dict(zip(names, inputs, strict=True))))
+
+
+def leaves(nested):
+    return (
+        [x for item in nested for x in leaves(item)]
+        if isinstance(nested, list | tuple)
+        else [nested]
+    )
+
+
+def assert_all_close(actual, expected, tolerance):
+    for got, want in zip(leaves(actual), leaves(expected), strict=True):
+        assert_close(got, want, tolerance)
+
+
+def call(case, block, arrays):
+    mx.random.seed(1)
+    with modes(training=case.training):
+        return block(*arrays.values())
+
+
+@every_case
+def test_eager_result_is_the_expected_one(case):
+    operands = case.draw()
+    arrays = as_arrays(operands)
+    result = call(case, as_block(case, arrays), arrays)
+    assert_all_close(result, case.expectation(operands), case.tolerance)
+    for output in arrays_in(result):
+        for array in arrays.values():  # only views, which say so, may share memory
+            assert output._storage is array._storage or not onp.shares_memory(
+                output._data, array._data
+            )
+
+
+@every_case
+def test_hybridized_and_reimported_results_are_the_eager_one(case, tmp_path):
+    operands = case.draw()
+    block = as_block(case, operands)
+    expected = call(case, block, as_arrays(operands))
+    block.hybridize()
+    if not case.traceable:
+        with pytest.raises(TraceError):
+            call(case, block, as_arrays(operands))
+        return
+    for model in (block, reimported(block, tmp_path, *as_arrays(operands).values())):
+        result = call(case, model, as_arrays(operands))
+        assert_all_close(result, expected, case.tolerance)
+        assert [x.dtype for x in arrays_in(result)] == [x.dtype for x in arrays_in(expected)]
+
+
+def graph_of(case, operands):
+    signature = signature_of(tuple(as_arrays(operands).values()), {})[1]
+    return capture(as_block(case, operands), signature)[0].graph
+
+
+def to_onnx(case, operands, file):
+    """Export with free first axes, or else fixed ones. False if an operator has no ONNX form."""
+    block, arrays = as_block(case, operands), as_arrays(operands).values()
+    try:
+        try:
+            mx.onnx.export_block(block, file, *arrays)
+        except mx.onnx.FixedAxis:
+            mx.onnx.export_block(block, file, *arrays, dynamic=False)
+    except UnsupportedError:
+        return False
+    return True
+
+
+# ONNX leaves open what these make of NaN.
+NAN_IS_UNDEFINED = ("X.max()", "np.sort(X)", "quantize(X")
+ONNX_CASES = [
+    case
+    for case in CASES
+    if case.traceable
+    and not case.training
+    and not any(text in case.source for text in NAN_IS_UNDEFINED)
+]
+
+
+def onnx_operands(case):
+    return case.draw() or {"unused": onp.zeros((), "float32")}
+
+
+@pytest.mark.parametrize("case", ONNX_CASES, ids=str)
+def test_onnx_runtime_gives_the_eager_result(case, tmp_path):
+    operands, file = onnx_operands(case), tmp_path / "model.onnx"
+    if not to_onnx(case, operands, file):
+        assert list(tmp_path.iterdir()) == []
+        return
+    run, block = runtime(file), as_block(case, operands)
+    longer = {
+        name: onp.concatenate([x, x[:1]]) if axes else x
+        for (name, x), axes in zip(operands.items(), free_axes(file), strict=True)
+    }
+    for inputs in (operands, longer) if any(free_axes(file)) else (operands,):
+        try:
+            expected = [x.asnumpy() for x in arrays_in(call(case, block, as_arrays(inputs)))]
+        except (MXNetError, IndexError):  # the operands' sizes or values no longer go together
+            assert inputs is longer
+            continue
+        found = run(*inputs.values())
+        assert_all_close(found, expected, 10 * case.tolerance)
+        assert [x.dtype for x in found] == [x.dtype for x in expected]
+
+
+def test_every_onnx_rule_has_a_case(monkeypatch, tmp_path):
+    written, tested = set(), set()
+    for name, entry in RULES.items():
+
+        def write(*arguments, _name=name, _write=entry.write, **attrs):
+            written.add(_name)
+            return _write(*arguments, **attrs)
+
+        monkeypatch.setitem(RULES, name, entry._replace(write=write))
+    for case in ONNX_CASES:
+        written.clear()
+        operands = onnx_operands(case)
+        graph = graph_of(case, operands)
+        lowered = Lowering(graph, [value.type for value in graph.inputs]).graph
+        is_new = any(node.op.name not in tested for node in all_nodes(lowered))
+        if is_new and to_onnx(case, operands, tmp_path / "model.onnx"):
+            tested |= written
+    assert sorted(set(RULES) - tested) == []
+
+
+def projected(case, block, arrays):
+    """A number that depends on every element of the result."""
+    outputs = [x for x in arrays_in(call(case, block, arrays)) if x.dtype.kind == "f"]
+    rng = onp.random.default_rng(2)
+    return sum((x * np.array(rng.standard_normal(x.shape), x.dtype)).sum() for x in outputs)
+
+
+def gradients(case, block, operands):
+    arrays = as_arrays(operands)
+    for name in variables_of(operands):
+        arrays[name].attach_grad()
+    with autograd.record():
+        total = projected(case, block, arrays) + 0 * arrays[variables_of(operands)[0]].sum()
+    total.backward()
+    return {name: arrays[name].grad.asnumpy() for name in variables_of(operands)}
+
+
+def in_float64(operands):
+    return {name: x.astype(float) if x.dtype.kind == "f" else x for name, x in operands.items()}
+
+
+@differentiable_cases
+def test_gradient_matches_finite_differences(case, rng):
+    operands, step = in_float64(case.draw()), 1e-6
+    block = as_block(case, operands)
+    for name, gradient in gradients(case, block, operands).items():
+        direction = rng.standard_normal(gradient.shape)
+        ends = [
+            operands | {name: onp.asarray(operands[name] + d * direction)} for d in (step, -step)
+        ]
+        high, low = (float(projected(case, block, as_arrays(end))) for end in ends)
+        assert_close((gradient * direction).sum(), (high - low) / (2 * step), 1e-5)
+
+
+@differentiable_cases
+def test_hybridized_gradient_is_the_eager_one(case):
+    operands = case.draw()
+    block = as_block(case, operands)
+    with debug.reference():
+        expected = gradients(case, block, operands)
+    block.hybridize(case.traceable)
+    for name, gradient in gradients(case, block, operands).items():
+        assert_close(gradient, expected[name], 10 * case.tolerance)
+
+
+def test_every_operator_has_a_case(monkeypatch):
+    called, apply = set(), Op.__call__
+    monkeypatch.setattr(Op, "__call__", lambda op, /, *a, **k: called.add(op) or apply(op, *a, **k))
+    for case in CASES:
+        operands = case.draw()
+        block = as_block(case, operands)
+        call(case, block, as_arrays(operands))
+        if case.smooth and variables_of(operands):
+            gradients(case, block, operands)
+        if case.traceable:
+            called.update(node.op for node in all_nodes(graph_of(case, operands)))
+    # The compiler's own operators are checked against the kernels in test_kernels.py.
+    meant = {op for op in OPS.values() if op.in_files}
+    assert sorted(op.name for op in meant - called) == []
+
+
+def test_clipping_to_a_size_leaves_its_axis_free_in_onnx(tmp_path):
+    block = block_of(lambda self, x, positions: np.take(x, positions, 0, mode="clip"))
+    mx.onnx.export_block(block, tmp_path / "model.onnx", np.ones(3), np.ones(2))
+    [found] = runtime(tmp_path / "model.onnx")(onp.arange(5.0, dtype="f"), onp.array([1, 9], "f"))
+    assert found.tolist() == [1, 4]
