@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
@@ -12,15 +13,15 @@ from minigluon.compiler.primitives import laid_out
 from minigluon.core import random, tape
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import current_device
-from minigluon.core.errors import GradientError
+from minigluon.core.errors import GradientError, TraceError
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data
 from minigluon.graph.autodiff import Backward, dependents, differentiate, sources
-from minigluon.graph.interpreter import interpret
+from minigluon.graph.interpreter import Arrays, interpret, run_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.tracer import next_key
-from minigluon.graph.writes import apply_writes, check_writes
+from minigluon.ops.elementwise import detach
 
 Mask = tuple[bool, ...]
 _NAME = "a hybridized block"
@@ -193,3 +194,50 @@ class Recorded:
         with modes(training=False):
             results = interpret(graph, [copies.get(value, inputs[value]) for value in graph.inputs])
         return tape.gradients(results, head_grads, list(copies.values()), retain_graph=True)
+
+
+def check_writes(arrays: Sequence[ndarray], written: Sequence[int]) -> None:
+    storages = [array._storage for array in arrays] if written else []
+    for index in written:
+        if state.recording and arrays[index]._is_on_tape():
+            raise GradientError(
+                "forward writes to an array that is being recorded; write to a copy instead"
+            )
+        if storages.count(storages[index]) > 1:
+            raise TraceError(
+                "forward writes to memory that it also reaches through another array, which "
+                "a graph cannot follow; pass a copy"
+            )
+
+
+def apply_writes(
+    arrays: Sequence[ndarray], written: Sequence[int], outputs: list[ndarray]
+) -> list[ndarray]:
+    """Assign the last outputs to the written arrays, and return the others."""
+    results = len(outputs) - len(written)
+    for index, value in zip(written, outputs[results:], strict=True):
+        arrays[index]._assign(value)
+    return outputs[:results]
+
+
+@dataclass
+class InterpretedFunction:
+    """Calls a portable graph's operators eagerly. Its last outputs go to the `written` inputs."""
+
+    graph: Graph
+    written: Sequence[int]
+
+    def __call__(self, arrays: list[ndarray]) -> list[ndarray]:
+        check_writes(arrays, self.written)
+        # The tape must keep the values that are about to be overwritten.
+        inputs = [x.copy() if index in self.written else x for index, x in enumerate(arrays)]
+        with modes(training=False):
+            outputs = [array.copy() for array in interpret(self.graph, inputs, _run_or_detach)]
+        return apply_writes(arrays, self.written, outputs)
+
+    def compile(self, arrays: list[ndarray]) -> None:
+        """There is nothing to compile ahead: each large operator compiles when it runs."""
+
+
+def _run_or_detach(node: Node, arrays: Arrays) -> Any:
+    return arrays[node.inputs[0]].detach() if node.op is detach else run_node(node, arrays)

@@ -6,26 +6,27 @@ Each has a NumPy reference like any operator, so a graph can be run at every sta
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as onp
 from numpy.lib.stride_tricks import as_strided
 
-from minigluon.backends.cpu.kernels.builder import BFLOAT16_BITS
-from minigluon.backends.cpu.kernels.epilogue import Stage, Stages
-from minigluon.backends.cpu.kernels.kernel import ceil_div
-from minigluon.backends.cpu.kernels.target import WORD, Dot, Target
+from minigluon.core import random
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.op import REQUIRED, Op
 from minigluon.core.subscripts import Subscript, decode
-from minigluon.core.types import FLOAT32, INT32, ArrayType, Data, Shape, as_dtype
+from minigluon.core.types import (
+    FLOAT32,
+    ArrayType,
+    Data,
+    Shape,
+    as_dtype,
+)
 from minigluon.graph.interpreter import interpret
-from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.ir import Graph
+from minigluon.ops import precision, reduction
 from minigluon.ops.creation import scalar_like
 from minigluon.ops.elementwise import cast, maximum, minimum
-from minigluon.ops.shape import inverse_permutation
 
 internal_op = functools.partial(Op, in_files=False)
 
@@ -105,46 +106,9 @@ exact_cast = internal_op(
     "exact_cast", attrs=required("dtype"), infer=cast.infer, compute=cast.compute
 )
 
-# The bits of floats that are bfloat16 already.
-upper_half = internal_op(
-    "upper_half", infer=lambda x: x.with_dtype(BFLOAT16_BITS), compute=lambda x: x.view(INT32) >> 16
-)
-
 # `maximum` and `minimum` with a bound that is not NaN, which makes them one instruction.
 at_least = internal_op("at_least", infer=maximum.infer, compute=onp.maximum)
 at_most = internal_op("at_most", infer=minimum.infer, compute=onp.minimum)
-
-
-def _product_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
-    outer = a.shape[: len(roles) - 1]
-    batch = tuple(
-        size for size, role in zip(outer, roles.replace("c", ""), strict=True) if role == "b"
-    )
-    count, depth, width, group = panels.shape[len(batch) :]
-    assert panels.shape[: len(batch)] == batch and columns <= count * width
-    assert depth * group == math.prod(a.shape[len(outer) :])
-    at = roles.index("c")
-    return ArrayType((*outer[:at], columns, *outer[at:]), Dot(a.dtype, panels.dtype).sums)
-
-
-def _product(a: Data, panels: Data, roles: str, columns: int) -> Data:
-    shape = _product_type(a, panels, roles, columns).shape
-    if a.dtype == BFLOAT16_BITS:
-        a, panels = ((x.astype(INT32) << 16).view(FLOAT32) for x in (a, panels))
-    order = sorted(range(len(roles)), key=lambda axis: "brc".index(roles[axis]))
-    outer = [axis - (axis > roles.index("c")) for axis in order[:-1]]
-    batch, (count, depth, width, group) = math.prod(panels.shape[:-4]), panels.shape[-4:]
-    left = a.transpose(*outer, *range(len(outer), a.ndim)).reshape(batch, -1, depth * group)
-    right = panels.reshape(batch, count, depth, width, group).transpose(0, 2, 4, 1, 3)
-    right = right.reshape(batch, depth * group, count * width)[..., :columns]
-    sums: Data = left @ (right if a.dtype == FLOAT32 else right.astype(onp.float64))
-    return sums.reshape([shape[axis] for axis in order]).transpose(inverse_permutation(order))
-
-
-# See `kernels.product.plan_product`. Panels are (batch..., panel, depth, column, group).
-product = internal_op(
-    "product", attrs=required("roles", "columns"), infer=_product_type, compute=_product
-)
 
 
 def padded_to(x: ndarray, shape: Shape, innermost: int | None = None) -> ndarray:
@@ -156,39 +120,6 @@ def padded_to(x: ndarray, shape: Shape, innermost: int | None = None) -> ndarray
         scalar_like(0, x), x, shape=shape, regions=(region,), innermost=innermost
     )
     return result
-
-
-def rounded_up(size: int, multiple: int) -> int:
-    return ceil_div(size, multiple) * multiple
-
-
-def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
-    """(batch..., depth..., columns) as the panels that `product` reads from front to back."""
-    *outer, last, columns = b.shape
-    width, group = target.panel_width(columns), WORD // b.dtype.itemsize
-    b = padded_to(b, (*outer, rounded_up(last, group), rounded_up(columns, width)))
-    b = b.reshape(*outer, b.shape[-2] // group, group, b.shape[-1] // width, width)
-    n = len(outer)
-    panels: ndarray = laid_out(
-        b.transpose(*range(batch_axes), n + 2, *range(batch_axes, n + 1), n + 3, n + 1)
-    )
-    return panels.reshape(*panels.shape[: batch_axes + 1], -1, width, group)
-
-
-def stages_of(
-    given: Sequence[Value], nodes: Sequence[Node], results: Sequence[Value]
-) -> tuple[list[Value], Stages]:
-    """What elementwise nodes load, besides the `given` values, and their program."""
-    made = [node.output for node in nodes]
-    used = dict.fromkeys([*(value for node in nodes for value in node.inputs), *results])
-    loaded = [value for value in used if value not in made and value not in given]
-    number = {value: index for index, value in enumerate([*given, *loaded, *made])}.__getitem__
-    program = Stages(
-        tuple(value.type.dtype for value in (*given, *loaded)),
-        tuple(Stage(n.op.name, tuple(map(number, n.inputs)), n.output.type.dtype) for n in nodes),
-        tuple(map(number, results)),
-    )
-    return loaded, program
 
 
 def _run_body(*inputs: Data, body: Graph) -> list[Data]:
@@ -203,3 +134,30 @@ fused = internal_op(
     compute=_run_body,
     outputs=lambda body: len(body.outputs),
 )
+
+
+def _uniform_at(first: Data, second: Data, *offsets: Data) -> Data:
+    positions = onp.asarray(sum(offsets)).astype(onp.uint32)
+    return random.as_unit_interval(random.hashed(positions, (first, second)), FLOAT32)
+
+
+# A draw's element whose position is the sum of the offsets, for the two halves of its key.
+uniform_at = internal_op(
+    "uniform_at",
+    infer=lambda *inputs: ArrayType(onp.broadcast_shapes(*(x.shape for x in inputs)), FLOAT32),
+    compute=_uniform_at,
+)
+
+
+def _narrowing(dtype: str) -> Op:
+    def compute(x: Data) -> Any:
+        assert precision.narrow.compute is not None
+        return precision.narrow.compute(x, dtype)
+
+    return internal_op(f"narrow_{dtype}", infer=lambda x: x, compute=compute)
+
+
+NARROWINGS = {dtype: _narrowing(dtype) for dtype in precision.NARROW_DTYPES}
+
+
+COMBINERS = {reduction.sum_: "add", reduction.max_: "maximum", reduction.min_: "minimum"}

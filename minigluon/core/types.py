@@ -137,3 +137,14 @@ def as_tuple(value: Any, length: int = 1) -> tuple[Any, ...]:
 # For `map`, on paths where a comprehension would cost too much.
 memory_of = operator.attrgetter("_data")
 type_of = operator.attrgetter("shape", "dtype")  # equal to the `ArrayType`
+
+
+def ceil_div(size: int, divisor: int) -> int:
+    return -(-size // divisor)
+
+
+def rounded_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+BFLOAT16_BITS = onp.dtype("uint16")

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as onp
 
 from minigluon.backends.cpu.executable import Executable
+from minigluon.compiler.function import InterpretedFunction
 from minigluon.core import random, tree
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.state import modes
 from minigluon.core.types import Data
 from minigluon.debug.graphs import traced
-from minigluon.graph.dynamic import InterpretedFunction
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node
 from minigluon.graph.tracer import COUNTER

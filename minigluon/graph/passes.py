@@ -8,12 +8,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as onp
+
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.core.state import modes
 from minigluon.graph.edits import all_nodes, redirected, with_bodies, with_nodes
-from minigluon.graph.ir import Formula, Graph, Node, Value, sampled
+from minigluon.graph.ir import Formula, Graph, Node, Value, measured, sampled
 from minigluon.graph.rewrite import Match, Rule, rewrite
-from minigluon.graph.tracer import COUNTER, Trace
+from minigluon.graph.tracer import COUNTER, Trace, result_types
 from minigluon.graph.verifier import PassError, is_typed, verify
+from minigluon.ops.creation import declared_type, full
+from minigluon.ops.pointwise import pointwise
 
 Transform = Callable[..., Graph]
 _MOST_REPLACEMENTS = 100  # for each node that a rule is offered at first
@@ -223,3 +228,35 @@ def is_repeatable(node: Node) -> bool:
         attrs = {name: sampled(value) for name, value in node.attrs.items()}
         node.op(*[scratch.input(value.type) for value in node.inputs], **attrs)
     return id(COUNTER) not in scratch.captured
+
+
+@register_pass("constant_folding", automatic=True)
+def constant_folding(graph: Graph) -> Graph:
+    """Work out views and elementwise functions of arrays that are filled with one number."""
+    filled: dict[Value, Node] = {}
+    nodes = []
+    for original in graph.nodes:
+        node = _folded(original, filled) or with_bodies(original, constant_folding)
+        if node.op is full and not _follows_sizes(node):
+            filled[node.output] = node
+        nodes.append(node)
+    return with_nodes(graph, nodes, {}).pruned()
+
+
+def _follows_sizes(node: Node) -> bool:
+    return any(measured(tuple(node.attrs.values())))
+
+
+def _folded(node: Node, filled: dict[Value, Node]) -> Node | None:
+    if not node.inputs or not all(value in filled for value in node.inputs):
+        return None
+    is_view = node.op.view and node.op.outputs is None and len(node.inputs) == 1
+    if not (is_view or node.op in pointwise()) or _follows_sizes(node):
+        return None
+    sources = [filled[value].attrs for value in node.inputs]
+    (kind,) = result_types(node.op, [declared_type(**attrs) for attrs in sources], node.attrs)
+    with modes(trace=None, recording=False, training=False), onp.errstate(all="ignore"):
+        numbers: Any = [full(**attrs | {"shape": ()}) for attrs in sources]
+        number = numbers[0] if is_view else node.op(*numbers, **node.attrs)
+    attrs = {"shape": kind.shape, "value": number._data.item(), "dtype": kind.dtype.name}
+    return Node(full, (), attrs, node.outputs, node.scope)

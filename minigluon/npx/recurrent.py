@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.array import as_attribute, ndarray
-from minigluon.ops import recurrent
+from minigluon.graph.control_flow.rnn import rnn as rnn_op
 
 __all__ = ["rnn"]
 
@@ -44,7 +44,7 @@ def rnn(
         lstm_state_clip_nan: If there are bounds, a NaN in the memory becomes the lower one.
     """
     optional = [array for array in (state_cell, sequence_length) if array is not None]
-    results = recurrent.rnn(
+    results = rnn_op(
         *(data, parameters, state, *optional),
         mode=mode,
         state_size=as_attribute(state_size),

@@ -9,9 +9,9 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
 from minigluon.backends.cpu.kernels.kernel import Call
-from minigluon.backends.cpu.lowering import NumPyStep
 from minigluon.backends.cpu.runtime import program, table
 from minigluon.backends.cpu.runtime.thread_pool import Pool
+from minigluon.compiler.lowering import NumPyStep
 from minigluon.core.errors import ShapeError
 from minigluon.gluon import rnn
 from minigluon.graph.control_flow import loop

@@ -6,6 +6,7 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
 from minigluon.backends.cpu.kernels import epilogue, kernel
+from minigluon.backends.cpu.runtime import jit
 
 from support import block_of, chain, scrambled
 
@@ -93,7 +94,7 @@ def test_a_profile_covers_forward_and_backward(net, x, tmp_path):
             with autograd.record():
                 y = net(x)
             y.backward()
-    rows = [row for row in profile.table().rows if row[4].startswith("product") and row[6] == "0"]
+    rows = [row for row in profile.table().rows if row[4].startswith("gemm") and row[6] == "0"]
     assert sorted((row[1], float(row[2]), row[3]) for row in rows) == [
         (3, 0.9, "kernel"),
         (3, 1.0, "kernel"),
@@ -136,9 +137,7 @@ def test_check_finds_a_graph_that_a_global_has_made_stale(x):
 def test_check_finds_a_faulty_kernel(net, x, monkeypatch):
     monkeypatch.setitem(epilogue._CONVERTING, "relu", abs)
     monkeypatch.setattr(kernel, "_generators", str)  # so that the cache goes by the faulty IR
-    monkeypatch.setattr(
-        "minigluon.backends.cpu.runtime.table.compiled", kernel.compiled.__wrapped__
-    )
+    monkeypatch.setattr("minigluon.backends.cpu.runtime.table.compiled", jit.compiled.__wrapped__)
     assert repr(debug.check(net, x)).startswith("relu in block '2': compiled code gives")
 
 

@@ -11,14 +11,14 @@ from typing import TypeAlias
 
 from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.lowering import NumPyStep, copy_step, lower
-from minigluon.backends.cpu.runtime.allocator import ALIGNMENT
+from minigluon.backends.cpu.lowering import copy_step, lower
 from minigluon.backends.cpu.runtime.control import ZERO, Action, Control, assign, jump, value
+from minigluon.compiler.lowering import NumPyStep
+from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.compiler.passes.loops.bodies import native_branch, native_loop
-from minigluon.compiler.primitives import rounded_up
 from minigluon.compiler.view import Buffer, View
 from minigluon.core.subscripts import ARRAY
-from minigluon.core.types import INT64, ArrayType
+from minigluon.core.types import INT64, ArrayType, rounded_up
 from minigluon.graph.control_flow.loop import parts
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.indexing import gather, scatter, unslice

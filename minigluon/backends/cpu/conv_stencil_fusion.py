@@ -9,8 +9,8 @@ from minigluon.backends.cpu.kernels.conv_stencil import Window, can_band
 from minigluon.backends.cpu.kernels.gemm import PANEL_BYTES
 from minigluon.backends.cpu.kernels.stencil import MOST_TAPS
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.compiler.passes.fusion import COMBINERS
-from minigluon.compiler.primitives import assemble, fused, laid_out, product, windows
+from minigluon.backends.cpu.primitives import product
+from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.core.op import Op
 from minigluon.core.types import normalize_axes
 from minigluon.graph.ir import Graph, Node, Value

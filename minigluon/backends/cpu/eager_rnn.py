@@ -10,8 +10,9 @@ from minigluon.core.array import ndarray
 from minigluon.core.op import Attrs
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType
+from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.tracer import COUNTER, Trace
-from minigluon.ops.recurrent import engines, rnn
+from minigluon.ops.recurrent import engines
 
 if TYPE_CHECKING:
     from minigluon.compiler.function import GraphFunction

@@ -9,22 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from minigluon.backends.cpu import sliding_window, winograd
-from minigluon.backends.cpu.kernels.builder import BFLOAT16_BITS
 from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.backends.cpu.primitives import pack, product, upper_half
 from minigluon.backends.cpu.winograd import Plan
-from minigluon.compiler.passes.canonicalize import NARROWINGS
-from minigluon.compiler.primitives import (
-    laid_out,
-    pack,
-    padded_to,
-    product,
-    rounded_up,
-    upper_half,
-    windows,
-)
+from minigluon.compiler.primitives import NARROWINGS, laid_out, padded_to, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import Op
-from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
+from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT32, UINT8, rounded_up
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.ops import convolution as conv, linear, quantized, window
 from minigluon.ops.convolution import per_channel

@@ -9,7 +9,8 @@ from dataclasses import replace
 from minigluon.backends.cpu.kernels.elementwise import MapKernel
 from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.lowering import NumPyStep, copy_step
+from minigluon.backends.cpu.lowering import copy_step
+from minigluon.compiler.lowering import NumPyStep
 from minigluon.compiler.view import Buffer, View
 from minigluon.graph.ir import Node
 

@@ -3,51 +3,43 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from minigluon.backends.cpu.conv_stencil_fusion import geometry
 from minigluon.backends.cpu.kernels.attention import plan_attention
 from minigluon.backends.cpu.kernels.conv_stencil import Stencil, plan_banded
-from minigluon.backends.cpu.kernels.elementwise import plan_map, plan_reduction
-from minigluon.backends.cpu.kernels.epilogue import DTYPES, Stages
+from minigluon.backends.cpu.kernels.elementwise import plan_map
+from minigluon.backends.cpu.kernels.epilogue import DTYPES
 from minigluon.backends.cpu.kernels.gather import plan_rows
 from minigluon.backends.cpu.kernels.gemm import plan_product
 from minigluon.backends.cpu.kernels.kernel import Call
+from minigluon.backends.cpu.kernels.reduction import plan_reduction
 from minigluon.backends.cpu.kernels.stencil import plan_stencil
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.kernels.transpose import plan_transposition
 from minigluon.backends.cpu.kernels.winograd import plan_winograd
 from minigluon.backends.cpu.kernels.winograd_transform import plan_transform
+from minigluon.backends.cpu.primitives import product
 from minigluon.backends.cpu.winograd import transform
+from minigluon.compiler.lowering import (
+    _SCATTERED,
+    NumPyStep,
+    Order,
+    _gaps,
+    _with_last,
+    natural_order,
+)
 from minigluon.compiler.passes.attention import attention
-from minigluon.compiler.passes.fusion import COMBINERS, PRODUCTS
+from minigluon.compiler.passes.fusion import PRODUCTS
 from minigluon.compiler.passes.gather import add_rows, take_rows
-from minigluon.compiler.primitives import assemble, fused, laid_out, product, stages_of, windows
+from minigluon.compiler.pointwise import Stages, stages_of
+from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.compiler.view import View
-from minigluon.core.op import Attrs, Op
 from minigluon.core.subscripts import decode
-from minigluon.core.types import FLOAT32, Shape, normalize_axes
+from minigluon.core.types import FLOAT32, normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.elementwise import copy
-
-_SCATTERED = 16  # a gap of more than one in so many elements, across the dense axis
-Order = Sequence[int]  # axes as they lie in memory, outermost first
-
-
-@dataclass(frozen=True)
-class NumPyStep:
-    """An operator that has no kernel, and runs as its reference."""
-
-    op: Op
-    attrs: Attrs
-    inputs: Sequence[View]
-    outputs: Sequence[View]
-
-    @property
-    def views(self) -> list[View]:
-        return [*self.inputs, *self.outputs]
 
 
 def lower(
@@ -75,22 +67,6 @@ def copy_step(target: Target, source: View, destination: View) -> Call | NumPySt
         return NumPyStep(copy, {}, [source], [destination])
     turning = plan_transposition(target, source, destination)
     return turning or plan_map(target, Stages.identity(source.dtype), [source], [destination])
-
-
-def natural_order(shape: Shape, operands: Sequence[View]) -> Order:
-    """The order of the largest operand. In this way channels-last spreads from a convolution."""
-
-    def weight(order: Order) -> tuple[int, bool]:
-        return math.prod(shape[axis] for axis in order), order != sorted(order)
-
-    order = max((view.broadcast_to(shape).order for view in operands), key=weight, default=[])
-    if order == sorted(order):
-        return range(len(shape))
-    return [*order[:-1], *(axis for axis in range(len(shape)) if axis not in order), order[-1]]
-
-
-def _with_last(order: Order, *last: int) -> Order:
-    return [*(axis for axis in order if axis not in last), *last]
 
 
 class _Lowering:
@@ -300,19 +276,3 @@ def _around(reduction: Node, nodes: list[Node]) -> tuple[list[Node], list[Node]]
     """Nodes of the shape of its operand come before a reduction, and the others after it."""
     early = [node for node in nodes if node.output.type.shape == reduction.inputs[0].type.shape]
     return early, [node for node in nodes if node not in early and node is not reduction]
-
-
-def _gaps(node: Node) -> list[tuple[slice, ...]]:
-    """Subscripts that cover what the pieces of an `assemble` leave: a border, or else all of it."""
-    shape, regions = node.attrs["shape"], node.attrs["regions"]
-    if sum(piece.type.size for piece in node.inputs[1:]) == math.prod(shape):
-        return []
-    boxed = len(regions) == 1 and len(regions[0]) == len(shape)
-    if not (boxed and all(isinstance(item, tuple) and item[2] == 1 for item in regions[0])):
-        return [(slice(None),) * len(shape)]
-    spans = [slice(*item).indices(size) for item, size in zip(regions[0], shape, strict=True)]
-    return [
-        (*(slice(*span) for span in spans[:axis]), side)
-        for axis, (start, stop, _) in enumerate(spans)
-        for side in (slice(0, start), slice(stop, None))
-    ]

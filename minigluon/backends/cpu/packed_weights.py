@@ -10,15 +10,16 @@ from collections.abc import Sequence
 import numpy as onp
 
 from minigluon.backends.cpu.kernels.target import current_target
-from minigluon.backends.cpu.runtime.allocator import ALIGNMENT, allocate
+from minigluon.backends.cpu.runtime.allocator import allocate
 from minigluon.backends.cpu.runtime.program import Program
 from minigluon.backends.cpu.winograd import transform
-from minigluon.compiler.primitives import laid_out, rounded_up
+from minigluon.compiler.memory_plan import ALIGNMENT
+from minigluon.compiler.primitives import laid_out
 from minigluon.compiler.view import View
 from minigluon.core.array import Storage, ndarray
 from minigluon.core.dispatch import evaluate
 from minigluon.core.state import modes
-from minigluon.core.types import Data
+from minigluon.core.types import Data, rounded_up
 from minigluon.graph.ir import Graph, Node, Value
 
 _MANY_ELEMENTS = 1 << 17

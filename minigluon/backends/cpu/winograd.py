@@ -10,7 +10,6 @@ from typing import Any
 import numpy as onp
 
 from minigluon.backends.cpu import sliding_window
-from minigluon.backends.cpu.kernels.kernel import ceil_div
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.kernels.winograd import fits_in_scratch
 from minigluon.backends.cpu.kernels.winograd_matrices import (
@@ -20,18 +19,21 @@ from minigluon.backends.cpu.kernels.winograd_matrices import (
     growth,
     transpose,
 )
-from minigluon.compiler.primitives import (
-    internal_op,
-    pack,
-    padded_to,
-    product,
-    required,
-    rounded_up,
-    windows,
-)
+from minigluon.backends.cpu.primitives import pack, product
+from minigluon.compiler.primitives import internal_op, padded_to, required, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import REQUIRED
-from minigluon.core.types import FLOAT32, INT16, INT32, ArrayType, Data, DType, Shape
+from minigluon.core.types import (
+    FLOAT32,
+    INT16,
+    INT32,
+    ArrayType,
+    Data,
+    DType,
+    Shape,
+    ceil_div,
+    rounded_up,
+)
 from minigluon.ops.window import Slide
 
 Plan = tuple[Algorithm, ...]  # one for each axis

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.backends.cpu.kernels.attention import fits_in_scratch
-from minigluon.backends.cpu.kernels.epilogue import Stages, can_emit
+from minigluon.backends.cpu.kernels.epilogue import can_emit
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.compiler.primitives import internal_op, stages_of
+from minigluon.compiler.pointwise import Stages, stages_of
+from minigluon.compiler.primitives import internal_op
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.op import REQUIRED, Op
 from minigluon.core.registry import OPS

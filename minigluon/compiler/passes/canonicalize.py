@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as onp
-
 from minigluon.backends.cpu.kernels.epilogue import COMPARISONS
-from minigluon.compiler.primitives import at_least, at_most, internal_op
-from minigluon.core import random
+from minigluon.compiler.primitives import NARROWINGS, at_least, at_most, uniform_at
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
-from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8, ArrayType, Data
+from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8
 from minigluon.graph.rewrite import Match, Rule, rule
 from minigluon.ops import elementwise, precision, reduction
 from minigluon.ops.creation import coordinates, full
@@ -24,30 +21,6 @@ _POWERS: dict[float, Any] = {
     3: lambda x: x * x * x,
     -1: elementwise.reciprocal,
 }
-
-
-def _uniform_at(first: Data, second: Data, *offsets: Data) -> Data:
-    positions = onp.asarray(sum(offsets)).astype(onp.uint32)
-    return random.as_unit_interval(random.hashed(positions, (first, second)), FLOAT32)
-
-
-# A draw's element whose position is the sum of the offsets, for the two halves of its key.
-uniform_at = internal_op(
-    "uniform_at",
-    infer=lambda *inputs: ArrayType(onp.broadcast_shapes(*(x.shape for x in inputs)), FLOAT32),
-    compute=_uniform_at,
-)
-
-
-def _narrowing(dtype: str) -> Op:
-    def compute(x: Data) -> Any:
-        assert precision.narrow.compute is not None
-        return precision.narrow.compute(x, dtype)
-
-    return internal_op(f"narrow_{dtype}", infer=lambda x: x, compute=compute)
-
-
-NARROWINGS = {dtype: _narrowing(dtype) for dtype in precision.NARROW_DTYPES}
 
 
 @rule(precision.narrow)

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 
 from minigluon.backends.cpu.kernels import epilogue
 from minigluon.backends.cpu.kernels.stencil import MOST_TAPS
+from minigluon.backends.cpu.primitives import product
 from minigluon.backends.cpu.winograd import winograd
-from minigluon.compiler.primitives import fused, product
+from minigluon.compiler.primitives import COMBINERS, fused
 from minigluon.core.types import BOOL, Shape
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.ops import reduction
 
-COMBINERS = {reduction.sum_: "add", reduction.max_: "maximum", reduction.min_: "minimum"}
 PRODUCTS = (product, winograd)
 _MOST_NODES = 48  # bounds a kernel's compile time and the addresses that it keeps
 

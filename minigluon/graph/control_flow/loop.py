@@ -34,7 +34,6 @@ from minigluon.graph.tracer import Trace
 from minigluon.ops.convolution import convolution
 from minigluon.ops.creation import full
 from minigluon.ops.linear import fully_connected, matmul
-from minigluon.ops.recurrent import engines
 from minigluon.ops.shape import expand_dims
 
 _NO_LIMIT = 2**62
@@ -85,9 +84,6 @@ def for_each(
     """The last states and the outputs of a step that takes every row, and so gives no `go`."""
     looped = iterate(lambda *arrays: [always(), *step(*arrays)], states, sequences, reverse=reverse)
     return looped.states, looped.outputs
-
-
-engines.for_each = for_each
 
 
 def _step_types(states: Sequence[ndarray], sequences: Sequence[ndarray]) -> list[ArrayType]:

@@ -17,6 +17,7 @@ from minigluon.core.op import Attrs, Op
 from minigluon.core.state import CALLERS_MODE, Precision, state
 from minigluon.core.types import ArrayType
 from minigluon.graph.control_flow.body import replay
+from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Graph
 from minigluon.graph.passes import Step, run_steps
 from minigluon.graph.sizes import pinned
@@ -24,7 +25,6 @@ from minigluon.graph.tracer import COUNTER, Trace, TracedArray
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Watched
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
-from minigluon.ops.recurrent import rnn
 
 _ABSENT = object()
 

@@ -9,12 +9,13 @@ from minigluon import npx
 from minigluon.core.array import as_attribute, ndarray
 from minigluon.core.dispatch import check_arrays
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.graph.control_flow.rnn import rnn
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.initializer import RNNFused
 from minigluon.nn.layers.weights import deferred
 from minigluon.nn.rnn.base import Stateful, StateInfo, expect_states
 from minigluon.ops.checks import expect_probability, expect_shape
-from minigluon.ops.recurrent import CellStack, expect_sequence, memory_clip, rnn
+from minigluon.ops.recurrent import CellStack, expect_sequence, memory_clip
 
 __all__ = ["GRU", "LSTM", "RNN", "split_rnn_params"]
 

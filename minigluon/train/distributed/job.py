@@ -22,11 +22,8 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, MXNetError
+from minigluon.core.launcher import _SIZE, _count, ranks_on_this_machine
 from minigluon.core.types import FLOAT32, Data, DType
-
-# What launchers call the number of ranks, in the job and on this machine.
-_SIZE = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
-_LOCAL_SIZE = "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"
 
 _BUCKET_BYTES = 1 << 20
 _OWN_MESSAGE_BYTES = 1 << 17  # from here on, copying to a bucket costs more than a message does
@@ -37,16 +34,6 @@ _EXIT = "exit"
 
 class RankError(MXNetError):
     """The ranks of a job are not doing the same thing."""
-
-
-def _count(variables: Sequence[str]) -> int:
-    values = (os.environ.get(name, "") for name in variables)
-    return max(1, next((int(value) for value in values if value.isdecimal()), 1))
-
-
-def ranks_on_this_machine() -> int:
-    """According to the launcher; 1 without one."""
-    return _count(_LOCAL_SIZE)
 
 
 def rank_and_size() -> tuple[int, int]:

@@ -15,9 +15,10 @@ from minigluon.backends.cpu.kernels.attention import AttentionKernel
 from minigluon.backends.cpu.kernels.gemm import ProductKernel
 from minigluon.backends.cpu.kernels.target import TARGETS
 from minigluon.backends.cpu.kernels.winograd import WinogradKernel
-from minigluon.backends.cpu.lowering import NumPyStep, lower
+from minigluon.backends.cpu.lowering import lower
 from minigluon.backends.cpu.packed_weights import prepare
 from minigluon.backends.cpu.runtime import jit
+from minigluon.compiler.lowering import NumPyStep
 from minigluon.compiler.view import View
 from minigluon.core.array import wrap
 from minigluon.core.state import modes

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from minigluon import autograd, gluon, nn, np
-from minigluon.backends.cpu.kernels import kernel
 from minigluon.backends.cpu.runtime import jit
 from minigluon.backends.cpu.runtime.allocator import Blocks
 from minigluon.backends.cpu.runtime.program import Program
@@ -74,11 +73,11 @@ def test_many_layouts_of_one_shape_keep_few_programs():
 
 
 def test_code_is_unloaded_once_neither_a_block_nor_the_bounded_cache_holds_it():
-    assert kernel.compiled.cache_info().maxsize
+    assert jit.compiled.cache_info().maxsize
     net = block_of(lambda self, x: np.tanh(x) * x - np.exp(x))
     net.hybridize()
     expected = net(np.ones(3))
-    kernel.compiled.cache_clear()
+    jit.compiled.cache_clear()
     loaded = alive(jit.Function)
     assert_close(net(np.ones(3)), expected, 0)
     del net

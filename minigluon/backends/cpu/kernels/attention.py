@@ -13,20 +13,19 @@ from dataclasses import dataclass
 
 from minigluon.backends.cpu.kernels import vector_math
 from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type, Variable
-from minigluon.backends.cpu.kernels.epilogue import Stages
 from minigluon.backends.cpu.kernels.kernel import (
     OPEN,
     SCRATCH_BYTES,
     Axis,
     Call,
-    ceil_div,
     open_kernel,
     scratch_of,
 )
 from minigluon.backends.cpu.kernels.microkernel import Depth, Tile
 from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.compiler.pointwise import Stages
 from minigluon.compiler.view import View
-from minigluon.core.types import FLOAT32
+from minigluon.core.types import FLOAT32, ceil_div
 
 _QUERIES, _KEYS, _VALUES, _OUTPUT, _OPERANDS = range(5)
 

@@ -17,7 +17,6 @@ import numpy as onp
 from minigluon.core.types import BOOL, INT32, INT64, UINT8, DType
 
 POINTER = onp.dtype("V8")
-BFLOAT16_BITS = onp.dtype("uint16")
 Number: TypeAlias = "Reg | int"
 
 

@@ -13,14 +13,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from minigluon.backends.cpu.kernels.builder import Code, Reg, Type
-from minigluon.backends.cpu.kernels.epilogue import Stages
 from minigluon.backends.cpu.kernels.gemm import ProductKernel, tile_for
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
     OPEN,
     Axis,
     Call,
-    ceil_div,
     flattened,
     memo_of,
     open_kernel,
@@ -30,8 +28,9 @@ from minigluon.backends.cpu.kernels.kernel import (
 from minigluon.backends.cpu.kernels.microkernel import Rows
 from minigluon.backends.cpu.kernels.stencil import StencilKernel, stencil_over
 from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.compiler.pointwise import Stages
 from minigluon.compiler.view import View
-from minigluon.core.types import DType, Shape
+from minigluon.core.types import DType, Shape, ceil_div
 
 _BAND_BYTES = 256 * 1024
 _MOST_REPEATED = 1.25  # times, on average, that a row is computed

@@ -6,19 +6,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as onp
 
 from minigluon.backends.cpu.kernels import epilogue
 from minigluon.backends.cpu.kernels.builder import Code, Reg, Type, Variable, joined
-from minigluon.backends.cpu.kernels.epilogue import Stages
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
     OPEN,
     Axis,
     Call,
-    ceil_div,
     flattened,
     locate,
     merged,
@@ -26,15 +24,13 @@ from minigluon.backends.cpu.kernels.kernel import (
     strips,
 )
 from minigluon.backends.cpu.kernels.target import Target
+from minigluon.compiler.pointwise import Stages
 from minigluon.compiler.view import View
-from minigluon.core.types import ArrayType, DType
+from minigluon.core.types import DType, ceil_div
 
 _TOO_FEW_LANES = 4
 _SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
 _BLOCK = 4096  # elements of a long axis in one task
-_PART = 32768  # elements behind one partial result of a long reduction
-_LONGEST_SUM = 4 * _PART  # in one piece; rounding errors grow with the length
-_ENOUGH_TASKS = 32
 
 
 @dataclass(frozen=True)
@@ -219,63 +215,3 @@ def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequ
     kernel = MapKernel(body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes)
     tasks = cells * ceil_div(length, block)
     return Call(kernel, views, (cells, length, block, 0), tasks, _work(body, outputs[0].size))
-
-
-def plan_reduction(
-    target: Target,
-    body: Stages,
-    inputs: Sequence[View],
-    outputs: Sequence[View],
-    combine: str,
-    leader: View,
-    *,
-    in_parts: bool = True,
-) -> list[Call]:
-    """As `plan_map` over the shape of `leader`, but the last output has size 1 on some axes.
-
-    A very long reduction, or a long one to few results, goes through partial ones. Their number
-    depends on the shape alone, so the result has the same bits with any number of threads.
-    """
-    result = outputs[-1]
-    views = [view.broadcast_to(leader.shape) for view in (*inputs, *outputs)]
-    *axes, vector = loops_over(views, leader)
-    if vector.strides[-1] == 0 and vector.size < target.lanes and result.size > 1:
-        # Too short to fill a vector: gather along the nearest kept axis instead.
-        nearest = max(index for index, axis in enumerate(axes) if axis.strides[-1])
-        axes, vector = [*axes[:nearest], *axes[nearest + 1 :], vector], axes[nearest]
-    across = vector.strides[-1] == 0
-    inner = [axis for axis in axes if axis.strides[-1] == 0]
-    kept = [axis for axis in axes if axis.strides[-1] != 0]
-    per_cell = vector.size * math.prod(axis.size for axis in inner)
-    grid, outer = _split_off_outer(kept, per_cell)
-    cells = math.prod(axis.size for axis in grid)
-
-    length, is_long = 1, len(inner) == 1 and vector.size > _PART
-    if inner and inner[0].size > 8:
-        length, inner[0] = inner[0].size, inner[0].opened()
-    elif across and (is_long if inner else vector.size > _BLOCK or not grid):
-        length, vector = vector.size, vector.opened()
-    wants_parts = in_parts and (cells < _ENOUGH_TASKS or (across and per_cell > _LONGEST_SUM))
-    block = max(32, _PART * length // per_cell) if wants_parts else length
-    parts = ceil_div(length, block)
-
-    width = 4 * target.lanes if len(body.stages) < 4 else 2 * target.lanes
-    kernel = MapKernel(
-        body, flattened(grid), tuple(outer), vector, tuple(inner), width, combine, across
-    )
-    work = _work(body, leader.size)
-    if parts == 1:
-        return [Call(kernel, views, (cells, length, block, 0), cells, work)]
-    # Each partial result has the strides of the whole, so the same kernel writes either.
-    reach = View.strided(result.type, result.strides).buffer.size
-    part_stride = ceil_div(reach, CACHE_LINE) * CACHE_LINE
-    partials = View.strided(
-        ArrayType((parts, *result.shape), result.dtype), (part_stride, *result.strides)
-    )
-    whole = replace(result, shape=(1, *result.shape), strides=(0, *result.strides))
-    sizes = (cells, length, block, part_stride)
-    identity = Stages.identity(result.dtype)
-    return [
-        Call(kernel, [*views[:-1], partials], sizes, cells * parts, work),
-        *plan_reduction(target, identity, [partials], [whole], combine, partials, in_parts=False),
-    ]

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from minigluon.backends.cpu.kernels import vector_math
-from minigluon.backends.cpu.kernels.builder import BFLOAT16_BITS, Reg, Type
-from minigluon.backends.cpu.kernels.kernel import Axis
-from minigluon.core.types import BOOL, FLOAT32, INT8, INT16, INT32, INT64, UINT8, DType
+from minigluon.backends.cpu.kernels.builder import Reg
+from minigluon.core.types import (
+    BFLOAT16_BITS,
+    BOOL,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    DType,
+)
 
 DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, BFLOAT16_BITS, INT32, INT64)
 
@@ -121,50 +128,3 @@ def emit(name: str, dtype: DType, *operands: Reg) -> Reg:
     else:
         result = _CONVERTING[name](*(operand.to(dtype) for operand in operands))
     return result
-
-
-class Stage(NamedTuple):
-    name: str
-    operands: tuple[int, ...]
-    dtype: DType
-
-
-@dataclass(frozen=True)
-class Stages:
-    """A straight-line program. Its values are numbered: the inputs first, then each stage's."""
-
-    inputs: tuple[DType, ...]
-    stages: tuple[Stage, ...]
-    outputs: tuple[int, ...]
-
-    @staticmethod
-    def identity(dtype: DType) -> Stages:
-        return Stages((dtype,), (), (0,))
-
-    def emit(self, inputs: Sequence[Reg]) -> list[Reg]:
-        values = list(inputs)
-        for name, operands, dtype in self.stages:
-            values.append(emit(name, dtype, *(values[index] for index in operands)))
-        return [values[index] for index in self.outputs]
-
-    def apply_to_each(
-        self,
-        totals: Sequence[Reg],
-        places: Sequence[Sequence[Reg]],
-        vector: Axis,
-        lanes: int,
-        skipped: int,
-    ) -> None:
-        """With each total as the first input, load the others and store the outputs.
-
-        A place has their addresses, after `skipped` others. What has the same address in all
-        places is loaded once.
-        """
-        load = functools.cache(Reg.gather)
-        kinds = [Type(dtype, lanes) for dtype in self.inputs[1:]]
-        for total, place in zip(totals, places, strict=True):
-            arrays = list(zip(place, vector.strides, strict=True))[skipped:]
-            inputs = [load(at, kind, step) for (at, step), kind in zip(arrays, kinds, strict=False)]
-            results = self.emit([total, *inputs])
-            for (at, step), result in zip(arrays[len(kinds) :], results, strict=True):
-                at.scatter(result, step)

@@ -5,18 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from minigluon.backends.cpu.kernels.builder import INDEX, Code, Reg, Type
-from minigluon.backends.cpu.kernels.kernel import (
-    CACHE_LINE,
-    OPEN,
-    Axis,
-    Call,
-    ceil_div,
-    open_kernel,
-    strips,
-)
+from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, OPEN, Axis, Call, open_kernel, strips
 from minigluon.backends.cpu.kernels.microkernel import panels_in
 from minigluon.compiler.view import View
-from minigluon.core.types import DType
+from minigluon.core.types import DType, ceil_div
 
 
 @dataclass(frozen=True)

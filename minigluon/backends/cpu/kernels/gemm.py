@@ -14,12 +14,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from minigluon.backends.cpu.kernels.builder import Code, Reg, joined
-from minigluon.backends.cpu.kernels.epilogue import Stages
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
     Axis,
     Call,
-    ceil_div,
     flattened,
     locate,
     merged,
@@ -37,7 +35,9 @@ from minigluon.backends.cpu.kernels.microkernel import (
     rows_of,
 )
 from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.compiler.pointwise import Stages
 from minigluon.compiler.view import View
+from minigluon.core.types import ceil_div
 
 _CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
 _CHUNK_TILES = 11, 80  # enough to pay for fetching the weights, and the most that scratch is for

@@ -9,21 +9,16 @@ Kernels check no bounds: their views must come from verified types.
 
 from __future__ import annotations
 
-import functools
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Code, Number, Reg, Type, Variable
 from minigluon.compiler.view import View
-from minigluon.core import random
 from minigluon.core.types import FLOAT32, INT16, UINT8, ArrayType
 
 if TYPE_CHECKING:
-    from minigluon.backends.cpu.runtime.jit import Function
+    pass
 
 OPEN = 0  # the size of an axis that the kernel learns when it runs
 SCRATCH_BYTES = 1 << 21
@@ -50,24 +45,6 @@ class Call:
     sizes: Sequence[int]
     tasks: int
     work: int  # roughly in CPU cycles; decides how many threads are worth their wake-up
-
-
-@functools.lru_cache(maxsize=1024)
-def compiled(kernel: Kernel) -> Function:
-    from minigluon.backends.cpu.runtime.jit import Function  # noqa: PLC0415 (loads LLVM)
-
-    is_ours = type(kernel).__module__.startswith(f"{__package__}.") and _generators()
-    key = repr((_generators(), kernel)) if is_ours else ""
-    return Function(lambda: str(kernel.generate()), "kernel", key)
-
-
-@functools.cache
-def _generators() -> str:
-    """A digest of the source that writes kernels, or nothing if that is not on the disk."""
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(random.__file__)]
-    with suppress(OSError):
-        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    return ""
 
 
 def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg], list[Reg]]:
@@ -163,7 +140,3 @@ def strips(code: Code, size: int, width: int) -> Iterator[tuple[Number, int]]:
         yield strip * width, width
     if rest:
         yield whole * width, rest
-
-
-def ceil_div(size: int, divisor: int) -> int:
-    return -(-size // divisor)

@@ -10,15 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from minigluon.backends.cpu.kernels.builder import Number, Reg, Type, Variable
-from minigluon.backends.cpu.kernels.kernel import (
-    CACHE_LINE,
-    Axis,
-    ceil_div,
-    flattened,
-    locate,
-    merged,
-)
+from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, Axis, flattened, locate, merged
 from minigluon.backends.cpu.kernels.target import WORD, Dot
+from minigluon.core.types import ceil_div
 
 _MOST_STEPS = 9  # that are written out
 _LONGEST_RUN = 2048

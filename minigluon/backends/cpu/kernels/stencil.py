@@ -17,19 +17,11 @@ from dataclasses import dataclass
 from minigluon.backends.cpu.kernels import epilogue
 from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type
 from minigluon.backends.cpu.kernels.elementwise import loops_over
-from minigluon.backends.cpu.kernels.epilogue import Stages
-from minigluon.backends.cpu.kernels.kernel import (
-    Axis,
-    Call,
-    ceil_div,
-    flattened,
-    locate,
-    open_kernel,
-    strips,
-)
+from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate, open_kernel, strips
 from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.compiler.pointwise import Stages
 from minigluon.compiler.view import View
-from minigluon.core.types import FLOAT32
+from minigluon.core.types import FLOAT32, ceil_div
 
 MOST_TAPS = 49
 _MOST_PIXELS, _MOST_TERMS = 8, 200

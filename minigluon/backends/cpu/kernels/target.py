@@ -6,9 +6,9 @@ import functools
 import os
 from dataclasses import dataclass, replace
 
-from minigluon.backends.cpu.kernels.builder import BFLOAT16_BITS, Reg, Type
+from minigluon.backends.cpu.kernels.builder import Reg, Type
 from minigluon.core.errors import check_choice
-from minigluon.core.types import FLOAT32, INT8, INT16, INT32, UINT8, DType
+from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT16, INT32, UINT8, DType
 
 WORD = 4  # bytes in a lane of sums
 

@@ -8,17 +8,10 @@ from dataclasses import dataclass
 
 from minigluon.backends.cpu.kernels.builder import Code, Reg, Type, transposed
 from minigluon.backends.cpu.kernels.elementwise import loops_over
-from minigluon.backends.cpu.kernels.kernel import (
-    Axis,
-    Call,
-    ceil_div,
-    flattened,
-    locate,
-    open_kernel,
-)
+from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate, open_kernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.view import View
-from minigluon.core.types import FLOAT32
+from minigluon.core.types import FLOAT32, ceil_div
 
 _BLOCK = 64  # the side of a task
 

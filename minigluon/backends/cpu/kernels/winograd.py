@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from itertools import chain
 
 from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type
-from minigluon.backends.cpu.kernels.epilogue import Stages
 from minigluon.backends.cpu.kernels.kernel import (
     ALARM,
     CACHE_LINE,
@@ -21,7 +20,6 @@ from minigluon.backends.cpu.kernels.kernel import (
     Axis,
     Call,
     FiniteCheck,
-    ceil_div,
     flattened,
     locate,
     memo_of,
@@ -40,8 +38,9 @@ from minigluon.backends.cpu.kernels.microkernel import (
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.kernels.winograd_matrices import Algorithm
 from minigluon.backends.cpu.kernels.winograd_transform import Transform, times
+from minigluon.compiler.pointwise import Stages
 from minigluon.compiler.view import View
-from minigluon.core.types import FLOAT32, Shape
+from minigluon.core.types import FLOAT32, Shape, ceil_div
 
 _CHUNK_BYTES = 240 * 1024  # of a chunk's transformed patches and sums, to stay in the L2 cache
 _MOST_BYTES = SCRATCH_BYTES * 3 // 4  # the rest is for padding, and a block of weights

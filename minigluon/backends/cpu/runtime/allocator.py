@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import bisect
 import ctypes
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as onp
 
 from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, SCRATCH_BYTES
-from minigluon.compiler.view import Buffer
+from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.core.types import UINT8, Data
 
-ALIGNMENT = 64
 SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
 _MOST_SPARE = 256
 
@@ -37,23 +35,6 @@ def allocate(size: int) -> Data:
     memory = onp.empty(size + ALIGNMENT, UINT8)
     skipped = -address_of(memory) % ALIGNMENT
     return memory[skipped : skipped + size]
-
-
-def plan_arena(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
-    """Offsets at which no two buffers overlap while both are alive, and the arena's size."""
-    offsets: dict[Buffer, int] = {}
-    live: list[tuple[int, int, int]] = []  # start, end and last step, in order of address
-    total = 0
-    for buffer, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
-        live = [span for span in live if span[2] >= first]
-        size, offset = -(-buffer.size // ALIGNMENT) * ALIGNMENT, 0
-        for start, end, _ in live:
-            if start - offset >= size:
-                break
-            offset = end
-        bisect.insort(live, (offset, offset + size, last))
-        offsets[buffer], total = offset, max(total, offset + size)
-    return offsets, total
 
 
 class Blocks:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from minigluon.backends.cpu import kernels
+from minigluon.backends.cpu.kernels.kernel import Kernel
 from minigluon.backends.cpu.runtime import kernel_cache
+from minigluon.core import random
 from minigluon.core.locks import setting_up
 
 _LIBRARIES_PER_LINKER = 128
@@ -121,3 +127,19 @@ class Function:
             generation, number = divmod(next(_library_numbers), _LIBRARIES_PER_LINKER)
             self._library = builder.link(_linker(generation), f"minigluon{number}")
             self.address: int = self._library[name]
+
+
+@functools.lru_cache(maxsize=1024)
+def compiled(kernel: Kernel) -> Function:
+    is_ours = type(kernel).__module__.startswith(f"{kernels.__name__}.") and _generators()
+    key = repr((_generators(), kernel)) if is_ours else ""
+    return Function(lambda: str(kernel.generate()), "kernel", key)
+
+
+@functools.cache
+def _generators() -> str:
+    """A digest of the source that writes kernels, or nothing if that is not on the disk."""
+    files = [*sorted(Path(kernels.__file__).parent.glob("*.py")), Path(random.__file__)]
+    with suppress(OSError):
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return ""

@@ -14,15 +14,10 @@ from minigluon.backends.cpu.in_place import overwrite
 from minigluon.backends.cpu.kernels.kernel import ALARM
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import lower
-from minigluon.backends.cpu.runtime.allocator import (
-    SMALL,
-    address_of,
-    addresses_of,
-    blocks,
-    plan_arena,
-)
+from minigluon.backends.cpu.runtime.allocator import SMALL, address_of, addresses_of, blocks
 from minigluon.backends.cpu.runtime.control import ZERO, Control
 from minigluon.backends.cpu.runtime.table import Table
+from minigluon.compiler.memory_plan import plan_arena
 from minigluon.compiler.view import Buffer, View
 from minigluon.core.state import state
 from minigluon.core.types import Data

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as onp
 
 from minigluon.backends.cpu.control_flow import Path, Step
-from minigluon.backends.cpu.kernels.kernel import Call, compiled
-from minigluon.backends.cpu.lowering import NumPyStep
+from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.runtime.control import Action, Control
+from minigluon.backends.cpu.runtime.jit import compiled
 from minigluon.backends.cpu.runtime.scheduler import SMALLEST_PIECE
 from minigluon.backends.cpu.runtime.thread_pool import pool
+from minigluon.compiler.lowering import NumPyStep
 from minigluon.compiler.view import View
 from minigluon.core.types import UINT8, Data
 from minigluon.graph.ir import Node

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from minigluon.core.errors import ArgumentError
-from minigluon.train.distributed.job import ranks_on_this_machine
+from minigluon.core.launcher import ranks_on_this_machine
 
 _CGROUP = Path("/sys/fs/cgroup")
 

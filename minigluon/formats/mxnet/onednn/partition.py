@@ -13,7 +13,6 @@ from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, as_tuple
 from minigluon.formats.mxnet.onednn.nodes import subgraph
 from minigluon.formats.mxnet.onednn.subgraphs import describe, grouped
-from minigluon.graph import folding  # noqa: F401 (registers its pass)
 from minigluon.graph.edits import with_nodes
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import register_backend, register_pass

@@ -1,0 +1,71 @@
+"""The GEMM operator, and the packed form in which it takes its second factor."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as onp
+
+from minigluon.backends.cpu.kernels.target import WORD, Dot, Target
+from minigluon.compiler.primitives import internal_op, laid_out, padded_to, required
+from minigluon.core.array import ndarray
+from minigluon.core.types import (
+    BFLOAT16_BITS,
+    FLOAT32,
+    INT32,
+    ArrayType,
+    Data,
+    rounded_up,
+)
+from minigluon.ops.shape import inverse_permutation
+
+# The bits of floats that are bfloat16 already.
+upper_half = internal_op(
+    "upper_half", infer=lambda x: x.with_dtype(BFLOAT16_BITS), compute=lambda x: x.view(INT32) >> 16
+)
+
+
+def _product_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
+    outer = a.shape[: len(roles) - 1]
+    batch = tuple(
+        size for size, role in zip(outer, roles.replace("c", ""), strict=True) if role == "b"
+    )
+    count, depth, width, group = panels.shape[len(batch) :]
+    assert panels.shape[: len(batch)] == batch and columns <= count * width
+    assert depth * group == math.prod(a.shape[len(outer) :])
+    at = roles.index("c")
+    return ArrayType((*outer[:at], columns, *outer[at:]), Dot(a.dtype, panels.dtype).sums)
+
+
+def _product(a: Data, panels: Data, roles: str, columns: int) -> Data:
+    shape = _product_type(a, panels, roles, columns).shape
+    if a.dtype == BFLOAT16_BITS:
+        a, panels = ((x.astype(INT32) << 16).view(FLOAT32) for x in (a, panels))
+    order = sorted(range(len(roles)), key=lambda axis: "brc".index(roles[axis]))
+    outer = [axis - (axis > roles.index("c")) for axis in order[:-1]]
+    batch, (count, depth, width, group) = math.prod(panels.shape[:-4]), panels.shape[-4:]
+    left = a.transpose(*outer, *range(len(outer), a.ndim)).reshape(batch, -1, depth * group)
+    right = panels.reshape(batch, count, depth, width, group).transpose(0, 2, 4, 1, 3)
+    right = right.reshape(batch, depth * group, count * width)[..., :columns]
+    sums: Data = left @ (right if a.dtype == FLOAT32 else right.astype(onp.float64))
+    return sums.reshape([shape[axis] for axis in order]).transpose(inverse_permutation(order))
+
+
+# See `kernels.product.plan_product`. Panels are (batch..., panel, depth, column, group).
+product = internal_op(
+    "product", attrs=required("roles", "columns"), infer=_product_type, compute=_product
+)
+
+
+def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
+    """(batch..., depth..., columns) as the panels that `product` reads from front to back."""
+    *outer, last, columns = b.shape
+    width, group = target.panel_width(columns), WORD // b.dtype.itemsize
+    b = padded_to(b, (*outer, rounded_up(last, group), rounded_up(columns, width)))
+    b = b.reshape(*outer, b.shape[-2] // group, group, b.shape[-1] // width, width)
+    n = len(outer)
+    panels: ndarray = laid_out(
+        b.transpose(*range(batch_axes), n + 2, *range(batch_axes, n + 1), n + 3, n + 1)
+    )
+    return panels.reshape(*panels.shape[: batch_axes + 1], -1, width, group)
