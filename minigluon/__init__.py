@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from minigluon import aliases, autograd as autograd, np as np, npx as npx, random as random
-from minigluon.backends.cpu import eager as _eager, eager_rnn as _loops_eager
+from minigluon.backends import cpu as _cpu
 from minigluon.core.errors import MXNetError as MXNetError
 from minigluon.core.introspection import offering as _offering
 from minigluon.device import *
@@ -12,8 +12,6 @@ from minigluon.util import *
 __version__ = "0.1.0"
 
 aliases.install()
-_eager.install()
-_loops_eager.install()
 
 if TYPE_CHECKING:
     from minigluon import (

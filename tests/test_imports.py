@@ -15,22 +15,25 @@ PACKAGE = Path(minigluon.__file__).parent
 MAY_IMPORT = {
     "core": [],
     "ops": ["core"],
-    "kernels": ["core"],
+    "train.distributed.job": ["core", "train.distributed.watchdog"],
+    "train.distributed.batch_norm": ["ops", "train.distributed.job"],
+    "train.distributed.watchdog": [],
     "random": ["core"],
     "autograd": ["graph"],
     "graph": ["ops"],
     "formats": ["graph"],
-    "compiler": ["graph", "kernels"],
+    "compiler": ["graph"],
+    "backends": ["compiler"],
     "np": ["graph", "random"],
     "npx": ["np", "formats"],
-    "nn": ["npx", "autograd", "compiler"],
+    "nn": ["npx", "autograd", "compiler", "train.distributed.batch_norm"],
     "train": ["nn"],
     "aliases": ["core"],
     "io": ["ops", "aliases"],
     "image": ["npx", "io"],
     "recordio": ["npx"],
     "data": ["nn", "image", "recordio"],
-    "debug": ["nn"],
+    "debug": ["nn", "backends"],
     "quantization": ["debug"],
     "probability": ["nn"],
     "model_zoo": ["nn"],
@@ -41,18 +44,21 @@ def allowed(part):
     return {part}.union(*map(allowed, MAY_IMPORT[part]))
 
 
-def imported_parts(path):
+def imported_names(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):
             names = [f"{node.module}.{alias.name}" for alias in node.names]
-        yield from (f"{name}.".split(".")[1] for name in names if name.startswith("minigluon"))
+        yield from (name for name in names if name.startswith("minigluon"))
 
 
 @pytest.mark.parametrize("part", MAY_IMPORT)
 def test_imports_point_one_way(part):
-    for path in [*PACKAGE.glob(f"{part}/**/*.py"), *PACKAGE.glob(f"{part}.py")]:
-        assert set(imported_parts(path)) <= allowed(part), path
+    stem, prefixes = part.replace(".", "/"), tuple(f"minigluon.{each}." for each in allowed(part))
+    paths = [*PACKAGE.glob(f"{stem}/**/*.py"), *PACKAGE.glob(f"{stem}.py")]
+    assert paths
+    for path in paths:
+        assert [x for x in imported_names(path) if not f"{x}.".startswith(prefixes)] == [], path
 
 
 def test_importing_loads_neither_llvm_nor_an_extra():

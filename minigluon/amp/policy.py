@@ -9,7 +9,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, precision_name
 from minigluon.formats.mxnet import attributes, spellings
@@ -40,8 +40,8 @@ class Policy:
     """`exceptions` are an operator, an attribute, and the values as text that keep it float32."""
 
     dtype: str
-    narrowed: frozenset[Op]
-    exceptions: tuple[tuple[Op, str, tuple[str, ...]], ...] = ()
+    narrowed: frozenset[AnyOp]
+    exceptions: tuple[tuple[AnyOp, str, tuple[str, ...]], ...] = ()
 
     @staticmethod
     def of(dtype: Any, narrowed: Names, kept: Names, conditions: Conditions) -> Policy:
@@ -55,7 +55,7 @@ class Policy:
         _note_if_no_faster(name)
         return Policy(name, chosen - wide, exceptions)
 
-    def positions(self, op: Op, count: int, attrs: Attrs) -> list[int]:
+    def positions(self, op: AnyOp, count: int, attrs: Attrs) -> list[int]:
         """Those of a call's `count` inputs that are rounded."""
         if op not in self.narrowed or op is amp_cast or attrs.get("quantized"):
             return []
@@ -64,7 +64,7 @@ class Policy:
                 return []
         return [n for n in range(count)[: PRODUCTS.get(op.name)] if n not in op.statistics]
 
-    def prepare(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Sequence[ndarray]:
+    def prepare(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Sequence[ndarray]:
         operands = list(inputs)
         for index in self.positions(op, len(inputs), attrs):
             if inputs[index].dtype == FLOAT32:
@@ -93,11 +93,11 @@ class Policy:
         return replace(graph, nodes=nodes)
 
 
-def _operators(names: Iterable[str] | None) -> frozenset[Op]:
+def _operators(names: Iterable[str] | None) -> frozenset[AnyOp]:
     """The operators of these names, which are MXNet's or ours."""
     if isinstance(names, str):
         raise ArgumentError(f"operators go in a list; write [{names!r}]")
-    found: set[Op] = set()
+    found: set[AnyOp] = set()
     for name in names or ():
         spelled = [op for op, _ in spellings.by_name().get(name, ())]
         spelled += [FUSED_LAYERS[name]] if name in FUSED_LAYERS else []
@@ -107,12 +107,12 @@ def _operators(names: Iterable[str] | None) -> frozenset[Op]:
     return frozenset(found)
 
 
-def _fixed(op: Op) -> dict[str, Any]:
+def _fixed(op: AnyOp) -> dict[str, Any]:
     """The attributes by which MXNet tells this operator from others of one name."""
     return {name: value for each in reversed(op.spellings) for name, value in each.fixed.items()}
 
 
-def _exceptions(row: Any) -> list[tuple[Op, str, tuple[str, ...]]]:
+def _exceptions(row: Any) -> list[tuple[AnyOp, str, tuple[str, ...]]]:
     if not isinstance(row, list | tuple) or len(row) != 3 or not isinstance(row[2], list | tuple):
         raise ArgumentError(
             f"conditional_fp32_ops has {row!r}; expected an operator, an attribute and a list of "

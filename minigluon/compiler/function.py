@@ -3,28 +3,57 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from minigluon.backends.cpu.executable import Executable
 from minigluon.compiler.primitives import laid_out
 from minigluon.core import random, tape
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import current_device
 from minigluon.core.errors import GradientError, TraceError
 from minigluon.core.state import modes, state
-from minigluon.core.types import Data
-from minigluon.graph.autodiff import Backward, dependents, differentiate, sources
-from minigluon.graph.interpreter import Arrays, interpret, run_node
+from minigluon.core.types import Data, memory_of
+from minigluon.graph.autodiff import Backward, backpropagate, dependents, differentiate, sources
+from minigluon.graph.interpreter import Environment, interpret, run_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.tracer import next_key
 from minigluon.ops.elementwise import detach
 
 Mask = tuple[bool, ...]
-_NAME = "a hybridized block"
+
+_is_given = functools.partial(operator.is_not, None)
+_version_of = operator.attrgetter("_storage", "_storage.version")
+
+
+class Executable(Protocol):
+    """A graph compiled by a back end."""
+
+    graph: Graph
+
+    @property
+    def optimized(self) -> tuple[Graph, Graph]:
+        """The graph that prepares the fixed inputs, and the graph of kernels."""
+
+    def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
+        """Run on all the graph's inputs. The outputs that are not written are in new memory."""
+
+
+class Compile(Protocol):
+    """A back end's entry point."""
+
+    def __call__(
+        self, graph: Graph, fixed: Sequence[bool] = (), written: Sequence[int] = ()
+    ) -> Executable:
+        """Compile a typed graph.
+
+        What depends only on the `fixed` inputs is kept until one of them is written to. The last
+        outputs are stored over the inputs numbered in `written`, which must share no memory with
+        any other input; the caller counts those writes in their storages' versions.
+        """
 
 
 class GraphFunction:
@@ -35,14 +64,21 @@ class GraphFunction:
     """
 
     def __init__(
-        self, graph: Graph, weights: Sequence[bool], written: Sequence[int], counter: int | None
+        self,
+        compile: Compile,
+        graph: Graph,
+        weights: Sequence[bool],
+        written: Sequence[int],
+        counter: int | None,
+        name: str = "a hybridized block",
     ) -> None:
+        self._compile, self._name, self.draws = compile, name, counter is not None
         self.graph, self._weights, self._written, self._counter = graph, weights, written, counter
-        self._draws = sum(node.op is next_key for node in graph.nodes)
+        self._keys = sum(node.op is next_key for node in graph.nodes)
         self._fixed = [weight and i not in written for i, weight in enumerate(weights)]
         reached = sources(graph, graph.outputs)
         self._differentiable = [value in reached for value in graph.inputs]
-        self.inference = Executable(common_subexpressions(graph), self._fixed)
+        self.inference = compile(common_subexpressions(graph), self._fixed)
         self._recorded: dict[Mask, Recorded] = {}
 
     def __call__(self, arrays: list[ndarray]) -> list[ndarray]:
@@ -51,8 +87,8 @@ class GraphFunction:
         # Keys are reserved ahead, so that other threads get others. Loops and branches take theirs
         # on top, since only running them shows how many.
         stream = random.current_stream()
-        counter = stream.advance(self._draws)
-        reserved = int(counter[1]) + self._draws
+        counter = stream.advance(self._keys)
+        reserved = int(counter[1]) + self._keys
         outputs = self._call(
             [*arrays[: self._counter], wrap(counter), *arrays[self._counter + 1 :]]
         )
@@ -84,116 +120,135 @@ class GraphFunction:
         return self._recorded[wanted]
 
 
+class _Pullback(NamedTuple):
+    """A compiled backward graph."""
+
+    executable: Executable
+    saved: list[int]  # where its saved inputs are among the forward call's inputs and outputs
+    returned: list[int]  # the variables whose gradients it returns
+    in_place: list[int]  # the variables whose gradients it writes into their buffers
+
+
 class Recorded:
-    """The forward graph extended by what backward needs, and the backward graphs."""
+    """A function under `autograd.record()`: a forward graph that saves values, and its VJPs."""
 
     def __init__(self, function: GraphFunction, wanted: Mask) -> None:
         self._graph = graph = function.graph
-        self._wanted = wanted
+        self._compile, self._name, self._wanted = function._compile, function._name, wanted
         self._variables = list(compress(graph.inputs, wanted))
         self._weights = set(compress(graph.inputs, function._weights))
-        # Inputs that change before backward: in this call, or in a later one in training mode.
-        statistics = {node.inputs[n] for node in graph.nodes for n in node.op.statistics}
-        self._copied = {graph.inputs[index] for index in function._written}
-        self._copied |= statistics.intersection(graph.inputs).difference(self._variables)
         on_tape = dependents(graph, self._variables)
         self._is_head = [value in on_tape for value in graph.outputs]
         self._heads = list(compress(graph.outputs, self._is_head))
         try:
-            self._saved = self.whole_backward().saved
+            saved = self.whole_backward().saved
         except GradientError:  # backward will raise it, unless it asks for less
-            self._saved = [*graph.inputs, *graph.producers()]
-        # Inputs that a higher order reads besides, since it computes the saved values again.
-        behind = graph.pruned(self._saved).uses().keys() - set(self._saved)
-        self._reread = [value for value in graph.inputs if value in behind]
+            saved = [*graph.inputs, *graph.producers()]
+
         known = {*graph.inputs, *graph.outputs}
-        extended = graph.pruned([*graph.outputs, *(v for v in self._saved if v not in known)])
+        extended = graph.pruned([*graph.outputs, *(v for v in saved if v not in known)])
         fixed = [fixed and not want for fixed, want in zip(function._fixed, wanted, strict=True)]
-        self.forward = Executable(extended, fixed)
-        self._backwards: dict[tuple[Mask, ...], tuple[Backward, Executable]] = {}
+        self.forward = self._compile(extended, fixed)
+        self._pullbacks: dict[tuple[Mask, ...], _Pullback] = {}
+
+        # A call's arrays are numbered: its inputs, then the extended graph's outputs.
+        self._numbers = {v: n for n, v in reversed([*enumerate(graph.inputs + extended.outputs)])}
+        self._saved = [self._numbers[value] for value in saved]
+        self._visible = [self._numbers[value] for value in saved if value in known]
+        # Inputs that change before backward: in this call, or in a later one in training mode.
+        statistics = {node.inputs[n] for node in graph.nodes for n in node.op.statistics}
+        changing = statistics.intersection(graph.inputs).difference(self._variables)
+        self._copied = {*function._written, *map(self._numbers.__getitem__, changing)}
+        # Inputs that a higher order reads, since it computes the saved values again.
+        behind = graph.pruned(saved).uses()
+        self._reread = [number for number, value in enumerate(graph.inputs) if value in behind]
 
     def whole_backward(self) -> Backward:
+        """The VJP from all heads to all variables."""
         return differentiate(self._graph, self._variables, self._heads)
 
-    def record(
-        self, inputs: Sequence[ndarray], outputs: Sequence[ndarray], found: list[Data]
-    ) -> None:
-        given = dict(zip(self._graph.inputs, inputs, strict=True))
-        given |= {value: wrap(given[value]._data.copy()) for value in self._copied}
-        visible = dict(zip(self._graph.outputs, outputs, strict=True)) | given
-        values = dict(zip(self.forward.graph.outputs, found, strict=True))
-        values |= {value: array._data for value, array in given.items()}
-        reads = [visible[value] for value in self._saved if value in visible]
-        saved = {value: values[value] for value in self._saved}
+    def record(self, inputs: list[ndarray], outputs: list[ndarray], found: list[Data]) -> None:
+        """Put a call on the tape. `found` are all the outputs of `forward`."""
+        given = inputs.copy()
+        for number in self._copied:
+            given[number] = wrap(given[number]._data.copy())
+        values, visible = [*map(memory_of, given), *found], given + outputs
+        saved = {number: values[number] for number in self._saved}
         tape.record(
-            _NAME,
+            self._name,
             functools.partial(self._pull, saved, given, self._versions(given)),
             list(compress(inputs, self._wanted)),
             list(compress(outputs, self._is_head)),
-            reads,
-        ).fills = True
+            map(visible.__getitem__, self._visible),
+        ).writes_in_place = True
 
-    def _versions(self, inputs: Mapping[Value, ndarray]) -> list[tuple[Storage, int]]:
-        return [(inputs[value]._storage, inputs[value]._storage.version) for value in self._reread]
+    def _versions(self, inputs: Sequence[ndarray]) -> list[tuple[Storage, int]]:
+        return [*map(_version_of, map(inputs.__getitem__, self._reread))]
 
-    def backward(
-        self, wanted: Mask, arrived: Mask, housed: Mask = ()
-    ) -> tuple[Backward, Executable]:
-        """For the wanted variables, from the heads whose gradients have arrived.
-
-        The gradients of the `housed` variables come last, and are stored in the last inputs.
-        """
-        if (wanted, arrived, housed) not in self._backwards:
-            variables, heads = compress(self._variables, wanted), compress(self._heads, arrived)
-            backward = differentiate(self._graph, list(variables), list(heads))
-            graph, has_home = backward.graph, set(compress(self._variables, housed))
-            gradients = dict(zip(backward.reached, graph.outputs, strict=True))
-            backward.reached.sort(key=has_home.__contains__)
-            for variable in filter(self._weights.__contains__, backward.reached):
-                dense = Value(variable.type)  # a kernel transposes faster than NumPy's copy would
-                graph.nodes.append(Node(laid_out, (gradients[variable],), laid_out.attrs, (dense,)))
-                gradients[variable] = dense
-            graph.outputs = [gradients[variable] for variable in backward.reached]
-            first = len(graph.inputs)
-            graph.inputs += [Value(x.type) for x in backward.reached if x in has_home]
-            written = range(first, len(graph.inputs))
-            self._backwards[wanted, arrived, housed] = backward, Executable(graph, written=written)
-        return self._backwards[wanted, arrived, housed]
+    def _pullback(self, wanted: Mask, arrived: Mask, has_buffer: Mask) -> _Pullback:
+        """Compile the VJP for the wanted variables, from the heads whose gradients have arrived."""
+        variables, heads = compress(self._variables, wanted), compress(self._heads, arrived)
+        backward = differentiate(self._graph, list(variables), list(heads))
+        graph = backward.graph
+        gradients = dict(zip(backward.reached, graph.outputs, strict=True))
+        for variable in filter(self._weights.__contains__, backward.reached):
+            dense = Value(variable.type)  # a kernel transposes faster than NumPy's copy would
+            graph.nodes.append(Node(laid_out, (gradients[variable],), laid_out.attrs, (dense,)))
+            gradients[variable] = dense
+        reached = [number for number, value in enumerate(self._variables) if value in gradients]
+        returned = [number for number in reached if not has_buffer[number]]
+        in_place = [number for number in reached if has_buffer[number]]
+        graph.outputs = [gradients[self._variables[number]] for number in returned + in_place]
+        first = len(graph.inputs)
+        graph.inputs += [Value(self._variables[number].type) for number in in_place]
+        executable = self._compile(graph, written=range(first, len(graph.inputs)))
+        return _Pullback(executable, [self._numbers[x] for x in backward.saved], returned, in_place)
 
     def _pull(
         self,
-        saved: Mapping[Value, Data],
-        inputs: Mapping[Value, ndarray],
+        saved: Mapping[int, Data],
+        inputs: Sequence[ndarray],
         versions: list[tuple[Storage, int]],
         wanted: Sequence[bool],
         heads: Sequence[ndarray | None],
-        *_: Any,
-        homes: Sequence[ndarray | None],
+        *_: object,
+        buffers: Sequence[ndarray | None],
     ) -> list[ndarray | None]:
-        arrived = tuple([head is not None for head in heads])
+        """The tape's pullback. Gradients that have a buffer are written into it."""
+        arrived = tuple(map(_is_given, heads))
         given = [head for head in heads if head is not None]
         if state.recording:
             if versions != self._versions(inputs):
-                raise tape.overwritten(_NAME)
-            return self._pull_on_tape(inputs, list(compress(self._heads, arrived)), given)
-        housed = tuple([home is not None for home in homes])
-        backward, executable = self.backward(tuple(wanted), arrived, housed)
-        places = dict(zip(self._variables, homes, strict=True))
-        filled = [home for home in map(places.get, backward.reached) if home is not None]
-        found = executable([*given, *(wrap(saved[value]) for value in backward.saved), *filled])
-        gradients = dict(zip(backward.reached, [*map(wrap, found), *filled], strict=True))
-        return [gradients.get(variable) for variable in self._variables]
+                raise tape.overwritten(self._name)
+            return self._pull_on_tape(inputs, wanted, list(compress(self._heads, arrived)), given)
+        key = tuple(wanted), arrived, tuple(map(_is_given, buffers))
+        if (pullback := self._pullbacks.get(key)) is None:
+            pullback = self._pullbacks[key] = self._pullback(*key)
+        gradients: list[Any] = [None] * len(buffers)
+        given += map(wrap, map(saved.__getitem__, pullback.saved))
+        for number in pullback.in_place:
+            gradients[number] = buffers[number]
+            given.append(gradients[number])
+        for number, data in zip(pullback.returned, pullback.executable(given), strict=True):
+            gradients[number] = wrap(data, Storage(given[0].device))
+        return gradients
 
     def _pull_on_tape(
-        self, inputs: Mapping[Value, ndarray], heads: list[Value], head_grads: list[ndarray]
+        self,
+        inputs: Sequence[ndarray],
+        wanted: Sequence[bool],
+        heads: list[Value],
+        head_gradients: list[ndarray],
     ) -> list[ndarray | None]:
-        """For a higher order, the gradient must be on the tape: run the graph again, eagerly."""
+        """For a higher order the gradient must be on the tape, so both passes run eagerly."""
         graph = self._graph.pruned(heads)
-        # Copies keep the walk back from going on into the history of the inputs.
-        copies = {variable: inputs[variable].copy() for variable in self._variables}
+        values = [*graph.inputs, *graph.producers()]
         with modes(training=False):
-            results = interpret(graph, [copies.get(value, inputs[value]) for value in graph.inputs])
-        return tape.gradients(results, head_grads, list(copies.values()), retain_graph=True)
+            arrays = dict(zip(values, interpret(graph.pruned(values), inputs), strict=True))
+            variables = list(compress(self._variables, wanted))
+            given = zip(heads, head_gradients, strict=True)
+            found = backpropagate(graph, variables, given, arrays.__getitem__)
+        return [*map(found.get, self._variables)]
 
 
 def check_writes(arrays: Sequence[ndarray], written: Sequence[int]) -> None:
@@ -239,5 +294,5 @@ class InterpretedFunction:
         """There is nothing to compile ahead: each large operator compiles when it runs."""
 
 
-def _run_or_detach(node: Node, arrays: Arrays) -> Any:
+def _run_or_detach(node: Node, arrays: Environment) -> Any:
     return arrays[node.inputs[0]].detach() if node.op is detach else run_node(node, arrays)

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
+from minigluon.compiler.primitives import assemble, laid_out
 from minigluon.compiler.view import View
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
+from minigluon.core.subscripts import decode
 from minigluon.core.types import Shape
-from minigluon.graph.ir import Node
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.ops.elementwise import copy
 
 _SCATTERED = 16  # a gap of more than one in so many elements, across the dense axis
 Order = Sequence[int]  # axes as they lie in memory, outermost first
+Target = TypeVar("Target")  # a back end's description of its device
+Step = TypeVar("Step")  # its kernel call
 
 
 @dataclass(frozen=True)
-class NumPyStep:
+class Fallback:
     """An operator that has no kernel, and runs as its reference."""
 
-    op: Op
+    op: AnyOp
     attrs: Attrs
     inputs: Sequence[View]
     outputs: Sequence[View]
@@ -41,8 +48,128 @@ def natural_order(shape: Shape, operands: Sequence[View]) -> Order:
     return [*order[:-1], *(axis for axis in range(len(shape)) if axis not in order), order[-1]]
 
 
-def _with_last(order: Order, *last: int) -> Order:
+def with_last(order: Order, *last: int) -> Order:
     return [*(axis for axis in order if axis not in last), *last]
+
+
+class Lowering(Generic[Target, Step]):
+    """Walks a graph of kernels, and collects `steps` and each value's entry in `views`.
+
+    It places values in memory, and handles views, `assemble` and `laid_out`. A back end gives it
+    `rules`, which add the steps for a node of their operator, and a way to copy. A node that has no
+    rule becomes a `Fallback`.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        rules: Mapping[AnyOp, Callable[[Lowering[Target, Step], Node], None]],
+        copy_step: Callable[[Target, View, View], Step | Fallback],
+    ) -> None:
+        self.target, self._copy_step = target, copy_step
+        self._rules = {assemble: Lowering._add_assembly, laid_out: Lowering._add_layout, **rules}
+        self.steps: list[Step | Fallback] = []
+        self.views: dict[Value, View] = {}
+        # The first `assemble` that each value is a piece of, and the number of its region there.
+        self._destinations: dict[Value, tuple[Node, int]] = {}
+
+    def run(
+        self, graph: Graph, inputs: Sequence[View]
+    ) -> tuple[list[tuple[Node, Step | Fallback]], list[View]]:
+        """Return the steps with their nodes, and the outputs, each in a buffer of its own."""
+        self.views.update(zip(graph.inputs, inputs, strict=True))
+        for node in reversed(graph.nodes):
+            if node.op is assemble:
+                self._destinations |= {piece: (node, i) for i, piece in enumerate(node.inputs[1:])}
+        origins: list[Node] = []
+        for node in graph.nodes:
+            default = Lowering._add_view if node.op.view else Lowering._add_fallback
+            self._rules.get(node.op, default)(self, node)
+            origins += [node] * (len(self.steps) - len(origins))
+        taken, outputs = {view.buffer for view in inputs}, []
+        for value in graph.outputs:
+            view = self.views[value]
+            if view.buffer in taken or not view.is_plain:
+                view = self.copied(view, natural_order(view.shape, [view]))
+                origins += [Node(copy, (value,), {}, (value,))] * (len(self.steps) - len(origins))
+            taken.add(view.buffer)
+            outputs.append(view)
+        return list(zip(origins, self.steps, strict=True)), outputs
+
+    def inputs(self, node: Node) -> list[View]:
+        """Where a node's inputs lie."""
+        return [self.views[value] for value in node.inputs]
+
+    def place(self, value: Value, order: Order) -> View:
+        """Memory for a value that is about to be computed: if it is a piece, within the whole."""
+        whole, index = self._destinations.get(value, (None, 0))
+        if whole is not None and whole.output.type.ndim == value.type.ndim:
+            self.views[value] = self._open(whole, order)[decode(whole.attrs["regions"][index])]
+        else:
+            self.views[value] = View.allocate(value.type, order)
+        return self.views[value]
+
+    def laid_out(self, view: View, innermost: int | None = None) -> View:
+        axes = range(len(view.shape))
+        if innermost is None:
+            return view if view.is_row_major else self.copied(view, axes)
+        if view.strides[innermost] == view.dtype.itemsize:
+            return view
+        return self.copied(view, with_last(axes, innermost))
+
+    def copied(self, view: View, order: Order) -> View:
+        result = View.allocate(view.type, order)
+        self.copy(view, result)
+        return result
+
+    def copy(self, source: View, destination: View) -> None:
+        if destination.size:
+            self.steps.append(self._copy_step(self.target, source, destination))
+
+    def _open(self, node: Node, order: Order) -> View:
+        """The result of an `assemble`, with what no piece covers filled."""
+        if node.output not in self.views:
+            innermost = node.attrs["innermost"]
+            if innermost is not None:
+                self._destinations.pop(
+                    node.output, None
+                )  # another whole would impose its own order
+                order = with_last(order, innermost)
+            whole = self.place(node.output, order)
+            gaps = [gap for gap in map(whole.__getitem__, _gaps(node)) if gap.size]
+            # Filling all of it is faster than visiting every cache line for a few bytes.
+            is_scattered = any(
+                gap.size * _SCATTERED > whole.size and gap.order[-1:] != whole.order[-1:]
+                for gap in gaps
+            )
+            for gap in [whole] if is_scattered else gaps:
+                self.copy(self.views[node.inputs[0]], gap)
+        return self.views[node.output]
+
+    def _add_assembly(self, node: Node) -> None:
+        pieces, ndim = self.inputs(node)[1:], node.output.type.ndim
+        first = [piece for piece in pieces[:1] if len(piece.shape) == ndim]
+        whole = self._open(node, natural_order(first[0].shape, first) if first else range(ndim))
+        for piece, region in zip(pieces, node.attrs["regions"], strict=True):
+            if whole[decode(region)] != piece:
+                self.copy(piece, whole[decode(region)])
+
+    def _add_layout(self, node: Node) -> None:
+        self.views[node.output] = self.laid_out(self.inputs(node)[0], node.attrs["innermost"])
+
+    def _add_view(self, node: Node) -> None:
+        assert node.op.compute is not None
+        (source,), function = self.inputs(node), functools.partial(node.op.compute, **node.attrs)
+        view = source.rearranged(function) or self.laid_out(source).rearranged(function)
+        assert view is not None
+        self.views[node.output] = view
+
+    def _add_fallback(self, node: Node) -> None:
+        inputs, outputs = self.inputs(node), []
+        for value in node.outputs:
+            alike = [view for view in inputs if view.shape == value.type.shape]
+            outputs.append(self.place(value, natural_order(value.type.shape, alike)))
+        self.steps.append(Fallback(node.op, node.attrs, inputs, outputs))
 
 
 def _gaps(node: Node) -> list[tuple[slice, ...]]:

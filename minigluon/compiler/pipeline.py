@@ -1,38 +1,70 @@
-"""The order of the passes."""
+"""The compiler's entry point: the phases that turn a traced graph into a graph of kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
-from minigluon.backends.cpu import gemm, pooling
-from minigluon.backends.cpu.conv_stencil_fusion import band
-from minigluon.backends.cpu.kernels.target import Target
+from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.passes import attention, canonicalize, decompose, gather, int8
 from minigluon.compiler.passes.fold_batch_norm import fold_batch_norm
 from minigluon.compiler.passes.fusion import fuse
 from minigluon.compiler.passes.loops import gates
+from minigluon.compiler.passes.loops.bodies import BodyCompiler
 from minigluon.graph.constants import split_constants
 from minigluon.graph.ir import Graph
-from minigluon.graph.rewrite import rewrite
+from minigluon.graph.rewrite import Rule, rewrite
 from minigluon.ops.activation import softmax
 from minigluon.ops.normalization import batch_norm
 
 
 def optimize(
-    graph: Graph, fixed: Sequence[bool], target: Target, careful: bool
+    graph: Graph, fixed: Sequence[bool], device: Capabilities, direct: bool
 ) -> tuple[Graph, Graph]:
-    """A graph that prepares the fixed inputs, and the graph of kernels that runs on every call.
+    """Return a graph that prepares the fixed inputs, and the graph of kernels for every call.
 
-    The second takes the other inputs, then the first one's outputs. If `careful`, it has no kernel
-    that may raise the alarm.
+    The second takes the other inputs, then the first one's outputs. For `direct`, see
+    `Capabilities.layer_rules`.
     """
+    graph = _compile_bodies(graph, fixed, device)
+    graph = _fold_layers(graph)
+    graph = _canonicalize(graph, device)
+    graph = _fuse_attention(graph, device)
+    graph = _select_kernels(graph, fixed, device, direct)
+    preparation, graph = split_constants(graph, list(compress(graph.inputs, fixed)))
+    graph = fuse(graph, device)
+    return preparation, device.fuse_kernels(graph)
+
+
+def _compile_bodies(graph: Graph, fixed: Sequence[bool], device: Capabilities) -> Graph:
+    """Optimize loop and branch bodies, by direct methods only: a stray NaN might steer them."""
+    compiler = BodyCompiler(device, lambda body, own: optimize(body, own, device, direct=True))
+    return compiler.compile(graph, fixed)
+
+
+def _fold_layers(graph: Graph) -> Graph:
+    """Decompose composites, and merge neighbouring layers while BatchNorm is still whole."""
     layers = [fold_batch_norm, int8.quantize_before_max_pooling, *gates.RULES]
-    graph = rewrite(graph, [*layers, *decompose.tidying(softmax, batch_norm)])
-    small = [*gather.RULES, *canonicalize.RULES, *int8.rules(target)]
-    graph = rewrite(graph, [*decompose.tidying(softmax), *small])
-    graph = rewrite(graph, [attention.rule(target)])
-    large = [*decompose.IN_PLACE, *gemm.rules(target, careful), *pooling.RULES]
-    graph = rewrite(graph, [*decompose.tidying(), *small, *large], fixed=fixed)
-    weights = [value for value, is_fixed in zip(graph.inputs, fixed, strict=True) if is_fixed]
-    preparation, main = split_constants(graph, weights)
-    return preparation, band(fuse(main), target)
+    return rewrite(graph, [*layers, *decompose.rules(softmax, batch_norm)])
+
+
+def _canonicalize(graph: Graph, device: Capabilities) -> Graph:
+    """Restate small operators as those that kernels know. Softmax stays whole for attention."""
+    return rewrite(graph, [*decompose.rules(softmax), *_canonical_forms(device)])
+
+
+def _fuse_attention(graph: Graph, device: Capabilities) -> Graph:
+    """Replace softmax between two matrix products by one node."""
+    return rewrite(graph, [attention.rule(device)])
+
+
+def _select_kernels(
+    graph: Graph, fixed: Sequence[bool], device: Capabilities, direct: bool
+) -> Graph:
+    """Rewrite layers into the back end's operators, and canonicalize what that brings in."""
+    layers = [*decompose.IN_PLACE, *device.layer_rules(direct)]
+    return rewrite(graph, [*decompose.rules(), *_canonical_forms(device), *layers], fixed=fixed)
+
+
+def _canonical_forms(device: Capabilities) -> list[Rule]:
+    return [*gather.RULES, *canonicalize.RULES, *int8.rules(device)]

@@ -13,10 +13,12 @@ from numpy.lib.stride_tricks import as_strided
 
 from minigluon.core import random
 from minigluon.core.array import ndarray, wrap
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op, Trait
 from minigluon.core.subscripts import Subscript, decode
 from minigluon.core.types import (
+    BFLOAT16_BITS,
     FLOAT32,
+    INT32,
     ArrayType,
     Data,
     Shape,
@@ -26,9 +28,9 @@ from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
 from minigluon.ops import precision, reduction
 from minigluon.ops.creation import scalar_like
-from minigluon.ops.elementwise import cast, maximum, minimum
+from minigluon.ops.elementwise import add, cast, maximum, minimum
 
-internal_op = functools.partial(Op, in_files=False)
+internal_op = functools.partial(Op[ndarray], in_files=False)
 
 
 def required(*names: str) -> dict[str, Any]:
@@ -80,6 +82,7 @@ def _assemble(
 # Lowering has the pieces computed in place. `innermost` asks for an axis to be dense in memory.
 assemble = internal_op(
     "assemble",
+    traits=Trait.INFALLIBLE,
     attrs={**required("shape", "regions"), "innermost": None},
     infer=lambda fill, *pieces, shape, **_: fill.with_shape(shape),
     compute=_assemble,
@@ -88,6 +91,7 @@ assemble = internal_op(
 # The same values with the `innermost` axis dense in memory, or if that is None, row-major.
 laid_out = internal_op(
     "laid_out",
+    traits=Trait.INFALLIBLE,
     attrs={"innermost": None},
     infer=lambda x, innermost: x,
     compute=lambda x, innermost: x.copy(),
@@ -116,10 +120,7 @@ def padded_to(x: ndarray, shape: Shape, innermost: int | None = None) -> ndarray
     if shape == x.shape:
         return x
     region = tuple((0, size, 1) for size in x.shape)
-    result: ndarray = assemble(
-        scalar_like(0, x), x, shape=shape, regions=(region,), innermost=innermost
-    )
-    return result
+    return assemble(scalar_like(0, x), x, shape=shape, regions=(region,), innermost=innermost)
 
 
 def _run_body(*inputs: Data, body: Graph) -> list[Data]:
@@ -127,11 +128,13 @@ def _run_body(*inputs: Data, body: Graph) -> list[Data]:
 
 
 # What one kernel computes: elementwise nodes after a product, or around a reduction.
-fused = internal_op(
+fused = Op[Arrays](
     "fused",
+    traits=Trait.INFALLIBLE,
     attrs=required("body"),
     infer=lambda *inputs, body: [value.type for value in body.outputs],
     compute=_run_body,
+    in_files=False,
     outputs=lambda body: len(body.outputs),
 )
 
@@ -160,4 +163,10 @@ def _narrowing(dtype: str) -> Op:
 NARROWINGS = {dtype: _narrowing(dtype) for dtype in precision.NARROW_DTYPES}
 
 
-COMBINERS = {reduction.sum_: "add", reduction.max_: "maximum", reduction.min_: "minimum"}
+COMBINERS = {reduction.sum_: add, reduction.max_: maximum, reduction.min_: minimum}
+
+
+# The bits of floats that are bfloat16 already.
+upper_half = internal_op(
+    "upper_half", infer=lambda x: x.with_dtype(BFLOAT16_BITS), compute=lambda x: x.view(INT32) >> 16
+)

@@ -98,8 +98,7 @@ def binary(name: str, left: Any, right: Any) -> ndarray:
         number = other.item() if isinstance(other, onp.generic) else other
         if isinstance(number, (int, float)) and op.scalar_forms:
             form = op.scalar_forms[side]
-            result: ndarray = form(as_array(array), scalar=number, is_int=isinstance(number, int))
-            return result
+            return form(as_array(array), scalar=number, is_int=isinstance(number, int))
     return call(name, as_array(left), as_array(right))
 
 

@@ -11,11 +11,12 @@ from minigluon.core import tape
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import resolve_device
 from minigluon.core.errors import DTypeError
+from minigluon.core.registry import BACKENDS
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data, DType, memory_of
 
 if TYPE_CHECKING:
-    from minigluon.core.op import Attrs, Op
+    from minigluon.core.op import AnyOp, Attrs
 
 # Checking a call costs more than a small operation does, so each kind of call is checked once.
 _checked: dict[tuple[Any, ...], list[DType]] = {}
@@ -23,7 +24,7 @@ _MOST_CHECKED = 8192
 _as_data = onp.asarray
 
 
-def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
+def apply(op: AnyOp, /, *inputs: ndarray, **attrs: Any) -> Any:
     """Apply `op` to arrays, giving an array or, if it has `outputs`, a tuple of them."""
     for array in inputs:
         if type(array) is not ndarray:  # rules are written for NumPy's meanings, not mx.nd's
@@ -42,12 +43,16 @@ def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
             return result
     if state.trace is not None:
         return state.trace.apply(op, inputs, attrs)
+    arrays = [*map(memory_of, inputs)]
+    device = inputs[0]._storage.device if inputs else resolve_device()
+    backend = BACKENDS[device.device_type]
+    if op in backend.eager and not state.reference and backend.eager[op](arrays):
+        return op.bare(backend.run(op, inputs, attrs))
     if op.infer is None:
         assert op.formula is not None
         return op.formula(*inputs, **attrs)
 
-    result = evaluate(op, [*map(memory_of, inputs)], attrs)
-    device = inputs[0]._storage.device if inputs else resolve_device()
+    result = evaluate(op, arrays, attrs)
     if op.outputs is None:
         result = wrap(result.copy("K") if op.view else result, Storage(device))
         results: tuple[ndarray, ...] = (result,)
@@ -58,7 +63,7 @@ def apply(op: Op, /, *inputs: ndarray, **attrs: Any) -> Any:
     return result
 
 
-def evaluate(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
+def evaluate(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
     """Check and compute `op` on NumPy arrays."""
     key = (op, *attrs.values()) if attrs else (op,)
     for data in arrays:
@@ -70,10 +75,6 @@ def evaluate(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
         given = [ArrayType(data.shape, data.dtype) for data in arrays]
         dtypes = _checked[key] = [kind.dtype for kind in op.result_types(given, attrs)]
 
-    if op.fast is not None and not state.reference:
-        result = op.fast(op, arrays, attrs)
-        if result is not None:
-            return result
     if op.compute is None:
         result = _compute_formula(op, arrays, attrs)
     else:
@@ -83,14 +84,14 @@ def evaluate(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
     return tuple([_as_data(data, dtype) for data, dtype in zip(result, dtypes, strict=True)])
 
 
-def _compute_formula(op: Op, arrays: Sequence[Data], attrs: Attrs) -> Any:
+def _compute_formula(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
     assert op.formula is not None
     with modes(recording=False, training=False, trace=None):
         result = op.formula(*map(wrap, arrays), **attrs)
     return op.bare([array._data for array in op.results(result)])
 
 
-def check_arrays(op: Op, inputs: Sequence[object]) -> None:
+def check_arrays(op: AnyOp, inputs: Sequence[object]) -> None:
     for array in inputs:
         if not isinstance(array, ndarray):
             kind = f"{type(array).__module__}.{type(array).__name__}".removeprefix("builtins.")

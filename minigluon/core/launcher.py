@@ -15,6 +15,11 @@ def _count(variables: Sequence[str]) -> int:
     return max(1, next((int(value) for value in values if value.isdecimal()), 1))
 
 
+def ranks_in_job() -> int:
+    """According to the launcher; 1 without one."""
+    return _count(_SIZE)
+
+
 def ranks_on_this_machine() -> int:
     """According to the launcher; 1 without one."""
     return _count(_LOCAL_SIZE)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Generic, TypeAlias
+
+from typing_extensions import TypeVar
 
 from minigluon.core import dispatch
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, GradientError, MXNetError
 from minigluon.core.registry import OPS
-from minigluon.core.types import ArrayType, Data, Shape
+from minigluon.core.types import ArrayType, Shape
 
 Attrs: TypeAlias = dict[str, Any]
 Rule: TypeAlias = Callable[..., Any]
+
+Arrays: TypeAlias = tuple[ndarray, ...]
+# What calling an operator returns: an array, or `Arrays` if it has `outputs`.
+Result = TypeVar("Result", default=ndarray, covariant=True)
 
 REQUIRED: Final = object()  # the default of an attribute that has none
 ANY_VALUE: Final = ()
@@ -33,8 +40,17 @@ class Spelling:
     counts_inputs: bool = False  # has a `num_args` attribute
 
 
+class Trait(enum.Flag):
+    """What passes may assume about an operator, so that none of them goes by its name."""
+
+    NONE = 0
+    POINTWISE = enum.auto()  # each result element follows from the inputs' elements at its place
+    GEMM = enum.auto()  # a back end's matrix-product kernel, which takes a fused epilogue
+    INFALLIBLE = enum.auto()  # no input value makes it raise, so it may run ahead of a branch
+
+
 @dataclass(eq=False, repr=False)
-class Op:
+class Op(Generic[Result]):
     """An operator. Creating the record registers it; calling it applies it to arrays.
 
     A primitive has `infer` and `compute`. A composite has a `formula` instead of `compute`. One
@@ -63,9 +79,7 @@ class Op:
         mxnet: Its names in MXNet's files; the first is the one written.
         in_files: It may stand in a file. Those that only gradients and passes emit trust their
             inputs to fit, so they may not.
-        fast: Filled by the compiler: runs generated code on NumPy arrays, or declines with None.
-        fast_gradients: Filled by the compiler: stands in for `gradients`, and takes the `homes`
-            of a tape's entry too.
+        traits: What passes may assume about it.
     """
 
     name: str
@@ -85,10 +99,13 @@ class Op:
     scalar_forms: tuple[Op, Op] | None = None
     mxnet: str | Spelling | Sequence[str | Spelling] = ()
     in_files: bool = True
-    fast: Callable[[Op, Sequence[Data], Attrs], Any] | None = None
-    fast_gradients: Rule | None = None
+    traits: Trait = Trait.NONE
 
-    __call__ = dispatch.apply
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *inputs: ndarray, **attrs: object) -> Result: ...
+    else:
+        __call__ = dispatch.apply
 
     def __post_init__(self) -> None:
         if OPS.setdefault(self.name, self) is not self:
@@ -155,7 +172,10 @@ class Op:
         ]
 
 
-def _lookup(name: str) -> Op:
+AnyOp: TypeAlias = Op[Any]  # one that is known only at run time, such as a node's
+
+
+def _lookup(name: str) -> AnyOp:
     return OPS[name]
 
 

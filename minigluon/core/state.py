@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
-    from minigluon.core.op import Op
+    from minigluon.core.op import AnyOp
     from minigluon.core.random import Stream
 
 
 class Tracer(Protocol):
     """What arrays need from a graph under construction."""
 
-    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: dict[str, Any]) -> Any:
+    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: dict[str, Any]) -> Any:
         """Add an operator to the graph and return stand-ins for its results."""
 
     def assign(self, target: ndarray, value: ndarray) -> None:
@@ -45,7 +45,7 @@ class Precision(Protocol):
     """What AMP does to an operator's call."""
 
     def prepare(
-        self, op: Op, inputs: Sequence[ndarray], attrs: dict[str, Any]
+        self, op: AnyOp, inputs: Sequence[ndarray], attrs: dict[str, Any]
     ) -> Sequence[ndarray]:
         """The inputs, rounded where they should be."""
 

@@ -16,7 +16,7 @@ from minigluon.core.state import modes, state
 from minigluon.core.types import Data
 
 if TYPE_CHECKING:
-    from minigluon.core.op import Attrs, Op
+    from minigluon.core.op import AnyOp, Attrs
 
 # (wanted, head gradients, outputs, inputs) -> gradients of the inputs
 Pullback: TypeAlias = Callable[..., Sequence[ndarray | None]]
@@ -33,7 +33,16 @@ class Entry:
     leave that gradient.
     """
 
-    __slots__ = ("fills", "inputs", "name", "outputs", "places", "pullback", "time", "versions")
+    __slots__ = (
+        "inputs",
+        "name",
+        "outputs",
+        "places",
+        "pullback",
+        "time",
+        "versions",
+        "writes_in_place",
+    )
 
     def __init__(
         self,
@@ -43,7 +52,7 @@ class Entry:
         outputs: Sequence[ndarray],
         reads: Iterable[ndarray],
     ) -> None:
-        self.name, self.fills = name, False
+        self.name, self.writes_in_place = name, False
         self.time = next(_clock)
         self.pullback: Pullback | None = pullback
         # Plain loops: this runs for every recorded operation, and comprehensions cost a call each.
@@ -62,7 +71,7 @@ class Entry:
             self.versions.append((array._storage, array._storage.version))
 
     def pull(
-        self, wanted: Sequence[bool], heads: Sequence[ndarray | None], **homes: Any
+        self, wanted: Sequence[bool], heads: Sequence[ndarray | None], **buffers: Any
     ) -> Sequence[ndarray | None]:
         assert self.pullback is not None
         for storage, version in self.versions:
@@ -71,7 +80,7 @@ class Entry:
         outputs = [*itertools.starmap(wrap, self.outputs)]
         for index, array in enumerate(outputs):
             array._source = (self, index)
-        return self.pullback(wanted, heads, outputs, self.inputs, **homes)
+        return self.pullback(wanted, heads, outputs, self.inputs, **buffers)
 
     def release(self) -> None:
         self.pullback, self.inputs, self.places, self.outputs, self.versions = None, [], [], [], []
@@ -109,7 +118,7 @@ def record(
 
 
 def record_operator(
-    op: Op, attrs: Attrs, inputs: Sequence[ndarray], outputs: Sequence[ndarray]
+    op: AnyOp, attrs: Attrs, inputs: Sequence[ndarray], outputs: Sequence[ndarray]
 ) -> None:
     for array in inputs:
         if array._grad is not None or place_of(array) is not None:
@@ -117,9 +126,8 @@ def record_operator(
                 inputs = [
                     x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)
                 ]
-            pullback = partial(op.fast_gradients or op.gradients, attrs=attrs)
-            entry = record(op.name, pullback, inputs, outputs, (*inputs, *outputs))
-            entry.fills = op.fast_gradients is not None
+            pullback = partial(op.gradients, attrs=attrs)
+            record(op.name, pullback, inputs, outputs, (*inputs, *outputs))
             return
 
 
@@ -132,12 +140,12 @@ def backward(
     variables = [*{id(array): array for array in arrays if array._grad is not None}.values()]
     with modes(recording=False, training=False):
         head_grads = [x if x is None else _apart_from_grads(x, variables) for x in head_grads]
-        homes = _homes(entries, heads, variables)
-        found = _propagate(entries, heads, head_grads, variables, retain_graph, homes)
+        buffers = _gradient_buffers(entries, heads, variables)
+        found = _propagate(entries, heads, head_grads, variables, retain_graph, buffers)
     for variable, gradient in zip(variables, found, strict=True):
         buffer = variable._grad
         assert buffer is not None
-        if gradient is buffer and id(variable) in homes:
+        if gradient is buffer and id(variable) in buffers:
             pass
         elif variable._grad_req == "write":
             buffer._data[...] = 0 if gradient is None else gradient._data
@@ -153,15 +161,15 @@ def _apart_from_grads(given: ndarray, variables: Sequence[ndarray]) -> ndarray:
     return given.copy() if is_grad else given
 
 
-def _homes(
+def _gradient_buffers(
     entries: Sequence[Entry], heads: Sequence[ndarray], variables: Sequence[ndarray]
 ) -> dict[Place | None, ndarray]:
     """The `grad` of each variable that gets a single share, if nothing else here can read it."""
-    if not any(entry.fills for entry in entries):
+    if not any(entry.writes_in_place for entry in entries):
         return {}
     shares = Counter(itertools.chain(map(place_of, heads), *(entry.places for entry in entries)))
     read = {storage for entry in entries for storage, _ in entry.versions}
-    homes: dict[Place | None, ndarray] = {}
+    buffers: dict[Place | None, ndarray] = {}
     for variable in variables:
         grad = variable._grad
         assert grad is not None
@@ -169,9 +177,9 @@ def _homes(
             grad._storage.has_views or grad._storage in read
         )
         if is_free and variable._grad_req == "write" and shares[id(variable)] == 1:
-            homes[id(variable)] = grad
+            buffers[id(variable)] = grad
             read.add(grad._storage)  # `mark_variables` can give two variables one array
-    return homes
+    return buffers
 
 
 def gradients(
@@ -215,7 +223,7 @@ def _propagate(
     head_grads: Sequence[ndarray | None],
     targets: Sequence[ndarray],
     retain_graph: bool,
-    homes: Mapping[Place | None, ndarray],
+    buffers: Mapping[Place | None, ndarray],
 ) -> list[ndarray | None]:
     goals = [place_of(array) for array in targets]
     kept = set(goals)
@@ -237,7 +245,7 @@ def _propagate(
         wanted = [*map(useful.__contains__, entry.places)]
         if any(wanted) and not sums.keys().isdisjoint(places):
             arrived = [sums.get(x) if x in kept else sums.pop(x, None) for x in places]
-            offer = {"homes": [*map(homes.get, entry.places)]} if entry.fills else {}
+            offer = {"buffers": [*map(buffers.get, entry.places)]} if entry.writes_in_place else {}
             found = entry.pull(wanted, arrived, **offer)
             for place, gradient in zip(entry.places, found, strict=True):
                 contribute(place, gradient)

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.backends.cpu.executable import Executable
+from minigluon.compiler.backend import backend_of
 from minigluon.compiler.function import InterpretedFunction
 from minigluon.core import random, tree
 from minigluon.core.array import ndarray, wrap
+from minigluon.core.device import current_device
 from minigluon.core.state import modes
 from minigluon.core.types import Data
 from minigluon.debug.graphs import traced
@@ -79,10 +80,12 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
                 f"NaN comes in with '{came_in[0]}'" if came_in else "NaN appears here", node
             )
 
+    backend = backend_of(inputs[0].device if inputs else current_device())
+
     def miscompiled(outputs: Sequence[Any]) -> str:
         weights = [index >= len(arguments) for index in range(len(inputs))]
         with modes(reference=False):
-            results = Executable(graph.pruned(outputs), weights)(inputs)
+            results = backend.compile(graph.pruned(outputs), weights)(inputs)
         return _difference(results, [values[value] for value in outputs], tolerance)
 
     if not isinstance(fresh.function, InterpretedFunction) and (

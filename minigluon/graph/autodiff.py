@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from minigluon.core.array import ndarray
 from minigluon.core.device import CPU
+from minigluon.core.state import state
 from minigluon.graph.ir import Graph, Value
 from minigluon.graph.tracer import Trace, TracedArray
 from minigluon.ops.elementwise import detach
@@ -39,35 +40,47 @@ def sources(graph: Graph, values: Sequence[Value]) -> set[Value]:
     return found
 
 
-def differentiate(graph: Graph, variables: Sequence[Value], heads: Sequence[Value]) -> Backward:
-    """From a gradient for each of `heads` to the gradients of `variables`, and no others."""
-    trace, useful = Trace(), dependents(graph, variables)
-    sums: dict[Value, ndarray] = {}
+def backpropagate(
+    graph: Graph,
+    variables: Sequence[Value],
+    head_gradients: Iterable[tuple[Value, ndarray]],
+    array_of: Callable[[Value], ndarray],
+) -> dict[Value, ndarray]:
+    """Apply the nodes' VJP rules in reverse, and return the gradients that reach `variables`.
+
+    `array_of` gives the forward values: real arrays to compute, traced ones to trace.
+    """
+    useful, sums = dependents(graph, variables), dict[Value, ndarray]()
 
     def contribute(value: Value, gradient: ndarray | None) -> None:
         if gradient is not None and value in useful:
             sums[value] = sums[value] + gradient if value in sums else gradient
 
-    def forward(values: Sequence[Value]) -> list[ndarray]:
-        return [TracedArray(trace, value, CPU) for value in values]
+    for head, given in head_gradients:
+        contribute(head, given)
+    for node in reversed(graph.nodes):
+        arrived = [sums.pop(value, None) for value in node.outputs]
+        if any(gradient is not None for gradient in arrived):
+            if isinstance(state.trace, Trace):
+                state.trace.scope = node.scope
+            wanted = [value in useful for value in node.inputs]
+            outputs, inputs = ([*map(array_of, each)] for each in (node.outputs, node.inputs))
+            found = node.op.gradients(wanted, arrived, outputs, inputs, node.attrs)
+            for value, gradient in zip(node.inputs, found, strict=True):
+                contribute(value, gradient)
+    return {value: sums[value] for value in variables if value in sums}
 
+
+def differentiate(graph: Graph, variables: Sequence[Value], heads: Sequence[Value]) -> Backward:
+    """Trace the VJP: a graph from a gradient for each of `heads` to those of `variables`."""
+    trace = Trace()
     with trace.plain():
-        for head in heads:
-            contribute(head, trace.input(head.type))
-        for node in reversed(graph.nodes):
-            arrived = [sums.pop(value, None) for value in node.outputs]
-            if any(gradient is not None for gradient in arrived):
-                trace.scope = node.scope
-                wanted = [value in useful for value in node.inputs]
-                found = node.op.gradients(
-                    wanted, arrived, forward(node.outputs), forward(node.inputs), node.attrs
-                )
-                for value, gradient in zip(node.inputs, found, strict=True):
-                    contribute(value, gradient)
+        given = [(head, trace.input(head.type)) for head in heads]
+        found = backpropagate(graph, variables, given, lambda x: TracedArray(trace, x, CPU))
     assert not trace.captured, "a gradient rule made a real array"
-    reached = [value for value in variables if value in sums]
-    backward = trace.graph(sums[value] for value in reached)
+
+    backward = trace.graph(found.values())
     own = {*backward.inputs, *backward.producers()}
     saved = [value for value in backward.uses() if value not in own]
     backward.inputs = [*backward.inputs, *saved]
-    return Backward(backward, saved, reached)
+    return Backward(backward, saved, list(found))

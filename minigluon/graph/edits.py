@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves
+from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves
 
 Renaming = Mapping[Value, Value]
 
@@ -15,7 +15,7 @@ def moved(attribute: Any, renaming: Renaming) -> Any:
     """An attribute whose formulas measure other values."""
 
     def move(leaf: Any) -> Any:
-        if isinstance(leaf, Formula):
+        if isinstance(leaf, SizeExpression):
             return replace(leaf, operands=map_leaves(move, leaf.operands))
         return renaming.get(leaf, leaf) if isinstance(leaf, Value) else leaf
 

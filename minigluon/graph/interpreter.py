@@ -10,19 +10,19 @@ from minigluon.core.array import ndarray
 from minigluon.graph import sizes
 from minigluon.graph.ir import Graph, Guard, Node, Value, measured
 
-Arrays = Mapping[Value, ndarray]
+Environment = Mapping[Value, ndarray]
 
 
-def run_node(node: Node, arrays: Arrays) -> Any:
+def run_node(node: Node, arrays: Environment) -> Any:
     return node.op(*(arrays[value] for value in node.inputs), **resolved_attrs(node, arrays))
 
 
-def resolved_attrs(node: Node, arrays: Arrays) -> dict[str, Any]:
+def resolved_attrs(node: Node, arrays: Environment) -> dict[str, Any]:
     return {name: sizes.resolve(value, arrays) for name, value in node.attrs.items()}
 
 
 def interpret(
-    graph: Graph, inputs: Sequence[ndarray], visit: Callable[[Node, Arrays], Any] = run_node
+    graph: Graph, inputs: Sequence[ndarray], visit: Callable[[Node, Environment], Any] = run_node
 ) -> list[ndarray]:
     """The graph's outputs. `visit` gives a node's result from the arrays so far."""
     arrays = dict(zip(graph.inputs, inputs, strict=True))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.types import ArrayType
 
 
@@ -26,7 +26,7 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Formula:
+class SizeExpression:
     """A number in an attribute that follows sizes, so that a graph serves other input shapes.
 
     `operator` is "size", of a value and an axis, or a key of `sizes.OPERATORS`, of formulas and
@@ -42,7 +42,7 @@ class Formula:
 class Guard:
     """A formula that steered Python at `source`, so that the graph holds only for its sample."""
 
-    formula: Formula
+    formula: SizeExpression
     source: str
 
 
@@ -50,7 +50,7 @@ class Guard:
 class Node:
     """One call of `op`, with `attrs`, from the values `inputs` to the values `outputs`."""
 
-    op: Op
+    op: AnyOp
     inputs: tuple[Value, ...]
     attrs: Attrs
     outputs: tuple[Value, ...]
@@ -123,11 +123,11 @@ def measured(attribute: Any) -> Iterator[Value]:
     """The values whose sizes an attribute follows."""
     if isinstance(attribute, Value):
         yield attribute
-    elif isinstance(attribute, Formula):
+    elif isinstance(attribute, SizeExpression):
         yield from measured(attribute.operands)
     elif isinstance(attribute, tuple):
         for item in attribute:
-            if isinstance(item, tuple | Formula | Value):
+            if isinstance(item, tuple | SizeExpression | Value):
                 yield from measured(item)
 
 
@@ -140,7 +140,9 @@ def map_leaves(function: Callable[[Any], Any], attribute: Any) -> Any:
 
 def sampled(attribute: Any) -> Any:
     """An attribute with each formula replaced by its sample."""
-    return map_leaves(lambda leaf: leaf.sample if isinstance(leaf, Formula) else leaf, attribute)
+    return map_leaves(
+        lambda leaf: leaf.sample if isinstance(leaf, SizeExpression) else leaf, attribute
+    )
 
 
 def _lines(graph: Graph) -> Iterator[str]:

@@ -13,7 +13,7 @@ import numpy as onp
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.state import modes
 from minigluon.graph.edits import all_nodes, redirected, with_bodies, with_nodes
-from minigluon.graph.ir import Formula, Graph, Node, Value, measured, sampled
+from minigluon.graph.ir import Graph, Node, SizeExpression, Value, measured, sampled
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import COUNTER, Trace, result_types
 from minigluon.graph.verifier import PassError, is_typed, verify
@@ -98,7 +98,7 @@ def _applying(name: str, rule: Rule) -> Transform:
             )
         inner = [with_bodies(node, transform) for node in graph.nodes]
         limit = _MOST_REPLACEMENTS * sum(node.op in rule.ops for node in inner)
-        return rewrite(replace(graph, nodes=inner), [_checked(name, rule, limit)], portable=True)
+        return rewrite(replace(graph, nodes=inner), [_checked(name, rule, limit)], symbolic=True)
 
     return transform
 
@@ -208,8 +208,8 @@ def _exact(attribute: Any) -> Any:
         return attribute
     if isinstance(attribute, tuple):
         return tuple, *map(_exact, attribute)
-    if isinstance(attribute, Formula):
-        return Formula, attribute.operator, _exact(attribute.operands)
+    if isinstance(attribute, SizeExpression):
+        return SizeExpression, attribute.operator, _exact(attribute.operands)
     return type(attribute), repr(attribute) if isinstance(attribute, float | int) else id(attribute)
 
 

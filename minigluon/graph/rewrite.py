@@ -13,9 +13,9 @@ from typing import Any
 from minigluon.core.array import ndarray
 from minigluon.core.device import CPU
 from minigluon.core.errors import ArgumentError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs, Op
 from minigluon.graph.constants import constant_values
-from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
+from minigluon.graph.interpreter import Environment, interpret, resolved_attrs, run_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.tracer import Trace, TracedArray
 
@@ -44,7 +44,7 @@ class Match:
     """A node of the old graph, as a rule sees it."""
 
     node: Node
-    arrays: Arrays
+    arrays: Environment
     facts: _Facts
     trace: Trace
 
@@ -58,12 +58,12 @@ class Match:
         """The node's attributes, with symbolic sizes taken from the arrays of the new graph."""
         return resolved_attrs(self.node, self.arrays)
 
-    def producer(self, position: int, *ops: Op) -> Match | None:
+    def producer(self, position: int, *ops: AnyOp) -> Match | None:
         """The node behind an input, if it is one of `ops`, or of any operator without them."""
         node = self.facts.producers.get(self.node.inputs[position])
         return replace(self, node=node) if node and (not ops or node.op in ops) else None
 
-    def source(self, position: int, *ops: Op) -> Match | None:
+    def source(self, position: int, *ops: AnyOp) -> Match | None:
         """The same, if nothing else uses that input."""
         found = self.producer(position, *ops)
         return found if found and self.facts.uses[self.node.inputs[position]] == 1 else None
@@ -81,11 +81,11 @@ class Match:
 class Rule:
     """`replace` builds a matched node's result from other operators, or declines with None."""
 
-    ops: tuple[Op, ...]
+    ops: tuple[AnyOp, ...]
     replace: Callable[[Match], Any]
 
 
-def rule(*ops: Op) -> Callable[[Callable[[Match], Any]], Rule]:
+def rule(*ops: AnyOp) -> Callable[[Callable[[Match], Any]], Rule]:
     """Decorator for a rule that is offered every node of these operators."""
     if not all(isinstance(op, Op) for op in ops):
         raise ArgumentError(f'a rule takes operators, not {ops}; write @rule(passes.OPS["gelu"])')
@@ -93,14 +93,14 @@ def rule(*ops: Op) -> Callable[[Callable[[Match], Any]], Rule]:
 
 
 def rewrite(
-    graph: Graph, rules: Sequence[Rule], *, portable: bool = False, fixed: Sequence[bool] = ()
+    graph: Graph, rules: Sequence[Rule], *, symbolic: bool = False, fixed: Sequence[bool] = ()
 ) -> Graph:
     """A graph with the same inputs and outputs in which no rule applies any more."""
-    by_op: dict[Op, list[Rule]] = {}
+    by_op: dict[AnyOp, list[Rule]] = {}
     for each in rules:
         for op in each.ops:
             by_op.setdefault(op, []).append(each)
-    sweep, changed = _retracing_sweep if portable else _editing_sweep, True
+    sweep, changed = _retracing_sweep if symbolic else _editing_sweep, True
     while changed and any(node.op in by_op for node in graph.nodes):
         graph, changed = sweep(graph, by_op, _Facts(graph, fixed))
     return graph
@@ -118,12 +118,12 @@ def _replacement(match: Match, rules: Sequence[Rule]) -> Any:
 
 
 def _retracing_sweep(
-    graph: Graph, rules: dict[Op, list[Rule]], facts: _Facts
+    graph: Graph, rules: dict[AnyOp, list[Rule]], facts: _Facts
 ) -> tuple[Graph, bool]:
     """Every node is called again, so that its formulas come to name the new graph's values."""
-    trace, changed = Trace(portable=True), False
+    trace, changed = Trace(symbolic=True), False
 
-    def visit(node: Node, arrays: Arrays) -> Any:
+    def visit(node: Node, arrays: Environment) -> Any:
         nonlocal changed
         result = _replacement(Match(node, arrays, facts, trace), rules.get(node.op, ()))
         changed |= result is not None
@@ -145,7 +145,9 @@ class _StandIns(dict[Value, ndarray]):
         return TracedArray(self.trace, self.moved.get(value, value), CPU)
 
 
-def _editing_sweep(graph: Graph, rules: dict[Op, list[Rule]], facts: _Facts) -> tuple[Graph, bool]:
+def _editing_sweep(
+    graph: Graph, rules: dict[AnyOp, list[Rule]], facts: _Facts
+) -> tuple[Graph, bool]:
     """Nodes that no rule replaces are kept as they are, which costs next to nothing."""
     trace = Trace()
     arrays = _StandIns(trace)

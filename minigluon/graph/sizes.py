@@ -14,7 +14,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.graph.ir import Formula, Guard, Value, map_leaves, measured
+from minigluon.graph.ir import Guard, SizeExpression, Value, map_leaves, measured
 from minigluon.graph.source import user_line
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
@@ -39,7 +39,7 @@ class Size:
 
     __slots__ = ("formula", "guard")
 
-    def __init__(self, formula: Formula, guard: Callable[[Guard], None]) -> None:
+    def __init__(self, formula: SizeExpression, guard: Callable[[Guard], None]) -> None:
         self.formula, self.guard = formula, guard
 
     def pin(self) -> Any:
@@ -52,8 +52,8 @@ class Size:
         if not all(isinstance(x, int | float) for x in operands):
             return NotImplemented
         parts = tuple(map(as_formula, operands))
-        sample = OPERATORS[name](*(x.sample if isinstance(x, Formula) else x for x in parts))
-        result = Size(Formula(name, parts, sample), self.guard)
+        sample = OPERATORS[name](*(x.sample if isinstance(x, SizeExpression) else x for x in parts))
+        result = Size(SizeExpression(name, parts, sample), self.guard)
         return result.pin() if name in _COMPARISONS else result
 
     @property  # type: ignore[misc]
@@ -123,7 +123,7 @@ def resolve(attribute: Any, arrays: Mapping[Value, ndarray]) -> Any:
     """An attribute with its formulas worked out for these arrays."""
 
     def work_out(leaf: Any) -> Any:
-        if not isinstance(leaf, Formula):
+        if not isinstance(leaf, SizeExpression):
             return leaf
         if leaf.operator == "size":
             value, axis = leaf.operands

@@ -12,11 +12,11 @@ import numpy as onp
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import Device, current_device
 from minigluon.core.errors import TraceError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Arrays, Attrs, Op
 from minigluon.core.random import key_at
 from minigluon.core.state import may_train, modes, state
 from minigluon.core.types import ArrayType, DType, Shape
-from minigluon.graph.ir import Formula, Graph, Guard, Node, Value, map_leaves, sampled
+from minigluon.graph.ir import Graph, Guard, Node, SizeExpression, Value, map_leaves, sampled
 from minigluon.graph.sizes import Size, as_formula
 from minigluon.graph.source import user_line
 from minigluon.ops.elementwise import detach
@@ -25,7 +25,7 @@ from minigluon.ops.random import random_key
 # Stands for the position in the random stream. A graph reads and writes it like any other array,
 # so it is pure, draws just what eager code would, and can draw the same again for a gradient.
 COUNTER = wrap(onp.zeros(2, onp.uint64))
-next_key = Op(
+next_key = Op[Arrays](
     "next_key",
     infer=lambda counter: (counter.with_dtype(onp.dtype("uint32")), counter),
     compute=lambda counter: (key_at(counter), counter + onp.array([0, 1], onp.uint64)),
@@ -97,8 +97,8 @@ class Trace:
     for_export = False
     for_types = False  # its graph will be thrown away
 
-    def __init__(self, *, portable: bool = False, parent: Trace | None = None) -> None:
-        self.portable, self.parent = portable, parent
+    def __init__(self, *, symbolic: bool = False, parent: Trace | None = None) -> None:
+        self.symbolic, self.parent = symbolic, parent
         self.outermost: Trace = parent.outermost if parent else self
         self.scope = ""
         self.inputs: list[Value] = []
@@ -172,9 +172,11 @@ class Trace:
         return traced._value
 
     def shape_of(self, value: Value) -> Shape:
-        if not self.portable:
+        if not self.symbolic:
             return value.type.shape
-        formulas = [Formula("size", (value, i), size) for i, size in enumerate(value.type.shape)]
+        formulas = [
+            SizeExpression("size", (value, i), size) for i, size in enumerate(value.type.shape)
+        ]
         sizes: tuple[Any, ...] = tuple(Size(formula, self._guard) for formula in formulas)
         return sizes
 
@@ -185,7 +187,7 @@ class Trace:
 
     def _localized(self, leaf: Any) -> Any:
         """A part of an attribute in terms of this graph, which captures what a size comes from."""
-        if isinstance(leaf := as_formula(leaf), Formula):
+        if isinstance(leaf := as_formula(leaf), SizeExpression):
             return replace(leaf, operands=map_leaves(self._localized, leaf.operands))
         if isinstance(leaf, Value) and leaf not in self._own:
             if self.parent is None:
@@ -194,21 +196,21 @@ class Trace:
             self._own[leaf] = self.value_of(outer)
         return self._own[leaf] if isinstance(leaf, Value) else leaf
 
-    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         # An exported node would follow its caller's mode, even where `forward` has set its own.
         keeps_mode = op.in_training and self.outermost.for_export and not may_train()
-        if keeps_mode or (op.infer is None and not self.portable):
+        if keeps_mode or (op.infer is None and not self.symbolic):
             assert op.formula is not None
             return op.formula(*inputs, **attrs)
-        if op.dynamic and not (self.portable or self.outermost.for_types):
+        if op.dynamic and not (self.symbolic or self.outermost.for_types):
             raise NeedsSymbolicSizes
-        if op is random_key and not self.portable:
+        if op is random_key and not self.symbolic:
             key, following = next_key(COUNTER)
             self.assign(COUNTER, following)
             return key
         values = tuple([self.value_of(array) for array in inputs])
         plain = attrs
-        if self.portable:
+        if self.symbolic:
             attrs = {name: map_leaves(self._localized, value) for name, value in attrs.items()}
             plain = {name: sampled(value) for name, value in attrs.items()}
         types = result_types(op, [value.type for value in values], plain)
@@ -219,7 +221,7 @@ class Trace:
         return op.bare([TracedArray(self, value, device) for value in outputs])
 
     def _emit(
-        self, op: Op, inputs: tuple[Value, ...], attrs: Attrs, types: Sequence[ArrayType]
+        self, op: AnyOp, inputs: tuple[Value, ...], attrs: Attrs, types: Sequence[ArrayType]
     ) -> tuple[Value, ...]:
         outputs = tuple(map(Value, types))
         self.nodes.append(Node(op, inputs, attrs, outputs, self.outermost.scope))
@@ -263,7 +265,7 @@ class Trace:
         )
 
 
-def result_types(op: Op, types: Sequence[ArrayType], attrs: Attrs) -> tuple[ArrayType, ...]:
+def result_types(op: AnyOp, types: Sequence[ArrayType], attrs: Attrs) -> tuple[ArrayType, ...]:
     """The types of any operator's results: by its type rule, or else by tracing its formula."""
     if op.infer is not None:
         return op.result_types(types, attrs)

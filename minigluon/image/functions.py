@@ -106,8 +106,7 @@ def imresize(src: ndarray, w: int, h: int, interp: int = 1, out: ndarray | None 
 @_on_either_face
 def resize_short(src: ndarray, size: int, interp: int = 2) -> ndarray:
     """The image in proportion, with its shorter side at `size`."""
-    result: ndarray = geometry.resize(src, size=as_attribute(size), keep_ratio=True, interp=interp)
-    return result
+    return geometry.resize(src, size=as_attribute(size), keep_ratio=True, interp=interp)
 
 
 @_on_either_face

@@ -11,7 +11,7 @@ import numpy as onp
 from minigluon.core.array import dtype_name
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.formats.mxnet import attributes, spellings
 from minigluon.formats.mxnet.model import PLAIN_HINTS
 from minigluon.nd import docstrings, table
@@ -28,7 +28,7 @@ class Call:
     """A call of a classic operator. `inputs` are by name, and None where they were left out."""
 
     operator: str
-    op: Op
+    op: AnyOp
     inputs: dict[str, Any]
     attrs: Attrs
     given: Attrs  # as a file would have them

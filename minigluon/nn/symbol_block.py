@@ -18,7 +18,7 @@ from minigluon.formats.params import without_role
 from minigluon.formats.validation import reading
 from minigluon.graph.edits import with_bodies
 from minigluon.graph.faces import plain
-from minigluon.graph.interpreter import Arrays, interpret, resolved_attrs, run_node
+from minigluon.graph.interpreter import Environment, interpret, resolved_attrs, run_node
 from minigluon.graph.ir import Graph, Node
 from minigluon.graph.shape_inference import name_layer
 from minigluon.graph.tracer import Trace
@@ -219,7 +219,7 @@ def _expect_none(argument: Any) -> None:
         )
 
 
-def _run_in_scope(node: Node, arrays: Arrays) -> Any:
+def _run_in_scope(node: Node, arrays: Environment) -> Any:
     """Keep the path of the layer that a node came from, in graphs and in errors."""
     trace = state.trace
     try:
@@ -244,7 +244,7 @@ def _below(path: str, node: Node) -> Node:
     return replace(node, scope=f"{path}.{node.scope}".strip("."))
 
 
-def _run(node: Node, arrays: Arrays) -> Any:
+def _run(node: Node, arrays: Environment) -> Any:
     """A file's bodies have no types, and may be in MXNet's forms, so they are traced anew."""
     if not node.bodies or node.op.formula is None:
         return run_node(node, arrays)

@@ -12,7 +12,7 @@ import numpy as onp
 from minigluon.core.array import as_array, as_attribute, binary, call, ndarray
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.types import BOOL, DType, Shape, as_tuple, floating, promote
 from minigluon.graph.ir import sampled
 from minigluon.graph.sizes import as_formula
@@ -75,7 +75,7 @@ def sample_shape(size: Any, *parameters: ndarray) -> Shape:
     return shape
 
 
-def draw(op: Op, *parameters: ndarray, **attrs: Any) -> ndarray:
+def draw(op: AnyOp, *parameters: ndarray, **attrs: Any) -> ndarray:
     """Apply a random operator to the next key."""
     return call(op.name, random.random_key(), *parameters, **attrs)
 

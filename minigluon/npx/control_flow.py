@@ -60,8 +60,7 @@ def _as_list(arguments: Any) -> list[Any]:
 def _condition(value: Any) -> ndarray:
     if isinstance(value, ndarray):
         return as_condition(value)
-    result: ndarray = full(shape=(), value=bool(value), dtype="bool")
-    return result
+    return full(shape=(), value=bool(value), dtype="bool")
 
 
 def _pair(result: Any, name: str) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from minigluon import np
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.methods import on_axis
-from minigluon.core.op import REQUIRED, Op, Spelling
+from minigluon.core.op import REQUIRED, Arrays, Op, Spelling
 from minigluon.core.types import Axes, Shape
 from minigluon.formats.mxnet.operators import filled_in, form, sampler
 from minigluon.npx.random import bernoulli
@@ -89,7 +89,7 @@ Op(
     formula=lambda a: np.linalg.cholesky(a, upper=True),
     mxnet=Spelling("_npi_cholesky", {"lower": False}),
 )
-Op(
+Op[Arrays](
     "np_upper_eigh",
     formula=lambda a: np.linalg.eigh(a, upper=True),
     outputs=2,

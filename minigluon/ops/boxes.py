@@ -13,7 +13,7 @@ import numpy as onp
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.types import BOOL, INT64, ArrayType, Data
 from minigluon.ops.checks import expect_float, expect_shape
 from minigluon.ops.elementwise import exp, log, select
@@ -91,8 +91,7 @@ def _encode(
 
 def mask_of(wanted: ndarray, dtype: str) -> ndarray:
     """A 1 or 0 for each of the four numbers of each box."""
-    result: ndarray = concatenate(*[wanted[..., None].astype(dtype)] * 4, dim=-1)
-    return result
+    return concatenate(*[wanted[..., None].astype(dtype)] * 4, dim=-1)
 
 
 def _decode(offsets: ndarray, anchors: ndarray, clip: float, format: str, **stds: float) -> Any:
@@ -108,7 +107,7 @@ def _decode(offsets: ndarray, anchors: ndarray, clip: float, format: str, **stds
     return concatenate(center - half, center + half, dim=-1)
 
 
-box_encode = Op("box_encode", formula=_encode, outputs=2, mxnet="_contrib_box_encode")
+box_encode = Op[Arrays]("box_encode", formula=_encode, outputs=2, mxnet="_contrib_box_encode")
 box_decode = Op(
     "box_decode",
     attrs={**{f"std{i}": 1.0 for i in range(4)}, "clip": -1.0, "format": "center"},
@@ -247,7 +246,7 @@ def _match(scores: Data, is_ascend: bool, threshold: float, topk: int) -> Pair:
     return columns, rows
 
 
-bipartite_matching = Op(
+bipartite_matching = Op[Arrays](
     "bipartite_matching",
     attrs={"is_ascend": False, "threshold": REQUIRED, "topk": -1},
     infer=_matching_types,

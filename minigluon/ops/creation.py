@@ -49,8 +49,7 @@ full_like = Op(
 
 def scalar_like(value: float, like: ndarray) -> ndarray:
     """A number as an array of zero dimensions with the dtype of `like`."""
-    result: ndarray = full(shape=(), value=value, dtype=like.dtype.name)
-    return result
+    return full(shape=(), value=value, dtype=like.dtype.name)
 
 
 def _arange_type(start: float, stop: float, step: float, dtype: str) -> ArrayType:

@@ -39,8 +39,7 @@ def _transposed(x: ndarray, weight: ndarray, pad: Any, adj: Any, **attrs: Any) -
             f"deconvolution: the input of shape {x.shape} is too small; it would give {sizes}"
         )
     shape = (x.shape[0], weight.shape[1] * attrs["num_group"], *sizes)
-    y: ndarray = conv.convolution_data_grad(x, weight, shape=shape, pad=pad, **attrs)
-    return y
+    return conv.convolution_data_grad(x, weight, shape=shape, pad=pad, **attrs)
 
 
 def _cropped(y: ndarray, target: Shape) -> ndarray:

@@ -49,8 +49,7 @@ def _lower(x: ndarray, k: int) -> ndarray:
     """Where `x` is on or below its diagonal `k`. A vector stands for a square of equal rows."""
     if not x.ndim:
         raise ShapeError("an array of zero dimensions has no triangle")
-    mask: ndarray = tri(N=x.shape[-min(x.ndim, 2)], M=x.shape[-1], k=k, dtype="bool")
-    return mask
+    return tri(N=x.shape[-min(x.ndim, 2)], M=x.shape[-1], k=k, dtype="bool")
 
 
 tril = Op(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.op import Op
+from minigluon.core.op import Arrays, Op
 from minigluon.core.subscripts import Subscript, decode
 from minigluon.core.types import BOOL, INT64, ArrayType, Data, normalize_axis
 from minigluon.ops.indexing import gather
@@ -29,7 +29,7 @@ def _distinct(x: Data, axis: int) -> Any:
 
 # For the distinct slices along an axis, in order: where each first occurs, which of them each
 # slice is, and how often each occurs.
-distinct = Op(
+distinct = Op[Arrays](
     "distinct",
     attrs={"axis": 0},
     infer=lambda x, axis: [ArrayType((x.shape[normalize_axis(axis, x.ndim)],), INT64)] * 3,

@@ -10,7 +10,7 @@ import numpy as onp
 
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import DTypeError
-from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.core.op import REQUIRED, Op, Rule, Spelling, Trait
 from minigluon.core.types import (
     BOOL,
     ArrayType,
@@ -76,6 +76,7 @@ def unary(name: str, function: Rule, kind: Kind, grad: Rule | None, *mxnet: str 
         else function,
         grad=[grad],
         mxnet=mxnet or f"_npi_{name}",
+        traits=Trait.POINTWISE,
     )
 
 
@@ -119,6 +120,7 @@ def binary_op(
             compute=compute_scalar,
             grad=[grad] if grads else (),
             mxnet=spelling,
+            traits=Trait.POINTWISE,
         )
 
     spelling, scalar_spelling = mxnet or (f"_npi_{name}", f"_npi_{name}_scalar")
@@ -134,6 +136,7 @@ def binary_op(
             scalar_form(1, scalar_spelling.replace(name, mirror or f"r{name}")),
         ),
         mxnet=spelling,
+        traits=Trait.POINTWISE,
     )
 
 
@@ -293,6 +296,7 @@ where = Op(
         lambda dy, y, test, a, b: select(test, 0, dy),
     ),
     mxnet="_npi_where",
+    traits=Trait.POINTWISE,
 )
 
 
@@ -346,6 +350,7 @@ cast = Op(
     compute=lambda x, dtype: quiet(x.astype)(dtype),
     grad=[lambda dy, y, x, dtype: dy],
     mxnet="Cast",
+    traits=Trait.POINTWISE,
 )
 
 copy = unary("copy", onp.copy, same, lambda dy, y, x: dy, "_copy", "_copyto", "_npi_copy")

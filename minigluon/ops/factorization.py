@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as onp
 
 from minigluon.core.array import call, ndarray
-from minigluon.core.op import Op, Spelling
+from minigluon.core.op import Arrays, Op, Spelling
 from minigluon.core.types import ArrayType, Data
 from minigluon.ops.creation import arange, full_like
 from minigluon.ops.elementwise import select
@@ -87,7 +87,7 @@ def _qr_grad(heads: Heads, outputs: Sequence[ndarray], a: ndarray) -> Any:
     return concatenate(square, q @ dr[..., rows:], dim=-1)
 
 
-qr = Op(
+qr = Op[Arrays](
     "qr",
     outputs=2,
     infer=lambda a: _thin_types(a)[::2],
@@ -111,7 +111,7 @@ def _svd_grad(heads: Heads, outputs: Sequence[ndarray], a: ndarray) -> ndarray:
     return result + u @ _over(dvt - right.mT @ vt, column) if rows < columns else result
 
 
-svd = Op(
+svd = Op[Arrays](
     "svd",
     outputs=3,
     infer=_thin_types,
@@ -139,7 +139,7 @@ def _eigh_grad(heads: Heads, outputs: Sequence[ndarray], a: ndarray) -> ndarray:
     return outputs[1] @ ((inner + inner.mT) / 2) @ outputs[1].mT
 
 
-eigh = Op(
+eigh = Op[Arrays](
     "eigh",
     outputs=2,
     infer=_eigen_types,
@@ -160,7 +160,7 @@ def _eig_grad(heads: Heads, outputs: Sequence[ndarray], a: ndarray) -> ndarray:
     return call("solve_matrices", outputs[1].mT, _in_eigenbasis(heads, outputs) @ outputs[1].mT)
 
 
-eig = Op(
+eig = Op[Arrays](
     "eig",
     outputs=2,
     infer=_eigen_types,

@@ -10,7 +10,7 @@ import numpy as onp
 
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling
 from minigluon.core.subscripts import ARRAY, Subscript, decode
 from minigluon.core.types import (
     BOOL,
@@ -168,7 +168,7 @@ def _take_along_axis(x: ndarray, positions: ndarray, axis: int) -> ndarray:
 take_along_axis = Op("take_along_axis", attrs={"axis": -1}, formula=_take_along_axis)
 
 
-unravel_index = Op(
+unravel_index = Op[Arrays](
     "unravel_index",
     attrs={"shape": REQUIRED},
     infer=lambda x, shape: [x.with_dtype(whole(x.dtype))] * len(shape),
@@ -242,8 +242,7 @@ def chosen_in_rows(shape: Shape, positions: ndarray, axis: int, mode: str) -> nd
     """True at each element that `pick` takes from an array of this shape."""
     axis = normalize_axis(axis, len(shape))
     chosen = _in_range(positions, shape[axis], mode).reshape(*shape[:axis], 1, *shape[axis + 1 :])
-    result: ndarray = chosen == coordinates(shape, axis)
-    return result
+    return chosen == coordinates(shape, axis)
 
 
 def _unpick_by_comparing(

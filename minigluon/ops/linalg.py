@@ -9,7 +9,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import MXNetError, ShapeError
-from minigluon.core.op import Op, Rule
+from minigluon.core.op import Arrays, Op, Rule
 from minigluon.core.types import FLOAT32, ArrayType, Data, broadcast_shapes, floating, promote
 
 
@@ -119,7 +119,7 @@ det = Op(
     mxnet="_linalg_det",
 )
 
-slogdet = Op(
+slogdet = Op[Arrays](
     "slogdet",
     outputs=2,
     infer=lambda a: (_numbers(a),) * 2,

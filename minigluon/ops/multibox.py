@@ -9,7 +9,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.types import INT64, ArrayType, Data, Shape, as_tuple, floating
 from minigluon.ops import boxes
 from minigluon.ops.checks import expect_shape
@@ -158,7 +158,7 @@ def _targets(
     return tuple(map(stop_gradient, (*flat, kinds)))
 
 
-multibox_target = Op(
+multibox_target = Op[Arrays](
     "multibox_target",
     attrs={**_MINING, "ignore_label": -1.0, "variances": VARIANCES},
     formula=_targets,
@@ -199,8 +199,7 @@ def _detect(
         )
         ids = select(kept, ids, -1)
     rows = concatenate(ids[..., None].astype(scores.dtype), scores[..., None], found, dim=-1)
-    result: ndarray = stop_gradient(boxes.best_first(rows, scores * suppresses, valid))
-    return result
+    return stop_gradient(boxes.best_first(rows, scores * suppresses, valid))
 
 
 multibox_detection = Op(

@@ -8,7 +8,7 @@ import numpy as onp
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import DTypeError, ShapeError
-from minigluon.core.op import ANY_VALUE, Op, Spelling
+from minigluon.core.op import ANY_VALUE, Arrays, Op, Spelling
 from minigluon.core.state import modes
 from minigluon.core.types import FLOAT32, ArrayType, DType, Shape, normalize_axis
 from minigluon.ops.checks import expect_float
@@ -44,8 +44,7 @@ def _other_axes(x: ndarray, axis: int) -> tuple[int, ...]:
 
 def gain(gamma: ndarray, var: ndarray, eps: float, fix_gamma: bool = False, **_: Any) -> ndarray:
     """What each channel's distance from its mean is multiplied by."""
-    result: ndarray = (1 if fix_gamma else gamma) / sqrt(var + eps)
-    return result
+    return (1 if fix_gamma else gamma) / sqrt(var + eps)
 
 
 def _normalize(
@@ -127,7 +126,7 @@ def _statistics_types(x: ArrayType, *vectors: ArrayType, **attrs: Any) -> tuple[
 NORMALIZE = {"axis": 1, "eps": 1e-3, "fix_gamma": True}
 
 # The normalized batch, with its own mean and biased variance.
-batch_norm_training = Op(
+batch_norm_training = Op[Arrays](
     "batch_norm_training",
     attrs=NORMALIZE,
     infer=_statistics_types,
@@ -178,7 +177,7 @@ batch_norm: Op = Op(
 )
 
 # The mean and variance that `batch_norm` uses, from its data and its running statistics.
-batch_statistics = Op(
+batch_statistics = Op[Arrays](
     "batch_statistics",
     attrs={"axis": 1, "use_global_stats": False},
     formula=lambda x, mean, var, **_: (mean.copy(), var.copy()),

@@ -14,7 +14,7 @@ import numpy as onp
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import GradientError, ShapeError
-from minigluon.core.op import Op, Rule
+from minigluon.core.op import Arrays, Op, Rule
 from minigluon.core.types import (
     FLOAT32,
     INT8,
@@ -65,7 +65,7 @@ def _quantize(x: Data, scale: Data, dtype: str) -> Any:
 
 # Rounds to the nearest step and saturates. NaN, which no integer can hold, becomes the lowest.
 # It hands on the scale too. Being a float, that keeps a gradient from being dropped in silence.
-quantize = Op(
+quantize = Op[Arrays](
     "quantize",
     attrs={"dtype": "int8"},
     infer=_quantized_type,

@@ -12,7 +12,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, Shape
 from minigluon.ops import quantized, quantized_ranges as ranges
@@ -31,10 +31,10 @@ from minigluon.ops.shape import concatenate, flatten, reshape, transpose
 _INT32_STEPS = ranges.steps(INT32)
 
 
-def _define(name: str, formula: Rule, like: Op | None = None, **more: Any) -> Op:
+def _define(name: str, formula: Rule, like: Op | None = None, **more: Any) -> Op[Arrays]:
     """`_contrib_quantized_NAME`, with the attributes of the float operator `like`."""
     tolerated = like.spellings[0].tolerated if like else {}
-    return Op(
+    return Op[Arrays](
         f"contrib_quantized_{name}",
         attrs=(like.attrs if like else {}) | more,
         formula=formula,
@@ -61,7 +61,7 @@ def _sums_triple(sums: ndarray, scale: ndarray) -> Triple:
     return sums, scale * -_INT32_STEPS, scale * _INT32_STEPS
 
 
-def _with_weights(name: str, layer: Op, sums_of: Op, axis: int) -> Op:
+def _with_weights(name: str, layer: Op, sums_of: Op, axis: int) -> Op[Arrays]:
     def formula(*inputs: ndarray, **attrs: Any) -> Triple:
         data, weight, *bias = _triples(inputs, 2 if attrs["no_bias"] else 3)
         sums, scale = sums_of(data[0], weight[0], **attrs), _scale(data) * _scale(weight)
@@ -93,7 +93,7 @@ quantized_fully_connected = _with_weights(
 )
 
 
-def _keeping_range(name: str, function: Rule, like: Op | None = None, **more: Any) -> Op:
+def _keeping_range(name: str, function: Rule, like: Op | None = None, **more: Any) -> Op[Arrays]:
     def formula(*inputs: ndarray, **attrs: Any) -> Triple:
         ((integers, low, high),) = _triples(inputs, 1)
         return function(integers, **attrs), low.reshape(1).copy(), high.reshape(1).copy()
@@ -164,7 +164,7 @@ def _add(*inputs: ndarray, **calibration: Any) -> Triple:
     return ranges.rounded(real(*a) + real(*b), INT32, -largest, largest)
 
 
-def _product(name: str, on_integers: Rule, as_floats: Rule, like: Op | None = None) -> Op:
+def _product(name: str, on_integers: Rule, as_floats: Rule, like: Op | None = None) -> Op[Arrays]:
     """A product of two triples: floats, int8 with a calibrated range, or else exact int32."""
 
     def formula(

@@ -12,7 +12,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.op import Op, Rule
+from minigluon.core.op import Arrays, Op, Rule
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, ArrayType, DType, as_dtype
 from minigluon.ops.checks import expect_dtype
 from minigluon.ops.creation import full
@@ -33,8 +33,7 @@ def steps(dtype: DType) -> float:
 
 def number(value: float) -> ndarray:
     """A number as an end of a range."""
-    result: ndarray = full(shape=(1,), value=float(value), dtype="float32")
-    return result
+    return full(shape=(1,), value=float(value), dtype="float32")
 
 
 def _expect_end(end: ArrayType) -> None:
@@ -61,8 +60,7 @@ def scale_of(dtype: DType, low: ndarray, high: ndarray) -> ndarray:
 def real(integers: ndarray, low: ndarray, high: ndarray) -> ndarray:
     """The floats that a triple stands for."""
     expect_dtype("a quantized input", integers.type, INT8, UINT8, INT32)
-    result: ndarray = dequantize(integers, scale_of(integers.dtype, low, high))
-    return result
+    return dequantize(integers, scale_of(integers.dtype, low, high))
 
 
 def rounded(x: ndarray, dtype: DType, low: ndarray, high: ndarray) -> Triple:
@@ -114,12 +112,14 @@ def _to_range(x: ndarray, out_type: str, **calibration: Any) -> Any:
 
 
 # `quantize_v2` with the results of `quantize`: integers and their scale. The converter emits it.
-quantize_to_range = Op(
+quantize_to_range = Op[Arrays](
     "quantize_to_range", attrs={"out_type": "int8", **CALIBRATED}, formula=_to_range, outputs=2
 )
 
 
-def _converter(name: str, formula: Rule, dtype_of: Rule, takes: list[DType], **attrs: Any) -> Op:
+def _converter(
+    name: str, formula: Rule, dtype_of: Rule, takes: list[DType], **attrs: Any
+) -> Op[Arrays]:
     """An operator from data, and perhaps its range, to a triple."""
 
     def infer(x: ArrayType, *ends: ArrayType, **attrs: Any) -> tuple[ArrayType, ...]:
@@ -128,7 +128,7 @@ def _converter(name: str, formula: Rule, dtype_of: Rule, takes: list[DType], **a
             _expect_end(end)
         return x.with_dtype(dtype_of(x, **attrs)), _END, _END
 
-    return Op(
+    return Op[Arrays](
         f"contrib_{name}",
         attrs=attrs,
         infer=infer,

@@ -10,7 +10,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.types import ArrayType, Shape
 from minigluon.ops.cells import ELMAN, GRU, LSTM, CellKind, Function
 from minigluon.ops.checks import (
@@ -48,7 +48,7 @@ def _pack(dys: Sequence[ndarray | None], ys: Sequence[ndarray], x: ndarray, **_:
 
 # All the values of an array, dealt out in order to arrays of the given shapes. Its gradient is one
 # concatenation, where that of n slices would be the sum of n arrays as large as the whole.
-unpack = Op(
+unpack = Op[Arrays](
     "unpack",
     attrs={"shapes": REQUIRED},
     infer=_unpacked_types,
@@ -136,8 +136,7 @@ class CellStack:
 def affine(x: ndarray, weight: ndarray, *bias: ndarray, flatten: bool = False) -> ndarray:
     """x Wᵀ + b"""
     options = {"num_hidden": weight.type.shape[0], "no_bias": not bias, "flatten": flatten}
-    result: ndarray = fully_connected(x, weight, *bias, **options)
-    return result
+    return fully_connected(x, weight, *bias, **options)
 
 
 def time_steps(sequence: ndarray, length: int) -> list[ndarray]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.op import REQUIRED, Op, Spelling
+from minigluon.core.op import REQUIRED, Arrays, Op, Spelling
 from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import ON_ANY_DEVICE, arange, full
@@ -54,7 +54,7 @@ def _slice_channel(x: ndarray, num_outputs: int, axis: int, squeeze_axis: bool) 
     return tuple(part.squeeze(axis) for part in parts) if squeeze_axis else parts
 
 
-slice_channel = Op(
+slice_channel = Op[Arrays](
     "slice_channel",
     attrs={"num_outputs": REQUIRED, "axis": 1, "squeeze_axis": False},
     formula=_slice_channel,

@@ -159,7 +159,7 @@ def _position_sensitive(x: ndarray, rois: ndarray, **attrs: Any) -> ndarray:
     if channels % (height * width):
         raise ShapeError(f"ROIAlign: {height} × {width} cells cannot share {channels} channels")
     square = y.reshape(count, channels // (height * width), height * width, height * width)
-    return square.diagonal(0, 2, 3).reshape(*square.shape[:2], height, width)  # type: ignore[no-any-return]
+    return square.diagonal(0, 2, 3).reshape(*square.shape[:2], height, width)
 
 
 Op(

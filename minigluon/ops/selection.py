@@ -8,7 +8,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import INT64, ArrayType, Data, normalize_axis
 from minigluon.ops.creation import coordinates, full
@@ -70,7 +70,7 @@ def _topk(
     return (values,) if ret_typ == "value" else (values, best.astype(dtype))
 
 
-topk = Op(
+topk = Op[Arrays](
     "topk",
     attrs={"axis": -1, "k": 1, "ret_typ": "indices", "is_ascend": False, "dtype": "float32"},
     formula=_topk,

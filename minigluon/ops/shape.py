@@ -11,7 +11,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling
 from minigluon.core.types import (
     ArrayType,
     Axes,
@@ -269,7 +269,7 @@ def _split(x: ndarray, axis: int, sections: int, indices: Shape) -> tuple[ndarra
     return tuple(cut(x, axis, start, stop) for start, stop in itertools.pairwise((*indices, None)))
 
 
-split = Op(
+split = Op[Arrays](
     "split",
     attrs={"axis": 1, "sections": 0, "indices": ()},
     formula=_split,
@@ -283,7 +283,7 @@ def _array_split(x: ndarray, axis: int, sections: int) -> tuple[ndarray, ...]:
     return _split(x, axis, 0, tuple(size * index + min(index, rest) for index in range(sections)))
 
 
-array_split = Op(
+array_split = Op[Arrays](
     "array_split",
     attrs={"axis": 0, "sections": REQUIRED},
     formula=_array_split,

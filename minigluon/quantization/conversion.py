@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from minigluon import np
 from minigluon.core.errors import ArgumentError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import OPS
 from minigluon.core.types import INT8
 from minigluon.graph.ir import Graph, Node, Value
@@ -77,7 +77,7 @@ class Writer:
             self._round_all(node.outputs, node.scope)
         return replace(graph, nodes=self._nodes).pruned()
 
-    def emit(self, op: Op, inputs: Sequence[Value], scope: str, **attrs: Any) -> Node:
+    def emit(self, op: AnyOp, inputs: Sequence[Value], scope: str, **attrs: Any) -> Node:
         self._nodes.append(new_node(op, inputs, scope, **attrs))
         return self._nodes[-1]
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from minigluon.core.array import ndarray
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp, Arrays, Op
 from minigluon.core.state import modes, state
 from minigluon.graph import sizes
 from minigluon.graph.control_flow.branch import cond
@@ -52,7 +52,7 @@ def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
     return replace(graph, nodes=nodes)
 
 
-def new_node(op: Op, inputs: Sequence[Value], scope: str, **attrs: Any) -> Node:
+def new_node(op: AnyOp, inputs: Sequence[Value], scope: str, **attrs: Any) -> Node:
     attrs = op.attrs | attrs
     outputs = tuple(Value() for _ in range(op.count_outputs(attrs)))
     return Node(op, tuple(inputs), attrs, outputs, scope)
@@ -201,6 +201,6 @@ def _show(x: ndarray, watcher: Watcher) -> tuple[()]:
     return ()
 
 
-_watch = Op(
+_watch = Op[Arrays](
     "watch", attrs={"watcher": None}, formula=_show, outputs=lambda watcher: 0, in_files=False
 )

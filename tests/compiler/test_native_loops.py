@@ -11,7 +11,7 @@ from minigluon import autograd, debug, nn, np, npx
 from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.runtime import program, table
 from minigluon.backends.cpu.runtime.thread_pool import Pool
-from minigluon.compiler.lowering import NumPyStep
+from minigluon.compiler.lowering import Fallback
 from minigluon.core.errors import ShapeError
 from minigluon.gluon import rnn
 from minigluon.graph.control_flow import loop
@@ -40,12 +40,12 @@ def in_bodies(compiled):
     """The label of each kernel and NumPy step inside a loop or branch."""
     steps = zip(compiled._paths, compiled.steps, strict=True)
     return [
-        path[-1].label for path, step in steps if path[1:] and isinstance(step, Call | NumPyStep)
+        path[-1].label for path, step in steps if path[1:] and isinstance(step, Call | Fallback)
     ]
 
 
 def products_in_bodies(compiled):
-    return sum("product" in label for label in in_bodies(compiled))
+    return sum("gemm" in label for label in in_bodies(compiled))
 
 
 def sequence():
@@ -208,7 +208,7 @@ def test_a_step_of_an_lstm_is_one_product_and_one_map_each_way(programs):
     assert len(programs) == 3
     for compiled in programs:
         assert (len(in_bodies(compiled)), products_in_bodies(compiled)) == (2, 1)
-        assert not any(isinstance(step, NumPyStep) for step in compiled.steps)
+        assert not any(isinstance(step, Fallback) for step in compiled.steps)
     assert not any("laid_out" in path[-1].label for path in programs[0]._paths)  # packed once
     net(np.ones((500, BATCH, SIZE)))
     assert len(programs[-1].steps) == len(programs[0].steps)
@@ -230,7 +230,7 @@ def test_an_eager_fused_layer_is_compiled_once_and_matches_short_calls(make, pro
     assert len(programs) == 3
     results_and_gradients(net, x, None, lengths)
     assert len(programs) == 3
-    monkeypatch.setattr("minigluon.backends.cpu.eager_rnn._MANY_STEPS", 99)
+    monkeypatch.setattr("minigluon.backends.cpu.eager._MANY_STEPS", 99)
     for each, expected in zip(got, results_and_gradients(net, x, None, lengths), strict=True):
         assert_close(each, expected, 1e-4)
 
@@ -248,7 +248,7 @@ def test_the_second_order_goes_through_a_compiled_layer(monkeypatch):
         return x.grad.copy()
 
     got = curvature()
-    monkeypatch.setattr("minigluon.backends.cpu.eager_rnn._MANY_STEPS", 99)
+    monkeypatch.setattr("minigluon.backends.cpu.eager._MANY_STEPS", 99)
     assert_close(got, curvature(), 1e-4)
 
 

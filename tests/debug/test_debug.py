@@ -5,8 +5,9 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
-from minigluon.backends.cpu.kernels import epilogue, kernel
+from minigluon.backends.cpu.kernels import epilogue
 from minigluon.backends.cpu.runtime import jit
+from minigluon.ops.activation import relu
 
 from support import block_of, chain, scrambled
 
@@ -35,9 +36,7 @@ def test_a_graph_prints_each_node_with_its_type_and_block():
         "  return %1",
     ]
     rows = debug.optimized_graph(net, np.ones((2, 3))).table().rows
-    assert [(row[0], row[1], row[3]) for row in rows[-1:]] == [
-        ("product+add+relu", "f32[2,5]", "0")
-    ]
+    assert [(row[0], row[1], row[3]) for row in rows[-1:]] == [("gemm+add+relu", "f32[2,5]", "0")]
     assert "matmul" in str(debug.backward_graph(net, np.ones((2, 3))))
 
 
@@ -135,8 +134,8 @@ def test_check_finds_a_graph_that_a_global_has_made_stale(x):
 
 
 def test_check_finds_a_faulty_kernel(net, x, monkeypatch):
-    monkeypatch.setitem(epilogue._CONVERTING, "relu", abs)
-    monkeypatch.setattr(kernel, "_generators", str)  # so that the cache goes by the faulty IR
+    monkeypatch.setitem(epilogue._CONVERTING, relu, abs)
+    monkeypatch.setattr(jit, "_generators", str)  # so that the cache goes by the faulty IR
     monkeypatch.setattr("minigluon.backends.cpu.runtime.table.compiled", jit.compiled.__wrapped__)
     assert repr(debug.check(net, x)).startswith("relu in block '2': compiled code gives")
 

@@ -59,7 +59,7 @@ def test_the_result_is_close_and_the_network_is_unchanged(net, x, options):
 
 def test_only_integers_pass_between_layers(net, x):
     graph = debug.optimized_graph(naive(net, x), x)
-    assert sum("product" in kernel for kernel in kernels_of(graph)) == 4
+    assert sum("gemm" in kernel for kernel in kernels_of(graph)) == 4
     kinds = [node.output.type.dtype.kind for node in graph.nodes if node.op.name == "fused"]
     assert set(kinds[:-1]) <= {"i", "u"}
 

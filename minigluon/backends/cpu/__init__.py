@@ -1,1 +1,19 @@
-"""The CPU back end."""
+"""The CPU back end. Importing it registers its record; LLVM is loaded by the first compilation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from minigluon.backends.cpu.eager import WORTH_COMPILING
+from minigluon.compiler.backend import Backend
+from minigluon.compiler.function import Executable
+from minigluon.graph.ir import Graph
+
+
+def _compile(graph: Graph, fixed: Sequence[bool] = (), written: Sequence[int] = ()) -> Executable:
+    from minigluon.backends.cpu.executable import CpuExecutable  # noqa: PLC0415 (loads LLVM)
+
+    return CpuExecutable(graph, fixed, written=written)
+
+
+BACKEND = Backend(("cpu", "cpu_pinned", "cpu_shared"), _compile, WORTH_COMPILING)

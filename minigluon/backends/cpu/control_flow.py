@@ -13,7 +13,7 @@ from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import copy_step, lower
 from minigluon.backends.cpu.runtime.control import ZERO, Action, Control, assign, jump, value
-from minigluon.compiler.lowering import NumPyStep
+from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.compiler.passes.loops.bodies import native_branch, native_loop
 from minigluon.compiler.view import Buffer, View
@@ -23,18 +23,18 @@ from minigluon.graph.control_flow.loop import parts
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.indexing import gather, scatter, unslice
 
-Step: TypeAlias = Call | NumPyStep | Control
+Step: TypeAlias = Call | Fallback | Control
 Path: TypeAlias = tuple[Node, ...]  # the loops and branches around a step, then its own node
 
 
 def inline_bodies(
-    origins: Sequence[tuple[Node, Call | NumPyStep]], target: Target, around: Path = ()
+    origins: Sequence[tuple[Node, Call | Fallback]], target: Target, around: Path = ()
 ) -> list[tuple[Path, Step]]:
     """The steps of `lower`, with each loop and branch written out."""
     steps: list[tuple[Path, Step]] = []
     for node, step in origins:
         listing = _Listing((*around, node), target)
-        if not isinstance(step, NumPyStep):
+        if not isinstance(step, Fallback):
             listing.add(step)
         elif step.op is native_loop:
             _add_loop(listing, step)
@@ -117,7 +117,7 @@ def _as_rows(view: View, count: int = 1, stride: int = 0) -> View:
     return replace(view, shape=(count, *view.shape), strides=(stride, *view.strides))
 
 
-def _add_branch(listing: _Listing, step: NumPyStep) -> None:
+def _add_branch(listing: _Listing, step: Fallback) -> None:
     test, *inputs = step.inputs
 
     def add_side(graph: Graph) -> None:
@@ -134,7 +134,7 @@ def _add_branch(listing: _Listing, step: NumPyStep) -> None:
     listing.add(end)
 
 
-def _takes_one_row(step: NumPyStep) -> bool:
+def _takes_one_row(step: Fallback) -> bool:
     """Whether it is `x[i]` or `x[:, i]`, a write to that, or its gradient, for one integer `i`."""
     if step.op not in (gather, unslice, scatter):
         return False
@@ -148,7 +148,7 @@ def _takes_one_row(step: NumPyStep) -> bool:
     )
 
 
-def _add_row_access(listing: _Listing, step: NumPyStep) -> None:
+def _add_row_access(listing: _Listing, step: Fallback) -> None:
     """Through a cursor. NumPy gets only a position that is negative or out of range."""
     (*arrays, position), (result,) = step.inputs, step.outputs
     whole, axis = arrays[0] if step.op is gather else result, len(step.attrs["subscript"]) - 1
@@ -178,7 +178,7 @@ def _two_rows(kind: ArrayType) -> View:
     return _as_rows(replace(row, buffer=Buffer(2 * stride)), 2, stride)
 
 
-def _add_start(listing: _Listing, step: NumPyStep, rows: Buffer, end: Control) -> None:
+def _add_start(listing: _Listing, step: Fallback, rows: Buffer, end: Control) -> None:
     """Set `rows` to the most steps. A loop that may stop early first clears its outputs."""
     (limit, go, *_), (_, *results), attrs = step.inputs, step.outputs, step.attrs
     listing.add(assign(rows, value(plus=attrs["length"])))
@@ -196,7 +196,7 @@ def _add_start(listing: _Listing, step: NumPyStep, rows: Buffer, end: Control) -
     )
 
 
-def _add_loop(listing: _Listing, step: NumPyStep) -> None:
+def _add_loop(listing: _Listing, step: Fallback) -> None:
     """`while taken < rows`: point cursors at the row, run the body, point at the new states."""
     attrs, graph = step.attrs, step.attrs["body"]
     first, sequences, constants = parts(step.inputs[2:], **attrs)

@@ -9,9 +9,9 @@ from minigluon.backends.cpu.kernels.conv_stencil import Window, can_band
 from minigluon.backends.cpu.kernels.gemm import PANEL_BYTES
 from minigluon.backends.cpu.kernels.stencil import MOST_TAPS
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.primitives import product
+from minigluon.backends.cpu.primitives import gemm
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.types import normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
 
@@ -36,7 +36,7 @@ def _is_padding(node: Node) -> bool:
 
 
 def _is_convolution(node: Node) -> bool:
-    anchors = [each for each in node.attrs["body"].nodes if each.op is product]
+    anchors = [each for each in node.attrs["body"].nodes if each.op is gemm]
     if len(node.outputs) > 1 or [each.attrs["roles"] for each in anchors] != ["rcrr"]:
         return False
     panels = anchors[0].inputs[1].type
@@ -61,7 +61,7 @@ def band(graph: Graph, target: Target) -> Graph:
     """The joint kernel stands where the stencil did."""
     producers, uses = graph.producers(), graph.uses()
 
-    def source(value: Value, *ops: Op) -> Node | None:
+    def source(value: Value, *ops: AnyOp) -> Node | None:
         node = producers.get(value)
         return node if node and node.op in ops and uses[value] == 1 else None
 

@@ -8,10 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from minigluon.backends.cpu import gemm, pooling
+from minigluon.backends.cpu.conv_stencil_fusion import band
+from minigluon.backends.cpu.kernels import attention, epilogue, stencil
 from minigluon.backends.cpu.kernels.target import Target, current_target
 from minigluon.backends.cpu.packed_weights import Prepared, prepare
 from minigluon.backends.cpu.runtime.program import Program
-from minigluon.compiler.passes.loops.bodies import optimize_with_bodies
+from minigluon.compiler.capabilities import Capabilities
+from minigluon.compiler.pipeline import optimize
 from minigluon.compiler.view import View
 from minigluon.core.array import ndarray
 from minigluon.core.locks import setting_up
@@ -26,6 +30,17 @@ _MOST_PROGRAMS = 16  # each for inputs that lie in memory in another way
 _strides_of = operator.attrgetter("strides")
 
 
+def _capabilities(target: Target) -> Capabilities:
+    return Capabilities(
+        can_emit=epilogue.can_emit,
+        most_taps=stencil.MOST_TAPS,
+        int8_storage=target.dot.data,
+        fits_attention=lambda keys, features: attention.fits_in_scratch(target, keys, features),
+        layer_rules=lambda direct: [*gemm.rules(target, direct), *pooling.RULES],
+        fuse_kernels=lambda graph: band(graph, target),
+    )
+
+
 @dataclass
 class _Weights:
     """The prepared weights of one moment, and by strides a program with their addresses."""
@@ -37,7 +52,7 @@ class _Weights:
     bound: dict[tuple[Shape, ...], tuple[Program, Any]] = field(default_factory=dict)
 
 
-class Executable:
+class CpuExecutable:
     """A typed graph. What depends only on its `fixed` inputs is kept until one is written to.
 
     Its last outputs are stored over the inputs numbered in `written`, which must share no memory
@@ -53,16 +68,16 @@ class Executable:
         fixed: Sequence[bool] = (),
         target: Target | None = None,
         written: Sequence[int] = (),
-        careful: bool = False,
+        direct: bool = False,
     ) -> None:
-        self._written, self._careful = written, careful
+        self._written, self._direct = written, direct
         self.graph = graph
         self._target = target or current_target()
         self._fixed = list(fixed) or [False] * len(graph.inputs)
         self._variable = [not is_fixed for is_fixed in self._fixed]
         self._types = [value.type for value in itertools.compress(graph.inputs, self._variable)]
         self._optimized: tuple[Graph, Graph] | None = None
-        self._careful_twin: Executable | None = None
+        self._direct_fallback: CpuExecutable | None = None
         self._weights: _Weights | None = None
         self._programs: dict[tuple[Shape, ...], Program] = {}
 
@@ -71,9 +86,9 @@ class Executable:
         """See `optimize`."""
         with setting_up:
             if self._optimized is None:
-                careful = self._careful or not self._can_repeat()
-                self._optimized = optimize_with_bodies(
-                    self.graph, self._fixed, self._target, careful
+                direct = self._direct or not self._can_repeat()
+                self._optimized = optimize(
+                    self.graph, self._fixed, _capabilities(self._target), direct
                 )
             return self._optimized
 
@@ -104,11 +119,11 @@ class Executable:
         outputs = ready[0].run(inputs, ready[1])
         if outputs is not None:
             return outputs
-        if self._careful_twin is None:
-            self._careful_twin = Executable(
+        if self._direct_fallback is None:
+            self._direct_fallback = CpuExecutable(
                 self.graph, self._fixed, self._target, self._written, True
             )
-        return self._careful_twin(arrays)
+        return self._direct_fallback(arrays)
 
     def _current_weights(self, arrays: list[ndarray]) -> _Weights:
         weights, now = self._weights, latest_write[0]

@@ -10,11 +10,11 @@ from typing import Any
 
 from minigluon.backends.cpu import sliding_window, winograd
 from minigluon.backends.cpu.kernels.target import WORD, Target
-from minigluon.backends.cpu.primitives import pack, product, upper_half
+from minigluon.backends.cpu.primitives import gemm, pack
 from minigluon.backends.cpu.winograd import Plan
-from minigluon.compiler.primitives import NARROWINGS, laid_out, padded_to, windows
+from minigluon.compiler.primitives import NARROWINGS, laid_out, padded_to, upper_half, windows
 from minigluon.core.array import ndarray
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT32, UINT8, rounded_up
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.ops import convolution as conv, linear, quantized, window
@@ -34,26 +34,22 @@ class Setting:
 
     target: Target
     fixed_weights: bool
-    careful: bool  # NaN and infinity must stay where they belong, which float Winograd ignores
+    direct: bool  # NaN and infinity must stay where they belong, which float Winograd ignores
     in_bfloat16: bool  # both operands have been rounded to it, and the CPU multiplies it
 
     def plan(
         self, x: ndarray, filters: int, axes: Sequence[Slide], largest: int = 0
     ) -> Plan | None:
-        if self.careful and x.dtype == FLOAT32:
+        if self.direct and x.dtype == FLOAT32:
             return None
         return winograd.choose(self.target, x.type, filters, axes, self.fixed_weights, largest)
 
     def stored(self, x: ndarray) -> ndarray:
-        result: ndarray = upper_half(x) if self.in_bfloat16 else x
-        return result
+        return upper_half(x) if self.in_bfloat16 else x
 
 
 def _multiply(target: Target, roles: str, a: ndarray, b: ndarray) -> ndarray:
-    result: ndarray = product(
-        a, pack(b, roles.count("b"), target), roles=roles, columns=b.shape[-1]
-    )
-    return result
+    return gemm(a, pack(b, roles.count("b"), target), roles=roles, columns=b.shape[-1])
 
 
 def _is_depthwise(weight: ndarray, groups: int) -> bool:
@@ -165,8 +161,7 @@ def _in_words(x: ndarray) -> ndarray:
     if x.dtype == FLOAT32:
         return x
     shape = (*x.shape[:-1], rounded_up(x.shape[-1], WORD // x.dtype.itemsize))
-    result: ndarray = laid_out(padded_to(x, shape, x.ndim - 1), innermost=x.ndim - 1)
-    return result
+    return laid_out(padded_to(x, shape, x.ndim - 1), innermost=x.ndim - 1)
 
 
 def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
@@ -207,7 +202,7 @@ def _matmul(target: Target, a: ndarray, b: ndarray) -> ndarray:
     else:
         batch = linear.matmul.infer(a.type, b.type).shape[:-2]
         a, panels = _in_words(a), pack(b, b.ndim - 2, target)
-        y = product(
+        y = gemm(
             broadcast_to(a, shape=batch + a.shape[-2:]),
             broadcast_to(panels, shape=batch + panels.shape[-4:]),
             roles="b" * len(batch) + "rc",
@@ -272,7 +267,7 @@ def _quantized_layer(
     return y + per_channel(bias[0], y.ndim, axis) if bias else y
 
 
-_OF_FLOATS: dict[Op, Callable[..., ndarray]] = {
+_OF_FLOATS: dict[AnyOp, Callable[..., ndarray]] = {
     conv.convolution: convolution,
     conv.convolution_data_grad: data_gradient,
     conv.convolution_weight_grad: weight_gradient,
@@ -280,7 +275,7 @@ _OF_FLOATS: dict[Op, Callable[..., ndarray]] = {
     linear.matmul: matmul,
 }
 # With the position of the weight among the inputs.
-_OF_INTEGERS: dict[Op, tuple[Callable[..., ndarray], int]] = {
+_OF_INTEGERS: dict[AnyOp, tuple[Callable[..., ndarray], int]] = {
     quantized.convolution_sums: (_convolution_sums, 1),
     quantized.fully_connected_sums: (_dense_sums, 1),
     quantized.quantized_convolution: (functools.partial(_quantized_layer, _convolution_sums, 1), 2),
@@ -296,7 +291,7 @@ def _is_bfloat16(match: Match, position: int) -> bool:
     return source is not None and source.node.op is NARROWINGS["bfloat16"]
 
 
-def rules(target: Target, careful: bool) -> list[Rule]:
+def rules(target: Target, direct: bool) -> list[Rule]:
     def expand_product(match: Match) -> ndarray | None:
         op, types = match.node.op, [x.type for x in (*match.node.inputs, match.node.output)]
         if not all(kind.size and (op in _OF_INTEGERS or kind.dtype == FLOAT32) for kind in types):
@@ -304,7 +299,7 @@ def rules(target: Target, careful: bool) -> list[Rule]:
         expand, weight = _OF_INTEGERS.get(op) or (_OF_FLOATS[op], 1)
         in_bfloat16 = bool(target.bfloat16) and _is_bfloat16(match, 0) and _is_bfloat16(match, 1)
         is_prepared = match.is_constant(0) and match.is_constant(weight)  # where no alarm is heard
-        setting = Setting(target, match.is_constant(weight), careful or is_prepared, in_bfloat16)
+        setting = Setting(target, match.is_constant(weight), direct or is_prepared, in_bfloat16)
         return expand(setting, *match.inputs, **match.attrs).astype(types[-1].dtype, copy=False)
 
     return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_product)]

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from minigluon.backends.cpu.kernels.elementwise import MapKernel
+from minigluon.backends.cpu.kernels.elementwise import ElementwiseKernel
 from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import copy_step
-from minigluon.compiler.lowering import NumPyStep
+from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.view import Buffer, View
 from minigluon.graph.ir import Node
 
-Steps = list[tuple[Node, Call | NumPyStep]]
+Steps = list[tuple[Node, Call | Fallback]]
 
 
 def overwrite(steps: Steps, pairs: Sequence[tuple[View, View]], target: Target) -> Steps:
@@ -52,10 +52,10 @@ def _rebased(view: View, source: Buffer, destination: Buffer) -> View:
     return replace(view, buffer=destination) if view.buffer is source else view
 
 
-def _reads_as_it_writes(step: Call | NumPyStep, result: Buffer, old: Buffer) -> bool:
+def _reads_as_it_writes(step: Call | Fallback, result: Buffer, old: Buffer) -> bool:
     """Whether each old element is read, if at all, just before its own place is written."""
     if not any(view.buffer is old for view in step.views):
         return True
-    is_map = isinstance(step, Call) and isinstance(step.kernel, MapKernel)
+    is_map = isinstance(step, Call) and isinstance(step.kernel, ElementwiseKernel)
     places = {_rebased(view, result, old) for view in step.views if view.buffer in (result, old)}
     return is_map and len(places) == 1 and places.pop().is_plain

@@ -10,6 +10,7 @@ import numpy as onp
 from minigluon.backends.cpu.kernels.target import WORD, Dot, Target
 from minigluon.compiler.primitives import internal_op, laid_out, padded_to, required
 from minigluon.core.array import ndarray
+from minigluon.core.op import Trait
 from minigluon.core.types import (
     BFLOAT16_BITS,
     FLOAT32,
@@ -20,13 +21,8 @@ from minigluon.core.types import (
 )
 from minigluon.ops.shape import inverse_permutation
 
-# The bits of floats that are bfloat16 already.
-upper_half = internal_op(
-    "upper_half", infer=lambda x: x.with_dtype(BFLOAT16_BITS), compute=lambda x: x.view(INT32) >> 16
-)
 
-
-def _product_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
+def _gemm_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
     outer = a.shape[: len(roles) - 1]
     batch = tuple(
         size for size, role in zip(outer, roles.replace("c", ""), strict=True) if role == "b"
@@ -38,8 +34,8 @@ def _product_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
     return ArrayType((*outer[:at], columns, *outer[at:]), Dot(a.dtype, panels.dtype).sums)
 
 
-def _product(a: Data, panels: Data, roles: str, columns: int) -> Data:
-    shape = _product_type(a, panels, roles, columns).shape
+def _gemm(a: Data, panels: Data, roles: str, columns: int) -> Data:
+    shape = _gemm_type(a, panels, roles, columns).shape
     if a.dtype == BFLOAT16_BITS:
         a, panels = ((x.astype(INT32) << 16).view(FLOAT32) for x in (a, panels))
     order = sorted(range(len(roles)), key=lambda axis: "brc".index(roles[axis]))
@@ -53,8 +49,8 @@ def _product(a: Data, panels: Data, roles: str, columns: int) -> Data:
 
 
 # See `kernels.product.plan_product`. Panels are (batch..., panel, depth, column, group).
-product = internal_op(
-    "product", attrs=required("roles", "columns"), infer=_product_type, compute=_product
+gemm = internal_op(
+    "gemm", traits=Trait.GEMM, attrs=required("roles", "columns"), infer=_gemm_type, compute=_gemm
 )
 
 

@@ -36,10 +36,9 @@ def with_halo(
 def windows_of(x: ndarray, axes: Sequence[Slide], fill: float = 0, channels: int = 0) -> ndarray:
     """(batch, channels, positions..., taps...)"""
     halo = with_halo(x, [axis.padding for axis in axes], fill, channels)
-    result: ndarray = windows(
+    return windows(
         halo, start=(0,) * len(axes), **_columns(axes, "count", "stride", "kernel", "dilate")
     )
-    return result
 
 
 def _columns(records: Sequence[Any], *names: str) -> dict[str, Shape]:

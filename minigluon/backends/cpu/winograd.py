@@ -19,10 +19,10 @@ from minigluon.backends.cpu.kernels.winograd_matrices import (
     growth,
     transpose,
 )
-from minigluon.backends.cpu.primitives import pack, product
+from minigluon.backends.cpu.primitives import gemm, pack
 from minigluon.compiler.primitives import internal_op, padded_to, required, windows
 from minigluon.core.array import ndarray
-from minigluon.core.op import REQUIRED
+from minigluon.core.op import REQUIRED, Trait
 from minigluon.core.types import (
     FLOAT32,
     INT16,
@@ -60,6 +60,7 @@ def _transformed_type(x: ArrayType, matrices: Sequence[Matrix], axis: int, **_: 
 # Multiplies `axis` and the next by a matrix each. The result is row-major.
 transform = internal_op(
     "transform",
+    traits=Trait.INFALLIBLE,
     attrs={"matrices": REQUIRED, "axis": 0, "checked": False},
     infer=_transformed_type,
     compute=_transform,
@@ -86,6 +87,7 @@ def _convolve(patches: Data, panels: Data, plan: Plan, shape: Shape, transformed
 # See `kernels.winograd.plan_winograd`.
 winograd = internal_op(
     "winograd",
+    traits=Trait.GEMM,
     attrs=required("plan", "shape", "transformed"),
     infer=lambda x, panels, shape, **_: ArrayType(shape, FLOAT32 if x.dtype == FLOAT32 else INT32),
     compute=_convolve,
@@ -170,8 +172,7 @@ def _cut(x: ndarray, padding: Sequence[int], counts: Shape, plan: Plan, sizes: S
     ]
     halo = sliding_window.with_halo(x, margins, 0, rounded_up(x.shape[1], WORD // x.dtype.itemsize))
     views = windows(halo, start=(0, 0), count=counts, stride=stride, kernel=sizes, dilate=(1, 1))
-    patches: ndarray = views.transpose(4, 5, 0, 2, 3, 1)
-    return patches
+    return views.transpose(4, 5, 0, 2, 3, 1)
 
 
 def _input_patches(x: ndarray, axes: Sequence[Slide], plan: Plan) -> ndarray:
@@ -193,8 +194,7 @@ def convolve(
         cells = transform(cells, matrices=tuple(each.filter for each in plan), axis=1)
         panels = cells.reshape(count, -1, width, group)
     shape = (x.shape[0], filters, *(axis.count for axis in axes))
-    result: ndarray = winograd(patches, panels, plan=plan, shape=shape, transformed=transformed)
-    return result
+    return winograd(patches, panels, plan=plan, shape=shape, transformed=transformed)
 
 
 def weight_gradient(
@@ -206,7 +206,7 @@ def weight_gradient(
     squares = _cut(dy, (0, 0), _patches(plan, axes), plan, tuple(each.outputs for each in plan))
     squares = squares.reshape(*squares.shape[:-1], -1, width).transpose(5, 0, 1, 2, 3, 4, 6)
     panels = transform(squares, matrices=tuple(transpose(each.result) for each in plan), axis=1)
-    sums = product(
+    sums = gemm(
         patches.reshape(*patches.shape[:2], -1, x.shape[1]).swapaxes(2, 3),
         panels.reshape(*panels.shape[:3], -1, width, 1).transpose(1, 2, 0, 3, 4, 5),
         roles="bbrc",

@@ -11,7 +11,7 @@ from minigluon.compat.v1.parameter import Parameter
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.types import ArrayType, Shape
 from minigluon.graph.ir import Value
 from minigluon.graph.tracer import Trace
@@ -42,7 +42,7 @@ class _ShapeTrace(Trace):
             self._open[self.value_of(array)] = param
         return handed_out(array)
 
-    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         values = [self.value_of(array) for array in inputs]
         for value, shape in self._implied(op, values, attrs):
             if (param := self._open.pop(value, None)) is not None:
@@ -54,7 +54,7 @@ class _ShapeTrace(Trace):
                 raise unknown_shape(self._open[value], f"{op.name} does not settle it")
         return super().apply(op, inputs, attrs)
 
-    def _implied(self, op: Op, values: list[Value], attrs: Attrs) -> list[tuple[Value, Shape]]:
+    def _implied(self, op: AnyOp, values: list[Value], attrs: Attrs) -> list[tuple[Value, Shape]]:
         known = [value.type.shape for value in values if value not in self._open]
         if len(known) in (0, len(values)):
             return []

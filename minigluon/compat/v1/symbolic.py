@@ -11,7 +11,7 @@ from minigluon.compat.v1.parameter import Parameter
 from minigluon.core import tree
 from minigluon.core.array import Storage, ndarray
 from minigluon.core.errors import UnsupportedError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.state import modes
 from minigluon.formats.mxnet.model import Label
 from minigluon.formats.mxnet.symbol import _write_operator
@@ -61,7 +61,7 @@ class _SymbolTrace:
     def stand_for(self, param: Parameter) -> ndarray:
         return _SymbolArray(param.var())
 
-    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         heads = [
             x.symbol.sole_output(op.name) if isinstance(x, _SymbolArray) else _refuse()
             for x in inputs

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.backends.cpu.kernels.attention import fits_in_scratch
-from minigluon.backends.cpu.kernels.epilogue import can_emit
-from minigluon.backends.cpu.kernels.target import Target
-from minigluon.compiler.pointwise import Stages, stages_of
+from minigluon.compiler.capabilities import Capabilities
+from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
 from minigluon.compiler.primitives import internal_op
 from minigluon.core.array import ndarray, wrap
-from minigluon.core.op import REQUIRED, Op
-from minigluon.core.registry import OPS
+from minigluon.core.op import REQUIRED, AnyOp
 from minigluon.core.types import FLOAT32, ArrayType, Data
 from minigluon.graph.ir import Value
 from minigluon.graph.rewrite import Match, Rule
@@ -23,15 +20,15 @@ _FEWEST_QUERIES = 4  # they are a vector's lanes
 _LONGEST_CHAIN = 12
 
 
-def _through(stages: Stages, *inputs: ndarray) -> ndarray:
+def _through(stages: PointwiseProgram, *inputs: ndarray) -> ndarray:
     values = list(inputs)
-    for name, operands, dtype in stages.stages:
-        attrs = {"dtype": dtype.name} if "dtype" in OPS[name].attrs else {}
-        values.append(OPS[name](*(values[index] for index in operands), **attrs))
+    for op, operands, dtype in stages.instructions:
+        attrs = {"dtype": dtype.name} if "dtype" in op.attrs else {}
+        values.append(op(*(values[index] for index in operands), **attrs))
     return values[stages.outputs[0]]
 
 
-def _attend(*inputs: Data, before: Stages, after: Stages) -> Data:
+def _attend(*inputs: Data, before: PointwiseProgram, after: PointwiseProgram) -> Data:
     (queries, keys, values, *others), count = map(wrap, inputs), len(before.inputs) - 1
     weights = softmax(_through(before, queries @ keys.mT, *others[:count]))
     return (_through(after, weights, *others[count:]) @ values)._data
@@ -52,7 +49,9 @@ attention = internal_op(
 )
 
 
-def _chain(match: Match, position: int, start: Op, room: int = _LONGEST_CHAIN) -> list[Match]:
+def _chain(
+    device: Capabilities, match: Match, position: int, start: AnyOp, room: int = _LONGEST_CHAIN
+) -> list[Match]:
     """The nodes from `start`, through elementwise ones that nothing else reads, to an input."""
     source = match.source(position)
     if source is None or not room or source.node.output.type.dtype != FLOAT32:
@@ -60,22 +59,24 @@ def _chain(match: Match, position: int, start: Op, room: int = _LONGEST_CHAIN) -
     node = source.node
     if node.op is start:
         return [source]
-    if can_emit(node.op.name, [value.type.dtype for value in node.inputs], FLOAT32):
+    if device.is_fusible(node):
         for index, value in enumerate(node.inputs):
-            if value.type == node.output.type and (found := _chain(source, index, start, room - 1)):
+            if value.type == node.output.type and (
+                found := _chain(device, source, index, start, room - 1)
+            ):
                 return [*found, source]
     return []
 
 
-def _as_stages(chain: list[Match]) -> tuple[list[Value], Stages]:
+def _as_stages(chain: list[Match]) -> tuple[list[Value], PointwiseProgram]:
     nodes = [match.node for match in chain]
-    return stages_of([nodes[0].output], nodes[1:], [nodes[-1].output])
+    return pointwise_program([nodes[0].output], nodes[1:], [nodes[-1].output])
 
 
-def rule(target: Target) -> Rule:
+def rule(device: Capabilities) -> Rule:
     def fuse_attention(mixing: Match) -> Any:
-        weights = _chain(mixing, 0, softmax)
-        scores = _chain(weights[0], 0, matmul) if weights else []
+        weights = _chain(device, mixing, 0, softmax)
+        scores = _chain(device, weights[0], 0, matmul) if weights else []
         if not scores:
             return None
         (queries, keys), values = scores[0].inputs, mixing.inputs[1]
@@ -85,7 +86,7 @@ def rule(target: Target) -> Rule:
             or weights[0].attrs["axis"] not in (-1, len(shape) - 1)
             or result.shape[:-1] != shape[:-1]
             or shape[-2] < _FEWEST_QUERIES
-            or not fits_in_scratch(target, shape[-1], max(queries.shape[-1], values.shape[-1]))
+            or not device.fits_attention(shape[-1], max(queries.shape[-1], values.shape[-1]))
         ):
             return None
         matrices = [

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from minigluon.backends.cpu.kernels.epilogue import COMPARISONS
 from minigluon.compiler.primitives import NARROWINGS, at_least, at_most, uniform_at
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
 from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8
 from minigluon.graph.rewrite import Match, Rule, rule
@@ -16,6 +15,16 @@ from minigluon.ops.creation import coordinates, full
 from minigluon.ops.random import standard_uniform
 
 _BOUNDS = {elementwise.maximum: at_least, elementwise.minimum: at_most}
+_COMPARISONS = (
+    *(elementwise.less, elementwise.less_equal, elementwise.greater, elementwise.greater_equal),
+    *(elementwise.equal, elementwise.not_equal),
+)
+_LOGICAL = {
+    elementwise.bitwise_and: elementwise.logical_and,
+    elementwise.bitwise_or: elementwise.logical_or,
+    elementwise.bitwise_xor: elementwise.logical_xor,
+    elementwise.bitwise_not: elementwise.logical_not,
+}
 _POWERS: dict[float, Any] = {
     2: elementwise.square,
     3: lambda x: x * x * x,
@@ -53,20 +62,20 @@ def reduce_truths_as_bytes(match: Match) -> Any:
     return extreme(x.astype(BOOL).astype(UINT8), **match.attrs).astype(BOOL) if x.size else None
 
 
-@rule(*(OPS[f"bitwise_{name}"] for name in ("and", "or", "xor", "not")))
+@rule(*_LOGICAL)
 def bitwise_truths_are_logical(match: Match) -> Any:
-    logical = OPS[match.node.op.name.replace("bitwise", "logical")]
+    logical = _LOGICAL[match.node.op]
     return logical(*match.inputs) if match.node.output.type.dtype == BOOL else None
 
 
-@rule(*(OPS[name] for name in COMPARISONS))
+@rule(*_COMPARISONS)
 def compare_integers_of_one_width(match: Match) -> Any:
     if {x.dtype for x in match.inputs} != {INT32, INT64}:
         return None
     return match.node.op(*(x.astype(INT64) for x in match.inputs))
 
 
-def _scalar_as_array(binary: Op, side: int) -> Rule:
+def _scalar_as_array(binary: AnyOp, side: int) -> Rule:
     """A number becomes an operand, so that kernels which differ only in numbers share code."""
 
     def replace(match: Match) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from minigluon.compiler.primitives import assemble
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
 from minigluon.graph.control_flow.custom_gradient import custom_gradient
 from minigluon.graph.rewrite import Match, Rule, rule
@@ -34,7 +34,7 @@ def drop_empty_reduction(match: Match) -> Any:
     return x.reshape(result.shape).astype(result.dtype, copy=False)
 
 
-def inline_formulas(kept: Collection[Op]) -> Rule:
+def inline_formulas(kept: Collection[AnyOp]) -> Rule:
     composites = tuple(op for op in OPS.values() if op.formula is not None and op not in kept)
 
     def inline(match: Match) -> Any:
@@ -61,7 +61,7 @@ def unslice_in_place(match: Match) -> Any:
     return assemble(scalar_like(0, values), values, shape=match.attrs["shape"], regions=regions)
 
 
-def tidying(*kept: Op) -> list[Rule]:
+def rules(*kept: AnyOp) -> list[Rule]:
     """The rules after which a graph has no composite operators but the `kept` ones."""
     return [drop_identity, drop_custom_gradient, drop_empty_reduction, inline_formulas(kept)]
 

@@ -6,15 +6,12 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from minigluon.backends.cpu.kernels import epilogue
-from minigluon.backends.cpu.kernels.stencil import MOST_TAPS
-from minigluon.backends.cpu.primitives import product
-from minigluon.backends.cpu.winograd import winograd
+from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.primitives import COMBINERS, fused
-from minigluon.core.types import BOOL, Shape
+from minigluon.core.op import Trait
+from minigluon.core.types import Shape
 from minigluon.graph.ir import Graph, Node, Value
 
-PRODUCTS = (product, winograd)
 _MOST_NODES = 48  # bounds a kernel's compile time and the addresses that it keeps
 
 
@@ -28,36 +25,38 @@ class _Group:
     shapes: dict[Node, Shape | None] = field(default_factory=dict)  # in which each loads its inputs
 
 
-def _loop_shape(node: Node) -> Shape | None:
+def _loop_shape(node: Node, device: Capabilities) -> Shape | None:
     """The shape that a kernel for this node walks, or None if there is no such kernel."""
     operands, result = [value.type for value in node.inputs], node.output.type
     if not all(kind.size for kind in (*operands, result)):
         return None
     if node.op in COMBINERS:
-        usable = operands[0].dtype == result.dtype != BOOL and result.dtype in epilogue.DTYPES
+        dtype = operands[0].dtype
+        usable = dtype == result.dtype and device.can_emit(COMBINERS[node.op], [dtype] * 2, dtype)
         return operands[0].shape if usable else None
-    dtypes = [kind.dtype for kind in operands]
-    usable = node.op in PRODUCTS or epilogue.can_emit(node.op.name, dtypes, result.dtype)
+    usable = Trait.GEMM in node.op.traits or device.is_fusible(node)
     return result.shape if usable else None
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(graph: Graph, device: Capabilities) -> Graph:
     """From the last node back, each joins the earliest kernel that uses it, if it fits there.
 
     A node only ever moves later, and never past a use, so the order stays valid.
     """
     users: dict[Value, list[tuple[_Group, Node]]] = defaultdict(list)
     groups: list[_Group] = []
-    after_products = _after_products(graph)
+    after_products = _after_products(graph, device)
     for position, node in reversed(list(enumerate(graph.nodes))):
-        shape, uses = _loop_shape(node), users[node.output]
+        shape, uses = _loop_shape(node, device), users[node.output]
         group = min((group for group, _ in uses), key=lambda group: group.position, default=None)
-        if group is None or not _fits(node, shape, group, uses, node.output in after_products):
+        if group is None or not _fits(
+            node, shape, group, uses, node.output in after_products, device.most_taps
+        ):
             group = _Group(position)
             groups.append(group)
         group.nodes.append(node)
         group.shapes[node] = shape
-        if node.op in PRODUCTS or node.op in COMBINERS:
+        if Trait.GEMM in node.op.traits or node.op in COMBINERS:
             group.anchor = node
         for value in node.inputs:
             users[value].append((group, node))
@@ -83,13 +82,15 @@ def fuse(graph: Graph) -> Graph:
     return Graph(graph.inputs, [as_node(group) for group in reversed(groups)], graph.outputs)
 
 
-def _after_products(graph: Graph) -> set[Value]:
+def _after_products(graph: Graph, device: Capabilities) -> set[Value]:
     """The values that a product's output stage could make."""
     found: set[Value] = set()
     for node in graph.nodes:
         shape = node.output.type.shape
         follows = any(value in found and value.type.shape == shape for value in node.inputs)
-        if node.op in PRODUCTS or (follows and node.op not in COMBINERS and _loop_shape(node)):
+        if Trait.GEMM in node.op.traits or (
+            follows and node.op not in COMBINERS and _loop_shape(node, device)
+        ):
             found.add(node.output)
     return found
 
@@ -100,6 +101,7 @@ def _fits(
     group: _Group,
     uses: list[tuple[_Group, Node]],
     after_product: bool,
+    most_taps: int,
 ) -> bool:
     readers = [reader for user, reader in uses if user is group]
     is_stored = len(readers) < len(uses)
@@ -107,10 +109,10 @@ def _fits(
         return False  # then it had better be the product that stores it
     # A product reads its operands from memory, many times each.
     if shape is None or any(
-        reader.op in PRODUCTS or group.shapes[reader] != node.output.type.shape
+        Trait.GEMM in reader.op.traits or group.shapes[reader] != node.output.type.shape
         for reader in readers
     ):
         return False
     if node.op in COMBINERS:  # only a short one has a kernel with stages after it
-        return not group.anchor and 1 < math.prod(shape) // node.output.type.size <= MOST_TAPS
-    return not group.anchor if node.op in PRODUCTS else len(group.nodes) < _MOST_NODES
+        return not group.anchor and 1 < math.prod(shape) // node.output.type.size <= most_taps
+    return not group.anchor if Trait.GEMM in node.op.traits else len(group.nodes) < _MOST_NODES

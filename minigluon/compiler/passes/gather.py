@@ -8,7 +8,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.compiler.primitives import internal_op
-from minigluon.core.op import REQUIRED
+from minigluon.core.op import REQUIRED, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import FLOAT32, INT8, INT64, Data
@@ -28,6 +28,7 @@ def _add_rows(rows: Data, numbers: Data, fill: Data, height: int) -> Data:
 # See `kernels.rows`.
 take_rows = internal_op(
     "take_rows",
+    traits=Trait.INFALLIBLE,
     infer=lambda table, numbers: table.with_shape((*numbers.shape, table.shape[1])),
     compute=lambda table, numbers: table[numbers],
 )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon.backends.cpu.kernels.target import Target
+from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.primitives import at_most, exact_cast, round_to
 from minigluon.core.array import ndarray
 from minigluon.core.registry import OPS
@@ -65,7 +65,7 @@ def _unclipped(match: Match) -> tuple[ndarray, float | None]:
     return match.inputs[0].astype(FLOAT32, copy=False), ceiling
 
 
-def _quantize_in_stages(target: Target) -> Rule:
+def _quantize_in_stages(device: Capabilities) -> Rule:
     def quantize_in_stages(match: Match) -> Any:
         (x, scale), dtype = match.inputs, match.node.output.type.dtype
         factor = (1 / scale).reshape(())
@@ -73,7 +73,7 @@ def _quantize_in_stages(target: Target) -> Rule:
         if dtype == UINT8:
             x, ceiling = _unclipped(match)
             high = high if ceiling is None else at_most(factor * ceiling, high)
-        if target.dot.data != INT16 or dtype.itemsize > 1:
+        if device.int8_storage != INT16 or dtype.itemsize > 1:
             return round_to(x * factor, low, high, **match.attrs), scale
         return exact_cast(round_to(x * factor, low, high, dtype="int16"), **match.attrs), scale
 
@@ -112,5 +112,5 @@ def _pools_only_data(match: Match) -> bool:
     return all(max(axis.padding) < axis.kernel for axis in axes)
 
 
-def rules(target: Target) -> list[Rule]:
-    return [_quantize_in_stages(target), skip_exact_cast, round_in_float, delay_exact_cast]
+def rules(device: Capabilities) -> list[Rule]:
+    return [_quantize_in_stages(device), skip_exact_cast, round_in_float, delay_exact_cast]

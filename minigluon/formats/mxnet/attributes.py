@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.core.errors import FormatError
-from minigluon.graph.ir import Formula, Value, sampled
+from minigluon.graph.ir import SizeExpression, Value, sampled
 from minigluon.graph.sizes import OPERATORS
 
 _WORDS = {"None": None, "True": True, "true": True, "False": False, "false": False}
@@ -46,7 +46,7 @@ def to_json(value: Any, entry_of: Callable[[Value], Any]) -> str:
     """Any attribute, nested or with formulas. A value in a formula is written as its entry."""
 
     def encode(item: Any) -> Any:
-        if isinstance(item, Formula):
+        if isinstance(item, SizeExpression):
             return {"operator": item.operator, "operands": item.operands, "sample": item.sample}
         return entry_of(item)
 
@@ -57,7 +57,7 @@ def _check_power(base: Any, exponent: Any) -> None:
     """Python would work on a huge power of integers until it has no memory left."""
     number, times = sampled((base, exponent))
     if isinstance(number, int) and isinstance(times, int):
-        grows = isinstance(base, Formula) or abs(number) > 1
+        grows = isinstance(base, SizeExpression) or abs(number) > 1
         if grows and max(number.bit_length(), 1) * times > _MOST_BITS:
             raise FormatError(f"a size is {number} to the power of {times}")
 
@@ -72,14 +72,14 @@ def from_json(text: str, value_at: Callable[[Any], Value]) -> Any:
         if not isinstance(item["sample"], int | float):
             raise FormatError(f"a size is {item['sample']!r}; expected a number")
         if item["operator"] == "size":
-            return Formula("size", (value_at(first), int(second)), item["sample"])
+            return SizeExpression("size", (value_at(first), int(second)), item["sample"])
         if item["operator"] not in OPERATORS:
             raise FormatError(f"a size has the unknown operator {item['operator']!r}")
         operands = decode(first), decode(second)
-        if not all(isinstance(operand, int | float | Formula) for operand in operands):
+        if not all(isinstance(operand, int | float | SizeExpression) for operand in operands):
             raise FormatError(f"a size is made of {first!r} and {second!r}; expected numbers")
         if item["operator"] == "pow":
             _check_power(*operands)
-        return Formula(item["operator"], operands, item["sample"])
+        return SizeExpression(item["operator"], operands, item["sample"])
 
     return decode(json.loads(text))

@@ -11,7 +11,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import FormatError
-from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling
 from minigluon.graph.control_flow.body import replay
 from minigluon.graph.control_flow.branch import as_condition, choose
 from minigluon.graph.control_flow.loop import always, iterate
@@ -80,9 +80,9 @@ def _foreach(*inputs: ndarray, body: Graph, **attrs: Any) -> Any:
     return [*looped.outputs, *looped.states]
 
 
-def _define(name: str, formula: Rule, required: str, **optional: Any) -> Op:
+def _define(name: str, formula: Rule, required: str, **optional: Any) -> Op[Arrays]:
     """2.0 cannot open its own `_npx_` forms, so the first spelling is that of 1.x."""
-    return Op(
+    return Op[Arrays](
         f"mxnet_{name}",
         attrs=dict.fromkeys([*required.split(), "num_outputs"], REQUIRED) | optional,
         formula=formula,

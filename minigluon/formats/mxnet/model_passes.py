@@ -16,7 +16,7 @@ from minigluon.formats.mxnet.onednn.partition import FUSED
 from minigluon.formats.mxnet.onednn.subgraphs import describe, is_float_group, native_parts, parts
 from minigluon.graph import sizes
 from minigluon.graph.edits import all_nodes, bypassed, moved, redirected, with_nodes
-from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves, measured
+from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves, measured
 from minigluon.graph.passes import Step, run_steps
 from minigluon.ops.precision import amp_cast
 
@@ -37,7 +37,7 @@ def retyped(graph: Graph, types: Mapping[Value, Any]) -> Graph:
     new = {v: Value(types.get(v), v.name) for v in (*graph.inputs, *graph.producers())}
 
     def resampled(leaf: Any) -> Any:
-        if isinstance(leaf, Formula) and all(types.get(v) for v in measured(leaf)):
+        if isinstance(leaf, SizeExpression) and all(types.get(v) for v in measured(leaf)):
             return replace(leaf, sample=sizes.resolve(leaf, types))
         return leaf
 

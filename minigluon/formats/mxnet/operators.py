@@ -12,7 +12,7 @@ from typing import Any
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.methods import on_axis
-from minigluon.core.op import REQUIRED, Op, Rule, Spelling
+from minigluon.core.op import REQUIRED, AnyOp, Op, Rule, Spelling
 from minigluon.core.types import Shape, as_tuple, broadcast_shapes
 from minigluon.ops.creation import ON_ANY_DEVICE, eye, full, linspace
 from minigluon.ops.elementwise import where
@@ -20,7 +20,7 @@ from minigluon.ops.random import random_key, standard_normal, standard_uniform
 from minigluon.ops.shape import array_split, cut, join, split
 
 
-def form(name: str, formula: Any, outputs: Any = None, **attrs: Any) -> Op:
+def form(name: str, formula: Any, outputs: Any = None, **attrs: Any) -> AnyOp:
     """The composite that files call `_npi_NAME`, with these defaults."""
     spelling = Spelling(f"_npi_{name}", {}, {**ON_ANY_DEVICE, "squeeze_axis": (False,)})
     return Op(f"np_{name}", attrs=attrs, formula=formula, outputs=outputs, mxnet=spelling)

@@ -11,13 +11,13 @@ from typing import Any
 
 from minigluon.core import tree
 from minigluon.core.errors import FormatError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.formats.mxnet import attributes, control_flow, spellings, versions
 from minigluon.formats.mxnet.model import PLAIN_HINTS, VARIABLE, Label, Model, flat_structure
 from minigluon.formats.mxnet.onednn import nodes as onednn
 from minigluon.formats.mxnet.spellings import OWN_PREFIX
 from minigluon.formats.validation import check_version
-from minigluon.graph.ir import Formula, Graph, Guard, Node, Value, sampled
+from minigluon.graph.ir import Graph, Guard, Node, SizeExpression, Value, sampled
 
 FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
@@ -103,7 +103,7 @@ class _Reader:
                 node.scope = node.scope.rpartition(".")[0]
         graph.outputs = [self._value_at(entry) for entry in document["heads"]]
         guards = attributes.from_json(extras.get("guards", "[]"), self._value_at)
-        if not all(isinstance(formula, Formula) for formula, _ in guards):
+        if not all(isinstance(formula, SizeExpression) for formula, _ in guards):
             raise FormatError("a guard is not a formula of sizes")
         graph.guards = [Guard(formula, str(source)) for formula, source in guards]
         structure = _structure(extras["outputs"]) if extras else flat_structure(len(graph.outputs))
@@ -148,7 +148,7 @@ class _Reader:
         self._labels[node] = label
         return node.outputs
 
-    def _operator(self, label: Label) -> tuple[Op, Attrs]:
+    def _operator(self, label: Label) -> tuple[AnyOp, Attrs]:
         text, where = label.text, _where(label)
         if label.operator.startswith(OWN_PREFIX):
             check_version(text[VERSION_KEY], FORMAT_VERSION)
@@ -206,7 +206,7 @@ _WHOLE = ("axes", "axis", "begin", "end", "lhs_axes", "newshape", "rhs_axes")
 
 
 @functools.cache
-def _arity(op: Op) -> tuple[int, int | None]:
+def _arity(op: AnyOp) -> tuple[int, int | None]:
     """The fewest and the most inputs that an operator's rules take."""
     rule: Any = op.infer or op.formula
     given = [p for p in inspect.signature(rule).parameters.values() if p.name not in op.attrs]

@@ -29,7 +29,7 @@ from minigluon.formats.mxnet.parser import (
 )
 from minigluon.formats.mxnet.spellings import OWN_PREFIX
 from minigluon.formats.validation import content_of
-from minigluon.graph.ir import Formula, Graph, Node, Value, measured, sampled
+from minigluon.graph.ir import Graph, Node, SizeExpression, Value, measured, sampled
 
 __all__ = ["FORMAT_VERSION", "Model", "dumps", "load", "loads"]
 
@@ -137,10 +137,12 @@ def _reshape_codes(node: Node) -> Any:
     if node.attrs.get("reverse") or any(n == 0 or n < -1 for n in sampled(tuple(sizes))):
         return sampled(node.attrs["newshape"])
     for axis, size in enumerate(sizes):
-        if not isinstance(size, Formula) or size.operands != (node.inputs[0], axis):
+        if not isinstance(size, SizeExpression) or size.operands != (node.inputs[0], axis):
             break
         sizes[axis] = -2
-    varying = [axis for axis, size in enumerate(sizes) if isinstance(size, Formula) or size == -1]
+    varying = [
+        axis for axis, size in enumerate(sizes) if isinstance(size, SizeExpression) or size == -1
+    ]
     return tuple(-1 if [axis] == varying else sampled(size) for axis, size in enumerate(sizes))
 
 

@@ -13,7 +13,7 @@ from minigluon.core.errors import MXNetError, ShapeError
 from minigluon.core.types import ArrayType, Shape
 from minigluon.formats.onnx.builder import Layout
 from minigluon.formats.onnx.lowering import Lowering
-from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves
+from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves
 
 Axis: TypeAlias = tuple[int, int]  # the position of an input, and of one of its axes
 
@@ -58,7 +58,7 @@ class _Outline:
 
     def _plain(self, attribute: Any) -> Any:
         def plain(leaf: Any) -> Any:
-            if isinstance(leaf, Formula):
+            if isinstance(leaf, SizeExpression):
                 return leaf.operator, self._plain(leaf.operands)
             if isinstance(leaf, Value):
                 return self.numbers[leaf]

@@ -8,12 +8,12 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import MXNetError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.types import ArrayType, Shape
 from minigluon.formats.onnx.table import has_rule
 from minigluon.graph.control_flow.branch import cond
 from minigluon.graph.control_flow.loop import scan
-from minigluon.graph.interpreter import Arrays, interpret, run_node
+from minigluon.graph.interpreter import Environment, interpret, run_node
 from minigluon.graph.ir import Graph, Guard, Node, Value, map_leaves, sampled
 from minigluon.graph.shape_inference import name_layer
 from minigluon.graph.sizes import as_formula, pinned
@@ -42,7 +42,7 @@ class Lowering:
             inputs = list(map(trace.input, types, (value.name for value in graph.inputs)))
             return trace.graph(interpret(graph, inputs, trace.visit))
 
-    def keeps(self, op: Op, types: Sequence[ArrayType], attrs: Attrs) -> bool:
+    def keeps(self, op: AnyOp, types: Sequence[ArrayType], attrs: Attrs) -> bool:
         chosen = has_rule(op, types, attrs) if self._script is None else next(self._script, False)
         self._choices.append(chosen)
         return chosen
@@ -50,11 +50,11 @@ class Lowering:
 
 class _Trace(Trace):
     def __init__(self, lowering: Lowering) -> None:
-        super().__init__(portable=True)
+        super().__init__(symbolic=True)
         self._lowering, self._pinning = lowering, False
         self._bodies: list[Graph] = []  # of the node that is being lowered
 
-    def visit(self, node: Node, arrays: Arrays) -> Any:
+    def visit(self, node: Node, arrays: Environment) -> Any:
         nodes, guards = len(self.nodes), len(self.guards)
         self.scope, self._bodies = node.scope, list(node.bodies.values())
         try:
@@ -67,7 +67,7 @@ class _Trace(Trace):
         self.guards[guards:] = _from_formula(self.guards[guards:])
         return result
 
-    def _expand(self, node: Node, arrays: Arrays) -> Any:
+    def _expand(self, node: Node, arrays: Environment) -> Any:
         """A formula may need its sizes to be plain numbers, which fixes them."""
         try:
             return run_node(node, arrays)
@@ -82,7 +82,7 @@ class _Trace(Trace):
         shape = super().shape_of(value)
         return tuple(map(pinned, shape)) if self._pinning else shape
 
-    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         types = [array.type for array in inputs]
         plain = {name: sampled(map_leaves(as_formula, value)) for name, value in attrs.items()}
         if op.formula is not None and not self._lowering.keeps(op, types, plain):

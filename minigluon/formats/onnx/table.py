@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from minigluon.core.op import Attrs, Op, Rule
+from minigluon.core.op import AnyOp, Attrs, Rule
 from minigluon.core.types import ArrayType
 
 
@@ -38,7 +38,7 @@ def add_rules(rows: Mapping[str, Rule], fits: Rule | None = None) -> None:
     RULES.update({name: Entry(write, fits) for name, write in rows.items()})
 
 
-def has_rule(op: Op, types: Sequence[ArrayType], attrs: Attrs) -> bool:
+def has_rule(op: AnyOp, types: Sequence[ArrayType], attrs: Attrs) -> bool:
     entry = RULES.get(op.name)
     return entry is not None and (entry.fits is None or bool(entry.fits(*types, **attrs)))
 

@@ -15,7 +15,7 @@ from minigluon.formats.onnx.builder import Builder, Inexpressible, Layout, Tenso
 from minigluon.formats.onnx.free_axes import Probes
 from minigluon.formats.onnx.lowering import IN_FORMULA
 from minigluon.formats.onnx.table import RULES
-from minigluon.graph.ir import Formula, Graph, Node, Value, map_leaves, measured
+from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves, measured
 from minigluon.graph.sizes import OPERATORS
 
 _SMALL = 4096  # bytes by which working out a constant ahead may grow the file
@@ -100,7 +100,7 @@ class Translator:
             return Body(self, attribute)
 
         def work_out(leaf: Any) -> Any:
-            if not isinstance(leaf, Formula):
+            if not isinstance(leaf, SizeExpression):
                 return leaf
             if leaf.operator == "size":
                 value, axis = leaf.operands
@@ -108,7 +108,9 @@ class Translator:
             operands = list(map(work_out, leaf.operands))
             if not any(isinstance(x, Tensor) for x in operands):
                 return OPERATORS[leaf.operator](*operands)
-            samples = [x.sample if isinstance(x, Formula) else x for x in (leaf, *leaf.operands)]
+            samples = [
+                x.sample if isinstance(x, SizeExpression) else x for x in (leaf, *leaf.operands)
+            ]
             dtype = onp.dtype(float) if any(isinstance(x, float) for x in samples) else INT64
             write = RULES[_SIZE_OPERATORS[leaf.operator]].write
             return write(self.g, Layout((), dtype), *(self.g.tensor(x, dtype) for x in operands))

@@ -7,11 +7,11 @@ from typing import Any
 
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.errors import TraceError
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data
 from minigluon.graph.autodiff import differentiate
-from minigluon.graph.interpreter import Arrays, interpret, run_node
+from minigluon.graph.interpreter import Environment, interpret, run_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.tracer import Trace
 from minigluon.ops.creation import full
@@ -26,7 +26,7 @@ class Body:
     def __init__(self, function: Flat, types: Iterable[ArrayType] = ()) -> None:
         parent = state.trace
         assert isinstance(parent, Trace)
-        self._trace = Trace(portable=parent.portable, parent=parent)
+        self._trace = Trace(symbolic=parent.symbolic, parent=parent)
         self.arguments = [self._trace.input(kind) for kind in types]
         with self._trace.active():
             self.results = list(function(*self.arguments))
@@ -69,10 +69,10 @@ def write_back(array: ndarray, value: ndarray, *bodies: Body) -> None:
     array._assign(value if any(body.records(array) for body in bodies) else detach(value))
 
 
-def emit(primitive: Op, portable: Op, *inputs: ndarray, **attrs: Any) -> tuple[ndarray, ...]:
+def emit(primitive: AnyOp, symbolic: AnyOp, *inputs: ndarray, **attrs: Any) -> tuple[ndarray, ...]:
     """Add a node with bodies. A portable one is traced anew, through its formula, for each use."""
     assert isinstance(state.trace, Trace)
-    return tuple((portable if state.trace.portable else primitive)(*inputs, **attrs))
+    return tuple((symbolic if state.trace.symbolic else primitive)(*inputs, **attrs))
 
 
 def gradient_graph(
@@ -90,8 +90,7 @@ def gradient_graph(
 
 
 def zeros_of(kind: ArrayType) -> ndarray:
-    result: ndarray = full(shape=kind.shape, value=0, dtype=kind.dtype.name)
-    return result
+    return full(shape=kind.shape, value=0, dtype=kind.dtype.name)
 
 
 def run_body(body: Graph, inputs: Sequence[Data]) -> list[Data]:
@@ -103,7 +102,7 @@ def run_body(body: Graph, inputs: Sequence[Data]) -> list[Data]:
 def replay(body: Graph, inputs: Sequence[ndarray]) -> list[ndarray]:
     """`interpret`, after which a trace still knows the layer that each node came from."""
 
-    def visit(node: Node, arrays: Arrays) -> Any:
+    def visit(node: Node, arrays: Environment) -> Any:
         trace = state.trace
         if not (node.scope and isinstance(trace, Trace)):
             return run_node(node, arrays)

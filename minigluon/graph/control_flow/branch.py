@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType, Data
 from minigluon.graph.control_flow.body import (
@@ -111,7 +111,7 @@ tied = Op(
 )
 
 # Inputs: the test, then those of both bodies.
-branch = Op(
+branch = Op[Arrays](
     "branch",
     attrs={"then": REQUIRED, "otherwise": REQUIRED},
     infer=_types,
@@ -120,4 +120,4 @@ branch = Op(
     outputs=lambda then, otherwise: len(then.outputs),
     in_files=False,
 )
-cond = Op("cond", attrs=branch.attrs, formula=_retrace, outputs=branch.outputs)
+cond = Op[Arrays]("cond", attrs=branch.attrs, formula=_retrace, outputs=branch.outputs)

@@ -8,7 +8,7 @@ from typing import Any
 from minigluon.core import tape
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.errors import GradientError, TraceError
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.state import modes, state
 from minigluon.graph.control_flow.body import Body, Flat, emit
 from minigluon.graph.interpreter import interpret
@@ -21,7 +21,7 @@ def with_backward(
     results: Sequence[ndarray], inputs: Sequence[ndarray], backward: Flat, saved: Sequence[ndarray]
 ) -> list[ndarray]:
     """`results`, from whose gradients `backward` gives those of `inputs` by reading `saved`."""
-    if isinstance(state.trace, Trace) and (state.recording or state.trace.portable):
+    if isinstance(state.trace, Trace) and (state.recording or state.trace.symbolic):
         with modes(recording=False, training=False):
             body = Body(backward, [array.type for array in results])
         if body.written:
@@ -64,7 +64,7 @@ def _retrace(*arrays: ndarray, backward: Graph, results: int) -> list[ndarray]:
 
 
 # Inputs: the results, which it hands on; what they came from; what `backward` reads.
-custom_gradient = Op(
+custom_gradient = Op[Arrays](
     "custom_gradient",
     attrs={"backward": REQUIRED, "results": REQUIRED},
     infer=lambda *types, backward, results: types[:results],
@@ -73,6 +73,6 @@ custom_gradient = Op(
     outputs=lambda backward, results: results,
     in_files=False,
 )
-function = Op(
+function = Op[Arrays](
     "function", attrs=custom_gradient.attrs, formula=_retrace, outputs=custom_gradient.outputs
 )

@@ -14,7 +14,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.state import state
 from minigluon.core.types import BOOL, INT64, ArrayType, Data
 from minigluon.graph.autodiff import dependents
@@ -166,7 +166,7 @@ def _in_graph(
     attrs = {"states": carried, "sequences": len(sequences), "length": length, "reverse": reverse}
     trace = state.trace
     assert isinstance(trace, Trace)
-    if not trace.portable:
+    if not trace.symbolic:
         saved = _worth_saving(graph, carried, len(constants)) if state.recording else []
         graph.outputs += saved
         attrs |= {"saved": len(saved), "whole": _takes_every_row(trace, limit, go, graph)}
@@ -346,7 +346,7 @@ _ATTRS = {"body": REQUIRED, "states": 0, "sequences": 0, "length": None, "revers
 # Inputs: the most steps, whether to start, states, sequences, and the body's other inputs.
 # The last `saved` outputs are for the gradient, which reads only the rows of steps that were taken.
 # A `whole` loop is known to take a step for every row.
-loop = Op(
+loop = Op[Arrays](
     "loop",
     attrs=_ATTRS | {"saved": 0, "whole": False},
     infer=_types,
@@ -355,4 +355,4 @@ loop = Op(
     outputs=lambda body, **_: len(body.outputs),
     in_files=False,
 )
-scan = Op("scan", attrs=_ATTRS, formula=_retrace, outputs=loop.outputs)
+scan = Op[Arrays]("scan", attrs=_ATTRS, formula=_retrace, outputs=loop.outputs)

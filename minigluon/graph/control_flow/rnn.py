@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.types import Shape
 from minigluon.graph.control_flow.loop import for_each
 from minigluon.ops.activation import relu
@@ -127,7 +127,7 @@ def _count_results(mode: str, state_outputs: bool, **_: Any) -> int:
 
 
 # Takes (time, batch, features), the flat parameters, the states, and perhaps the lengths.
-rnn = Op(
+rnn = Op[Arrays](
     "rnn",
     attrs={
         "mode": REQUIRED,

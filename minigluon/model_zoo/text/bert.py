@@ -42,8 +42,8 @@ class SelfAttention(nn.HybridBlock):
         scores = npx.batch_dot(query, key, transpose_b=True) * self._scale
         weights = npx.softmax(scores) if mask is None else npx.masked_softmax(scores, mask)
         context = npx.batch_dot(self.dropout(weights), value).transpose(0, 2, 1, 3)
-        joined: ndarray = self.output(npx.reshape(context, (-2, -2, -1)))
-        return joined
+        result: ndarray = self.output(npx.reshape(context, (-2, -2, -1)))
+        return result
 
 
 class EncoderLayer(nn.HybridBlock):

@@ -8,14 +8,15 @@ import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as onp
 
-from minigluon.compiler.function import InterpretedFunction
+from minigluon.compiler.backend import backend_of
+from minigluon.compiler.function import GraphFunction, InterpretedFunction
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.device import Device
+from minigluon.core.device import Device, current_device
 from minigluon.core.errors import DTypeError, TraceError
 from minigluon.core.locks import Locked
 from minigluon.core.state import state
@@ -24,9 +25,6 @@ from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Snapshot
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
 from minigluon.nn.hybridize.trace import BlockTrace, HasHooks, Signature, Traced, steps_due
-
-if TYPE_CHECKING:
-    from minigluon.compiler.function import GraphFunction
 
 _MOST_GRAPHS = 64
 _IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
@@ -66,17 +64,17 @@ class CachedGraph:
     def __init__(self, block: Block, signature: Signature) -> None:
         self.function: GraphFunction | InterpretedFunction | None = None
         # Passes of the user's get the kind of graph that they get in an export.
-        portable = not all(step.named.automatic for step in steps_due(block, signature))
-        trace = BlockTrace(block, portable=portable, live=True)
+        symbolic = not all(step.named.automatic for step in steps_due(block, signature))
+        trace = BlockTrace(block, symbolic=symbolic, live=True)
         with suppress(HasHooks):
             try:
                 self.traced = trace.run(signature)
-                if portable:
+                if symbolic:
                     self.traced = self.traced.concrete(signature.recording)
-                self.function = _compiled(self.traced)
+                self.function = _compiled(self.traced, (*signature.devices, current_device())[0])
             except NeedsSymbolicSizes:
-                if not portable:
-                    trace = BlockTrace(block, portable=True, live=True)
+                if not symbolic:
+                    trace = BlockTrace(block, symbolic=True, live=True)
                     self.traced = trace.run(signature)
                 self.function = InterpretedFunction(self.traced.graph, self.traced.written)
         self.snapshot = Snapshot(trace.watched, trace.edited)
@@ -100,13 +98,12 @@ class CachedGraph:
         return result
 
 
-def _compiled(traced: Traced) -> GraphFunction:
-    from minigluon.compiler.function import GraphFunction  # noqa: PLC0415 (loads LLVM)
-
+def _compiled(traced: Traced, device: Device) -> GraphFunction:
     arguments = len(traced.graph.inputs) - len(traced.captured)
     weights = [False] * arguments + [True] * len(traced.captured)
     counter = (i for i, array in enumerate(traced.captured, arguments) if array is COUNTER)
-    return GraphFunction(traced.graph, weights, traced.written, next(counter, None))
+    compile = backend_of(device).compile
+    return GraphFunction(compile, traced.graph, weights, traced.written, next(counter, None))
 
 
 def _store_all(values: dict[tuple[Block, str], Any]) -> None:

@@ -13,7 +13,7 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import TraceError
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.state import CALLERS_MODE, Precision, state
 from minigluon.core.types import ArrayType
 from minigluon.graph.control_flow.body import replay
@@ -95,9 +95,9 @@ class BlockTrace(Trace):
     that `forward` stores, unless it is `live`: then its graph is to run in place of the block.
     """
 
-    def __init__(self, root: Block, *, portable: bool = False, live: bool = False) -> None:
-        super().__init__(portable=portable)
-        self.root, self.for_export = root, portable and not live
+    def __init__(self, root: Block, *, symbolic: bool = False, live: bool = False) -> None:
+        super().__init__(symbolic=symbolic)
+        self.root, self.for_export = root, symbolic and not live
         self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk_blocks()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
         self._watched: dict[int, tuple[Watched, dict[str, _Before]]] = {}
@@ -129,7 +129,7 @@ class BlockTrace(Trace):
         with self.within(self._paths.get(id(block), self.scope)):
             yield
 
-    def apply(self, op: Op, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         # A live graph is replayed in predict mode, so a formula that follows the mode goes in.
         follows_mode = op.statistics or (op is rnn and attrs["p"])
         if follows_mode and op.infer is None and state.training and not self.for_export:
@@ -176,7 +176,7 @@ class BlockTrace(Trace):
         captured = [array for array, _ in self.captured.values()]
         for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
             value.name = name
-        if self.portable:
+        if self.symbolic:
             graph = run_steps(graph, steps_due(self.root, signature))
         return Traced(graph, structure, captured, list(stored), written)
 

@@ -8,7 +8,7 @@ from minigluon import npx
 from minigluon.core.array import ndarray
 from minigluon.core.dispatch import check_arrays
 from minigluon.core.errors import ArgumentError
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.types import Shape
 from minigluon.nn.layers.activations import Activation
 from minigluon.nn.layers.weights import data_of, deferred
@@ -25,7 +25,7 @@ __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "
 class Convolution(Windowed):
     """The base of the plain, transposed and deformable convolution layers."""
 
-    _op: ClassVar[Op] = convolution
+    _op: ClassVar[AnyOp] = convolution
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from minigluon import npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import UnsupportedError
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.state import state
 from minigluon.core.types import BFLOAT16, as_dtype, precision_name
 from minigluon.graph.tracer import Trace
@@ -27,7 +27,7 @@ __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm
 class _Norm(HybridBlock):
     """A layer with a gamma and a beta for each channel. `options` are its operator's."""
 
-    _op: ClassVar[Op]
+    _op: ClassVar[AnyOp]
 
     def __init__(
         self,
@@ -50,8 +50,8 @@ class _Norm(HybridBlock):
         settle_shapes(self._op, x, self._vectors(), self._kwargs)
 
     def forward(self, x: ndarray) -> ndarray:
-        y: ndarray = self._op(x, *(param.data() for param in self._vectors()), **self._kwargs)
-        return y
+        result: ndarray = self._op(x, *(param.data() for param in self._vectors()), **self._kwargs)
+        return result
 
     def _describe(self) -> str:
         options = {**self._kwargs, "in_channels": (self.gamma.shape or ())[0]}

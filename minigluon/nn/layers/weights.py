@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.dispatch import check_arrays
-from minigluon.core.op import Attrs, Op
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.nn.parameter import Parameter
 
 
@@ -19,7 +19,7 @@ def data_of(param: Parameter | None) -> ndarray | None:
     return None if param is None else param.data()
 
 
-def settle_shapes(op: Op, x: ndarray, params: Sequence[Parameter | None], attrs: Attrs) -> None:
+def settle_shapes(op: AnyOp, x: ndarray, params: Sequence[Parameter | None], attrs: Attrs) -> None:
     """Give `params` the shapes that `op` needs of the inputs that follow `x`."""
     assert op.weights is not None
     check_arrays(op, [x])

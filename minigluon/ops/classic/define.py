@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.core.array import ndarray
-from minigluon.core.op import Op, Rule, Spelling
+from minigluon.core.op import AnyOp, Op, Rule, Spelling
 
 
 def also_spelled(op: Op, *spellings: str | Spelling) -> None:
@@ -20,7 +20,7 @@ def classic(
     outputs: int | Rule | None = None,
     /,
     **attrs: Any,
-) -> Op:
+) -> AnyOp:
     """A composite that is named after the first of its spellings, with these defaults."""
     first = spellings if isinstance(spellings, str | Spelling) else spellings[0]
     name = first if isinstance(first, str) else first.name

@@ -97,5 +97,4 @@ lighting = Op(
 def grayscale(x: ndarray) -> ndarray:
     """Each pixel's brightness in all three channels, as floats."""
     weights = image_constants(values=LUMA, dtype=floating(expect_image(x.type, 3).dtype).name)
-    result: ndarray = broadcast_to((x * weights).sum(-1, keepdims=True), shape=x.shape)
-    return result
+    return broadcast_to((x * weights).sum(-1, keepdims=True), shape=x.shape)

@@ -171,8 +171,7 @@ def _frame(x: ndarray, margins: Shape, value: Any) -> ndarray:
     subscript = (*[(None, None, None)] * (x.ndim - 3), *inner)
     colour = image_constants(values=as_tuple(value), dtype=x.dtype.name)
     canvas = full(shape=shape, value=0, dtype=x.dtype.name) + colour
-    result: ndarray = scatter(canvas, x, subscript=subscript)
-    return result
+    return scatter(canvas, x, subscript=subscript)
 
 
 # Adds `margins` (top, bottom, left, right) of one value, or of one for each channel.
@@ -181,8 +180,7 @@ frame = Op("image_frame", attrs={"margins": REQUIRED, "value": 0}, formula=_fram
 
 def by_chance(p: float) -> ndarray:
     """True with probability `p`."""
-    result: ndarray = standard_uniform(random_key(), shape=()) < p
-    return result
+    return standard_uniform(random_key(), shape=()) < p
 
 
 def _random_flip(name: str, mirror: tuple[Any, ...]) -> Op:

@@ -63,8 +63,7 @@ def _normalize(x: ndarray, mean: Any, std: Any) -> ndarray:
         image_constants(values=values, dtype=floating(x.dtype).name).reshape(-1, 1, 1)
         for values in (mean, std)
     )
-    result: ndarray = (x - shift) / scale
-    return result
+    return (x - shift) / scale
 
 
 normalize = Op(

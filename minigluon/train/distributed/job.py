@@ -22,7 +22,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, MXNetError
-from minigluon.core.launcher import _SIZE, _count, ranks_on_this_machine
+from minigluon.core.launcher import ranks_in_job, ranks_on_this_machine
 from minigluon.core.types import FLOAT32, Data, DType
 
 _BUCKET_BYTES = 1 << 20
@@ -38,7 +38,7 @@ class RankError(MXNetError):
 
 def rank_and_size() -> tuple[int, int]:
     """This process's number, and how many there are. One that runs alone does not need MPI."""
-    if _count(_SIZE) > 1 or current_job.cache_info().currsize:
+    if ranks_in_job() > 1 or current_job.cache_info().currsize:
         return current_job().rank, current_job().size
     return 0, 1
 
@@ -52,16 +52,18 @@ def current_job() -> Job:
     if not seconds.isdecimal():
         raise ArgumentError(f"{TIMEOUT_VARIABLE} is {seconds!r}; expected a whole number")
     try:
-        with watched(ranks_on_this_machine(), int(seconds)) if _count(_SIZE) > 1 else nullcontext():
+        with (
+            watched(ranks_on_this_machine(), int(seconds)) if ranks_in_job() > 1 else nullcontext()
+        ):
             from mpi4py import MPI  # noqa: PLC0415 (an extra, whose import starts MPI)
     except (ImportError, RuntimeError) as error:
         raise ImportError(
             "training on several processes needs mpi4py and an MPI library: "
             f"pip install mpi4py mpich ({error})"
         ) from error
-    if MPI.COMM_WORLD.size < _count(_SIZE):
+    if MPI.COMM_WORLD.size < ranks_in_job():
         raise RankError(
-            f"{_count(_SIZE)} ranks were started, but MPI sees {MPI.COMM_WORLD.size}; use the "
+            f"{ranks_in_job()} ranks were started, but MPI sees {MPI.COMM_WORLD.size}; use the "
             "mpiexec of the MPI library that mpi4py loads"
         )
     return Job(MPI)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as onp
 
+from minigluon.compiler.backend import backend_of
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.errors import MXNetError, TraceError
 from minigluon.core.state import state
@@ -30,17 +31,15 @@ class Update(NamedTuple):
 
 
 # The new values of an update's arrays, from an optimizer and the update.
-Formula = Callable[[Any, Update], Sequence[ndarray]]
+UpdateRule = Callable[[Any, Update], Sequence[ndarray]]
 
 
 class _Program:
     """What follows from the scalars alone, such as 1 - βᵗ, is left to Python and its float64."""
 
     def __init__(
-        self, formula: Formula, optimizer: Any, updates: Sequence[Update], kinds: Sequence[int]
+        self, rule: UpdateRule, optimizer: Any, updates: Sequence[Update], kinds: Sequence[int]
     ) -> None:
-        from minigluon.backends.cpu.executable import Executable  # noqa: PLC0415 (loads LLVM)
-
         trace, number = Trace(), ArrayType((), FLOAT32)
         with trace.plain():
             names = dict(zip(kinds, (update.scalars for update in updates), strict=True))
@@ -50,7 +49,7 @@ class _Program:
             results: list[ndarray] = []
             for update, grad, kind in zip(updates, grads, kinds, strict=True):
                 arrays = [trace.input(array.type) for array in update.arrays]
-                results += formula(optimizer, Update(grad, arrays, scalars[kind]))  # type: ignore[arg-type]
+                results += rule(optimizer, Update(grad, arrays, scalars[kind]))  # type: ignore[arg-type]
                 # With `lr *= 2` too, which would reach the other weights that share the scalar.
                 if any(x._storage.version for x in (grad, *arrays, *scalars[kind].values())):
                     raise TraceError("the formula writes to its arguments")
@@ -63,7 +62,7 @@ class _Program:
         )
         if trace.captured or not (fits and is_plain):
             raise TraceError("the formula depends on more than its arguments")
-        self._executable = Executable(main, written=written)
+        self._executable = backend_of(updates[0].grad.device).compile(main, written=written)
 
     def __call__(self, scalars: Sequence[float], arrays: list[ndarray]) -> None:
         values = dict(zip(self._scalars.inputs, map(onp.float64, scalars), strict=True))
@@ -85,7 +84,7 @@ class FusedSteps:
         return FusedSteps, ()
 
     def run(
-        self, formula: Formula, optimizer: Any, changing: Sequence[str], updates: Sequence[Update]
+        self, rule: UpdateRule, optimizer: Any, changing: Sequence[str], updates: Sequence[Update]
     ) -> bool:
         """Take the step, or decline. `changing` attributes reach the formula only as scalars."""
         written = [array for update in updates for array in update.arrays]
@@ -109,7 +108,7 @@ class FusedSteps:
         elif self._is_worth_tracing(key, updates):
             if len(self._programs) >= _MOST_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
-            self._programs[key] = _traced(formula, optimizer, settings, updates, kinds)
+            self._programs[key] = _traced(rule, optimizer, settings, updates, kinds)
         program = self._programs.get(key)
         if program is None or not all(array._data.flags.writeable for array in written):
             return False
@@ -128,7 +127,7 @@ class FusedSteps:
 
 
 def _traced(
-    formula: Formula,
+    rule: UpdateRule,
     optimizer: Any,
     settings: dict[str, Any],
     updates: Sequence[Update],
@@ -140,7 +139,7 @@ def _traced(
         return None  # the formula would find the class's value, and not miss the optimizer's
     vars(bare).update(settings)
     try:
-        program = _Program(formula, bare, updates, kinds)
+        program = _Program(rule, bare, updates, kinds)
     except (AttributeError, TypeError, MXNetError):
         return None
     return program if vars(bare) == settings else None

@@ -9,16 +9,16 @@ import pytest
 
 from minigluon import debug, np, npx
 from minigluon.backends.cpu import winograd
-from minigluon.backends.cpu.executable import Executable
+from minigluon.backends.cpu.executable import CpuExecutable
 from minigluon.backends.cpu.kernels import conv_stencil
 from minigluon.backends.cpu.kernels.attention import AttentionKernel
-from minigluon.backends.cpu.kernels.gemm import ProductKernel
+from minigluon.backends.cpu.kernels.gemm import GemmKernel
 from minigluon.backends.cpu.kernels.target import TARGETS
 from minigluon.backends.cpu.kernels.winograd import WinogradKernel
 from minigluon.backends.cpu.lowering import lower
 from minigluon.backends.cpu.packed_weights import prepare
 from minigluon.backends.cpu.runtime import jit
-from minigluon.compiler.lowering import NumPyStep
+from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.view import View
 from minigluon.core.array import wrap
 from minigluon.core.state import modes
@@ -84,10 +84,10 @@ def whole(rng, dtype, *shape):
 
 
 def check(target, function, arrays, tolerance=2e-5, fixed=()):
-    executable = Executable(trace(function, [x.type for x in arrays]), fixed, target)
+    executable = CpuExecutable(trace(function, [x.type for x in arrays]), fixed, target)
     results = executable(arrays)
     (program,) = executable._programs.values()
-    assert not [step.op.name for step in program.steps if isinstance(step, NumPyStep)]
+    assert not [step.op.name for step in program.steps if isinstance(step, Fallback)]
     preparation, kernels = executable.optimized
     weights = [x for x, is_fixed in zip(arrays, fixed, strict=False) if is_fixed]
     inputs = [x for x in arrays if not any(x is weight for weight in weights)]
@@ -279,7 +279,7 @@ def test_convolution_with_the_stencil_after_it(target, rng, is_integer, monkeypa
     monkeypatch.setattr(winograd, "choose", lambda *_: None)
     kernels = check(target, function, arrays, fixed=[False, True, True])
     if pools or math.prod(second["kernel"]) > 1:
-        assert any(isinstance(kernel, conv_stencil.BandedKernel) for kernel in kernels)
+        assert any(isinstance(kernel, conv_stencil.ConvStencilKernel) for kernel in kernels)
 
 
 @pytest.mark.parametrize("value", [onp.nan, onp.inf, 3e38])
@@ -296,7 +296,7 @@ def test_winograd_keeps_what_is_not_finite_in_its_place(value, place):
 
     for index in range(2):
         graph = trace(lambda *arrays, n=index: [function(*arrays)[n]], [x.type, w.type, dy.type])
-        executable = Executable(graph, [False, True, False], runnable("avx2"))
+        executable = CpuExecutable(graph, [False, True, False], runnable("avx2"))
         assert "transform" in str(executable.optimized[1])
         with debug.reference(), onp.errstate(all="ignore"):
             expected = function(x, w, dy)[index]
@@ -335,7 +335,7 @@ def test_bfloat16_products(target, rng):
         return [conv.convolution(x, w, num_filter=len(w), no_bias=True, **attrs), a @ b]
 
     kernels = check(target, function, [floats(rng, *shape) for shape in shapes])
-    assert {x.tile.dot for x in kernels if isinstance(x, ProductKernel)} == {target.bfloat16}
+    assert {x.tile.dot for x in kernels if isinstance(x, GemmKernel)} == {target.bfloat16}
 
 
 @few_seeds
@@ -436,7 +436,7 @@ ERRORS = dict.fromkeys(["sign", "floor", "ceil", "rint", "trunc"], 0) | {
 
 def compiled(function, values):
     x = np.array(values)
-    return Executable(trace(lambda x: [function(x)], [x.type]))([x])[0]
+    return CpuExecutable(trace(lambda x: [function(x)], [x.type]))([x])[0]
 
 
 @pytest.mark.parametrize(
@@ -507,7 +507,7 @@ def test_inner_loop_uses_the_instruction_and_spills_no_vector(
         np.zeros((n, 64, side, side), each).type
         for n, side, each in zip((1, 64), (26, 3), dtypes, strict=True)
     ]
-    graph = Executable(trace(function, types), [False, True], target).optimized[1]
+    graph = CpuExecutable(trace(function, types), [False, True], target).optimized[1]
     steps, _ = lower(graph, [View.allocate(value.type) for value in graph.inputs], target)
     triple = f"{'aarch64' if 'neon' in name else 'x86_64'}-unknown-linux-gnu"
     listing = jit.assembly(str(steps[-1][1].kernel.generate()), triple, cpu)
@@ -534,7 +534,7 @@ def test_results_are_stored_over_inputs(function, in_one_kernel, reference):
     rng = onp.random.default_rng(0)
     arrays = [np.array(rng.standard_normal((70, 70), "float32")) for _ in range(2)]
     expected = [x.asnumpy() for x in function(*arrays)]
-    executable = Executable(trace(function, [x.type for x in arrays]), written=[0, 1])
+    executable = CpuExecutable(trace(function, [x.type for x in arrays]), written=[0, 1])
     with modes(reference=reference):
         assert executable(arrays) == []
     for got, want in zip(arrays, expected, strict=True):

@@ -78,13 +78,11 @@ def test_optimize_for_folds_batch_norm_and_fuses_activations(backend):
     expected = net(x)
     net.optimize_for(x, backend=backend, static_alloc=True)
     assert_close(net(x), expected)
-    products = [
-        kernel for kernel in kernels_of(debug.optimized_graph(net, x)) if "product" in kernel
-    ]
+    products = [kernel for kernel in kernels_of(debug.optimized_graph(net, x)) if "gemm" in kernel]
     assert products == [
-        ["product", "add", "relu", "assemble", "windows", "max"],
-        ["product", "add", "tanh"],
-        ["product", "add"],
+        ["gemm", "add", "relu", "assemble", "windows", "max"],
+        ["gemm", "add", "tanh"],
+        ["gemm", "add"],
     ]
     with pytest.raises(ValueError, match="'TENSORRT'; expected one of 'ONEDNN'"):
         net.optimize_for(x, backend="TENSORRT")

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from minigluon.backends.cpu.kernels import vector_math
-from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type, Variable
+from minigluon.backends.cpu.kernels.builder import Builder, Number, Reg, Type, Variable
+from minigluon.backends.cpu.kernels.epilogue import emit_program
 from minigluon.backends.cpu.kernels.kernel import (
     OPEN,
     SCRATCH_BYTES,
@@ -21,9 +22,9 @@ from minigluon.backends.cpu.kernels.kernel import (
     open_kernel,
     scratch_of,
 )
-from minigluon.backends.cpu.kernels.microkernel import Depth, Tile
+from minigluon.backends.cpu.kernels.microkernel import Depth, Microkernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
-from minigluon.compiler.pointwise import Stages
+from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.types import FLOAT32, ceil_div
 
@@ -48,8 +49,8 @@ class AttentionKernel:
     """
 
     target: Target
-    before: Stages
-    after: Stages
+    before: PointwiseProgram
+    after: PointwiseProgram
     batch_axes: int
     key_features: Axis
     value_features: int
@@ -60,7 +61,7 @@ class AttentionKernel:
     def width(self) -> int:
         return self.target.lanes * self.target.tile_vectors
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         count, rank = _OPERANDS + len(self.follows_queries), self.batch_axes + 2
         code, tasks, addresses, sizes = open_kernel(count, rank * (1 + count))
         (*batch, queries, keys), *strides = (
@@ -77,7 +78,7 @@ class AttentionKernel:
         return code
 
     def _panel(
-        self, code: Code, arrays: list[_Matrix], first: Reg, queries: Reg, keys: Reg
+        self, code: Builder, arrays: list[_Matrix], first: Reg, queries: Reg, keys: Reg
     ) -> None:
         row_bytes, scalar = self.width * WORD, Type(FLOAT32)
         features = scratch_of(code)  # the queries, and later the result, transposed
@@ -107,7 +108,7 @@ class AttentionKernel:
     ) -> None:
         """A tile that hangs over the end repeats the last row."""
         lanes, height = self.target.lanes, self.target.tile_rows
-        tile = Tile(self.target.dot_for(FLOAT32), lanes, self.width, depth)
+        tile = Microkernel(self.target.dot_for(FLOAT32), lanes, self.width, depth)
         for top in rows.code.loop(0, rows, height):
             own = [(top + offset).at_most(rows - 1) for offset in range(height)]
             sums = tile.multiply([a.at(row, 0) for row in own], panel, self.width, (0, runs))
@@ -123,7 +124,7 @@ class AttentionKernel:
         def rows() -> Iterator[tuple[Reg, Reg]]:
             return ((key, scores.plus(key * (self.width * WORD))) for key in code.loop(0, keys))
 
-        def loaded(stages: Stages, skipped: int, key: Reg) -> Iterator[Reg]:
+        def loaded(stages: PointwiseProgram, skipped: int, key: Reg) -> Iterator[Reg]:
             for index, dtype in enumerate(stages.inputs[1:], skipped):
                 if not self.follows_queries[index]:
                     yield operands[index].at(0, key).gather(Type(dtype, self.width), 0)
@@ -136,7 +137,7 @@ class AttentionKernel:
 
         largest, total = (Variable(code.constant(kind, value)) for value in (-math.inf, 0))
         for key, row in rows():
-            (score,) = self.before.emit([row.load(kind), *loaded(self.before, 0, key)])
+            (score,) = emit_program(self.before, [row.load(kind), *loaded(self.before, 0, key)])
             row.store(score)
             largest.set(largest.get().at_least(score))  # a NaN spreads through the total
         for _, row in rows():
@@ -145,7 +146,11 @@ class AttentionKernel:
             total.set(total.get() + power)
         scale, skipped = 1 / total.get(), len(self.before.inputs) - 1
         for key, row in rows():
-            row.store(*self.after.emit([row.load(kind) * scale, *loaded(self.after, skipped, key)]))
+            row.store(
+                *emit_program(
+                    self.after, [row.load(kind) * scale, *loaded(self.after, skipped, key)]
+                )
+            )
 
 
 def fits_in_scratch(target: Target, keys: int, features: int) -> bool:
@@ -153,7 +158,11 @@ def fits_in_scratch(target: Target, keys: int, features: int) -> bool:
 
 
 def plan_attention(
-    target: Target, inputs: Sequence[View], output: View, before: Stages, after: Stages
+    target: Target,
+    inputs: Sequence[View],
+    output: View,
+    before: PointwiseProgram,
+    after: PointwiseProgram,
 ) -> Call:
     """`inputs` are the queries, keys and values, with the same batch axes, then the stages' own."""
     queries, keys, values, *operands = inputs

@@ -75,7 +75,7 @@ def _operator(symbol: str, step: int = 1) -> Any:
 class Reg:
     """A value in the emitted function. Python's operators emit the instructions."""
 
-    code: Code
+    code: Builder
     type: Type
     name: str
 
@@ -278,7 +278,7 @@ class Variable:
         self._address.store(value)
 
 
-class Code:
+class Builder:
     """One function under construction."""
 
     def __init__(self, name: str, *parameters: Type) -> None:

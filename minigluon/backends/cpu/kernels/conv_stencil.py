@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from minigluon.backends.cpu.kernels.builder import Code, Reg, Type
-from minigluon.backends.cpu.kernels.gemm import ProductKernel, tile_for
+from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type
+from minigluon.backends.cpu.kernels.gemm import GemmKernel, tile_for
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
     OPEN,
@@ -28,8 +28,9 @@ from minigluon.backends.cpu.kernels.kernel import (
 from minigluon.backends.cpu.kernels.microkernel import Rows
 from minigluon.backends.cpu.kernels.stencil import StencilKernel, stencil_over
 from minigluon.backends.cpu.kernels.target import WORD, Target
-from minigluon.compiler.pointwise import Stages
+from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.op import AnyOp
 from minigluon.core.types import DType, Shape, ceil_div
 
 _BAND_BYTES = 256 * 1024
@@ -59,20 +60,20 @@ class Window(NamedTuple):
 class Stencil(NamedTuple):
     """`arrays` are those of a `StencilKernel`. None stands for the windows."""
 
-    body: Stages
-    combine: str
-    after: Stages
+    body: PointwiseProgram
+    combine: AnyOp
+    after: PointwiseProgram
     arrays: Sequence[View | None]
 
 
 @dataclass(frozen=True)
-class BandedKernel:
+class ConvStencilKernel:
     """A task is one slice of the channels in one band of one image.
 
     The arrays are the padding's value, then the product's and the stencil's, without the band.
     """
 
-    product: ProductKernel
+    product: GemmKernel
     stencil: StencilKernel
     place: int  # of the band among the stencil's arrays
     images: Axis
@@ -81,7 +82,7 @@ class BandedKernel:
     channels: int  # in a slice
     dtype: DType
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(len(self.images.strides), 4)
         (bands, parts, runs, panel_bytes), down = sizes, self.down
         columns, split = self.product.columns.size, len(self.product.columns.strides)
@@ -166,9 +167,9 @@ def _axes(shape: Shape, strides: Sequence[Shape]) -> list[Axis]:
     return list(map(Axis, shape, zip(*strides, strict=True)))
 
 
-def plan_banded(
+def plan_conv_stencil(
     target: Target,
-    stages: Stages,
+    stages: PointwiseProgram,
     arrays: Sequence[View],
     fill: View,
     windows: Sequence[Window],
@@ -198,7 +199,7 @@ def plan_banded(
     of_a, of_band = (a.strides[0], 0, *a.strides[1:3]), (0, dtype.itemsize, row, pixel)
     early = _axes(shape, [of_a, (0, 0, 0, 0), *(view.strides for view in operands), of_band])
     rows = flattened(early[2:])
-    product = ProductKernel(tile, height, stages, (), rows, early[1], line, in_cache=True)
+    product = GemmKernel(tile, height, stages, (), rows, early[1], line, in_cache=True)
 
     shape = images, columns, down.positions, across.positions, down.kernel, across.kernel
     views = [view and view.broadcast_to(shape) for view in stencil.arrays]
@@ -209,7 +210,7 @@ def plan_banded(
 
     others = [*filter(None, views)]
     each_image = Axis(OPEN, (0, *early[0].strides[:-1], *(view.strides[0] for view in others)))
-    kernel = BandedKernel(
+    kernel = ConvStencilKernel(
         product, reducing, views.index(None), each_image, down, across, channels, dtype
     )
     sizes = bands, parts, steps // tile.depth.run_length, b.strides[-4]

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as onp
 
 from minigluon.backends.cpu.kernels import epilogue
-from minigluon.backends.cpu.kernels.builder import Code, Reg, Type, Variable, joined
+from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type, Variable, joined
+from minigluon.backends.cpu.kernels.epilogue import emit_program
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
     OPEN,
@@ -24,9 +25,11 @@ from minigluon.backends.cpu.kernels.kernel import (
     strips,
 )
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.compiler.pointwise import Stages
+from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.op import AnyOp
 from minigluon.core.types import DType, ceil_div
+from minigluon.ops.elementwise import add, maximum
 
 _TOO_FEW_LANES = 4
 _SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
@@ -34,7 +37,7 @@ _BLOCK = 4096  # elements of a long axis in one task
 
 
 @dataclass(frozen=True)
-class MapKernel:
+class ElementwiseKernel:
     """The loops are `grid`, `outer`, `vector` in strips of `width` lanes, and `inner`.
 
     The arrays are the inputs, then the outputs. A task is one cell of `grid` and one block of the
@@ -42,16 +45,16 @@ class MapKernel:
     `across` over `vector` too, which is then the innermost loop.
     """
 
-    body: Stages
+    body: PointwiseProgram
     grid: tuple[Axis, ...]
     outer: tuple[Axis, ...]
     vector: Axis
     inner: tuple[Axis, ...]
     width: int
-    combine: str = ""
+    combine: AnyOp | None = None
     across: bool = False
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(len(self.vector.strides), 4)
         cells, length, block_length, part_stride = sizes
         for task in tasks:
@@ -67,7 +70,7 @@ class MapKernel:
                     self._along_strips(code, here, span)
         return code
 
-    def _along_strips(self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
+    def _along_strips(self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
         for strip, lanes in self._strips(code, origin, span):
             if self._interleaves:
                 self._interleave(strip, lanes)
@@ -93,7 +96,7 @@ class MapKernel:
         order = [n * lanes + lane for lane in range(lanes) for n in range(axis.size)]
         strip[-1].scatter(joined(parts).shuffle(order), axis.strides[-1])
 
-    def _reduce_across(self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
+    def _reduce_across(self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
         totals = {lanes: self._neutral(code, lanes) for lanes in self._widths()}
         for row in _nest(code, origin, self.inner, span):
             for here, lanes in self._strips(code, row, span):
@@ -111,7 +114,9 @@ class MapKernel:
 
     def _results(self, here: list[Reg], lanes: int) -> list[Reg]:
         loads = zip(here, self.vector.strides, self.body.inputs, strict=False)
-        return self.body.emit([at.gather(Type(kind, lanes), step) for at, step, kind in loads])
+        return emit_program(
+            self.body, [at.gather(Type(kind, lanes), step) for at, step, kind in loads]
+        )
 
     def _element(self, here: list[Reg], lanes: int, total: Variable | None) -> None:
         arrays = list(zip(here, self.vector.strides, strict=True))
@@ -128,7 +133,7 @@ class MapKernel:
         return [self.width] * bool(whole) + [rest] * bool(rest)
 
     def _strips(
-        self, code: Code, origin: list[Reg], span: tuple[Reg, Reg]
+        self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg]
     ) -> Iterator[tuple[list[Reg], int]]:
         """As `strips`. What is left of an open axis goes one lane at a time."""
         if self.vector.size == OPEN:
@@ -142,28 +147,30 @@ class MapKernel:
             yield self.vector.advance(origin, offset), lanes
 
     def _combined(self, a: Reg, b: Reg) -> Reg:
+        assert self.combine is not None
         return epilogue.emit(self.combine, a.dtype, a, b)
 
     @property
     def _last_dtype(self) -> DType:
-        dtypes = (*self.body.inputs, *(stage.dtype for stage in self.body.stages))
+        dtypes = (*self.body.inputs, *(stage.dtype for stage in self.body.instructions))
         return dtypes[self.body.outputs[-1]]
 
-    def _neutral(self, code: Code, lanes: int) -> Variable:
+    def _neutral(self, code: Builder, lanes: int) -> Variable:
+        assert self.combine is not None
         dtype = self._last_dtype
         return Variable(code.constant(Type(dtype, lanes), _neutral_value(self.combine, dtype)))
 
 
-def _neutral_value(combine: str, dtype: DType) -> float:
-    if combine == "add":
+def _neutral_value(combine: AnyOp, dtype: DType) -> float:
+    if combine is add:
         return 0
     if dtype.kind == "f":
-        return -math.inf if combine == "maximum" else math.inf
-    return onp.iinfo(dtype).min if combine == "maximum" else onp.iinfo(dtype).max
+        return -math.inf if combine is maximum else math.inf
+    return onp.iinfo(dtype).min if combine is maximum else onp.iinfo(dtype).max
 
 
 def _nest(
-    code: Code, origin: list[Reg], axes: Sequence[Axis], span: tuple[Reg, Reg]
+    code: Builder, origin: list[Reg], axes: Sequence[Axis], span: tuple[Reg, Reg]
 ) -> Iterator[list[Reg]]:
     if not axes:
         yield origin
@@ -181,7 +188,7 @@ def loops_over(views: Sequence[View], leader: View) -> list[Axis]:
     return merged(axes) or [Axis(1, tuple(view.dtype.itemsize for view in views))]
 
 
-def _split_off_outer(axes: list[Axis], elements: int) -> tuple[list[Axis], list[Axis]]:
+def split_off_outer(axes: list[Axis], elements: int) -> tuple[list[Axis], list[Axis]]:
     """Leave to each task as many of the last axes as make it worth locating."""
     outer: list[Axis] = []
     while len(axes) > 1 and elements < _SMALLEST_TASK:
@@ -190,11 +197,13 @@ def _split_off_outer(axes: list[Axis], elements: int) -> tuple[list[Axis], list[
     return axes, outer
 
 
-def _work(body: Stages, elements: int) -> int:
-    return elements * (len(body.inputs) + len(body.outputs) + len(body.stages)) // 4
+def work_of(body: PointwiseProgram, elements: int) -> int:
+    return elements * (len(body.inputs) + len(body.outputs) + len(body.instructions)) // 4
 
 
-def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequence[View]) -> Call:
+def plan_elementwise(
+    target: Target, body: PointwiseProgram, inputs: Sequence[View], outputs: Sequence[View]
+) -> Call:
     """`outputs = body(inputs)`, with the inputs broadcast."""
     shape = outputs[0].shape
     views = [*(view.broadcast_to(shape) for view in inputs), *outputs]
@@ -210,8 +219,10 @@ def plan_map(target: Target, body: Stages, inputs: Sequence[View], outputs: Sequ
     length = block = vector.size
     if length > _BLOCK or not (axes or inner):
         vector, block = vector.opened(), _BLOCK // 64 if inner else _BLOCK
-    grid, outer = _split_off_outer(axes, block * math.prod(axis.size for axis in inner))
+    grid, outer = split_off_outer(axes, block * math.prod(axis.size for axis in inner))
     cells = math.prod(axis.size for axis in grid)
-    kernel = MapKernel(body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes)
+    kernel = ElementwiseKernel(
+        body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes
+    )
     tasks = cells * ceil_div(length, block)
-    return Call(kernel, views, (cells, length, block, 0), tasks, _work(body, outputs[0].size))
+    return Call(kernel, views, (cells, length, block, 0), tasks, work_of(body, outputs[0].size))

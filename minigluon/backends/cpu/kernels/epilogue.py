@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigluon.backends.cpu.kernels import vector_math
-from minigluon.backends.cpu.kernels.builder import Reg
+from minigluon.backends.cpu.kernels.builder import Reg, Type
+from minigluon.backends.cpu.kernels.kernel import Axis
+from minigluon.compiler import primitives
+from minigluon.compiler.pointwise import PointwiseProgram
+from minigluon.core.op import AnyOp
 from minigluon.core.types import (
     BFLOAT16_BITS,
     BOOL,
@@ -19,6 +24,7 @@ from minigluon.core.types import (
     UINT8,
     DType,
 )
+from minigluon.ops import activation, elementwise as ops
 
 DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, BFLOAT16_BITS, INT32, INT64)
 
@@ -38,50 +44,50 @@ def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Any]:
 
 
 # Operands are first converted to the result's dtype.
-_ANY_NUMBER: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "maximum": _extreme(operator.gt),
-    "minimum": _extreme(operator.lt),
-    "square": lambda x: x * x,
-    "relu": lambda x: x.at_least(0),
-    "at_least": Reg.at_least,
-    "at_most": Reg.at_most,
+_ANY_NUMBER: dict[AnyOp, Callable[..., Any]] = {
+    ops.add: operator.add,
+    ops.subtract: operator.sub,
+    ops.multiply: operator.mul,
+    ops.maximum: _extreme(operator.gt),
+    ops.minimum: _extreme(operator.lt),
+    ops.square: lambda x: x * x,
+    activation.relu: lambda x: x.at_least(0),
+    primitives.at_least: Reg.at_least,
+    primitives.at_most: Reg.at_most,
 }
-_FLOAT_ONLY: dict[str, Callable[..., Any]] = {
-    "true_divide": operator.truediv,
-    "negative": operator.neg,
-    "absolute": abs,
-    "reciprocal": lambda x: 1 / x,
-    "sign": lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))),
+_FLOAT_ONLY: dict[AnyOp, Callable[..., Any]] = {
+    ops.true_divide: operator.truediv,
+    ops.negative: operator.neg,
+    ops.absolute: abs,
+    ops.reciprocal: lambda x: 1 / x,
+    ops.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))),
     **{
-        name: operator.methodcaller("intrinsic", name)
-        for name in ("sqrt", "floor", "ceil", "rint", "trunc")
+        op: operator.methodcaller("intrinsic", op.name)
+        for op in (ops.sqrt, ops.floor, ops.ceil, ops.rint, ops.trunc)
     },
-    "expm1": vector_math.expm1,
-    "log1p": vector_math.log1p,
-    "narrow_bfloat16": vector_math.narrow_bfloat16,
-    "narrow_float16": vector_math.narrow_float16,
-    "exp": vector_math.exp,
-    "log": vector_math.log,
-    "tanh": vector_math.tanh,
-    "erf": vector_math.erf,
-    "sigmoid": lambda x: 1 / (1 + vector_math.exp(-x)),
+    ops.expm1: vector_math.expm1,
+    ops.log1p: vector_math.log1p,
+    primitives.NARROWINGS["bfloat16"]: vector_math.narrow_bfloat16,
+    primitives.NARROWINGS["float16"]: vector_math.narrow_float16,
+    ops.exp: vector_math.exp,
+    ops.log: vector_math.log,
+    ops.tanh: vector_math.tanh,
+    ops.erf: vector_math.erf,
+    activation.sigmoid: lambda x: 1 / (1 + vector_math.exp(-x)),
 }
-_CONVERSIONS: dict[str, Callable[..., Any]] = dict.fromkeys(
-    ("copy", "cast", "exact_cast"), lambda x: x
+_CONVERSIONS: dict[AnyOp, Callable[..., Any]] = dict.fromkeys(
+    (ops.copy, ops.cast, primitives.exact_cast), lambda x: x
 )
 _CONVERTING = _ANY_NUMBER | _FLOAT_ONLY | _CONVERSIONS
 
 # Operands have one dtype and stay in it.
-COMPARISONS: dict[str, Callable[..., Any]] = {
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-    "equal": Reg.equals,
-    "not_equal": Reg.differs,
+COMPARISONS: dict[AnyOp, Callable[..., Any]] = {
+    ops.less: operator.lt,
+    ops.less_equal: operator.le,
+    ops.greater: operator.gt,
+    ops.greater_equal: operator.ge,
+    ops.equal: Reg.equals,
+    ops.not_equal: Reg.differs,
 }
 
 
@@ -94,37 +100,68 @@ def _where(dtype: DType, test: Reg, a: Reg, b: Reg) -> Reg:
     return test.to(BOOL).select(a.to(dtype), b.to(dtype))
 
 
-_OWN_RULES: dict[str, Callable[..., Reg]] = {
-    "round_to": _round_to,
-    "where": _where,
-    "logical_and": lambda _, a, b: a.to(BOOL) & b.to(BOOL),
-    "logical_or": lambda _, a, b: a.to(BOOL) | b.to(BOOL),
-    "logical_xor": lambda _, a, b: a.to(BOOL) ^ b.to(BOOL),
-    "logical_not": lambda _, x: x.to(BOOL) ^ 1,
-    "isnan": lambda _, x: x.differs(x),
-    "upper_half": lambda dtype, x: (x.bits_as(INT32) >> 16).to(dtype),
-    "uniform_at": lambda _, *operands: vector_math.uniform_at(*operands),
+_OWN_RULES: dict[AnyOp, Callable[..., Reg]] = {
+    primitives.round_to: _round_to,
+    ops.where: _where,
+    ops.logical_and: lambda _, a, b: a.to(BOOL) & b.to(BOOL),
+    ops.logical_or: lambda _, a, b: a.to(BOOL) | b.to(BOOL),
+    ops.logical_xor: lambda _, a, b: a.to(BOOL) ^ b.to(BOOL),
+    ops.logical_not: lambda _, x: x.to(BOOL) ^ 1,
+    ops.isnan: lambda _, x: x.differs(x),
+    primitives.upper_half: lambda dtype, x: (x.bits_as(INT32) >> 16).to(dtype),
+    primitives.uniform_at: lambda _, *operands: vector_math.uniform_at(*operands),
 }
 
 
-def can_emit(name: str, operands: Sequence[DType], result: DType) -> bool:
-    """Whether the operator of this name has vector code for these dtypes."""
+def can_emit(op: AnyOp, operands: Sequence[DType], result: DType) -> bool:
+    """Whether the operator has vector code for these dtypes."""
     if not all(dtype in DTYPES for dtype in (*operands, result)):
-        return name == "uniform_at"  # of a key's unsigned words
-    if name in _CONVERSIONS:  # no instruction makes a narrow integer of a float
+        return op is primitives.uniform_at  # of a key's unsigned words
+    if op in _CONVERSIONS:  # no instruction makes a narrow integer of a float
         return operands[0] != FLOAT32 or result in (FLOAT32, BOOL, INT32, INT64)
-    if name in COMPARISONS:
+    if op in COMPARISONS:
         return operands[0] == operands[1]
-    if name in _FLOAT_ONLY:
+    if op in _FLOAT_ONLY:
         return result == FLOAT32
-    return name in _OWN_RULES or (name in _ANY_NUMBER and result != BOOL)
+    return op in _OWN_RULES or (op in _ANY_NUMBER and result != BOOL)
 
 
-def emit(name: str, dtype: DType, *operands: Reg) -> Reg:
-    if name in _OWN_RULES:
-        return _OWN_RULES[name](dtype, *operands)
-    if name in COMPARISONS:
-        result: Reg = COMPARISONS[name](*operands)
+def emit(op: AnyOp, dtype: DType, *operands: Reg) -> Reg:
+    if op in _OWN_RULES:
+        return _OWN_RULES[op](dtype, *operands)
+    if op in COMPARISONS:
+        result: Reg = COMPARISONS[op](*operands)
     else:
-        result = _CONVERTING[name](*(operand.to(dtype) for operand in operands))
+        result = _CONVERTING[op](*(operand.to(dtype) for operand in operands))
     return result
+
+
+def emit_program(program: PointwiseProgram, inputs: Sequence[Reg]) -> list[Reg]:
+    """Emit a program on vectors that are in registers, and return its outputs."""
+    values = list(inputs)
+    for op, operands, dtype in program.instructions:
+        values.append(emit(op, dtype, *(values[index] for index in operands)))
+    return [values[index] for index in program.outputs]
+
+
+def emit_epilogue(
+    program: PointwiseProgram,
+    totals: Sequence[Reg],
+    places: Sequence[Sequence[Reg]],
+    vector: Axis,
+    lanes: int,
+    skipped: int,
+) -> None:
+    """Run a program with each total as its first input: load the others and store the outputs.
+
+    A place has their addresses, after `skipped` others. What has the same address in all places is
+    loaded once.
+    """
+    load = functools.cache(Reg.gather)
+    kinds = [Type(dtype, lanes) for dtype in program.inputs[1:]]
+    for total, place in zip(totals, places, strict=True):
+        arrays = list(zip(place, vector.strides, strict=True))[skipped:]
+        inputs = [load(at, kind, step) for (at, step), kind in zip(arrays, kinds, strict=False)]
+        results = emit_program(program, [total, *inputs])
+        for (at, step), result in zip(arrays[len(kinds) :], results, strict=True):
+            at.scatter(result, step)

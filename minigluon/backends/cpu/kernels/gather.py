@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from minigluon.backends.cpu.kernels.builder import INDEX, Code, Reg, Type
+from minigluon.backends.cpu.kernels.builder import INDEX, Builder, Reg, Type
 from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, OPEN, Axis, Call, open_kernel, strips
 from minigluon.backends.cpu.kernels.microkernel import panels_in
 from minigluon.compiler.view import View
@@ -12,7 +12,7 @@ from minigluon.core.types import DType, ceil_div
 
 
 @dataclass(frozen=True)
-class RowsKernel:
+class GatherKernel:
     """The arrays are the table, the row numbers, and a row for each number.
 
     To look up, a task is one number. To add, it is a cache line of columns for all numbers in
@@ -25,7 +25,7 @@ class RowsKernel:
     columns: Axis  # strides of the table and the rows
     adds: bool
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, (table, *arrays), (height, count) = open_kernel(3, 2)
         width = CACHE_LINE // self.dtype.itemsize
 
@@ -54,11 +54,11 @@ class RowsKernel:
         return code
 
 
-def plan_rows(table: View, numbers: View, rows: View, *, adds: bool) -> Call:
+def plan_gather(table: View, numbers: View, rows: View, *, adds: bool) -> Call:
     """`rows = table[numbers]`, or `table[numbers] += rows`. The table and the rows are matrices."""
     (height, size), (count,) = table.shape, numbers.shape
     columns = Axis(size, (table.strides[1], rows.strides[1]))
     steps = Axis(OPEN, (numbers.strides[0], rows.strides[0]))
-    kernel = RowsKernel(table.dtype, table.strides[0], steps, columns, adds)
+    kernel = GatherKernel(table.dtype, table.strides[0], steps, columns, adds)
     tasks = ceil_div(size * table.dtype.itemsize, CACHE_LINE) if adds else count
     return Call(kernel, [table, numbers, rows], (height, count), tasks, rows.size // 2)

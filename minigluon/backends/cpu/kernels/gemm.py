@@ -13,7 +13,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from minigluon.backends.cpu.kernels.builder import Code, Reg, joined
+from minigluon.backends.cpu.kernels.builder import Builder, Reg, joined
+from minigluon.backends.cpu.kernels.epilogue import emit_epilogue
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
     Axis,
@@ -27,15 +28,15 @@ from minigluon.backends.cpu.kernels.kernel import (
 )
 from minigluon.backends.cpu.kernels.microkernel import (
     Depth,
+    Microkernel,
     Rows,
     Sums,
-    Tile,
     first_row,
     panels_in,
     rows_of,
 )
 from minigluon.backends.cpu.kernels.target import WORD, Target
-from minigluon.compiler.pointwise import Stages
+from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.types import ceil_div
 
@@ -49,16 +50,16 @@ _SHARING_COST = 3  # of a byte that threads hand over, in bytes that they only r
 
 
 @dataclass(frozen=True)
-class ProductKernel:
+class GemmKernel:
     """A task is one group of panels for one chunk of rows.
 
     The arrays are a, b, the stages' other inputs, and the outputs. If it is `blocked`, a group is
     one panel, and sums wait in scratch memory between one block of the depth and the next.
     """
 
-    tile: Tile
+    tile: Microkernel
     height: int
-    body: Stages  # its first input is the sum
+    body: PointwiseProgram  # its first input is the sum
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     columns: Axis
@@ -66,7 +67,7 @@ class ProductKernel:
     blocked: bool = False
     in_cache: bool = False  # the outputs are, so that nothing is gained by fetching them
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 7)
         tiles, tall, chunks, groups, runs, block, panel_bytes = sizes
         for task in tasks:
@@ -130,7 +131,7 @@ class ProductKernel:
                     for offset in range(0, columns * stride, CACHE_LINE):
                         line[index].plus(offset).prefetch()
 
-    def _carry(self, code: Code, tile: Reg, sums: Sums, start: Reg) -> Sums:
+    def _carry(self, code: Builder, tile: Reg, sums: Sums, start: Reg) -> Sums:
         """Add the sums of the earlier blocks, and keep the result for the next."""
         width, lanes = self.tile.width, self.tile.lanes
         slots = scratch_of(code).plus(tile * (self.height * width * WORD))
@@ -145,21 +146,23 @@ class ProductKernel:
 
     def _finish(self, lines: list[list[Reg]], sums: Sums, columns: int) -> None:
         totals = [joined(row).shuffle(range(columns)) for row in sums]
-        self.body.apply_to_each(totals, lines, self.columns, columns, skipped=2)
+        emit_epilogue(self.body, totals, lines, self.columns, columns, skipped=2)
 
 
-def tile_for(target: Target, a: View, b: View, outer: int) -> tuple[Tile, int]:
+def tile_for(target: Target, a: View, b: View, outer: int) -> tuple[Microkernel, int]:
     """With the steps of a sum, which runs over all but the first `outer` axes of `a`."""
     axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][outer:]
     group = WORD // a.dtype.itemsize
     if group > 1:
         assert axes[-1].strides == (a.dtype.itemsize,) and axes[-1].size % group == 0
         axes[-1] = Axis(axes[-1].size // group, (WORD,))
-    return Tile(target.dot_for(a.dtype), target.lanes, b.shape[-2], Depth.over(axes)), b.shape[-3]
+    return Microkernel(
+        target.dot_for(a.dtype), target.lanes, b.shape[-2], Depth.over(axes)
+    ), b.shape[-3]
 
 
 def _divided(
-    tile: Tile, rows: Rows, batches: int, panels: int, row_bytes: int, steps: int
+    tile: Microkernel, rows: Rows, batches: int, panels: int, row_bytes: int, steps: int
 ) -> tuple[int, int]:
     """The number of chunks of rows, and of groups of panels. Threads divide the chunks first."""
     fewest, most = _CHUNK_TILES
@@ -176,9 +179,9 @@ def _divided(
     return chunks, min(panels, max(groups, ceil_div(_ENOUGH_TASKS, batches * chunks)))
 
 
-def plan_product(
+def plan_gemm(
     target: Target,
-    body: Stages,
+    body: PointwiseProgram,
     roles: str,
     a: View,
     b: View,
@@ -218,7 +221,7 @@ def plan_product(
     if blocks > 1:
         groups = panels
 
-    kernel = ProductKernel(
+    kernel = GemmKernel(
         tile, rows.height, body, flattened(batch), flattened(row_axes), columns, line, blocks > 1
     )
     sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks), b.strides[-4]

@@ -13,7 +13,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Code, Number, Reg, Type, Variable
+from minigluon.backends.cpu.kernels.builder import (
+    ADDRESS,
+    INDEX,
+    Builder,
+    Number,
+    Reg,
+    Type,
+    Variable,
+)
 from minigluon.compiler.view import View
 from minigluon.core.types import FLOAT32, INT16, UINT8, ArrayType
 
@@ -25,13 +33,13 @@ SCRATCH_BYTES = 1 << 21
 CACHE_LINE = 64
 
 # A byte that a kernel sets when its results will not do, and the graph has to run in a slower way.
-ALARM = View.allocate(ArrayType((), UINT8))
+NON_FINITE = View.allocate(ArrayType((), UINT8))
 
 
 class Kernel(Protocol):
     """A description of a kernel, all of which is in its `repr`. Equal ones share their code."""
 
-    def generate(self) -> Code: ...
+    def generate(self) -> Builder: ...
 
     def __hash__(self) -> int: ...
 
@@ -47,9 +55,9 @@ class Call:
     work: int  # roughly in CPU cycles; decides how many threads are worth their wake-up
 
 
-def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg], list[Reg]]:
+def open_kernel(arrays: int, sizes: int) -> tuple[Builder, Iterable[Reg], list[Reg], list[Reg]]:
     """A new kernel, the loop over its tasks, its arrays' addresses and its sizes."""
-    code = Code("kernel", ADDRESS, ADDRESS, INDEX, INDEX, ADDRESS)
+    code = Builder("kernel", ADDRESS, ADDRESS, INDEX, INDEX, ADDRESS)
     arguments, buffers, begin, end, _ = code.parameters
     addresses = [
         buffers.plus(arguments.word(2 * index) * 8)
@@ -61,11 +69,11 @@ def open_kernel(arrays: int, sizes: int) -> tuple[Code, Iterable[Reg], list[Reg]
     return code, code.loop(begin, end), addresses, numbers
 
 
-def scratch_of(code: Code) -> Reg:
+def scratch_of(code: Builder) -> Reg:
     return code.parameters[-1].plus(CACHE_LINE)
 
 
-def memo_of(code: Code) -> Reg:
+def memo_of(code: Builder) -> Reg:
     """A word in which to note what scratch holds. It is 0 when a thread starts on a call."""
     return code.parameters[-1]
 
@@ -73,7 +81,7 @@ def memo_of(code: Code) -> Reg:
 class FiniteCheck:
     """Notices NaN and infinity, whose products with zero are NaN, among many vectors."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Builder) -> None:
         self._zeros = Variable(code.constant(Type(FLOAT32, 16), 0))
 
     def add(self, vector: Reg) -> None:
@@ -133,7 +141,7 @@ def share(part: Reg, parts: Number, total: Number) -> tuple[Reg, Reg]:
     return part * total // parts, (part + 1) * total // parts
 
 
-def strips(code: Code, size: int, width: int) -> Iterator[tuple[Number, int]]:
+def strips(code: Builder, size: int, width: int) -> Iterator[tuple[Number, int]]:
     """The start and lanes of whole strips, then of the rest, so that no access needs a mask."""
     whole, rest = divmod(size, width)
     for strip in code.repeat(whole):

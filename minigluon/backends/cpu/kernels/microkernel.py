@@ -98,7 +98,7 @@ def panels_in(span: tuple[Reg, Reg], columns: int, width: int) -> Iterator[tuple
 
 
 @dataclass(frozen=True)
-class Tile:
+class Microkernel:
     dot: Dot
     lanes: int
     width: int  # of a panel

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from minigluon.backends.cpu.kernels.elementwise import (
     _BLOCK,
-    MapKernel,
-    _split_off_outer,
-    _work,
+    ElementwiseKernel,
     loops_over,
+    split_off_outer,
+    work_of,
 )
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
@@ -19,8 +19,9 @@ from minigluon.backends.cpu.kernels.kernel import (
     flattened,
 )
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.compiler.pointwise import Stages
+from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.op import AnyOp
 from minigluon.core.types import ArrayType, ceil_div
 
 _PART = 32768  # elements behind one partial result of a long reduction
@@ -30,10 +31,10 @@ _ENOUGH_TASKS = 32
 
 def plan_reduction(
     target: Target,
-    body: Stages,
+    body: PointwiseProgram,
     inputs: Sequence[View],
     outputs: Sequence[View],
-    combine: str,
+    combine: AnyOp,
     leader: View,
     *,
     in_parts: bool = True,
@@ -54,7 +55,7 @@ def plan_reduction(
     inner = [axis for axis in axes if axis.strides[-1] == 0]
     kept = [axis for axis in axes if axis.strides[-1] != 0]
     per_cell = vector.size * math.prod(axis.size for axis in inner)
-    grid, outer = _split_off_outer(kept, per_cell)
+    grid, outer = split_off_outer(kept, per_cell)
     cells = math.prod(axis.size for axis in grid)
 
     length, is_long = 1, len(inner) == 1 and vector.size > _PART
@@ -66,11 +67,11 @@ def plan_reduction(
     block = max(32, _PART * length // per_cell) if wants_parts else length
     parts = ceil_div(length, block)
 
-    width = 4 * target.lanes if len(body.stages) < 4 else 2 * target.lanes
-    kernel = MapKernel(
+    width = 4 * target.lanes if len(body.instructions) < 4 else 2 * target.lanes
+    kernel = ElementwiseKernel(
         body, flattened(grid), tuple(outer), vector, tuple(inner), width, combine, across
     )
-    work = _work(body, leader.size)
+    work = work_of(body, leader.size)
     if parts == 1:
         return [Call(kernel, views, (cells, length, block, 0), cells, work)]
     # Each partial result has the strides of the whole, so the same kernel writes either.
@@ -81,7 +82,7 @@ def plan_reduction(
     )
     whole = replace(result, shape=(1, *result.shape), strides=(0, *result.strides))
     sizes = (cells, length, block, part_stride)
-    identity = Stages.identity(result.dtype)
+    identity = PointwiseProgram.identity(result.dtype)
     return [
         Call(kernel, [*views[:-1], partials], sizes, cells * parts, work),
         *plan_reduction(target, identity, [partials], [whole], combine, partials, in_parts=False),

@@ -15,13 +15,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from minigluon.backends.cpu.kernels import epilogue
-from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type
+from minigluon.backends.cpu.kernels.builder import Builder, Number, Reg, Type
 from minigluon.backends.cpu.kernels.elementwise import loops_over
+from minigluon.backends.cpu.kernels.epilogue import emit_epilogue
 from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate, open_kernel, strips
 from minigluon.backends.cpu.kernels.target import WORD, Target
-from minigluon.compiler.pointwise import Stages
+from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.op import AnyOp
 from minigluon.core.types import FLOAT32, ceil_div
+from minigluon.ops.elementwise import add, multiply
 
 MOST_TAPS = 49
 _MOST_PIXELS, _MOST_TERMS = 8, 200
@@ -34,16 +37,16 @@ class StencilKernel:
     The arrays are the inputs of `body`, the other inputs of `after`, and its outputs.
     """
 
-    body: Stages
-    combine: str
-    after: Stages
+    body: PointwiseProgram
+    combine: AnyOp
+    after: PointwiseProgram
     grid: tuple[Axis, ...]
     line: Axis
     vector: Axis
     taps: tuple[tuple[int, ...], ...]  # the offset of each in every input of `body`
     width: int
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, addresses, (parts, length) = open_kernel(len(self.vector.strides), 2)
         for task in tasks:
             origin = self.locate(addresses, task, parts, length)
@@ -63,7 +66,7 @@ class StencilKernel:
         for place in places if self.grid else ():  # the next line's memory can be on its way
             place[-1].plus(self.grid[-1].strides[-1]).prefetch()
         totals = self._reduce(here, lanes)
-        self.after.apply_to_each(totals, places, self.vector, lanes, len(self.body.inputs))
+        emit_epilogue(self.after, totals, places, self.vector, lanes, len(self.body.inputs))
 
     def _reduce(self, origin: list[Reg], lanes: int) -> list[Reg]:
         @functools.cache
@@ -83,13 +86,13 @@ class StencilKernel:
         totals: dict[int, Reg] = {}
         for offsets, pixel in sorted(terms, key=lambda term: term[0][image]):
             values = [load(index, offset) for index, offset in enumerate(offsets)]
-            for name, operands, dtype in self.body.stages:
+            for name, operands, dtype in self.body.instructions:
                 values.append(compute(name, dtype, *(values[index] for index in operands)))
             term = values[self.body.outputs[0]]
             if pixel not in totals:
                 totals[pixel] = term
             elif self._is_dot_product:
-                a, b = (values[index].to(FLOAT32) for index in self.body.stages[-1].operands)
+                a, b = (values[index].to(FLOAT32) for index in self.body.instructions[-1].operands)
                 totals[pixel] = a.multiply_add(b, totals[pixel])
             else:
                 totals[pixel] = epilogue.emit(self.combine, term.dtype, totals[pixel], term)
@@ -97,15 +100,15 @@ class StencilKernel:
 
     @property
     def _is_dot_product(self) -> bool:
-        last = [(stage.name, stage.dtype) for stage in self.body.stages[-1:]]
-        return self.combine == "add" and last == [("multiply", FLOAT32)]
+        last = [(stage.op, stage.dtype) for stage in self.body.instructions[-1:]]
+        return self.combine is add and last == [(multiply, FLOAT32)]
 
 
 def stencil_over(
     target: Target,
-    body: Stages,
-    combine: str,
-    after: Stages,
+    body: PointwiseProgram,
+    combine: AnyOp,
+    after: PointwiseProgram,
     grid: Sequence[Axis],
     line: Axis,
     vector: Axis,
@@ -118,7 +121,9 @@ def stencil_over(
             yield sum(n * axis.strides[index] for n, axis in zip(tap, reduced, strict=True))
 
     taps = [tuple(offsets(tap)) for tap in itertools.product(*(range(x.size) for x in reduced))]
-    terms = len(taps) * max(1, len(body.stages) - 2) + len(after.stages)  # of code for a pixel
+    terms = len(taps) * max(1, len(body.instructions) - 2) + len(
+        after.instructions
+    )  # of code for a pixel
     parts = ceil_div(line.size, min(_MOST_PIXELS, max(1, _MOST_TERMS // terms)))
     pixels = Axis(ceil_div(line.size, parts), line.strides)
     width = target.lanes * WORD // min(WORD, after.inputs[0].itemsize)
@@ -128,10 +133,10 @@ def stencil_over(
 
 def plan_stencil(
     target: Target,
-    body: Stages,
+    body: PointwiseProgram,
     inputs: Sequence[View],
-    combine: str,
-    after: Stages,
+    combine: AnyOp,
+    after: PointwiseProgram,
     others: Sequence[View],
     leader: View,
 ) -> Call | None:

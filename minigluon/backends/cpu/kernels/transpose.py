@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from minigluon.backends.cpu.kernels.builder import Code, Reg, Type, transposed
+from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type, transposed
 from minigluon.backends.cpu.kernels.elementwise import loops_over
 from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate, open_kernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
@@ -17,7 +17,7 @@ _BLOCK = 64  # the side of a task
 
 
 @dataclass(frozen=True)
-class TranspositionKernel:
+class TransposeKernel:
     """Squares of words turn in registers. The last ones along each side overlap their neighbours.
 
     `rows` together are dense in the source, and `columns` in the destination.
@@ -28,7 +28,7 @@ class TranspositionKernel:
     columns: tuple[Axis, ...]
     side: int
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, addresses, (rows, columns) = open_kernel(2, 2)
 
         def starts(block: Reg, size: Reg) -> Iterator[Reg]:
@@ -50,7 +50,7 @@ class TranspositionKernel:
         return code
 
 
-def plan_transposition(target: Target, source: View, destination: View) -> Call | None:
+def plan_transpose(target: Target, source: View, destination: View) -> Call | None:
     """None if the copy is not of this kind."""
     if source.dtype.itemsize != WORD or source.shape != destination.shape:
         return None
@@ -75,6 +75,6 @@ def plan_transposition(target: Target, source: View, destination: View) -> Call 
     sizes = length(0), length(1)
     if min(sizes) < side:
         return None
-    kernel = TranspositionKernel(flattened(grid), flattened(chains[0]), flattened(chains[1]), side)
+    kernel = TransposeKernel(flattened(grid), flattened(chains[0]), flattened(chains[1]), side)
     tasks = math.prod(axis.size for axis in grid) * math.prod(ceil_div(n, _BLOCK) for n in sizes)
     return Call(kernel, [source, destination], sizes, tasks, source.size // 2)

@@ -12,10 +12,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from minigluon.backends.cpu.kernels.builder import Code, Number, Reg, Type
+from minigluon.backends.cpu.kernels.builder import Builder, Number, Reg, Type
+from minigluon.backends.cpu.kernels.epilogue import emit_epilogue
 from minigluon.backends.cpu.kernels.kernel import (
-    ALARM,
     CACHE_LINE,
+    NON_FINITE,
     SCRATCH_BYTES,
     Axis,
     Call,
@@ -29,8 +30,8 @@ from minigluon.backends.cpu.kernels.kernel import (
 )
 from minigluon.backends.cpu.kernels.microkernel import (
     Depth,
+    Microkernel,
     Rows,
-    Tile,
     first_row,
     panels_in,
     rows_of,
@@ -38,7 +39,7 @@ from minigluon.backends.cpu.kernels.microkernel import (
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.kernels.winograd_matrices import Algorithm
 from minigluon.backends.cpu.kernels.winograd_transform import Transform, times
-from minigluon.compiler.pointwise import Stages
+from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.types import FLOAT32, Shape, ceil_div
 
@@ -60,12 +61,12 @@ class WinogradKernel:
     little longer than fetching transformed ones, but those take up to four times the memory.
     """
 
-    tile: Tile
+    tile: Microkernel
     height: int
     algorithms: tuple[Algorithm, ...]
     transform: Transform  # of a block, to (position, patch, channel)
     filters: Transform | None  # to (position, word of channels, column)
-    body: Stages
+    body: PointwiseProgram
     patches: tuple[Axis, ...]  # image, down and across
     pixels: tuple[Axis, ...]  # of the whole output: down and across
     columns: Axis
@@ -100,7 +101,7 @@ class WinogradKernel:
     def sums_offset(self) -> int:
         return self.block_offset + (self.positions * self.block_plane_bytes if self.filters else 0)
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, (*addresses, alarm), sizes = open_kernel(len(self.columns.strides) + 1, 4)
         (tiles, tall, chunks, panel_bytes), check = sizes, FiniteCheck(code)
         block, sums = (scratch_of(code).plus(at) for at in (self.block_offset, self.sums_offset))
@@ -217,8 +218,8 @@ class WinogradKernel:
                 always = column <= (across.size - 1) % horizontal.outputs
                 with code.when(always or inside):
                     here = across.advance(down.advance(corner, line), column)
-                    self.body.apply_to_each(
-                        [self._divided(total)], [here], self.columns, columns, 2
+                    emit_epilogue(
+                        self.body, [self._divided(total)], [here], self.columns, columns, 2
                     )
 
     def _divided(self, total: Reg) -> Reg:
@@ -252,7 +253,7 @@ def _strides(source: Shape, across: int, plane: int) -> tuple[Shape, ...]:
 
 def plan_winograd(
     target: Target,
-    body: Stages,
+    body: PointwiseProgram,
     algorithms: tuple[Algorithm, ...],
     patches: View,
     weights: View,
@@ -291,7 +292,7 @@ def plan_winograd(
             target.lanes * WORD,
         )
     depth = Depth.over([Axis(block, (WORD,))])
-    tile = Tile(target.dot_for(patches.dtype), target.lanes, width, depth)
+    tile = Microkernel(target.dot_for(patches.dtype), target.lanes, width, depth)
     rows = Rows.split(count, target.most_rows(width))
 
     best, most = (
@@ -321,6 +322,6 @@ def plan_winograd(
     )
     assert kernel.sums_offset + in_chunk * kernel.sums_bytes <= SCRATCH_BYTES
     work = count * positions * shape[1] * (words + 8) // (2 * target.lanes)
-    views = [patches, weights, *rest, ALARM]
+    views = [patches, weights, *rest, NON_FINITE]
     sizes = rows.tiles, rows.tall, chunks, weights.strides[0]
     return Call(kernel, views, sizes, chunks * panels, work)

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from minigluon.backends.cpu.kernels.builder import Code, Reg, Type
+from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type
 from minigluon.backends.cpu.kernels.kernel import (
-    ALARM,
     CACHE_LINE,
+    NON_FINITE,
     Axis,
     Call,
     FiniteCheck,
@@ -111,7 +111,7 @@ class TransformKernel:
     grid: tuple[Axis, ...]
     checked: bool
 
-    def generate(self) -> Code:
+    def generate(self) -> Builder:
         code, tasks, addresses, _ = open_kernel(2 + self.checked, 0)
         check = FiniteCheck(code) if self.checked else None
         for task in tasks:
@@ -133,5 +133,5 @@ def plan_transform(
     # Whole cache lines, since those of a cell may all compete for one set.
     transform = Transform(matrices, (*strides[axis : axis + 2],), vector, source.dtype, CACHE_LINE)
     kernel = TransformKernel(transform, flattened(merged(others)), checked)
-    views, cells = [source, destination, *[ALARM] * checked], math.prod(x.size for x in others)
+    views, cells = [source, destination, *[NON_FINITE] * checked], math.prod(x.size for x in others)
     return Call(kernel, views, (), cells, (source.size + destination.size) // 4)

@@ -11,7 +11,7 @@ import numpy as onp
 
 from minigluon.backends.cpu.control_flow import inline_bodies
 from minigluon.backends.cpu.in_place import overwrite
-from minigluon.backends.cpu.kernels.kernel import ALARM
+from minigluon.backends.cpu.kernels.kernel import NON_FINITE
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import lower
 from minigluon.backends.cpu.runtime.allocator import SMALL, address_of, addresses_of, blocks
@@ -53,10 +53,10 @@ class Program:
             for view in step.views:
                 if view.buffer not in numbers:
                     lifetimes[view.buffer] = lifetimes.get(view.buffer, (turn,))[0], turn
-        if ALARM.buffer in lifetimes:
-            lifetimes[ALARM.buffer] = 0, len(self.steps)
+        if NON_FINITE.buffer in lifetimes:
+            lifetimes[NON_FINITE.buffer] = 0, len(self.steps)
         offsets, self.arena_size = plan_arena(lifetimes)
-        self._alarm, self._arena = offsets.get(ALARM.buffer), arena
+        self._alarm, self._arena = offsets.get(NON_FINITE.buffer), arena
         # NumPy makes a small, dense output in one step.
         self._are_small = [
             view.buffer.size < SMALL and view.is_row_major and view.fills_buffer

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import platform
 
-from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Code, Reg, Type, Variable
+from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Builder, Reg, Type, Variable
 from minigluon.backends.cpu.kernels.kernel import memo_of
 from minigluon.backends.cpu.runtime.control import Action, steer
 from minigluon.core.types import BOOL, INT32
@@ -60,7 +60,7 @@ def _ends(queue: Reg) -> tuple[Reg, Reg]:
     return queue & 0xFFFFFFFF, queue >> 32
 
 
-def _relax(code: Code, board: Reg, spins: Variable) -> None:
+def _relax(code: Builder, board: Reg, spins: Variable) -> None:
     """One turn of a busy wait. Now and then it offers the core to whoever else needs it."""
     machine = platform.machine().lower()
     if machine in ("x86_64", "amd64"):
@@ -72,7 +72,7 @@ def _relax(code: Code, board: Reg, spins: Variable) -> None:
         code.call_address(board.word(YIELD, ADDRESS))
 
 
-def _work(code: Code, board: Reg, me: Reg) -> None:
+def _work(code: Builder, board: Reg, me: Reg) -> None:
     """Do pieces until no queue has any: from the front of one's own, from the back of others'."""
     threads, finished = board.word(THREADS), Variable(code.index(0))
     serial = Variable(code.index(-1))
@@ -102,7 +102,7 @@ def _call(row: Reg, buffers: Reg, begin: Reg, end: Reg) -> None:
     row.code.call_address(function, arguments, buffers, begin, end, scratch)
 
 
-def _share(code: Code, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None:
+def _share(code: Builder, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None:
     """Do a row's call. One thread never touches the board."""
     pieces = row.word(MOST_PIECES).at_most(threads * _PIECES_PER_THREAD)
     sharing = (pieces > 1) & (threads > 1)
@@ -124,13 +124,13 @@ def _share(code: Code, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None
             _relax(code, board, spins)
 
 
-def leader() -> Code:
+def leader() -> Builder:
     """`lead(table, position, fuel, buffers, board, threads, scratch)`.
 
     It runs from the row whose number is at `position` until one is Python's or the `fuel`, in
     cycles, is spent. It leaves the number of the next row there.
     """
-    code = Code("lead", ADDRESS, ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX, ADDRESS)
+    code = Builder("lead", ADDRESS, ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX, ADDRESS)
     table, position, given, buffers, board, threads, _ = code.parameters
     following, fuel = Variable(position.load(INDEX)), Variable(given)
     with code.forever() as carry_on:
@@ -148,9 +148,9 @@ def leader() -> Code:
     return code
 
 
-def worker() -> Code:
+def worker() -> Builder:
     """`serve(board, me, scratch)`: works until there has been nothing to do for a while."""
-    code = Code("serve", ADDRESS, INDEX, ADDRESS)
+    code = Builder("serve", ADDRESS, INDEX, ADDRESS)
     board, me, _ = code.parameters
     spins = Variable(code.index(0))
     with code.forever() as carry_on:

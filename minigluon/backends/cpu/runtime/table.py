@@ -16,7 +16,7 @@ from minigluon.backends.cpu.runtime.control import Action, Control
 from minigluon.backends.cpu.runtime.jit import compiled
 from minigluon.backends.cpu.runtime.scheduler import SMALLEST_PIECE
 from minigluon.backends.cpu.runtime.thread_pool import pool
-from minigluon.compiler.lowering import NumPyStep
+from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.view import View
 from minigluon.core.types import UINT8, Data
 from minigluon.graph.ir import Node
@@ -47,13 +47,13 @@ class Table:
         self._shared = [most > 1 for *_, most in rows]
         anywhere = any(self._shared)
         for number, step in reversed(list(enumerate(steps))):
-            if not isinstance(step, NumPyStep):
+            if not isinstance(step, Fallback):
                 self._shared[number] |= self._shared[number + 1]
             if isinstance(step, Control):
                 self._shared[number] = anywhere
 
     def _row(self, step: Step) -> tuple[int, int, int, int]:
-        if isinstance(step, NumPyStep):
+        if isinstance(step, Fallback):
             return Action.PYTHON, 0, 0, 0
         places = itertools.chain(*map(self._locate, step.views))
         if isinstance(step, Call):
@@ -72,7 +72,7 @@ class Table:
 
     def _advance(self, row: int, fuel: int, buffers: Any) -> int:
         step = self._steps[row]
-        if not isinstance(step, NumPyStep):
+        if not isinstance(step, Fallback):
             return pool().run(self._rows, row, fuel, buffers, shared=self._shared[row])
         _run_in_numpy(step, self._locate, buffers)
         return row + 1
@@ -87,7 +87,7 @@ class Table:
             if not path:
                 return
             running += [Timing(node, now, now, True) for node in path[len(running) :]]
-            if isinstance(self._steps[row], NumPyStep):
+            if isinstance(self._steps[row], Fallback):
                 running = [timing._replace(is_native=False) for timing in running]
             row = self._advance(row, 1, buffers)
 
@@ -96,7 +96,7 @@ def _words(values: Sequence[int]) -> Any:
     return (ctypes.c_int64 * len(values))(*values)
 
 
-def _run_in_numpy(step: NumPyStep, locate: Locate, buffers: Any) -> None:
+def _run_in_numpy(step: Fallback, locate: Locate, buffers: Any) -> None:
     def array(view: View) -> Data:
         number, offset = locate(view)
         memory = (ctypes.c_char * view.buffer.size).from_address(

@@ -8,20 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from minigluon.backends.cpu.kernels import epilogue
 from minigluon.core.array import ndarray
-from minigluon.core.op import Op
-from minigluon.core.registry import OPS
+from minigluon.core.op import AnyOp, Trait
 from minigluon.core.subscripts import ARRAY
-from minigluon.core.types import FLOAT32, normalize_axes
+from minigluon.core.types import normalize_axes
 from minigluon.graph.ir import Node, Value
 from minigluon.ops import indexing, shape
 from minigluon.ops.convolution import convolution, convolution_data_grad, convolution_weight_grad
 from minigluon.ops.elementwise import add
 from minigluon.ops.linear import dense_split, fully_connected, matmul
 from minigluon.ops.reduction import sum_
-
-_SCALAR_FORMS = {form for op in OPS.values() for form in op.scalar_forms or ()}
 
 
 def _merged(x: ndarray) -> ndarray:
@@ -96,7 +92,7 @@ def _elementwise(node: Node, *operands: ndarray) -> Any:
 
 
 # Products and embeddings, whose data may vary from step to step, and whose weights may not.
-WEIGHTED: dict[Op, Callable[..., ndarray]] = {
+WEIGHTED: dict[AnyOp, Callable[..., ndarray]] = {
     fully_connected: _dense,
     matmul: _matmul,
     convolution: _convolution,
@@ -104,7 +100,7 @@ WEIGHTED: dict[Op, Callable[..., ndarray]] = {
     indexing.gather: _looked_up,
 }
 # Each gives the right values in the right order, in any shape.
-_STACKED: dict[Op, Callable[..., ndarray]] = {
+_STACKED: dict[AnyOp, Callable[..., ndarray]] = {
     **WEIGHTED,
     **dict.fromkeys((shape.reshape, shape.squeeze, shape.expand_dims, shape.flatten), _same_order),
     shape.transpose: _transposed,
@@ -124,9 +120,7 @@ def can_stack(node: Node, constant: Collection[Value]) -> bool:
         weights = node.inputs[1:]
         is_batched = node.op is matmul and weights[0].type.ndim > 2
         return not is_batched and all(value in constant for value in weights)
-    if node.op in _STACKED or node.op in _SCALAR_FORMS or node.op.scalar_forms:
-        return True
-    return epilogue.can_emit(node.op.name, [FLOAT32] * len(node.inputs), FLOAT32)
+    return node.op in _STACKED or Trait.POINTWISE in node.op.traits
 
 
 def stacked_result(node: Node, inputs: Sequence[ndarray], length: int) -> ndarray:
@@ -151,7 +145,7 @@ def _summed_weight_gradient(node: Node, dy: ndarray, x: ndarray) -> Any:
 
 
 # Products of two stacks, summed over the steps.
-SUMMED: dict[Op, Callable[..., ndarray]] = {
+SUMMED: dict[AnyOp, Callable[..., ndarray]] = {
     matmul: _summed_matmul,
     convolution_weight_grad: _summed_weight_gradient,
     indexing.unslice: _summed_embedding_gradient,

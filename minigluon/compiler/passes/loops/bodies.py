@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
-from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.winograd import transform
+from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.passes.fusion import fuse
-from minigluon.compiler.passes.gather import take_rows
 from minigluon.compiler.passes.loops.code_motion import Loop, Results, run_hoisted
 from minigluon.compiler.passes.loops.gates import narrowed
 from minigluon.compiler.passes.loops.horizontal_fusion import merge_maps
-from minigluon.compiler.pipeline import optimize
-from minigluon.compiler.primitives import assemble, fused, laid_out
 from minigluon.core.array import ndarray
+from minigluon.core.op import Trait
 from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import BOOL, INT64
 from minigluon.graph.constants import constant_values
@@ -30,27 +27,6 @@ from minigluon.ops import indexing
 
 native_loop = replace(loop, name="native_loop", grad=None)
 native_branch = replace(branch, name="native_branch", grad=None)
-_INFALLIBLE = (fused, assemble, laid_out, transform, take_rows)
-
-
-def optimize_with_bodies(
-    graph: Graph, fixed: Sequence[bool], target: Target, careful: bool
-) -> tuple[Graph, Graph]:
-    """`optimize`, at every depth. Bodies are always careful: a stray NaN might steer them."""
-    if not any(node.op in (loop, branch) for node in graph.nodes):
-        return optimize(graph, fixed, target, careful)
-    uses, constant = graph.uses(), constant_values(graph, list(compress(graph.inputs, fixed)))
-
-    @rule(loop)
-    def compile_loop(match: Match) -> Any:
-        return _loop(match, [uses[value] > 0 for value in match.node.outputs], target)
-
-    @rule(branch)
-    def compile_branch(match: Match) -> Any:
-        return _branch(match, [value in constant for value in match.node.inputs[1:]], target)
-
-    graph = rewrite(rewrite(graph, [compile_loop, compile_branch]), [position_as_int64])
-    return optimize(graph, fixed, target, careful)
 
 
 @rule(indexing.gather, indexing.unslice, indexing.scatter)
@@ -68,81 +44,104 @@ def position_as_int64(match: Match) -> Any:
 
 def _may_fail(node: Node) -> bool:
     """Such as a gather, whose position may be out of range just when the body is not to run."""
-    return bool(node.inputs) and not (node.op.view or node.op in _INFALLIBLE)
+    return bool(node.inputs) and not (node.op.view or Trait.INFALLIBLE in node.op.traits)
 
 
-def _compiled(
-    body: Graph, inputs: Sequence[ndarray], fixed: Sequence[bool], target: Target, *, runs: bool
-) -> tuple[Graph, list[ndarray]]:
-    """A body of kernels and its inputs. What follows from the fixed ones is computed outside.
+@dataclass(frozen=True)
+class BodyCompiler:
+    """Gives loops and branches bodies of kernels. `optimize` is the pipeline, to run on each."""
 
-    Unless the body surely `runs`, what may fail stays inside.
-    """
-    preparation, main = optimize_with_bodies(
-        rewrite(body, [position_as_int64]), fixed, target, True
-    )
-    if not runs:
-        risky = [node.output for node in fuse(preparation).nodes if _may_fail(node)]
-        behind = preparation.pruned(risky).uses()
-        if any(behind[value] for value in preparation.inputs):  # try again with those not fixed
-            safe = iter([not behind[value] for value in preparation.inputs])
-            return _compiled(body, inputs, [f and next(safe) for f in fixed], target, runs=runs)
-    prepared = interpret(preparation, list(compress(inputs, fixed)))
-    return main, [*compress(inputs, [not is_fixed for is_fixed in fixed]), *prepared]
+    device: Capabilities
+    optimize: Callable[[Graph, Sequence[bool]], tuple[Graph, Graph]]
 
+    def compile(self, graph: Graph, fixed: Sequence[bool]) -> Graph:
+        """Replace each loop and branch by its native form."""
+        if not any(node.op in (loop, branch) for node in graph.nodes):
+            return graph
+        uses, constant = graph.uses(), constant_values(graph, list(compress(graph.inputs, fixed)))
 
-def _branch(match: Match, fixed: Sequence[bool], target: Target) -> Any:
-    """Each side has prepared inputs of its own. Both take all, and ignore the other's."""
-    test, *inputs = match.inputs
-    (then, first), (otherwise, second) = (
-        _compiled(match.attrs[side], inputs, fixed, target, runs=False)
-        for side in ("then", "otherwise")
-    )
-    return native_branch(
-        *(test, *first, *second),
-        then=replace(then, inputs=[*then.inputs, *(Value(x.type) for x in second)]),
-        otherwise=replace(otherwise, inputs=[*(Value(x.type) for x in first), *otherwise.inputs]),
-    )
+        @rule(loop)
+        def compile_loop(match: Match) -> Any:
+            return self._loop(match, [uses[value] > 0 for value in match.node.outputs])
 
+        @rule(branch)
+        def compile_branch(match: Match) -> Any:
+            return self._branch(match, [value in constant for value in match.node.inputs[1:]])
 
-def _loop(match: Match, read: Sequence[bool], target: Target) -> Any:
-    """`read` marks the node's results that something reads. Other stacked ones are not made."""
-    (limit, go, *inputs), attrs = match.inputs, match.attrs
-    head = 1 + attrs["states"]
-    kept = [True] * head + list(read[head:])
-    body = attrs["body"].pruned(list(compress(attrs["body"].outputs, kept)))
-    length = length_of(parts(inputs, **attrs)[1], attrs["length"])
-    runs = attrs["whole"] and length > 0
-    given = Loop.of(narrowed(body, attrs) if runs else body, inputs, length, attrs)
-    # Rows of steps not taken must be zero in these. The other outputs are only for the gradient.
-    shown = set(given.outputs[: sum(read[head : len(read) - attrs["saved"]])])
-    steps: Any = None
+        return rewrite(rewrite(graph, [compile_loop, compile_branch]), [position_as_int64])
 
-    def run(each: Loop) -> Results:
-        nonlocal steps
-        each = each.trimmed()
-        graph, varying = each.graph(), len(each.states) + len(each.sequences)
-        fixed = [index >= varying for index in range(len(graph.inputs))]
-        arrays = [each.outer[value] for value in graph.inputs]
-        graph, arrays = _compiled(graph, arrays, fixed, target, runs=runs)
-        own = {
-            "body": merge_maps(graph, 1 + len(each.states)),
-            "states": len(each.states),
-            "sequences": len(each.sequences),
-            "length": length,
-            "saved": sum(value not in shown for value in each.outputs),
-        }
-        steps, *results = native_loop(limit, go, *arrays, **(attrs | own))
-        finals, stacks, _ = parts(results, len(each.states), len(each.outputs))
-        return Results(
-            dict(zip(each.states, finals, strict=True)),
-            dict(zip(each.outputs, stacks, strict=True)),
+    def _compiled(
+        self, body: Graph, inputs: Sequence[ndarray], fixed: Sequence[bool], *, runs: bool
+    ) -> tuple[Graph, list[ndarray]]:
+        """A body of kernels and its inputs. What follows from the fixed ones is computed outside.
+
+        Unless the body surely `runs`, what may fail stays inside.
+        """
+        preparation, main = self.optimize(rewrite(body, [position_as_int64]), fixed)
+        if not runs:
+            risky = [
+                node.output for node in fuse(preparation, self.device).nodes if _may_fail(node)
+            ]
+            behind = preparation.pruned(risky).uses()
+            if any(behind[value] for value in preparation.inputs):  # try again with those not fixed
+                safe = iter([not behind[value] for value in preparation.inputs])
+                return self._compiled(body, inputs, [f and next(safe) for f in fixed], runs=runs)
+        prepared = interpret(preparation, list(compress(inputs, fixed)))
+        return main, [*compress(inputs, [not is_fixed for is_fixed in fixed]), *prepared]
+
+    def _branch(self, match: Match, fixed: Sequence[bool]) -> Any:
+        """Each side has prepared inputs of its own. Both take all, and ignore the other's."""
+        test, *inputs = match.inputs
+        (then, first), (otherwise, second) = (
+            self._compiled(match.attrs[side], inputs, fixed, runs=False)
+            for side in ("then", "otherwise")
+        )
+        return native_branch(
+            *(test, *first, *second),
+            then=replace(then, inputs=[*then.inputs, *(Value(x.type) for x in second)]),
+            otherwise=replace(
+                otherwise, inputs=[*(Value(x.type) for x in first), *otherwise.inputs]
+            ),
         )
 
-    finals, stacks = run_hoisted(given, run) if runs else run(given)
-    made = iter(stacks[value] for value in given.outputs)
-    outputs = [
-        next(made) if is_read else zeros_of(x.type)
-        for x, is_read in zip(match.node.outputs[head:], read[head:], strict=True)
-    ]
-    return [steps, *(finals[state] for state in given.states), *outputs]
+    def _loop(self, match: Match, read: Sequence[bool]) -> Any:
+        """`read` marks the results that something reads. Other stacked ones are not made."""
+        (limit, go, *inputs), attrs = match.inputs, match.attrs
+        head = 1 + attrs["states"]
+        kept = [True] * head + list(read[head:])
+        body = attrs["body"].pruned(list(compress(attrs["body"].outputs, kept)))
+        length = length_of(parts(inputs, **attrs)[1], attrs["length"])
+        runs = attrs["whole"] and length > 0
+        given = Loop.of(narrowed(body, attrs) if runs else body, inputs, length, attrs)
+        # Rows of steps not taken must be zero in these. The others are only for the gradient.
+        shown = set(given.outputs[: sum(read[head : len(read) - attrs["saved"]])])
+        steps: Any = None
+
+        def run(each: Loop) -> Results:
+            nonlocal steps
+            each = each.trimmed()
+            graph, varying = each.graph(), len(each.states) + len(each.sequences)
+            fixed = [index >= varying for index in range(len(graph.inputs))]
+            arrays = [each.outer[value] for value in graph.inputs]
+            graph, arrays = self._compiled(graph, arrays, fixed, runs=runs)
+            own = {
+                "body": merge_maps(graph, 1 + len(each.states), self.device),
+                "states": len(each.states),
+                "sequences": len(each.sequences),
+                "length": length,
+                "saved": sum(value not in shown for value in each.outputs),
+            }
+            steps, *results = native_loop(limit, go, *arrays, **(attrs | own))
+            finals, stacks, _ = parts(results, len(each.states), len(each.outputs))
+            return Results(
+                dict(zip(each.states, finals, strict=True)),
+                dict(zip(each.outputs, stacks, strict=True)),
+            )
+
+        finals, stacks = run_hoisted(given, run) if runs else run(given)
+        made = iter(stacks[value] for value in given.outputs)
+        outputs = [
+            next(made) if is_read else zeros_of(x.type)
+            for x, is_read in zip(match.node.outputs[head:], read[head:], strict=True)
+        ]
+        return [steps, *(finals[state] for state in given.states), *outputs]

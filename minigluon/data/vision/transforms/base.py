@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import DTypeError
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.ops.checks import expect_probability
@@ -36,7 +36,7 @@ class ImageTransform(Block):
 class OperatorTransform(ImageTransform, HybridBlock):
     """A transform that applies one operator."""
 
-    def __init__(self, op: Op, **attrs: Any) -> None:
+    def __init__(self, op: AnyOp, **attrs: Any) -> None:
         super().__init__()
         self._op, self._attrs = op, attrs
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.array import ndarray
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.data.vision.transforms.base import ImageTransform, OperatorTransform, probability
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.ops.elementwise import select
@@ -25,7 +25,7 @@ __all__ = [
 
 
 class _Keyed(OperatorTransform):
-    def __init__(self, op: Op, **amounts: Any) -> None:
+    def __init__(self, op: AnyOp, **amounts: Any) -> None:
         super().__init__(op, **{name: float(amount) for name, amount in amounts.items()})
 
     def change(self, x: ndarray) -> ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 from minigluon import image
 from minigluon.core.array import as_attribute, ndarray
 from minigluon.core.errors import ArgumentError
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.types import as_tuple
 from minigluon.data.vision.transforms.base import ImageTransform, OperatorTransform, probability
 from minigluon.ops.image import geometry
@@ -60,7 +60,7 @@ class CropResize(OperatorTransform):
 
 
 class _Crop(OperatorTransform):
-    def __init__(self, op: Op, size: Any, interpolation: int, **attrs: Any) -> None:
+    def __init__(self, op: AnyOp, size: Any, interpolation: int, **attrs: Any) -> None:
         width, height = image.as_size(size)
         super().__init__(op, width=width, height=height, interp=interpolation, **attrs)
 

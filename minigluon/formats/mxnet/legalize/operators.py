@@ -15,7 +15,7 @@ from minigluon.core.types import BOOL, FLOAT32, as_tuple, normalize_axes, normal
 from minigluon.formats.mxnet.legalize import control_flow, subscripts
 from minigluon.formats.mxnet.legalize.subscripts import broadcast_against, with_axes
 from minigluon.formats.mxnet.operators import constraint_check, np_pad
-from minigluon.graph.ir import Formula, Graph
+from minigluon.graph.ir import Graph, SizeExpression
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import Trace
 from minigluon.ops import classic  # noqa: F401 (registers the operators of 1.x)
@@ -81,7 +81,7 @@ def unpack_by_slices(match: Match) -> Any:
 
 def _what_it_measures(size: Any) -> Any:
     """The value and the axis, if it is just the size of one."""
-    return size.operands if isinstance(size, Formula) and size.operator == "size" else None
+    return size.operands if isinstance(size, SizeExpression) and size.operator == "size" else None
 
 
 @_rule("full")
@@ -248,7 +248,7 @@ _UNIT = {"np_normal": {"loc": 0, "scale": 1}, "np_uniform": {"low": 0, "high": 1
 
 def _inline_if_that_helps(match: Match) -> Any:
     """A composite of ours becomes its formula, if that pins no size and MXNet has all its parts."""
-    node, scratch = match.node, Trace(portable=True)
+    node, scratch = match.node, Trace(symbolic=True)
     if node.bodies or len([*node.reads()]) > len(node.inputs):
         return None
     assert node.op.formula is not None
@@ -268,4 +268,4 @@ def legalize(graph: Graph) -> Graph:
         op for op in OPS.values() if op.pure and not (op.mxnet or op.infer or op.in_training)
     )
     rules = [*_RULES, *control_flow.rules(legalize), Rule(own, _inline_if_that_helps)]
-    return rewrite(graph, rules, portable=True)
+    return rewrite(graph, rules, symbolic=True)

@@ -12,10 +12,10 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling
 from minigluon.core.registry import OPS
 from minigluon.core.types import INT8, INT32, Shape
-from minigluon.graph.interpreter import Arrays, interpret, run_node
+from minigluon.graph.interpreter import Environment, interpret, run_node
 from minigluon.graph.ir import Graph, Node
 from minigluon.graph.shape_inference import infer_types
 from minigluon.ops import quantized, quantized_ranges as ranges
@@ -100,7 +100,7 @@ def _subgraph(*inputs: ndarray, body: Graph, **attrs: Any) -> Sequence[ndarray]:
     count = len(body.inputs)
     triples = {body.inputs[index]: triple for index, triple in _triples(inputs, count).items()}
 
-    def visit(node: Node, arrays: Arrays) -> Any:
+    def visit(node: Node, arrays: Environment) -> Any:
         if node.op not in _ON_INTEGERS or node.inputs[0] not in triples:
             return run_node(node, arrays)
         data, weight, *bias = node.inputs
@@ -125,7 +125,7 @@ def _subgraph_weights(shape: Shape, body: Graph, **_: Any) -> list[Shape]:
 
 
 # Its inputs are those of its body, and in INT8 the ranges after them.
-subgraph = Op(
+subgraph = Op[Arrays](
     "subgraph",
     attrs={"body": REQUIRED, **_QUANTIZING},
     formula=_subgraph,
@@ -156,7 +156,7 @@ def _attended(weights: ndarray, x: ndarray, heads: int) -> ndarray:
     return y.reshape(*x.shape[:2], x.shape[2] // 3)
 
 
-def _attention(name: str, kind: str, function: Callable[..., Any], count: int) -> Op:
+def _attention(name: str, kind: str, function: Callable[..., Any], count: int) -> Op[Arrays]:
     """With `interleaved`, it is what 1.x has under the same name: an operator with time first."""
 
     def formula(*inputs: ndarray, heads: int, interleaved: bool, **attrs: Any) -> Sequence[ndarray]:
@@ -165,7 +165,9 @@ def _attention(name: str, kind: str, function: Callable[..., Any], count: int) -
         return _results(y, False, **attrs)
 
     attrs = {"heads": REQUIRED, "interleaved": None, **_QUANTIZING}
-    return Op(name, attrs=attrs, formula=formula, outputs=_count_results, mxnet=_spellings(kind))
+    return Op[Arrays](
+        name, attrs=attrs, formula=formula, outputs=_count_results, mxnet=_spellings(kind)
+    )
 
 
 _attention("attention_scores", "selfatt_qk", _scores, 1)

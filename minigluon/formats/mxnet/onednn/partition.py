@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, as_tuple
 from minigluon.formats.mxnet.onednn.nodes import subgraph
@@ -58,13 +58,13 @@ class Edges:
 Finder = Callable[[Node, Edges], Node | None]
 
 
-def _fusing(name: str, head: Op) -> Callable[[Finder], Finder]:
+def _fusing(name: str, head: AnyOp) -> Callable[[Finder], Finder]:
     """Decorator that registers the pass for a function from a node of `head` to a fused one."""
 
     def register(find: Finder) -> Finder:
         def fuse(graph: Graph) -> Graph:
             edges, taken = Edges(graph), {node.scope for node in graph.nodes}
-            counters: dict[Op, Iterator[int]] = defaultdict(itertools.count)
+            counters: dict[AnyOp, Iterator[int]] = defaultdict(itertools.count)
             replacements: dict[Value, Node] = {}
             for node in graph.nodes:
                 if node.op is head and node in edges.free and (fused := find(node, edges)):
