@@ -39,7 +39,7 @@ _SUBMODULES = {
     "": {
         "metric": "~metric",
         "mod module": "compat.module",
-        "name": "sym.naming",
+        "name": "sym.names",
         "operator": "~custom",
     },
     "data": {"dataloader": "data"},
