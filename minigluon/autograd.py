@@ -74,7 +74,7 @@ def set_training(train_mode: bool) -> bool:
 
 def mark_variables(variables: Arrays, gradients: Arrays, grad_reqs: Any = "write") -> None:
     """As `attach_grad`, with the gradients going into arrays of the caller's."""
-    variables, gradients = _listed(variables), _listed(gradients)
+    variables, gradients = _array_list(variables), _array_list(gradients)
     requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else grad_reqs
     for variable, gradient, request in zip(variables, gradients, requests, strict=True):
         if gradient.type != variable.type:
@@ -108,7 +108,7 @@ def grad(
     """
     keep = create_graph if retain_graph is None else retain_graph
     with modes(recording=create_graph):
-        found = tape.gradients(*_paired(heads, head_grads), _listed(variables), keep)
+        found = tape.gradients(*_paired(heads, head_grads), _array_list(variables), keep)
         results = [gradient.copy() for gradient in found if gradient is not None]
     if len(results) < len(found):
         position = [gradient is None for gradient in found].index(True)
@@ -147,7 +147,7 @@ class Function:
         arrays, saved = (tree.flatten(values)[0] for values in (inputs, self.saved_tensors))
 
         def gradients(*heads: ndarray) -> list[ndarray]:
-            found = _listed(self.backward(*heads))
+            found = _array_list(self.backward(*heads))
             got, expected = ([getattr(x, "type", (x,))[0] for x in xs] for xs in (found, arrays))
             if got != expected:
                 raise ShapeError(f"{type(self).__name__}.backward gave {got}; expected {expected}")
@@ -156,13 +156,13 @@ class Function:
         return tree.unflatten(structure, with_backward(results, arrays, gradients, saved))
 
 
-def _listed(arrays: Any) -> list[Any]:
+def _array_list(arrays: Any) -> list[Any]:
     return [arrays] if isinstance(arrays, ndarray) else list(arrays)
 
 
 def _paired(heads: Arrays, head_grads: Any) -> tuple[list[ndarray], list[ndarray | None]]:
-    heads = _listed(heads)
-    grads = [None] * len(heads) if head_grads is None else _listed(head_grads)
+    heads = _array_list(heads)
+    grads = [None] * len(heads) if head_grads is None else _array_list(head_grads)
     if len(grads) != len(heads):
         raise GradientError(f"got {len(grads)} head gradients for {len(heads)} heads")
     return heads, grads

@@ -13,6 +13,7 @@ import numpy as onp
 
 from minigluon import aliases
 from minigluon.core import random
+from minigluon.core.arguments import listed
 from minigluon.core.array import from_values
 from minigluon.core.errors import ArgumentError, MXNetError, check_choice
 from minigluon.core.types import Data, Shape
@@ -174,9 +175,9 @@ def _named(arrays: Any, default_name: str) -> list[tuple[str, Data]]:
     if isinstance(arrays, Mapping):
         pairs = [(name, arrays[name]) for name in sorted(arrays)]
     else:
-        listed = [] if arrays is None else arrays if isinstance(arrays, list | tuple) else [arrays]
-        names = [f"_{number}_{default_name}" for number in range(len(listed))]
-        pairs = list(zip([default_name] if len(listed) == 1 else names, listed, strict=True))
+        items = [] if arrays is None else listed(arrays)
+        names = [f"_{number}_{default_name}" for number in range(len(items))]
+        pairs = list(zip([default_name] if len(items) == 1 else names, items, strict=True))
     return [
         (name, array.asnumpy() if hasattr(array, "asnumpy") else onp.asarray(array, onp.float32))
         for name, array in pairs

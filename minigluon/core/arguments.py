@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as onp
 
@@ -13,6 +14,7 @@ from minigluon.core.types import as_dtype
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
 
+T = TypeVar("T")
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 
@@ -39,6 +41,11 @@ def deliver(result: ndarray, out: ndarray | None) -> ndarray:
         result = result.astype(wanted.dtype)
     out._assign(result)
     return out
+
+
+def listed(value: T | Sequence[T]) -> list[T]:
+    """Return a list or tuple as a new list, and anything else as a list of one item."""
+    return list(value) if isinstance(value, (list, tuple)) else [value]  # type: ignore[list-item]
 
 
 def as_attribute(value: Any) -> Any:

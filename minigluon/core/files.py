@@ -6,9 +6,15 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
+
+
+def mxnet_folder(root: PathLike | None, *names: str) -> Path:
+    """Return `root`, or else the folder at `names` under `$MXNET_HOME` or `~/.mxnet`."""
+    return Path(root or Path(os.environ.get("MXNET_HOME", "~/.mxnet"), *names)).expanduser()
 
 
 @contextmanager

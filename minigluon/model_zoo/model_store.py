@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, mxnet_folder
 
 __all__ = ["get_model_file"]
 
@@ -16,7 +15,7 @@ def get_model_file(name: str, root: PathLike | None = None) -> str:
 
     By default that is MXNet's folder: `models` in `$MXNET_HOME`, or in `~/.mxnet`.
     """
-    folder = Path(root or Path(os.environ.get("MXNET_HOME", "~/.mxnet"), "models")).expanduser()
+    folder = mxnet_folder(root, "models")
     pattern = re.escape(name) + r"(-[0-9a-f]{8})?\.params"
     found = [path for path in folder.glob("*.params") if re.fullmatch(pattern, path.name)]
     if not found:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.core import tree
+from minigluon.core.arguments import listed
 from minigluon.core.array import as_attribute, from_values, ndarray
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import DTypeError
@@ -45,8 +46,7 @@ def save(fname: PathLike, data: ndarray | Sequence[ndarray] | Mapping[str, ndarr
     A file named `*.safetensors` gets that format, which takes a dict only.
     """
     names = list(data) if isinstance(data, Mapping) else []
-    arrays: Any = [*data.values()] if isinstance(data, Mapping) else data
-    arrays = arrays if isinstance(arrays, list | tuple) else [arrays]
+    arrays: list[ndarray] = [*data.values()] if isinstance(data, Mapping) else listed(data)
     if not all(isinstance(x, ndarray) for x in arrays) or not all(type(n) is str for n in names):
         raise DTypeError("nd.save takes a minigluon array, a list of them or a dict by name")
     values = [x.asnumpy() for x in arrays]

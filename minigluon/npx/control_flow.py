@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.core import tree
+from minigluon.core.arguments import listed
 from minigluon.core.array import as_attribute, ndarray
 from minigluon.core.errors import ArgumentError, DTypeError
 from minigluon.graph.control_flow.branch import as_condition, choose
@@ -53,10 +54,6 @@ def _outline(structure: tree.Structure) -> Any:
     return structure[1], [_outline(child) for child in structure[2]]
 
 
-def _as_list(arguments: Any) -> list[Any]:
-    return list(arguments) if isinstance(arguments, list | tuple) else [arguments]
-
-
 def _condition(value: Any) -> ndarray:
     if isinstance(value, ndarray):
         return as_condition(value)
@@ -81,7 +78,7 @@ def cond(
     `pred` may also be the condition itself: an array of one element. Only one branch runs. In a
     hybridized block, both must give the same shapes and dtypes. `name` has no effect.
     """
-    arguments, results = _as_list(inputs), _Nesting("the results of the branches")
+    arguments, results = listed(inputs), _Nesting("the results of the branches")
     return results.unflatten(
         choose(
             _condition(pred(*arguments) if callable(pred) else pred),
@@ -128,15 +125,15 @@ def while_loop(
         raise ArgumentError("while_loop needs max_iterations, which is the outputs' length")
     expect_at_least("max_iterations", max_iterations := as_attribute(max_iterations), 0)
     states, outputs = _Nesting("the loop variables"), _Nesting("the outputs")
-    first = states.flatten(_as_list(loop_vars))
+    first = states.flatten(listed(loop_vars))
 
     def step(*arrays: ndarray) -> list[ndarray]:
         produced, new = _pair(func(*states.unflatten(arrays)), "the func of while_loop")
         stacked = outputs.flatten([] if produced is None else produced)
-        following = states.flatten(_as_list(new))
+        following = states.flatten(listed(new))
         return [_condition(cond(*states.unflatten(following))), *following, *stacked]
 
-    looped = iterate(step, first, length=max_iterations, go=_condition(cond(*_as_list(loop_vars))))
+    looped = iterate(step, first, length=max_iterations, go=_condition(cond(*listed(loop_vars))))
     last = states.unflatten(looped.states)
     is_bare = not isinstance(loop_vars, list | tuple)
     return outputs.unflatten(looped.outputs), last[0] if is_bare else last

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar, cast
 
+from minigluon.core.arguments import listed
 from minigluon.core.array import as_attribute, deliver, ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.introspection import Function, add_note
@@ -22,8 +23,8 @@ def into(out: Any, result: Result) -> Result:
     """Honour an `out=` argument, which is an array for each result."""
     if out is None:
         return result
-    both: tuple[Any, Any] = result, out
-    results, targets = (x if isinstance(x, list | tuple) else [x] for x in both)
+    results: list[Any] = listed(result)
+    targets = listed(out)
     if len(targets) != len(results) or not all(isinstance(x, ndarray) for x in targets):
         raise ArgumentError(f"out must hold {len(results)} array(s), one for each result")
     for array, target in zip(results, targets, strict=True):

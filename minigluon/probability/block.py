@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from minigluon.core.arguments import listed
 from minigluon.core.errors import ArgumentError
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.layers.containers import HybridSequential
@@ -83,7 +84,7 @@ class StochasticSequential(StochasticBlock, HybridSequential):
         inputs = (x, *args)
         for block in self:
             result = block(*inputs)
-            inputs = tuple(result) if isinstance(result, tuple | list) else (result,)
+            inputs = tuple(listed(result))
             if isinstance(block, StochasticBlock):
                 self.add_loss(block.losses)  # now, since the block may come again
         return inputs if len(inputs) > 1 else inputs[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from minigluon.core.arguments import listed
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from minigluon.core.state import modes, state
@@ -71,18 +72,14 @@ def create(name: str = "local") -> KVStore:
     return KVStore(name)
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _entries(key: Any, value: Any, out: Any) -> Iterator[tuple[str, list[ndarray], list[ndarray]]]:
     """Each key's name, detached values and targets, once all of them have been checked."""
     if state.trace is not None:
         raise UnsupportedError("a kvstore cannot be used in a hybridized forward; call it outside")
-    columns = [_listed(x) if isinstance(key, list | tuple) else [x] for x in (key, value, out)]
+    columns = [listed(x) if isinstance(key, list | tuple) else [x] for x in (key, value, out)]
     if len({*map(len, columns)}) > 1:
         raise ArgumentError("got {} keys, {} values and {} outputs".format(*map(len, columns)))
-    rows = [(f"key {k!r}", _listed(v), _listed(o)) for k, v, o in zip(*columns, strict=True)]
+    rows = [(f"key {k!r}", listed(v), listed(o)) for k, v, o in zip(*columns, strict=True)]
     for name, values, targets in rows:
         if not (values and all(isinstance(x, ndarray) for x in values + targets)):
             raise DTypeError(f"{name} needs minigluon arrays, alone or in a list")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from minigluon import np
+from minigluon.core.arguments import listed
 from minigluon.core.array import Storage, ndarray
 from minigluon.core.errors import MXNetError
 from minigluon.core.named import Named
@@ -109,7 +110,7 @@ class Optimizer:
         return [self._get_wd(index) for index in indices]
 
     def _update_count(self, index: Any) -> None:
-        for each in index if isinstance(index, list | tuple) else [index]:
+        for each in listed(index):
             count = self._index_update_count.get(each, self.begin_num_update) + 1
             self._index_update_count[each], self.num_update = count, max(count, self.num_update)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as onp
 
 from minigluon.core.array import from_values
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, mxnet_folder
 from minigluon.core.types import Data
 from minigluon.data.dataset import Dataset
 
@@ -19,8 +18,7 @@ Transform: TypeAlias = Callable[[Any, Any], Any]
 
 def dataset_folder(root: PathLike | None, name: str) -> Path:
     """`root`, or where MXNet keeps the dataset of this name."""
-    default = Path(os.environ.get("MXNET_HOME", "~/.mxnet"), "datasets", name)
-    return Path(root or default).expanduser()
+    return mxnet_folder(root, "datasets", name)
 
 
 def transformed(image: Any, label: Any, transform: Transform | None) -> Any:

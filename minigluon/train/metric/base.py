@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as onp
 
+from minigluon.core.arguments import listed
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.named import Named
 from minigluon.core.types import Data
@@ -92,22 +93,18 @@ def _chosen(arrays: Mapping[str, Any], names: Any) -> dict[str, Any]:
     return {name: arrays[name] for name in (arrays if names is None else names)}
 
 
-def _listed(batches: Any) -> list[Any]:
-    return list(batches) if isinstance(batches, list | tuple) else [batches]
-
-
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> Any:
     """Both back, if their lengths or with `shape` their shapes agree; with `wrap` as lists."""
     found = (labels.shape, preds.shape) if shape else (len(labels), len(preds))
     if found[0] != found[1]:
         kind = "shape" if shape else "length"
         raise ShapeError(f"the labels have {kind} {found[0]}, and the predictions {found[1]}")
-    return (_listed(labels), _listed(preds)) if wrap else (labels, preds)
+    return (listed(labels), listed(preds)) if wrap else (labels, preds)
 
 
 def batches(labels: Any, preds: Any) -> Iterator[tuple[Data, Data]]:
     """The arguments of `update`, as pairs of NumPy arrays."""
-    for label, pred in zip(*check_label_shapes(_listed(labels), _listed(preds)), strict=True):
+    for label, pred in zip(*check_label_shapes(listed(labels), listed(preds)), strict=True):
         yield onp.asarray(label), onp.asarray(pred)
 
 
@@ -221,7 +218,7 @@ class CustomMetric(EvalMetric):
         self._feval, self._allow_extra_outputs = feval, allow_extra_outputs
 
     def update(self, labels: Any, preds: Any) -> None:
-        labels, preds = _listed(labels), _listed(preds)
+        labels, preds = listed(labels), listed(preds)
         preds = preds[: len(labels)] if self._allow_extra_outputs else preds
         for label, pred in zip(*check_label_shapes(labels, preds), strict=True):
             result = self._feval(label, pred)
@@ -254,5 +251,5 @@ class Loss(EvalMetric):
         super().__init__(name, output_names, label_names)
 
     def update(self, labels: Any, preds: Any) -> None:
-        for pred in _listed(preds):
+        for pred in listed(preds):
             self._add_up(onp.asarray(pred))

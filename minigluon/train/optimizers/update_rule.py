@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from minigluon import np
+from minigluon.core.arguments import listed
 from minigluon.core.array import ndarray
 from minigluon.core.types import FLOAT32
 from minigluon.train.optimizer import Optimizer
@@ -49,8 +50,7 @@ class FormulaOptimizer(Optimizer):
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         floats, others = list[Update](), list[Update]()
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
-            slots = state if isinstance(state, tuple | list) else [state]
-            arrays = [x.as_np_ndarray() for x in (weight, *slots) if x is not None]
+            arrays = [x.as_np_ndarray() for x in (weight, *listed(state)) if x is not None]
             scalars = {"rescale": self.rescale_grad, **self._scalars(index)}
             update = Update(grad.as_np_ndarray(), arrays, scalars)
             (floats if arrays[0].dtype == FLOAT32 else others).append(update)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from minigluon.core import tree
+from minigluon.core.arguments import listed
 from minigluon.core.errors import ArgumentError
 from minigluon.data.vision.transforms.base import probability
 from minigluon.nn.block import Block
@@ -39,15 +40,11 @@ class HybridCompose(HybridSequential):
             self.add(step)
 
 
-def _listed(transforms: Any) -> list[Any]:
-    return list(transforms) if isinstance(transforms, list | tuple) else [transforms]
-
-
 class RandomApply(Compose):
     """Applies a transform, or a list of them, with probability `p`."""
 
     def __init__(self, transforms: Any, p: float = 0.5) -> None:
-        super().__init__(_listed(transforms))
+        super().__init__(listed(transforms))
         self.p = probability(p)
 
     def forward(self, x: Any, *args: Any) -> Any:
@@ -60,7 +57,7 @@ class HybridRandomApply(HybridCompose):
     """As `RandomApply`. To be hybridized, the transforms must keep shapes and dtypes."""
 
     def __init__(self, transforms: Any, p: float = 0.5) -> None:
-        super().__init__(_listed(transforms))
+        super().__init__(listed(transforms))
         self.p = probability(p)
 
     def forward(self, x: Any, *args: Any) -> Any:
