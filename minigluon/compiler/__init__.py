@@ -1,1 +1,1 @@
-"""From a graph to running machine code: passes, lowering, the memory plan and the thread pool."""
+"""The device-independent compiler: passes, lowering, the memory plan and the back-end interface."""

@@ -13,7 +13,7 @@ from minigluon.graph.rewrite import Rule
 
 @dataclass(frozen=True)
 class Capabilities:
-    """A back end's answers, which it hands to `pipeline.optimize`.
+    """What a back end can compile, which it hands to `pipeline.optimize`.
 
     Attributes:
         can_emit: Whether a pointwise operator has code for these operand and result dtypes.

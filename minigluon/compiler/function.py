@@ -1,4 +1,4 @@
-"""A graph that behaves like one operator: it writes where `forward` wrote, and joins the tape."""
+"""Graphs as callable functions: compiled or interpreted, with their writes and their VJPs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from minigluon.core.errors import GradientError, TraceError
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, memory_of
 from minigluon.graph.autodiff import Backward, backpropagate, dependents, differentiate, sources
-from minigluon.graph.interpreter import Environment, interpret, run_node
+from minigluon.graph.interpreter import Environment, NodeResult, interpret, run_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.tracer import next_key
@@ -110,7 +110,7 @@ class GraphFunction:
         self.inference(arrays)
 
     def recorded(self, arrays: Sequence[ndarray]) -> Recorded | None:
-        """The form for the gradients that these arrays want; None if they want none."""
+        """Return the forward and VJPs for the gradients that these arrays want, if any."""
         pairs = zip(self._differentiable, arrays, strict=True)
         wanted = tuple([reached and array._is_on_tape() for reached, array in pairs])
         if not any(wanted):
@@ -130,7 +130,7 @@ class _Pullback(NamedTuple):
 
 
 class Recorded:
-    """A function under `autograd.record()`: a forward graph that saves values, and its VJPs."""
+    """A function under `autograd.record()`: a forward graph that saves residuals, and its VJPs."""
 
     def __init__(self, function: GraphFunction, wanted: Mask) -> None:
         self._graph = graph = function.graph
@@ -149,7 +149,7 @@ class Recorded:
         extended = graph.pruned([*graph.outputs, *(v for v in saved if v not in known)])
         fixed = [fixed and not want for fixed, want in zip(function._fixed, wanted, strict=True)]
         self.forward = self._compile(extended, fixed)
-        self._pullbacks: dict[tuple[Mask, ...], _Pullback] = {}
+        self._vjps: dict[tuple[Mask, ...], _Pullback] = {}
 
         # A call's arrays are numbered: its inputs, then the extended graph's outputs.
         self._numbers = {v: n for n, v in reversed([*enumerate(graph.inputs + extended.outputs)])}
@@ -176,7 +176,7 @@ class Recorded:
         saved = {number: values[number] for number in self._saved}
         tape.record(
             self._name,
-            functools.partial(self._pull, saved, given, self._versions(given)),
+            functools.partial(self._backward, saved, given, self._versions(given)),
             list(compress(inputs, self._wanted)),
             list(compress(outputs, self._is_head)),
             map(visible.__getitem__, self._visible),
@@ -185,7 +185,7 @@ class Recorded:
     def _versions(self, inputs: Sequence[ndarray]) -> list[tuple[Storage, int]]:
         return [*map(_version_of, map(inputs.__getitem__, self._reread))]
 
-    def _pullback(self, wanted: Mask, arrived: Mask, has_buffer: Mask) -> _Pullback:
+    def _compile_vjp(self, wanted: Mask, arrived: Mask, has_buffer: Mask) -> _Pullback:
         """Compile the VJP for the wanted variables, from the heads whose gradients have arrived."""
         variables, heads = compress(self._variables, wanted), compress(self._heads, arrived)
         backward = differentiate(self._graph, list(variables), list(heads))
@@ -204,7 +204,7 @@ class Recorded:
         executable = self._compile(graph, written=range(first, len(graph.inputs)))
         return _Pullback(executable, [self._numbers[x] for x in backward.saved], returned, in_place)
 
-    def _pull(
+    def _backward(
         self,
         saved: Mapping[int, Data],
         inputs: Sequence[ndarray],
@@ -214,33 +214,33 @@ class Recorded:
         *_: object,
         buffers: Sequence[ndarray | None],
     ) -> list[ndarray | None]:
-        """The tape's pullback. Gradients that have a buffer are written into it."""
+        """Run the VJP for the tape. Gradients that have a buffer are written into it."""
         arrived = tuple(map(_is_given, heads))
         given = [head for head in heads if head is not None]
         if state.recording:
             if versions != self._versions(inputs):
                 raise tape.overwritten(self._name)
-            return self._pull_on_tape(inputs, wanted, list(compress(self._heads, arrived)), given)
+            return self._eager_vjp(inputs, wanted, list(compress(self._heads, arrived)), given)
         key = tuple(wanted), arrived, tuple(map(_is_given, buffers))
-        if (pullback := self._pullbacks.get(key)) is None:
-            pullback = self._pullbacks[key] = self._pullback(*key)
+        if (vjp := self._vjps.get(key)) is None:
+            vjp = self._vjps[key] = self._compile_vjp(*key)
         gradients: list[Any] = [None] * len(buffers)
-        given += map(wrap, map(saved.__getitem__, pullback.saved))
-        for number in pullback.in_place:
+        given += map(wrap, map(saved.__getitem__, vjp.saved))
+        for number in vjp.in_place:
             gradients[number] = buffers[number]
             given.append(gradients[number])
-        for number, data in zip(pullback.returned, pullback.executable(given), strict=True):
+        for number, data in zip(vjp.returned, vjp.executable(given), strict=True):
             gradients[number] = wrap(data, Storage(given[0].device))
         return gradients
 
-    def _pull_on_tape(
+    def _eager_vjp(
         self,
         inputs: Sequence[ndarray],
         wanted: Sequence[bool],
         heads: list[Value],
         head_gradients: list[ndarray],
     ) -> list[ndarray | None]:
-        """For a higher order the gradient must be on the tape, so both passes run eagerly."""
+        """Run forward and backward eagerly, since a higher order needs the gradient on the tape."""
         graph = self._graph.pruned(heads)
         values = [*graph.inputs, *graph.producers()]
         with modes(training=False):
@@ -277,7 +277,7 @@ def apply_writes(
 
 @dataclass
 class InterpretedFunction:
-    """Calls a portable graph's operators eagerly. Its last outputs go to the `written` inputs."""
+    """Calls a symbolic graph's operators eagerly. Its last outputs go to the `written` inputs."""
 
     graph: Graph
     written: Sequence[int]
@@ -294,5 +294,5 @@ class InterpretedFunction:
         """There is nothing to compile ahead: each large operator compiles when it runs."""
 
 
-def _run_or_detach(node: Node, arrays: Environment) -> Any:
+def _run_or_detach(node: Node, arrays: Environment) -> NodeResult:
     return arrays[node.inputs[0]].detach() if node.op is detach else run_node(node, arrays)

@@ -1,4 +1,4 @@
-"""From a graph of kernels to steps: each value gets a buffer and strides, each node its calls."""
+"""Lowering: gives each value in a graph of kernels a buffer and strides, and each node steps."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Fallback:
 
 
 def natural_order(shape: Shape, operands: Sequence[View]) -> Order:
-    """The order of the largest operand. In this way channels-last spreads from a convolution."""
+    """Choose the largest operand's axis order, so channels-last spreads from a convolution."""
 
     def weight(order: Order) -> tuple[int, bool]:
         return math.prod(shape[axis] for axis in order), order != sorted(order)
@@ -101,10 +101,12 @@ class Lowering(Generic[Target, Step]):
         return [self.views[value] for value in node.inputs]
 
     def place(self, value: Value, order: Order) -> View:
-        """Memory for a value that is about to be computed: if it is a piece, within the whole."""
+        """Allocate a value's memory. A piece of an `assemble` gets its region of the result."""
         whole, index = self._destinations.get(value, (None, 0))
         if whole is not None and whole.output.type.ndim == value.type.ndim:
-            self.views[value] = self._open(whole, order)[decode(whole.attrs["regions"][index])]
+            self.views[value] = self._place_assembly(whole, order)[
+                decode(whole.attrs["regions"][index])
+            ]
         else:
             self.views[value] = View.allocate(value.type, order)
         return self.views[value]
@@ -126,14 +128,12 @@ class Lowering(Generic[Target, Step]):
         if destination.size:
             self.steps.append(self._copy_step(self.target, source, destination))
 
-    def _open(self, node: Node, order: Order) -> View:
-        """The result of an `assemble`, with what no piece covers filled."""
+    def _place_assembly(self, node: Node, order: Order) -> View:
+        """Allocate the result of an `assemble`, once, and fill what no piece covers."""
         if node.output not in self.views:
             innermost = node.attrs["innermost"]
             if innermost is not None:
-                self._destinations.pop(
-                    node.output, None
-                )  # another whole would impose its own order
+                self._destinations.pop(node.output, None)  # an outer one would impose its order
                 order = with_last(order, innermost)
             whole = self.place(node.output, order)
             gaps = [gap for gap in map(whole.__getitem__, _gaps(node)) if gap.size]
@@ -149,7 +149,9 @@ class Lowering(Generic[Target, Step]):
     def _add_assembly(self, node: Node) -> None:
         pieces, ndim = self.inputs(node)[1:], node.output.type.ndim
         first = [piece for piece in pieces[:1] if len(piece.shape) == ndim]
-        whole = self._open(node, natural_order(first[0].shape, first) if first else range(ndim))
+        whole = self._place_assembly(
+            node, natural_order(first[0].shape, first) if first else range(ndim)
+        )
         for piece, region in zip(pieces, node.attrs["regions"], strict=True):
             if whole[decode(region)] != piece:
                 self.copy(piece, whole[decode(region)])

@@ -11,7 +11,7 @@ ALIGNMENT = 64
 
 
 def plan_arena(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
-    """Offsets at which no two buffers overlap while both are alive, and the arena's size."""
+    """Assign offsets at which no two live buffers overlap. Return them and the arena's size."""
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # start, end and last step, in order of address
     total = 0

@@ -54,7 +54,7 @@ def _canonicalize(graph: Graph, device: Capabilities) -> Graph:
 
 
 def _fuse_attention(graph: Graph, device: Capabilities) -> Graph:
-    """Replace softmax between two matrix products by one node."""
+    """Replace softmax between two matmuls by one node."""
     return rewrite(graph, [attention.rule(device)])
 
 

@@ -1,4 +1,4 @@
-"""Fused pointwise operators as a straight-line program: the body of a kernel, or its epilogue."""
+"""Pointwise programs: fused operators as the body of an elementwise kernel, or as an epilogue."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from minigluon.core.op import AnyOp
-from minigluon.core.types import (
-    DType,
-)
+from minigluon.core.types import DType
 from minigluon.graph.ir import Node, Value
 
 
@@ -21,7 +19,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class PointwiseProgram:
-    """A straight-line program. Its values are numbered: the inputs first, then each stage's."""
+    """A straight-line program. Values are numbered: the inputs, then each instruction's result."""
 
     inputs: tuple[DType, ...]
     instructions: tuple[Instruction, ...]
@@ -35,7 +33,7 @@ class PointwiseProgram:
 def pointwise_program(
     given: Sequence[Value], nodes: Sequence[Node], results: Sequence[Value]
 ) -> tuple[list[Value], PointwiseProgram]:
-    """What elementwise nodes load, besides the `given` values, and their program."""
+    """Build the program of pointwise nodes. Return what it loads besides `given`, and itself."""
     made = [node.output for node in nodes]
     used = dict.fromkeys([*(value for node in nodes for value in node.inputs), *results])
     loaded = [value for value in used if value not in made and value not in given]

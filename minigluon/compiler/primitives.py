@@ -1,12 +1,11 @@
 """The few operators that kernels are made from. Passes rewrite all others into these and views.
 
-Each has a NumPy reference like any operator, so a graph can be run at every stage.
+Each has a NumPy reference like any operator, so a graph can be run after every pass.
 """
 
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as onp
 from numpy.lib.stride_tricks import as_strided
@@ -15,15 +14,7 @@ from minigluon.core import random
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.op import REQUIRED, Arrays, Op, Trait
 from minigluon.core.subscripts import Subscript, decode
-from minigluon.core.types import (
-    BFLOAT16_BITS,
-    FLOAT32,
-    INT32,
-    ArrayType,
-    Data,
-    Shape,
-    as_dtype,
-)
+from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT32, ArrayType, Data, Shape, as_dtype
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
 from minigluon.ops import precision, reduction
@@ -32,8 +23,11 @@ from minigluon.ops.elementwise import add, cast, maximum, minimum
 
 internal_op = functools.partial(Op[ndarray], in_files=False)
 
+# The binary operator of each reduction that has a kernel.
+COMBINERS = {reduction.sum_: add, reduction.max_: maximum, reduction.min_: minimum}
 
-def required(*names: str) -> dict[str, Any]:
+
+def required(*names: str) -> dict[str, object]:
     return dict.fromkeys(names, REQUIRED)
 
 
@@ -49,7 +43,7 @@ def _windows_type(
 
 def _windows(
     x: Data, start: Shape, count: Shape, stride: Shape, kernel: Shape, dilate: Shape
-) -> Any:
+) -> Data:
     x = x[tuple(slice(first, None) for first in (0, 0, *start))]
     steps = [
         step * own
@@ -70,7 +64,7 @@ windows = internal_op(
 
 
 def _assemble(
-    fill: Data, *pieces: Data, shape: Shape, regions: tuple[Subscript, ...], **_: Any
+    fill: Data, *pieces: Data, shape: Shape, regions: tuple[Subscript, ...], **_: object
 ) -> Data:
     result = onp.full(shape, fill)
     for piece, region in zip(pieces, regions, strict=True):
@@ -116,7 +110,7 @@ at_most = internal_op("at_most", infer=minimum.infer, compute=onp.minimum)
 
 
 def padded_to(x: ndarray, shape: Shape, innermost: int | None = None) -> ndarray:
-    """`x` with zeros after the end of its axes."""
+    """Pad the end of each axis of `x` with zeros, up to `shape`."""
     if shape == x.shape:
         return x
     region = tuple((0, size, 1) for size in x.shape)
@@ -127,7 +121,7 @@ def _run_body(*inputs: Data, body: Graph) -> list[Data]:
     return [array._data for array in interpret(body, [wrap(data) for data in inputs])]
 
 
-# What one kernel computes: elementwise nodes after a product, or around a reduction.
+# What one kernel computes: pointwise nodes alone, as a GEMM's epilogue, or around a reduction.
 fused = Op[Arrays](
     "fused",
     traits=Trait.INFALLIBLE,
@@ -144,7 +138,7 @@ def _uniform_at(first: Data, second: Data, *offsets: Data) -> Data:
     return random.as_unit_interval(random.hashed(positions, (first, second)), FLOAT32)
 
 
-# A draw's element whose position is the sum of the offsets, for the two halves of its key.
+# One element of a uniform draw, from the key's two halves and offsets that sum to its position.
 uniform_at = internal_op(
     "uniform_at",
     infer=lambda *inputs: ArrayType(onp.broadcast_shapes(*(x.shape for x in inputs)), FLOAT32),
@@ -153,7 +147,7 @@ uniform_at = internal_op(
 
 
 def _narrowing(dtype: str) -> Op:
-    def compute(x: Data) -> Any:
+    def compute(x: Data) -> object:
         assert precision.narrow.compute is not None
         return precision.narrow.compute(x, dtype)
 
@@ -161,10 +155,6 @@ def _narrowing(dtype: str) -> Op:
 
 
 NARROWINGS = {dtype: _narrowing(dtype) for dtype in precision.NARROW_DTYPES}
-
-
-COMBINERS = {reduction.sum_: add, reduction.max_: maximum, reduction.min_: minimum}
-
 
 # The bits of floats that are bfloat16 already.
 upper_half = internal_op(

@@ -1,4 +1,4 @@
-"""Looking at what really runs. Results print as text, and show as tables in a notebook."""
+"""Inspect, check and profile compiled graphs. Results print as text, or as tables in a notebook."""
 
 from minigluon.debug.comparison import check, reference
 from minigluon.debug.graphs import backward_graph, optimized_graph, retraces, traced_graph

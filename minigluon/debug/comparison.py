@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as onp
 
@@ -20,7 +19,7 @@ from minigluon.core.state import modes
 from minigluon.core.types import Data
 from minigluon.debug.graphs import traced
 from minigluon.graph.interpreter import interpret
-from minigluon.graph.ir import Graph, Node
+from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.tracer import COUNTER
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
@@ -52,7 +51,7 @@ class Verdict:
         return f"{self.node.label} in block '{self.node.scope}': {self.problem}"
 
 
-def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -> Verdict:
+def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: object) -> Verdict:
     """Run a call eagerly in NumPy and compiled, and find the first node where something is wrong.
 
     `tolerance` is relative to the largest value. Parameters, arguments, the arrays that `forward`
@@ -82,7 +81,7 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
 
     backend = backend_of(inputs[0].device if inputs else current_device())
 
-    def miscompiled(outputs: Sequence[Any]) -> str:
+    def miscompiled(outputs: Sequence[Value]) -> str:
         weights = [index >= len(arguments) for index in range(len(inputs))]
         with modes(reference=False):
             results = backend.compile(graph.pruned(outputs), weights)(inputs)
@@ -98,7 +97,7 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
         return Verdict(f"compiled code {miscompiled(node.outputs) or problem}", node)
 
     written = [arrays[index] for index in fresh.traced.written]
-    with _eagerly(block, written), _keeping(fresh.traced.stored, (args, kwargs)):
+    with _unhybridized(block, written), _restoring(fresh.traced.stored, (args, kwargs)):
         eager = [x.asnumpy() for x in tree.flatten(block._settle_and_forward(args, kwargs))[0]]
     problem = _difference(
         [values[value] for value in graph.outputs[: len(eager)]], eager, tolerance
@@ -109,7 +108,7 @@ def check(block: Block, /, *args: Any, tolerance: float = 1e-4, **kwargs: Any) -
 def _find_stale(cached: CachedGraph | None, graph: Graph) -> Verdict:
     old = cached.traced.graph if cached and cached.function else graph
     for before, now in itertools.zip_longest(old.nodes, graph.nodes):
-        if before is None or now is None or _outline(before) != _outline(now):
+        if before is None or now is None or _fingerprint(before) != _fingerprint(now):
             return Verdict(
                 "forward now gives another graph than the cached one; it reads something that "
                 "tracing cannot see, such as a global. Make that an attribute of the block",
@@ -118,12 +117,12 @@ def _find_stale(cached: CachedGraph | None, graph: Graph) -> Verdict:
     return Verdict()
 
 
-def _outline(node: Node) -> tuple[str, ...]:
+def _fingerprint(node: Node) -> tuple[str, ...]:
     return node.op.name, *map(str, node.attrs.values())
 
 
 @contextmanager
-def _eagerly(block: Block, written: Sequence[ndarray]) -> Iterator[None]:
+def _unhybridized(block: Block, written: Sequence[ndarray]) -> Iterator[None]:
     hybridized = [each for _, each in block._walk_blocks() if vars(each).get("_active")]
     before = [array.asnumpy() for array in written]
     try:
@@ -139,7 +138,7 @@ def _eagerly(block: Block, written: Sequence[ndarray]) -> Iterator[None]:
 
 
 @contextmanager
-def _keeping(attributes: Sequence[tuple[Block, str]], arguments: Any) -> Iterator[None]:
+def _restoring(attributes: Sequence[tuple[Block, str]], arguments: object) -> Iterator[None]:
     """Put these attributes back afterwards, and what the lists and dicts of the arguments held."""
     before = {(block, name): vars(block)[name] for block, name in attributes if name in vars(block)}
     containers = Containers((before, arguments))

@@ -1,9 +1,8 @@
-"""A block's graphs, and why it was traced again."""
+"""A block's traced, optimized and backward graphs, and the reasons for its retraces."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from minigluon.compiler.function import GraphFunction
 from minigluon.core.array import ndarray
@@ -39,7 +38,7 @@ class ShownGraph(Graph):
         return Table(("operator", "results", "inputs", "block"), rows)
 
     def picture(self, *, hide_weights: bool = True) -> Picture:
-        """Boxes and lines."""
+        """Draw the graph, with a box for each node."""
         return Picture.of(self, set(self.weights) if hide_weights else ())
 
     def _repr_html_(self) -> str:
@@ -51,9 +50,9 @@ def _shown(graph: Graph, data: int) -> ShownGraph:
 
 
 def traced(
-    block: Block, args: tuple[Any, ...], kwargs: dict[str, Any]
+    block: Block, args: tuple[object, ...], kwargs: dict[str, object]
 ) -> tuple[CachedGraph, list[ndarray]]:
-    """A fresh trace, which leaves the block's cache alone, and the call's arrays."""
+    """Trace a call afresh, leaving the block's cache alone. Return the graph and the arrays."""
     arrays, signature = signature_of(args, kwargs)
     graph = CachedGraph(block, signature)
     if graph.function is None:
@@ -67,21 +66,21 @@ def _compiled(graph: CachedGraph) -> GraphFunction:
     return graph.function
 
 
-def traced_graph(block: Block, /, *args: Any, **kwargs: Any) -> ShownGraph:
+def traced_graph(block: Block, /, *args: object, **kwargs: object) -> ShownGraph:
     """The graph of `block(*args, **kwargs)` in the current mode, as it was traced."""
     graph, arrays = traced(block, args, kwargs)
     return _shown(graph.traced.graph, len(arrays))
 
 
-def optimized_graph(block: Block, /, *args: Any, **kwargs: Any) -> ShownGraph:
-    """The same after all passes: each `fused` node is one kernel, and weights come prepared."""
+def optimized_graph(block: Block, /, *args: object, **kwargs: object) -> ShownGraph:
+    """The graph after all passes: each `fused` node is one kernel, and weights come prepared."""
     graph, arrays = traced(block, args, kwargs)
     function = _compiled(graph)
     recorded = function.recorded([*arrays, *graph.traced.captured]) if state.recording else None
     return _shown((recorded.forward if recorded else function.inference).optimized[1], len(arrays))
 
 
-def backward_graph(block: Block, /, *args: Any, **kwargs: Any) -> ShownGraph:
+def backward_graph(block: Block, /, *args: object, **kwargs: object) -> ShownGraph:
     """The graph that computes the wanted gradients of such a call under `autograd.record()`."""
     with modes(recording=True, training=True):
         graph, arrays = traced(block, args, kwargs)

@@ -24,7 +24,7 @@ class Box(NamedTuple):
 
 @dataclass
 class Picture:
-    """Shows itself in a notebook. `dot_attrs` are Graphviz's node attributes for `source`."""
+    """A drawing that shows in a notebook. `dot_attrs` are Graphviz node attributes for `source`."""
 
     boxes: list[Box]
     title: str = "graph"
@@ -64,7 +64,7 @@ class Picture:
             file.write(text.encode())
 
     def _corners(self) -> list[tuple[int, int]]:
-        """Each box lies a row below its lowest source; one without, just above its first use."""
+        """Place each box a row below its lowest source; one with none, just above its first use."""
         rows: list[int] = []
         for box in self.boxes:
             rows.append(max((rows[source] + 1 for source in box.sources), default=0))

@@ -1,4 +1,4 @@
-"""Time and memory for each node of the compiled graphs."""
+"""The profiler: time and memory for each node of the compiled graphs."""
 
 from __future__ import annotations
 

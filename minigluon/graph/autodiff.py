@@ -15,7 +15,7 @@ from minigluon.ops.elementwise import detach
 
 @dataclass
 class Backward:
-    """A backward graph. Its inputs are the head gradients, then `saved`."""
+    """A VJP as a graph. Its inputs are the head gradients, then the residuals `saved`."""
 
     graph: Graph
     saved: list[Value]  # the values of the forward graph that it reads

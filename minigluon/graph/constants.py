@@ -1,4 +1,4 @@
-"""Separating what depends only on weights from what depends on the data."""
+"""Constant analysis: what depends only on the weights, and what on the data."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from minigluon.graph.ir import Graph, Node, Value
 
 
 def constant_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
-    """The fixed inputs, and all that follows from them alone."""
+    """Return the fixed inputs, and all values computed from them alone."""
     found = set(fixed)
     for node in graph.nodes:
         if node.op.pure and not node.bodies and found.issuperset(node.reads()):
@@ -17,7 +17,7 @@ def constant_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
 
 
 def split_constants(graph: Graph, fixed: Collection[Value]) -> tuple[Graph, Graph]:
-    """A graph from the fixed inputs to constants, and one from the other inputs and those on.
+    """Split a graph in two: one computes the constants, one takes them after the other inputs.
 
     Views of constants stay in the second graph, where they are free and keep their strides.
     """

@@ -1,4 +1,4 @@
-"""Changing a graph without tracing it anew, which is cheap and needs no types."""
+"""Graph edits that need no retracing, and so are cheap and work without types."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ Renaming = Mapping[Value, Value]
 
 
 def moved(attribute: Any, renaming: Renaming) -> Any:
-    """An attribute whose formulas measure other values."""
+    """Substitute values in an attribute, inside its size expressions too."""
 
-    def move(leaf: Any) -> Any:
+    def move(leaf: object) -> object:
         if isinstance(leaf, SizeExpression):
             return replace(leaf, operands=map_leaves(move, leaf.operands))
         return renaming.get(leaf, leaf) if isinstance(leaf, Value) else leaf
@@ -23,7 +23,7 @@ def moved(attribute: Any, renaming: Renaming) -> Any:
 
 
 def redirected(node: Node, renaming: Renaming) -> Node:
-    """The node reading other values; the very same node if it reads none of those."""
+    """Substitute the values that a node reads. If none changes, return the same node."""
     if not renaming or not any(value in renaming for value in node.reads()):
         return node
     attrs = {name: moved(value, renaming) for name, value in node.attrs.items()}
@@ -51,7 +51,7 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
 
 
 def bypassed(graph: Graph, is_identity: Callable[[Node], bool]) -> Graph:
-    """Without the chosen nodes, in bodies too: their readers get their first input instead."""
+    """Remove the chosen nodes, in bodies too. Their readers get their first input instead."""
     renaming: dict[Value, Value] = {}
     nodes = []
     for original in graph.nodes:

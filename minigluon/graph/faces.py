@@ -1,12 +1,12 @@
-"""Faces: array objects with different methods on the same memory, history and place in a graph.
+"""Faces: array classes with other methods, such as `mx.nd`'s, and conversion to plain arrays.
 
-Operators, their gradients and layers are written for the plain `ndarray`, so any other face is
-exchanged for a plain one on the way in.
+Operators, their gradients and layers are written for the plain `ndarray`, so a face is exchanged
+for a plain alias on the way in.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from minigluon.core import tape, tree
@@ -22,7 +22,7 @@ class Face(ndarray):
 
 
 class Link(tape.Entry):
-    """Leads gradients from a face of a variable to the variable. No backward pass frees it."""
+    """A tape entry that passes a face's gradient to its variable. No backward pass frees it."""
 
     __slots__ = ()
 
@@ -34,7 +34,7 @@ class Link(tape.Entry):
 
 
 def twin(array: ndarray) -> ndarray:
-    """A new plain array that stands for the same thing as `array`."""
+    """Return a plain alias of `array`: the same memory, tape history and place in a graph."""
     trace = state.trace
     if isinstance(trace, Trace):
         return trace.view(
@@ -48,7 +48,7 @@ def twin(array: ndarray) -> ndarray:
 
 
 def plain(value: Any) -> Any:
-    """A plain twin of a face; anything else as it is."""
+    """Return a plain alias of a face, and anything else as it is."""
     return twin(value) if isinstance(value, Face) else value
 
 
@@ -57,7 +57,7 @@ def call_plainly(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    """`function(args, kwargs)` on plain arrays. If any was of `mx.nd`, so are the results."""
+    """Call `function(args, kwargs)` on plain arrays. If any was of `mx.nd`, so are the results."""
     if not _has_face(args) and not (kwargs and _has_face(kwargs.values())):
         return function(args, kwargs)
     arrays, structure = tree.flatten((args, kwargs))
@@ -65,7 +65,7 @@ def call_plainly(
     return tree.unflatten(structure, [array.as_nd_ndarray() for array in results])
 
 
-def _has_face(items: Any) -> bool:
+def _has_face(items: Iterable[object]) -> bool:
     for item in items:
         if isinstance(item, Face) or (isinstance(item, list | tuple) and _has_face(item)):
             return True

@@ -1,30 +1,34 @@
-"""Calling a graph's operators one by one: this computes it, or inside a trace, copies it."""
+"""The interpreter: calls a graph's operators one by one, which inside a trace inlines the graph."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from minigluon.core.array import ndarray
+from minigluon.core.op import Attrs, Op
 from minigluon.graph import sizes
 from minigluon.graph.ir import Graph, Guard, Node, Value, measured
 
 Environment = Mapping[Value, ndarray]
+NodeResult = ndarray | Sequence[ndarray]
 
 
-def run_node(node: Node, arrays: Environment) -> Any:
-    return node.op(*(arrays[value] for value in node.inputs), **resolved_attrs(node, arrays))
+def run_node(node: Node, arrays: Environment) -> NodeResult:
+    op: Op[NodeResult] = node.op
+    return op(*(arrays[value] for value in node.inputs), **resolved_attrs(node, arrays))
 
 
-def resolved_attrs(node: Node, arrays: Environment) -> dict[str, Any]:
+def resolved_attrs(node: Node, arrays: Environment) -> Attrs:
     return {name: sizes.resolve(value, arrays) for name, value in node.attrs.items()}
 
 
 def interpret(
-    graph: Graph, inputs: Sequence[ndarray], visit: Callable[[Node, Environment], Any] = run_node
+    graph: Graph,
+    inputs: Sequence[ndarray],
+    visit: Callable[[Node, Environment], NodeResult] = run_node,
 ) -> list[ndarray]:
-    """The graph's outputs. `visit` gives a node's result from the arrays so far."""
+    """Run a graph and return its outputs. `visit` computes a node from the arrays so far."""
     arrays = dict(zip(graph.inputs, inputs, strict=True))
     due: dict[Node | None, list[Guard]] = defaultdict(list)
     if graph.guards:  # each is checked as soon as it can be, ahead of errors that would follow

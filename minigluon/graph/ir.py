@@ -1,4 +1,4 @@
-"""The graph: operators in the order in which they run, and the values between them."""
+"""The IR: a graph of nodes in execution order, the values between them, and its printer."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class SizeExpression:
-    """A number in an attribute that follows sizes, so that a graph serves other input shapes.
+    """A symbolic number in an attribute, so that a graph serves other input shapes.
 
-    `operator` is "size", of a value and an axis, or a key of `sizes.OPERATORS`, of formulas and
-    numbers. `sample` is what it came to when it was traced.
+    `operator` is "size", of a value and an axis, or a key of `sizes.OPERATORS`, of expressions
+    and numbers. `sample` is its value when it was traced.
     """
 
     operator: str
@@ -40,7 +40,7 @@ class SizeExpression:
 
 @dataclass(frozen=True)
 class Guard:
-    """A formula that steered Python at `source`, so that the graph holds only for its sample."""
+    """A condition for a graph to hold: the expression that Python read at `source` is unchanged."""
 
     formula: SizeExpression
     source: str
@@ -75,7 +75,7 @@ class Node:
         return {name: value for name, value in self.attrs.items() if isinstance(value, Graph)}
 
     def reads(self) -> tuple[Value, ...]:
-        """The inputs, and the values whose sizes the attributes follow."""
+        """The inputs, and the values that the attributes' size expressions measure."""
         if self._measured is None:
             self._measured = tuple(measured(tuple(self.attrs.values()))) if self.attrs else ()
         return self.inputs + self._measured
@@ -94,7 +94,7 @@ class Graph:
     guards: list[Guard] = field(default_factory=list)
 
     def roots(self) -> list[Value]:
-        """The values that matter for their own sake."""
+        """The values that are always live: the outputs, and those that guards measure."""
         return [*self.outputs, *(v for guard in self.guards for v in measured(guard.formula))]
 
     def producers(self) -> dict[Value, Node]:
@@ -106,7 +106,7 @@ class Graph:
         return Counter([*self.roots(), *(value for node in self.nodes for value in node.reads())])
 
     def pruned(self, outputs: Sequence[Value] | None = None, *, keep_effects: bool = True) -> Graph:
-        """Without the nodes that nothing needs; with other `outputs` if they are given."""
+        """Return the graph without dead nodes; with other `outputs` if they are given."""
         graph = self if outputs is None else replace(self, outputs=list(outputs))
         live, kept = set(graph.roots()), []
         for node in reversed(self.nodes):
@@ -119,8 +119,8 @@ class Graph:
         return "\n".join(_lines(self))
 
 
-def measured(attribute: Any) -> Iterator[Value]:
-    """The values whose sizes an attribute follows."""
+def measured(attribute: object) -> Iterator[Value]:
+    """Yield the values that an attribute's size expressions measure."""
     if isinstance(attribute, Value):
         yield attribute
     elif isinstance(attribute, SizeExpression):
@@ -132,14 +132,14 @@ def measured(attribute: Any) -> Iterator[Value]:
 
 
 def map_leaves(function: Callable[[Any], Any], attribute: Any) -> Any:
-    """An attribute with `function` applied to everything in it that is not a tuple."""
+    """Apply `function` to everything in an attribute that is not a tuple."""
     if type(attribute) is tuple:
         return tuple([map_leaves(function, item) for item in attribute])
     return function(attribute)
 
 
 def sampled(attribute: Any) -> Any:
-    """An attribute with each formula replaced by its sample."""
+    """Replace each size expression in an attribute by its sample."""
     return map_leaves(
         lambda leaf: leaf.sample if isinstance(leaf, SizeExpression) else leaf, attribute
     )

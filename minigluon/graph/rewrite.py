@@ -1,4 +1,4 @@
-"""The rewrite engine. A rule states some algebra; the engine builds the graph anew around it."""
+"""The rewrite engine: rules replace single nodes, and the engine rebuilds the graph around them."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.device import CPU
 from minigluon.core.errors import ArgumentError
 from minigluon.core.op import AnyOp, Attrs, Op
 from minigluon.graph.constants import constant_values
-from minigluon.graph.interpreter import Environment, interpret, resolved_attrs, run_node
+from minigluon.graph.interpreter import Environment, NodeResult, interpret, resolved_attrs, run_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.tracer import Trace, TracedArray
 
 
-class _Facts:
-    """What rules may ask about the old graph. Each is worked out when it is first asked for."""
+class _Analyses:
+    """The analyses of the old graph that rules may ask for, each computed on first use."""
 
     def __init__(self, graph: Graph, fixed: Sequence[bool]) -> None:
         self._graph, self._fixed = graph, list(compress(graph.inputs, fixed))
@@ -45,7 +44,7 @@ class Match:
 
     node: Node
     arrays: Environment
-    facts: _Facts
+    analyses: _Analyses
     trace: Trace
 
     @property
@@ -59,18 +58,18 @@ class Match:
         return resolved_attrs(self.node, self.arrays)
 
     def producer(self, position: int, *ops: AnyOp) -> Match | None:
-        """The node behind an input, if it is one of `ops`, or of any operator without them."""
-        node = self.facts.producers.get(self.node.inputs[position])
+        """Match the node that computes an input; given `ops`, only if it is one of them."""
+        node = self.analyses.producers.get(self.node.inputs[position])
         return replace(self, node=node) if node and (not ops or node.op in ops) else None
 
     def source(self, position: int, *ops: AnyOp) -> Match | None:
-        """The same, if nothing else uses that input."""
+        """Like `producer`, but only if nothing else uses that input."""
         found = self.producer(position, *ops)
-        return found if found and self.facts.uses[self.node.inputs[position]] == 1 else None
+        return found if found and self.analyses.uses[self.node.inputs[position]] == 1 else None
 
     def is_constant(self, position: int) -> bool:
         """Whether an input follows from the graph's fixed inputs alone."""
-        return self.node.inputs[position] in self.facts.constants
+        return self.node.inputs[position] in self.analyses.constants
 
     def scope(self) -> AbstractContextManager[None]:
         """Attribute new nodes to this node's block."""
@@ -82,10 +81,10 @@ class Rule:
     """`replace` builds a matched node's result from other operators, or declines with None."""
 
     ops: tuple[AnyOp, ...]
-    replace: Callable[[Match], Any]
+    replace: Callable[[Match], NodeResult | None]
 
 
-def rule(*ops: AnyOp) -> Callable[[Callable[[Match], Any]], Rule]:
+def rule(*ops: AnyOp) -> Callable[[Callable[[Match], NodeResult | None]], Rule]:
     """Decorator for a rule that is offered every node of these operators."""
     if not all(isinstance(op, Op) for op in ops):
         raise ArgumentError(f'a rule takes operators, not {ops}; write @rule(passes.OPS["gelu"])')
@@ -95,19 +94,19 @@ def rule(*ops: AnyOp) -> Callable[[Callable[[Match], Any]], Rule]:
 def rewrite(
     graph: Graph, rules: Sequence[Rule], *, symbolic: bool = False, fixed: Sequence[bool] = ()
 ) -> Graph:
-    """A graph with the same inputs and outputs in which no rule applies any more."""
+    """Apply the rules until none matches. The graph's inputs and outputs stay the same."""
     by_op: dict[AnyOp, list[Rule]] = {}
     for each in rules:
         for op in each.ops:
             by_op.setdefault(op, []).append(each)
     sweep, changed = _retracing_sweep if symbolic else _editing_sweep, True
     while changed and any(node.op in by_op for node in graph.nodes):
-        graph, changed = sweep(graph, by_op, _Facts(graph, fixed))
+        graph, changed = sweep(graph, by_op, _Analyses(graph, fixed))
     return graph
 
 
-def _replacement(match: Match, rules: Sequence[Rule]) -> Any:
-    """What the first rule that applies makes of the node, or None."""
+def _replacement(match: Match, rules: Sequence[Rule]) -> NodeResult | None:
+    """Return the result of the first rule that applies to the node, or None."""
     match.trace.scope = match.node.scope
     for each in rules:
         if (result := each.replace(match)) is not None:
@@ -118,14 +117,14 @@ def _replacement(match: Match, rules: Sequence[Rule]) -> Any:
 
 
 def _retracing_sweep(
-    graph: Graph, rules: dict[AnyOp, list[Rule]], facts: _Facts
+    graph: Graph, rules: dict[AnyOp, list[Rule]], analyses: _Analyses
 ) -> tuple[Graph, bool]:
-    """Every node is called again, so that its formulas come to name the new graph's values."""
+    """Apply rules while retracing every node, so that size expressions name the new values."""
     trace, changed = Trace(symbolic=True), False
 
-    def visit(node: Node, arrays: Environment) -> Any:
+    def visit(node: Node, arrays: Environment) -> NodeResult:
         nonlocal changed
-        result = _replacement(Match(node, arrays, facts, trace), rules.get(node.op, ()))
+        result = _replacement(Match(node, arrays, analyses, trace), rules.get(node.op, ()))
         changed |= result is not None
         return run_node(node, arrays) if result is None else result
 
@@ -134,8 +133,8 @@ def _retracing_sweep(
         return trace.graph(interpret(graph, inputs, visit)), changed
 
 
-class _StandIns(dict[Value, ndarray]):
-    """An array for each value of the old graph, which stays itself unless it has been `moved`."""
+class _LazyEnvironment(dict[Value, ndarray]):
+    """Makes a traced array for each value of the old graph, or for its `moved` replacement."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -146,16 +145,16 @@ class _StandIns(dict[Value, ndarray]):
 
 
 def _editing_sweep(
-    graph: Graph, rules: dict[AnyOp, list[Rule]], facts: _Facts
+    graph: Graph, rules: dict[AnyOp, list[Rule]], analyses: _Analyses
 ) -> tuple[Graph, bool]:
-    """Nodes that no rule replaces are kept as they are, which costs next to nothing."""
+    """Apply rules and keep the other nodes as they are, which costs next to nothing."""
     trace = Trace()
-    arrays = _StandIns(trace)
+    arrays = _LazyEnvironment(trace)
     moved = arrays.moved
     with trace.plain():
         for node in graph.nodes:
             own = rules.get(node.op)
-            result = own and _replacement(Match(node, arrays, facts, trace), own)
+            result = _replacement(Match(node, arrays, analyses, trace), own) if own else None
             if result is not None:
                 values = map(trace.value_of, node.op.results(result))
                 moved.update(zip(node.outputs, values, strict=True))

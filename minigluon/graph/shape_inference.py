@@ -1,4 +1,4 @@
-"""Types for a graph that has none, from what is known of some of its inputs."""
+"""Shape and dtype inference for an untyped graph, from what is known of some of its inputs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from minigluon.graph.tracer import result_types
 
 
 def infer_dtypes(graph: Graph, given: Mapping[Value, DType]) -> dict[Value, DType]:
-    """The dtypes that follow without shapes. An input gets that of the operands that it meets."""
+    """Infer dtypes without shapes. An input gets that of the operands that it meets."""
     found, inputs = dict(given), set(graph.inputs)
     for node in graph.nodes:
         known = [found[value] for value in node.inputs if value in found]
@@ -27,7 +27,7 @@ def infer_dtypes(graph: Graph, given: Mapping[Value, DType]) -> dict[Value, DTyp
 
 
 def _result_dtypes(node: Node, found: Mapping[Value, DType], common: DType) -> list[DType]:
-    """Type rules need shapes. An operator that refuses made-up ones is taken to keep the dtype."""
+    """Run the type rule on made-up shapes. If it refuses them, assume that the dtype is kept."""
     attrs = {name: sampled(value) for name, value in node.attrs.items()}
     try:
         types = [ArrayType((1, 1), found[value]) for value in node.inputs]
@@ -42,7 +42,7 @@ def infer_types(
     dtypes: Mapping[Value, DType],
     alike: Collection[Node] = (),
 ) -> dict[Value, ArrayType]:
-    """The types of all values that these shapes settle, weights included.
+    """Infer the types of all values that these shapes settle, weights included.
 
     The inputs of each node of `alike` all have one shape.
     """

@@ -1,4 +1,4 @@
-"""Deferred compute: run Python once on arrays without values, and keep what it did as a graph."""
+"""The tracer: runs Python once on abstract arrays, and records their operators as a graph."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from minigluon.graph.source import user_line
 from minigluon.ops.elementwise import detach
 from minigluon.ops.random import random_key
 
-# Stands for the position in the random stream. A graph reads and writes it like any other array,
+# The position in the random stream. A graph reads and writes it like any other array,
 # so it is pure, draws just what eager code would, and can draw the same again for a gradient.
 COUNTER = wrap(onp.zeros(2, onp.uint64))
 next_key = Op[Arrays](
@@ -35,7 +35,7 @@ next_key = Op[Arrays](
 
 
 class NeedsSymbolicSizes(Exception):
-    """A size depends on the data, which only a portable graph can follow."""
+    """A size depends on the data, which only a symbolic trace can follow."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class _View:
 
 
 class TracedArray(ndarray):
-    """Stands for a value of a graph. Writing to it makes it stand for a new value."""
+    """An abstract array that stands for a graph value. A write rebinds it to a new value."""
 
     __slots__ = ("_trace", "_value", "_view")
 
@@ -89,7 +89,7 @@ class TracedArray(ndarray):
 class Trace:
     """A graph under construction.
 
-    A `portable` trace is for export: it keeps composite operators whole and sizes symbolic, so
+    A `symbolic` trace is for export: it keeps composite operators whole and sizes symbolic, so
     that the graph serves other shapes and can be written under MXNet's names. A trace with a
     `parent` is the body of a node in the parent's graph.
     """
@@ -108,10 +108,10 @@ class Trace:
         # They become inputs.
         self.captured: dict[int, tuple[ndarray, TracedArray]] = {}
         self.detached: set[Value] = set()  # the results of `detach`
-        self._own: dict[Value, Value] = {}  # what each value that it knows of is called here
+        self._local_values: dict[Value, Value] = {}  # each known value's counterpart in this graph
 
     @contextmanager
-    def active(self, **settings: Any) -> Iterator[None]:
+    def active(self, **settings: object) -> Iterator[None]:
         """Send this thread's operators here, with the given modes."""
         with modes(trace=self, paused=False, **settings):
             yield
@@ -121,7 +121,7 @@ class Trace:
             self.parent.watch(watched)
 
     def leave_body(self, body: Trace) -> None:
-        """Raise if the body of a loop or branch has kept its arrays where they would outlive it."""
+        """Raise if the body of a loop or branch has leaked its traced arrays."""
 
     def calling(self, block: Any) -> AbstractContextManager[None]:
         return self.parent.calling(block) if self.parent else nullcontext()
@@ -136,13 +136,13 @@ class Trace:
         finally:
             trace.scope = outer
 
-    def plain(self) -> Any:
-        """`active`, neither recording nor training, so that no operator takes another form."""
+    def plain(self) -> AbstractContextManager[None]:
+        """Activate with recording and training off, so that no operator changes its form."""
         return self.active(recording=False, training=False)
 
     def input(self, kind: ArrayType, name: str = "", device: Device | None = None) -> TracedArray:
         value = Value(kind, name)
-        self.inputs.append(self._own.setdefault(value, value))
+        self.inputs.append(self._local_values.setdefault(value, value))
         return TracedArray(self, value, device or current_device())
 
     def graph(self, outputs: Iterable[ndarray]) -> Graph:
@@ -174,10 +174,10 @@ class Trace:
     def shape_of(self, value: Value) -> Shape:
         if not self.symbolic:
             return value.type.shape
-        formulas = [
+        expressions = [
             SizeExpression("size", (value, i), size) for i, size in enumerate(value.type.shape)
         ]
-        sizes: tuple[Any, ...] = tuple(Size(formula, self._guard) for formula in formulas)
+        sizes: tuple[Any, ...] = tuple(Size(each, self._guard) for each in expressions)
         return sizes
 
     def _guard(self, guard: Guard) -> None:
@@ -185,16 +185,16 @@ class Trace:
         here = trace if isinstance(trace, Trace) and trace.outermost is self.outermost else self
         here.guards.append(Guard(here._localized(guard.formula), guard.source))
 
-    def _localized(self, leaf: Any) -> Any:
-        """A part of an attribute in terms of this graph, which captures what a size comes from."""
+    def _localized(self, leaf: object) -> Any:
+        """Restate an attribute's leaf in this graph's values, capturing those it measures."""
         if isinstance(leaf := as_formula(leaf), SizeExpression):
             return replace(leaf, operands=map_leaves(self._localized, leaf.operands))
-        if isinstance(leaf, Value) and leaf not in self._own:
+        if isinstance(leaf, Value) and leaf not in self._local_values:
             if self.parent is None:
                 raise TraceError("a size from inside a loop or a branch is used outside it")
             outer = TracedArray(self.parent, self.parent._localized(leaf), current_device())
-            self._own[leaf] = self.value_of(outer)
-        return self._own[leaf] if isinstance(leaf, Value) else leaf
+            self._local_values[leaf] = self.value_of(outer)
+        return self._local_values[leaf] if isinstance(leaf, Value) else leaf
 
     def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         # An exported node would follow its caller's mode, even where `forward` has set its own.
@@ -216,7 +216,7 @@ class Trace:
         types = result_types(op, [value.type for value in values], plain)
         outputs = self._emit(op, values, attrs, types)
         if state.paused:
-            outputs = tuple(map(self._off_tape, outputs))
+            outputs = tuple(map(self._detached_value, outputs))
         device = inputs[0].device if inputs else current_device()
         return op.bare([TracedArray(self, value, device) for value in outputs])
 
@@ -225,12 +225,12 @@ class Trace:
     ) -> tuple[Value, ...]:
         outputs = tuple(map(Value, types))
         self.nodes.append(Node(op, inputs, attrs, outputs, self.outermost.scope))
-        self._own.update(zip(outputs, outputs, strict=True))
+        self._local_values.update(zip(outputs, outputs, strict=True))
         if op is detach:
             self.detached.update(outputs)
         return outputs
 
-    def _off_tape(self, value: Value) -> Value:
+    def _detached_value(self, value: Value) -> Value:
         if value in self.detached:
             return value
         return self._emit(detach, (value,), {}, [value.type])[0]
@@ -251,7 +251,7 @@ class Trace:
         traced = self.stand_in(target)
         if traced._view is None:
             new = self.value_of(value)
-            traced._value = self._off_tape(new) if state.paused else new
+            traced._value = self._detached_value(new) if state.paused else new
             traced._storage.version += 1
         else:
             self.assign(traced._view.base, traced._view.write(traced._view.base, value))
@@ -266,7 +266,7 @@ class Trace:
 
 
 def result_types(op: AnyOp, types: Sequence[ArrayType], attrs: Attrs) -> tuple[ArrayType, ...]:
-    """The types of any operator's results: by its type rule, or else by tracing its formula."""
+    """Infer an operator's result types: by its type rule, or by tracing its decomposition."""
     if op.infer is not None:
         return op.result_types(types, attrs)
     scratch = Trace()
@@ -276,7 +276,7 @@ def result_types(op: AnyOp, types: Sequence[ArrayType], attrs: Attrs) -> tuple[A
 
 
 def trace(function: Callable[..., Sequence[ndarray]], types: Iterable[ArrayType]) -> Graph:
-    """The graph of a function from arrays to a sequence of arrays."""
+    """Trace a function from arrays to a sequence of arrays."""
     tracer = Trace()
     with tracer.plain():
         return tracer.graph(function(*map(tracer.input, types)))

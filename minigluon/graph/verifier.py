@@ -1,4 +1,4 @@
-"""Checking what a pass has returned, since generated code trusts every type in a graph."""
+"""The verifier: checks the graph that a pass returns, since generated code trusts every type."""
 
 from __future__ import annotations
 

@@ -37,14 +37,14 @@ def programs(monkeypatch):
 
 
 def in_bodies(compiled):
-    """The label of each kernel and NumPy step inside a loop or branch."""
+    """The label of each kernel and fallback inside a loop or branch."""
     steps = zip(compiled._paths, compiled.steps, strict=True)
     return [
         path[-1].label for path, step in steps if path[1:] and isinstance(step, Call | Fallback)
     ]
 
 
-def products_in_bodies(compiled):
+def gemms_in_bodies(compiled):
     return sum("gemm" in label for label in in_bodies(compiled))
 
 
@@ -175,7 +175,7 @@ def never(self, x):
     return npx.while_loop(lambda h: h.sum() > 99, lambda h: (h, self.a(h)), x[0], 3)
 
 
-# The products that stay in the loops of prediction, of a recorded call, and of its gradient.
+# The GEMMs that stay in the loops of prediction, of a recorded call, and of its gradient.
 MODELS = {
     separate: [1, 1, 1],
     joined: [2, 2, 2],
@@ -193,21 +193,21 @@ MODELS = {
 
 
 @pytest.mark.parametrize("forward", MODELS, ids=lambda forward: forward.__name__)
-def test_results_gradients_and_the_products_left_in_the_loop(forward, programs):
+def test_results_gradients_and_the_gemms_left_in_the_loop(forward, programs):
     net = layered(forward)
     programs.clear()
     assert_like_numpy(net, sequence())
-    assert list(map(products_in_bodies, programs[-3:])) == MODELS[forward]
+    assert list(map(gemms_in_bodies, programs[-3:])) == MODELS[forward]
 
 
-def test_a_step_of_an_lstm_is_one_product_and_one_map_each_way(programs):
+def test_a_step_of_an_lstm_is_one_gemm_and_one_pointwise_kernel_each_way(programs):
     net = rnn.LSTM(SIZE, input_size=SIZE)
     net.initialize()
     net.hybridize()
     results_and_gradients(net, sequence())
     assert len(programs) == 3
     for compiled in programs:
-        assert (len(in_bodies(compiled)), products_in_bodies(compiled)) == (2, 1)
+        assert (len(in_bodies(compiled)), gemms_in_bodies(compiled)) == (2, 1)
         assert not any(isinstance(step, Fallback) for step in compiled.steps)
     assert not any("laid_out" in path[-1].label for path in programs[0]._paths)  # packed once
     net(np.ones((500, BATCH, SIZE)))

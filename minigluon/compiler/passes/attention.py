@@ -1,8 +1,6 @@
-"""Finding attention, and giving it to the kernel that never stores its scores."""
+"""Attention fusion: replaces matmul, softmax, matmul by a kernel that never stores the scores."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
@@ -20,39 +18,39 @@ _FEWEST_QUERIES = 4  # they are a vector's lanes
 _LONGEST_CHAIN = 12
 
 
-def _through(stages: PointwiseProgram, *inputs: ndarray) -> ndarray:
+def _run_pointwise(program: PointwiseProgram, *inputs: ndarray) -> ndarray:
     values = list(inputs)
-    for op, operands, dtype in stages.instructions:
+    for op, operands, dtype in program.instructions:
         attrs = {"dtype": dtype.name} if "dtype" in op.attrs else {}
         values.append(op(*(values[index] for index in operands), **attrs))
-    return values[stages.outputs[0]]
+    return values[program.outputs[0]]
 
 
-def _attend(*inputs: Data, before: PointwiseProgram, after: PointwiseProgram) -> Data:
+def _attention_reference(*inputs: Data, before: PointwiseProgram, after: PointwiseProgram) -> Data:
     (queries, keys, values, *others), count = map(wrap, inputs), len(before.inputs) - 1
-    weights = softmax(_through(before, queries @ keys.mT, *others[:count]))
-    return (_through(after, weights, *others[count:]) @ values)._data
+    weights = softmax(_run_pointwise(before, queries @ keys.mT, *others[:count]))
+    return (_run_pointwise(after, weights, *others[count:]) @ values)._data
 
 
 def _attention_type(
-    queries: ArrayType, _: ArrayType, values: ArrayType, *others: Any, **attrs: Any
+    queries: ArrayType, _: ArrayType, values: ArrayType, *others: ArrayType, **attrs: object
 ) -> ArrayType:
     return queries.with_shape((*queries.shape[:-1], values.shape[-1]))
 
 
-# See `kernels.attention`.
+# `before` and `after` are pointwise programs on either side of the softmax.
 attention = internal_op(
     "attention",
     attrs={"before": REQUIRED, "after": REQUIRED},
     infer=_attention_type,
-    compute=_attend,
+    compute=_attention_reference,
 )
 
 
-def _chain(
+def _pointwise_chain(
     device: Capabilities, match: Match, position: int, start: AnyOp, room: int = _LONGEST_CHAIN
 ) -> list[Match]:
-    """The nodes from `start`, through elementwise ones that nothing else reads, to an input."""
+    """Find the chain from a `start` node to an input, through single-use pointwise nodes."""
     source = match.source(position)
     if source is None or not room or source.node.output.type.dtype != FLOAT32:
         return []
@@ -62,25 +60,25 @@ def _chain(
     if device.is_fusible(node):
         for index, value in enumerate(node.inputs):
             if value.type == node.output.type and (
-                found := _chain(device, source, index, start, room - 1)
+                found := _pointwise_chain(device, source, index, start, room - 1)
             ):
                 return [*found, source]
     return []
 
 
-def _as_stages(chain: list[Match]) -> tuple[list[Value], PointwiseProgram]:
+def _chain_program(chain: list[Match]) -> tuple[list[Value], PointwiseProgram]:
     nodes = [match.node for match in chain]
     return pointwise_program([nodes[0].output], nodes[1:], [nodes[-1].output])
 
 
 def rule(device: Capabilities) -> Rule:
-    def fuse_attention(mixing: Match) -> Any:
-        weights = _chain(device, mixing, 0, softmax)
-        scores = _chain(device, weights[0], 0, matmul) if weights else []
+    def fuse_attention(match: Match) -> ndarray | None:
+        weights = _pointwise_chain(device, match, 0, softmax)
+        scores = _pointwise_chain(device, weights[0], 0, matmul) if weights else []
         if not scores:
             return None
-        (queries, keys), values = scores[0].inputs, mixing.inputs[1]
-        shape, result = weights[0].node.output.type.shape, mixing.node.output.type
+        (queries, keys), values = scores[0].inputs, match.inputs[1]
+        shape, result = weights[0].node.output.type.shape, match.node.output.type
         if (
             any(x.ndim < 2 or x.dtype != FLOAT32 or not x.size for x in (queries, keys, values))
             or weights[0].attrs["axis"] not in (-1, len(shape) - 1)
@@ -92,8 +90,8 @@ def rule(device: Capabilities) -> Rule:
         matrices = [
             broadcast_to(x, shape=shape[:-2] + x.shape[-2:]) for x in (queries, keys.mT, values)
         ]
-        (early, before), (late, after) = _as_stages(scores), _as_stages(weights)
-        others = [mixing.arrays[value] for value in (*early, *late)]
+        (early, before), (late, after) = _chain_program(scores), _chain_program(weights)
+        others = [match.arrays[value] for value in (*early, *late)]
         return attention(*matrices, *others, before=before, after=after)
 
     return Rule((matmul,), fuse_attention)

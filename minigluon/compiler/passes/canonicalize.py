@@ -1,12 +1,13 @@
-"""Rules that restate elementwise operators as those that `kernels.stages` has vector code for."""
+"""Canonicalization: rules that restate small operators as those that kernels have code for."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 from minigluon.compiler.primitives import NARROWINGS, at_least, at_most, uniform_at
-from minigluon.core.op import AnyOp
+from minigluon.core.array import ndarray
+from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8
 from minigluon.graph.rewrite import Match, Rule, rule
@@ -25,7 +26,7 @@ _LOGICAL = {
     elementwise.bitwise_xor: elementwise.logical_xor,
     elementwise.bitwise_not: elementwise.logical_not,
 }
-_POWERS: dict[float, Any] = {
+_POWERS: dict[float, Callable[[ndarray], ndarray]] = {
     2: elementwise.square,
     3: lambda x: x * x * x,
     -1: elementwise.reciprocal,
@@ -33,13 +34,13 @@ _POWERS: dict[float, Any] = {
 
 
 @rule(precision.narrow)
-def narrow_by_name(match: Match) -> Any:
+def specialize_narrow(match: Match) -> ndarray | None:
     return NARROWINGS[match.attrs["dtype"]](*match.inputs)
 
 
 @rule(standard_uniform)
-def draw_in_stages(match: Match) -> Any:
-    """A dropout mask is then made where it is used."""
+def draw_pointwise(match: Match) -> ndarray | None:
+    """Make a uniform draw pointwise, so that a dropout mask fuses into the kernel that uses it."""
     (key,), (shape, dtype) = match.inputs, match.node.output.type
     if dtype != FLOAT32 or not shape or not 0 < math.prod(shape) < 2**31:
         return None
@@ -50,35 +51,36 @@ def draw_in_stages(match: Match) -> Any:
 
 
 @rule(OPS["power_scalar"])
-def multiply_for_small_powers(match: Match) -> Any:
+def expand_small_powers(match: Match) -> ndarray | None:
     (x,), power = match.inputs, _POWERS.get(match.attrs["scalar"])
     return power(x) if power and x.dtype == FLOAT32 else None
 
 
 @rule(reduction.any_, reduction.all_)
-def reduce_truths_as_bytes(match: Match) -> Any:
+def reduce_bools_as_bytes(match: Match) -> ndarray | None:
     (x,) = match.inputs
     extreme = reduction.max_ if match.node.op is reduction.any_ else reduction.min_
     return extreme(x.astype(BOOL).astype(UINT8), **match.attrs).astype(BOOL) if x.size else None
 
 
 @rule(*_LOGICAL)
-def bitwise_truths_are_logical(match: Match) -> Any:
+def bitwise_to_logical(match: Match) -> ndarray | None:
     logical = _LOGICAL[match.node.op]
     return logical(*match.inputs) if match.node.output.type.dtype == BOOL else None
 
 
 @rule(*_COMPARISONS)
-def compare_integers_of_one_width(match: Match) -> Any:
+def promote_compared_integers(match: Match) -> ndarray | None:
     if {x.dtype for x in match.inputs} != {INT32, INT64}:
         return None
-    return match.node.op(*(x.astype(INT64) for x in match.inputs))
+    compare: Op = match.node.op
+    return compare(*(x.astype(INT64) for x in match.inputs))
 
 
-def _scalar_as_array(binary: AnyOp, side: int) -> Rule:
-    """A number becomes an operand, so that kernels which differ only in numbers share code."""
+def _scalar_as_array(binary: Op, side: int) -> Rule:
+    """Turn a scalar into an operand, so that kernels which differ only in numbers share code."""
 
-    def replace(match: Match) -> Any:
+    def replace(match: Match) -> ndarray | None:
         (x,), scalar, result = match.inputs, match.attrs["scalar"], match.node.output.type.dtype
         dtype = x.dtype if x.dtype.kind == "f" or result == BOOL else result
         is_small_integer = abs(scalar) < 2**31 and scalar == int(scalar)
@@ -94,12 +96,12 @@ def _scalar_as_array(binary: AnyOp, side: int) -> Rule:
 
 
 RULES = [
-    narrow_by_name,
-    draw_in_stages,
-    multiply_for_small_powers,
-    reduce_truths_as_bytes,
-    bitwise_truths_are_logical,
-    compare_integers_of_one_width,
+    specialize_narrow,
+    draw_pointwise,
+    expand_small_powers,
+    reduce_bools_as_bytes,
+    bitwise_to_logical,
+    promote_compared_integers,
     *(
         _scalar_as_array(op, side)
         for op in list(OPS.values())

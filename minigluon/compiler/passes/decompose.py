@@ -1,4 +1,4 @@
-"""Rules that leave fewer kinds of node for the later passes to know about."""
+"""Decomposition: rules that inline composites and drop no-ops, leaving fewer kinds of node."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from minigluon.compiler.primitives import assemble
+from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
 from minigluon.graph.control_flow.custom_gradient import custom_gradient
@@ -15,26 +16,26 @@ from minigluon.ops.creation import scalar_like
 
 
 @rule(elementwise.copy, elementwise.cast, elementwise.stop_gradient, elementwise.detach)
-def drop_identity(match: Match) -> Any:
-    """Values are never overwritten in a graph, and its gradient has been taken by now."""
+def drop_identity(match: Match) -> ndarray | None:
+    """Drop a copy or a detach: a graph overwrites no value, and is differentiated by now."""
     (x,) = match.inputs
     return x if x.type == match.node.output.type else None
 
 
 @rule(custom_gradient)
-def drop_custom_gradient(match: Match) -> Any:
+def drop_custom_gradient(match: Match) -> list[ndarray]:
     return match.inputs[: match.attrs["results"]]
 
 
 @rule(reduction.sum_, reduction.max_, reduction.min_)
-def drop_empty_reduction(match: Match) -> Any:
+def drop_empty_reduction(match: Match) -> ndarray | None:
     (x,), result = match.inputs, match.node.output.type
     if reduction.reduced_count(x.shape, match.attrs["axis"]) != 1:
         return None
     return x.reshape(result.shape).astype(result.dtype, copy=False)
 
 
-def inline_formulas(kept: Collection[AnyOp]) -> Rule:
+def inline_composites(kept: Collection[AnyOp]) -> Rule:
     composites = tuple(op for op in OPS.values() if op.formula is not None and op not in kept)
 
     def inline(match: Match) -> Any:
@@ -45,7 +46,7 @@ def inline_formulas(kept: Collection[AnyOp]) -> Rule:
 
 
 @rule(shape.concatenate)
-def concatenate_in_place(match: Match) -> Any:
+def concatenate_in_place(match: Match) -> ndarray:
     result = match.node.output.type
     parts = [part.astype(result.dtype, copy=False) for part in match.inputs]
     regions = tuple(shape.ranges(parts, match.attrs["dim"]))
@@ -53,7 +54,7 @@ def concatenate_in_place(match: Match) -> Any:
 
 
 @rule(indexing.unslice)
-def unslice_in_place(match: Match) -> Any:
+def unslice_in_place(match: Match) -> ndarray | None:
     values, *positions = match.inputs
     if positions:
         return None
@@ -63,7 +64,7 @@ def unslice_in_place(match: Match) -> Any:
 
 def rules(*kept: AnyOp) -> list[Rule]:
     """The rules after which a graph has no composite operators but the `kept` ones."""
-    return [drop_identity, drop_custom_gradient, drop_empty_reduction, inline_formulas(kept)]
+    return [drop_identity, drop_custom_gradient, drop_empty_reduction, inline_composites(kept)]
 
 
 IN_PLACE = [concatenate_in_place, unslice_in_place]

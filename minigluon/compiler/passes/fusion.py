@@ -1,4 +1,4 @@
-"""Grouping nodes into kernels, so that values between them stay in registers."""
+"""Operator fusion: groups nodes into kernels, so that values between them stay in registers."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ _MOST_NODES = 48  # bounds a kernel's compile time and the addresses that it kee
 
 @dataclass(eq=False)
 class _Group:
-    """Nodes that run where the last of them stood."""
+    """The nodes of one kernel, which runs where the last of them stood."""
 
     position: int
     nodes: list[Node] = field(default_factory=list)  # the last first
-    anchor: Node | None = None  # a product or a reduction, whose loops the others run in
+    anchor: Node | None = None  # a GEMM or a reduction, whose loops the others run in
     shapes: dict[Node, Shape | None] = field(default_factory=dict)  # in which each loads its inputs
 
 
-def _loop_shape(node: Node, device: Capabilities) -> Shape | None:
-    """The shape that a kernel for this node walks, or None if there is no such kernel."""
+def _iteration_shape(node: Node, device: Capabilities) -> Shape | None:
+    """The shape that a kernel for this node loops over, or None if there is no such kernel."""
     operands, result = [value.type for value in node.inputs], node.output.type
     if not all(kind.size for kind in (*operands, result)):
         return None
@@ -39,18 +39,18 @@ def _loop_shape(node: Node, device: Capabilities) -> Shape | None:
 
 
 def fuse(graph: Graph, device: Capabilities) -> Graph:
-    """From the last node back, each joins the earliest kernel that uses it, if it fits there.
+    """Fuse each node, from the last back, into the earliest kernel that uses it, if it fits.
 
     A node only ever moves later, and never past a use, so the order stays valid.
     """
     users: dict[Value, list[tuple[_Group, Node]]] = defaultdict(list)
     groups: list[_Group] = []
-    after_products = _after_products(graph, device)
+    epilogue_values = _epilogue_values(graph, device)
     for position, node in reversed(list(enumerate(graph.nodes))):
-        shape, uses = _loop_shape(node, device), users[node.output]
+        shape, uses = _iteration_shape(node, device), users[node.output]
         group = min((group for group, _ in uses), key=lambda group: group.position, default=None)
-        if group is None or not _fits(
-            node, shape, group, uses, node.output in after_products, device.most_taps
+        if group is None or not _can_join(
+            node, shape, group, uses, node.output in epilogue_values, device.most_taps
         ):
             group = _Group(position)
             groups.append(group)
@@ -68,9 +68,7 @@ def fuse(graph: Graph, device: Capabilities) -> Graph:
         if group.shapes[nodes[0]] is None:
             return nodes[0]
         made = dict.fromkeys(node.output for node in nodes)
-        inputs = dict.fromkeys(
-            value for node in nodes for value in node.inputs if value not in made
-        )
+        inputs = dict.fromkeys(v for node in nodes for v in node.inputs if v not in made)
         outputs = [
             v for v in made if v in results or any(user is not group for user, _ in users[v])
         ]
@@ -82,37 +80,37 @@ def fuse(graph: Graph, device: Capabilities) -> Graph:
     return Graph(graph.inputs, [as_node(group) for group in reversed(groups)], graph.outputs)
 
 
-def _after_products(graph: Graph, device: Capabilities) -> set[Value]:
-    """The values that a product's output stage could make."""
+def _epilogue_values(graph: Graph, device: Capabilities) -> set[Value]:
+    """The values that a GEMM or its epilogue could compute."""
     found: set[Value] = set()
     for node in graph.nodes:
         shape = node.output.type.shape
         follows = any(value in found and value.type.shape == shape for value in node.inputs)
         if Trait.GEMM in node.op.traits or (
-            follows and node.op not in COMBINERS and _loop_shape(node, device)
+            follows and node.op not in COMBINERS and _iteration_shape(node, device)
         ):
             found.add(node.output)
     return found
 
 
-def _fits(
+def _can_join(
     node: Node,
     shape: Shape | None,
     group: _Group,
     uses: list[tuple[_Group, Node]],
-    after_product: bool,
+    in_epilogue: bool,
     most_taps: int,
 ) -> bool:
     readers = [reader for user, reader in uses if user is group]
     is_stored = len(readers) < len(uses)
-    if after_product and is_stored and group.anchor and group.anchor.op in COMBINERS:
-        return False  # then it had better be the product that stores it
-    # A product reads its operands from memory, many times each.
+    if in_epilogue and is_stored and group.anchor and group.anchor.op in COMBINERS:
+        return False  # the GEMM's epilogue had better store it
+    # A GEMM reads its operands from memory, many times each.
     if shape is None or any(
         Trait.GEMM in reader.op.traits or group.shapes[reader] != node.output.type.shape
         for reader in readers
     ):
         return False
-    if node.op in COMBINERS:  # only a short one has a kernel with stages after it
+    if node.op in COMBINERS:  # only a short one has a kernel with an epilogue
         return not group.anchor and 1 < math.prod(shape) // node.output.type.size <= most_taps
     return not group.anchor if Trait.GEMM in node.op.traits else len(group.nodes) < _MOST_NODES

@@ -1,13 +1,13 @@
-"""Rules that give kernels to what selects elements by position, wherever it cannot fail."""
+"""Rules that give kernels to gathers and scatter-adds whose indices cannot be out of range."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as onp
 
 from minigluon.compiler.primitives import internal_op
+from minigluon.core.array import ndarray
 from minigluon.core.op import REQUIRED, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.subscripts import ARRAY
@@ -25,7 +25,7 @@ def _add_rows(rows: Data, numbers: Data, fill: Data, height: int) -> Data:
     return table
 
 
-# See `kernels.rows`.
+# Gather and scatter-add of whole rows, with no check of the indices.
 take_rows = internal_op(
     "take_rows",
     traits=Trait.INFALLIBLE,
@@ -40,16 +40,16 @@ add_rows = internal_op(
 )
 
 
-def _is_by_rows(match: Match) -> bool:
+def _indexes_rows(match: Match) -> bool:
     has_kernel = [x.dtype for x in match.inputs] in ([FLOAT32, INT64], [INT8, INT64])
     is_empty = not (match.node.output.type.size and match.inputs[0].size)
     return match.attrs["subscript"] == (ARRAY,) and has_kernel and not is_empty
 
 
 @rule(indexing.gather)
-def look_up_clipped_rows(match: Match) -> Any:
-    """As an embedding does. Other positions may be out of range, which NumPy has to report."""
-    top = match.producer(1, OPS["minimum_scalar"]) if _is_by_rows(match) else None
+def gather_clipped_rows(match: Match) -> ndarray | None:
+    """Gather rows by clipped indices, as an embedding does. Others need NumPy's range check."""
+    top = match.producer(1, OPS["minimum_scalar"]) if _indexes_rows(match) else None
     floor = top and top.producer(0, OPS["maximum_scalar"])
     table, numbers, *_ = match.inputs
     if not (top and floor and floor.attrs["scalar"] >= 0 <= top.attrs["scalar"] < len(table)):
@@ -59,9 +59,9 @@ def look_up_clipped_rows(match: Match) -> Any:
 
 
 @rule(indexing.unslice)
-def add_to_rows(match: Match) -> Any:
-    """This is a gradient, so the positions have been in range before."""
-    if not _is_by_rows(match):
+def scatter_add_rows(match: Match) -> ndarray | None:
+    """Scatter-add rows. This is a gather's gradient, so the indices have been checked."""
+    if not _indexes_rows(match):
         return None
     (rows, numbers), (height, *rest) = match.inputs, match.attrs["shape"]
     rows = broadcast_to(rows, shape=(*numbers.shape, *rest)).reshape(-1, math.prod(rest))
@@ -70,8 +70,8 @@ def add_to_rows(match: Match) -> Any:
 
 
 @rule(indexing.pick)
-def pick_by_comparing(match: Match) -> Any:
-    """It reads the whole row, as the softmax before it has just done, but needs no gather."""
+def pick_by_mask(match: Match) -> ndarray | None:
+    """Pick by masking and summing. It reads the whole row, as the softmax before it just has."""
     (x, positions), attrs = match.inputs, match.attrs
     if x.dtype != FLOAT32 or attrs["mode"] != "clip" or not x.size:
         return None
@@ -79,4 +79,4 @@ def pick_by_comparing(match: Match) -> Any:
     return select(chosen, x, 0).sum(attrs["axis"], keepdims=attrs["keepdims"])
 
 
-RULES = [look_up_clipped_rows, add_to_rows, pick_by_comparing]
+RULES = [gather_clipped_rows, scatter_add_rows, pick_by_mask]

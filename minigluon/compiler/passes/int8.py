@@ -1,4 +1,4 @@
-"""Rules that keep quantized values in the form in which kernels use them, and make them cheaply.
+"""INT8 rules: quantize in fusible operators, and keep the result in the dtype that kernels use.
 
 Where the dot product takes int16, that is how activations are stored. `exact_cast` gives them the
 dtype that the graph says, and moves down the graph until it meets the cast that undoes it.
@@ -6,11 +6,10 @@ dtype that the graph says, and moves down the graph until it meets the cast that
 
 from __future__ import annotations
 
-from typing import Any
-
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.primitives import at_most, exact_cast, round_to
 from minigluon.core.array import ndarray
+from minigluon.core.op import Arrays
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, INT16, UINT8
 from minigluon.graph.rewrite import Match, Rule, rule
@@ -18,44 +17,44 @@ from minigluon.ops import activation, elementwise, quantized, shape
 from minigluon.ops.creation import scalar_like
 from minigluon.ops.pooling import pool_slides, pooling
 
-_MAKE_NO_NAN = (
+_NAN_FREE_OPS = (
     *(OPS[name] for name in ("minimum_scalar", "maximum_scalar", "add")),
     *(activation.relu, shape.concatenate, pooling),
 )
 
 
-def _comes_from_integers(match: Match) -> bool:
+def _is_nan_free(match: Match) -> bool:
     """Whether a node's inputs follow from quantized convolutions alone, and so hold no NaN."""
     pending, seen = [match], {match.node}
     while pending:
         user = pending.pop()
         for position in range(len(user.node.inputs)):
-            source = user.producer(position, quantized.quantized_convolution, *_MAKE_NO_NAN)
+            source = user.producer(position, quantized.quantized_convolution, *_NAN_FREE_OPS)
             if source is None:
                 return False
-            if source.node.op in _MAKE_NO_NAN and source.node not in seen:
+            if source.node.op in _NAN_FREE_OPS and source.node not in seen:
                 seen.add(source.node)
                 pending.append(source)
     return True
 
 
 @rule(quantized.quantize)
-def quantize_before_max_pooling(match: Match) -> Any:
-    """Rounding keeps order, so it can move up to the layer that made the values, and fuse.
+def quantize_before_max_pooling(match: Match) -> Arrays | None:
+    """Move `quantize` above max pooling, where it fuses with the layer that made the values.
 
-    Not so for NaN, which wins the pooling and then becomes the lowest integer.
+    Rounding keeps order, but NaN wins the pooling and then becomes the lowest integer.
     """
     pool = match.source(0, pooling)
     if pool is None or pool.attrs["pool_type"] != "max":
         return None
-    if not (_pools_only_data(pool) and _comes_from_integers(pool)):
+    if not (_has_no_empty_window(pool) and _is_nan_free(pool)):
         return None
     integers, scale = quantized.quantize(pool.inputs[0], match.inputs[1], **match.attrs)
     return pooling(integers, **pool.attrs), scale
 
 
 def _unclipped(match: Match) -> tuple[ndarray, float | None]:
-    """What uint8's own limits can clip instead: the input of a ReLU, and its ceiling if any."""
+    """Skip a ReLU, which uint8's limits can do instead. Return its input, and any ceiling."""
     ceiling = None
     if (top := match.producer(0, OPS["minimum_scalar"])) and top.attrs["scalar"] > 0:
         match, ceiling = top, top.attrs["scalar"]
@@ -65,8 +64,8 @@ def _unclipped(match: Match) -> tuple[ndarray, float | None]:
     return match.inputs[0].astype(FLOAT32, copy=False), ceiling
 
 
-def _quantize_in_stages(device: Capabilities) -> Rule:
-    def quantize_in_stages(match: Match) -> Any:
+def _decompose_quantize(device: Capabilities) -> Rule:
+    def decompose_quantize(match: Match) -> Arrays:
         (x, scale), dtype = match.inputs, match.node.output.type.dtype
         factor = (1 / scale).reshape(())
         low, high = (scalar_like(bound, x) for bound in quantized.limits(dtype))
@@ -77,18 +76,18 @@ def _quantize_in_stages(device: Capabilities) -> Rule:
             return round_to(x * factor, low, high, **match.attrs), scale
         return exact_cast(round_to(x * factor, low, high, dtype="int16"), **match.attrs), scale
 
-    return Rule((quantized.quantize,), quantize_in_stages)
+    return Rule((quantized.quantize,), decompose_quantize)
 
 
 @rule(elementwise.cast)
-def skip_exact_cast(match: Match) -> Any:
+def skip_exact_cast(match: Match) -> ndarray | None:
     source, dtype = match.producer(0, exact_cast), match.node.output.type.dtype
     return source.inputs[0].astype(dtype, copy=False) if source else None
 
 
 @rule(elementwise.cast)
-def round_in_float(match: Match) -> Any:
-    """A depthwise convolution's operand never has to be an integer."""
+def round_in_float(match: Match) -> ndarray | None:
+    """Round without leaving float32: a depthwise convolution's operand need not be an integer."""
     source = match.source(0, round_to)
     if source and match.inputs[0].dtype.itemsize < 4 and match.node.output.type.dtype == FLOAT32:
         return round_to(*source.inputs, dtype="float32")
@@ -96,21 +95,21 @@ def round_in_float(match: Match) -> Any:
 
 
 @rule(pooling, shape.concatenate, OPS["reshape"], shape.transpose)
-def delay_exact_cast(match: Match) -> Any:
+def delay_exact_cast(match: Match) -> ndarray | None:
     sources = [match.producer(index, exact_cast) for index in range(len(match.node.inputs))]
     wide = [source.inputs[0] for source in sources if source]
     # The lowest int16 would stand for an empty window.
-    has_gaps = match.node.op is pooling and not _pools_only_data(match)
+    has_gaps = match.node.op is pooling and not _has_no_empty_window(match)
     if len(wide) < len(sources) or len({x.dtype for x in match.inputs}) > 1 or has_gaps:
         return None
     return exact_cast(match.node.op(*wide, **match.attrs), dtype=match.inputs[0].dtype.name)
 
 
-def _pools_only_data(match: Match) -> bool:
+def _has_no_empty_window(match: Match) -> bool:
     """Whether every window holds some of the input."""
     axes = pool_slides(match.inputs[0].shape, **match.attrs)
     return all(max(axis.padding) < axis.kernel for axis in axes)
 
 
 def rules(device: Capabilities) -> list[Rule]:
-    return [_quantize_in_stages(device), skip_exact_cast, round_in_float, delay_exact_cast]
+    return [_decompose_quantize(device), skip_exact_cast, round_in_float, delay_exact_cast]

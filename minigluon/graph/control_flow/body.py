@@ -1,9 +1,8 @@
-"""Tracing a Python function into a graph that a node of the current graph will hold."""
+"""Bodies: the graphs that loop and branch nodes hold, and how they are traced and run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.errors import TraceError
@@ -11,7 +10,7 @@ from minigluon.core.op import AnyOp
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data
 from minigluon.graph.autodiff import differentiate
-from minigluon.graph.interpreter import Environment, interpret, run_node
+from minigluon.graph.interpreter import Environment, NodeResult, interpret, run_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.tracer import Trace
 from minigluon.ops.creation import full
@@ -21,7 +20,7 @@ Flat = Callable[..., Sequence[ndarray]]  # from arrays to arrays
 
 
 class Body:
-    """A function traced inside the current trace. What it reached outside is `captured`."""
+    """A function traced inside the current trace. `captured` are the outer arrays that it uses."""
 
     def __init__(self, function: Flat, types: Iterable[ArrayType] = ()) -> None:
         parent = state.trace
@@ -44,7 +43,7 @@ class Body:
                 )
 
     def graph(self, inputs: Sequence[ndarray], outputs: Sequence[ndarray]) -> Graph:
-        """With these arguments and outer arrays as inputs; outer outputs are as it left them."""
+        """Build the graph on these inputs. An outer array as an output gives its final value."""
         stand_ins = [self._trace.stand_in(array) for array in inputs]
         graph = self._trace.graph(outputs)
         order = [*self.arguments, *(inner for _, inner in self._trace.captured.values())]
@@ -69,8 +68,10 @@ def write_back(array: ndarray, value: ndarray, *bodies: Body) -> None:
     array._assign(value if any(body.records(array) for body in bodies) else detach(value))
 
 
-def emit(primitive: AnyOp, symbolic: AnyOp, *inputs: ndarray, **attrs: Any) -> tuple[ndarray, ...]:
-    """Add a node with bodies. A portable one is traced anew, through its formula, for each use."""
+def emit(
+    primitive: AnyOp, symbolic: AnyOp, *inputs: ndarray, **attrs: object
+) -> tuple[ndarray, ...]:
+    """Add a node with bodies. A symbolic one is retraced by its decomposition for each use."""
     assert isinstance(state.trace, Trace)
     return tuple((symbolic if state.trace.symbolic else primitive)(*inputs, **attrs))
 
@@ -78,7 +79,7 @@ def emit(primitive: AnyOp, symbolic: AnyOp, *inputs: ndarray, **attrs: Any) -> t
 def gradient_graph(
     body: Graph, variables: Sequence[Value], heads: Sequence[Value], known: Sequence[Value] = ()
 ) -> tuple[Graph, list[Value]]:
-    """A graph that gives gradients, and the variables whose they are.
+    """Return the body's VJP as a graph, and the variables whose gradients it gives.
 
     It takes the body's inputs, its `known` values and the head gradients, and recomputes the rest.
     """
@@ -94,15 +95,15 @@ def zeros_of(kind: ArrayType) -> ndarray:
 
 
 def run_body(body: Graph, inputs: Sequence[Data]) -> list[Data]:
-    """A body's results in NumPy, one operator at a time."""
+    """Compute a body's results in NumPy, one operator at a time."""
     with modes(recording=False, training=False):
         return [x._data.copy() for x in interpret(body, [*map(wrap, inputs)])]
 
 
 def replay(body: Graph, inputs: Sequence[ndarray]) -> list[ndarray]:
-    """`interpret`, after which a trace still knows the layer that each node came from."""
+    """Interpret a body. In a trace, its nodes keep their scopes."""
 
-    def visit(node: Node, arrays: Environment) -> Any:
+    def visit(node: Node, arrays: Environment) -> NodeResult:
         trace = state.trace
         if not (node.scope and isinstance(trace, Trace)):
             return run_node(node, arrays)

@@ -1,10 +1,9 @@
-"""Choosing between two functions by an array's value: Python's `if`, or a node with two bodies."""
+"""The branch behind `cond`: Python's `if`, or a node with two bodies."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
@@ -26,7 +25,7 @@ from minigluon.graph.ir import Graph
 
 
 def as_condition(test: ndarray) -> ndarray:
-    """An array of one element as a boolean scalar."""
+    """Convert an array of one element to a boolean scalar."""
     if test.type.size != 1:
         raise ShapeError(f"the condition has shape {test.type.shape}; expected one element")
     return (test.reshape(()) if test.ndim else test).astype(bool, copy=False)
@@ -35,7 +34,7 @@ def as_condition(test: ndarray) -> ndarray:
 def choose(
     test: ndarray, then: Flat, otherwise: Flat, inputs: Sequence[ndarray] = ()
 ) -> list[ndarray]:
-    """Copies of the results of `then()` if `test` holds, or else of `otherwise()`.
+    """Return copies of the results of `then()` if `test` holds, or else of `otherwise()`.
 
     Those of `inputs` that only the other side reads get a gradient of zero, as they do in a graph.
     """
@@ -63,7 +62,7 @@ def choose(
     return list(results[: len(first)])
 
 
-def _types(test: ArrayType, *inputs: ArrayType, then: Graph, otherwise: Graph) -> list[ArrayType]:
+def _infer(test: ArrayType, *inputs: ArrayType, then: Graph, otherwise: Graph) -> list[ArrayType]:
     return [value.type for value in then.outputs]
 
 
@@ -71,15 +70,15 @@ def _compute(test: Data, *inputs: Data, then: Graph, otherwise: Graph) -> list[D
     return run_body(then if test else otherwise, inputs)
 
 
-def _gradient(
+def _vjp(
     wanted: Sequence[bool],
-    heads: Any,
-    results: Any,
+    heads: Sequence[ndarray | None],
+    results: Arrays,
     test: ndarray,
     *inputs: ndarray,
     **bodies: Graph,
 ) -> list[ndarray | None]:
-    """Another branch on the same test. What the taken side does not read gets zeros."""
+    """Branch on the same test between the bodies' VJPs. Inputs that a side ignores get zeros."""
     arrived = [head is not None for head in heads]
 
     def backward(body: Graph) -> Flat:
@@ -87,7 +86,7 @@ def _gradient(
         joint, reached = gradient_graph(body, variables, list(compress(body.outputs, arrived)))
 
         def run() -> list[ndarray]:
-            gradients = interpret(joint, [*inputs, *compress(heads, arrived)])
+            gradients = interpret(joint, [*inputs, *(dy for dy in heads if dy is not None)])
             found = dict(zip(reached, gradients, strict=True))
             return [found[x] if x in found else zeros_of(x.type) for x in variables]
 
@@ -114,9 +113,9 @@ tied = Op(
 branch = Op[Arrays](
     "branch",
     attrs={"then": REQUIRED, "otherwise": REQUIRED},
-    infer=_types,
+    infer=_infer,
     compute=_compute,
-    grad=_gradient,
+    grad=_vjp,
     outputs=lambda then, otherwise: len(then.outputs),
     in_files=False,
 )

@@ -1,9 +1,8 @@
-"""Results whose gradient is a Python function of the user's: an entry on the tape, or a node."""
+"""Custom VJPs, whose backward is a Python function of the user's: a tape entry, or a node."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from minigluon.core import tape
 from minigluon.core.array import ndarray, wrap
@@ -20,7 +19,7 @@ from minigluon.ops.creation import full_like
 def with_backward(
     results: Sequence[ndarray], inputs: Sequence[ndarray], backward: Flat, saved: Sequence[ndarray]
 ) -> list[ndarray]:
-    """`results`, from whose gradients `backward` gives those of `inputs` by reading `saved`."""
+    """Give `results` a custom VJP to `inputs`: `backward`, which reads the arrays `saved`."""
     if isinstance(state.trace, Trace) and (state.recording or state.trace.symbolic):
         with modes(recording=False, training=False):
             body = Body(backward, [array.type for array in results])
@@ -33,25 +32,32 @@ def with_backward(
         return list(results)
     outputs = [wrap(array._data, array._storage) for array in results]
 
-    def pullback(wanted: Any, heads: Sequence[ndarray | None], *_: Any) -> Sequence[ndarray]:
-        return backward(*_whole(heads, results))
+    def pullback(
+        wanted: Sequence[bool], heads: Sequence[ndarray | None], *_: object
+    ) -> Sequence[ndarray]:
+        return backward(*_fill_zeros(heads, results))
 
     tape.record("an autograd.Function", pullback, inputs, outputs, saved)
     return outputs
 
 
-def _whole(heads: Sequence[ndarray | None], results: Sequence[ndarray]) -> list[ndarray]:
+def _fill_zeros(heads: Sequence[ndarray | None], results: Sequence[ndarray]) -> list[ndarray]:
     if state.recording:
         raise GradientError("an autograd.Function has no gradient of a higher order")
     pairs = zip(heads, results, strict=True)
     return [full_like(y, fill_value=0) if dy is None else dy for dy, y in pairs]
 
 
-def _gradient(
-    wanted: Any, heads: Any, outputs: Any, *arrays: ndarray, backward: Graph, results: int
+def _vjp(
+    wanted: Sequence[bool],
+    heads: Sequence[ndarray | None],
+    outputs: Arrays,
+    *arrays: ndarray,
+    backward: Graph,
+    results: int,
 ) -> list[ndarray | None]:
     saved = arrays[results + len(backward.outputs) :]
-    gradients = interpret(backward, [*_whole(heads, outputs), *saved])
+    gradients = interpret(backward, [*_fill_zeros(heads, outputs), *saved])
     return [*[None] * results, *gradients, *[None] * len(saved)]
 
 
@@ -69,7 +75,7 @@ custom_gradient = Op[Arrays](
     attrs={"backward": REQUIRED, "results": REQUIRED},
     infer=lambda *types, backward, results: types[:results],
     compute=lambda *arrays, backward, results: [x.copy() for x in arrays[:results]],
-    grad=_gradient,
+    grad=_vjp,
     outputs=lambda backward, results: results,
     in_files=False,
 )

@@ -1,6 +1,6 @@
-"""The one loop behind `foreach` and `while_loop`: Python's `while`, or a node with a body.
+"""The loop behind `foreach` and `while_loop`: Python's `while`, or a node with a body.
 
-A step maps (states..., a row of each sequence...) to (go on?, new states..., outputs...).
+A step maps (states..., a row of each sequence...) to (continue?, new states..., outputs...).
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as onp
 
@@ -36,13 +36,14 @@ from minigluon.ops.creation import full
 from minigluon.ops.linear import fully_connected, matmul
 from minigluon.ops.shape import expand_dims
 
+_T = TypeVar("_T")
 _NO_LIMIT = 2**62
-_COSTLY = (fully_connected, matmul, convolution)
+_GEMMS = (fully_connected, matmul, convolution)
 
 
-class Looped(NamedTuple):
+class LoopResult(NamedTuple):
     steps: ndarray  # how many were taken
-    states: list[ndarray]
+    states: list[ndarray]  # the final carry
     outputs: list[ndarray]  # a row for each possible step; zeros for those not taken
 
 
@@ -59,7 +60,7 @@ def iterate(
     go: ndarray | None = None,
     limit: ndarray | None = None,
     reverse: bool = False,
-) -> Looped:
+) -> LoopResult:
     """Take steps while `go` holds, over the first `limit` of `length` rows, or back over them.
 
     `length` is that of the sequences unless it is given.
@@ -74,32 +75,32 @@ def iterate(
         raise ShapeError(f"cannot take {length} steps over sequences of lengths {lengths}")
     go = always() if go is None else go
     limit = full(shape=(), value=_NO_LIMIT, dtype="int64") if limit is None else limit
-    run = _in_python if state.trace is None else _in_graph
+    run = _iterate_eagerly if state.trace is None else _trace_loop
     return run(step, list(states), sequences, length, go, limit, reverse)
 
 
 def for_each(
     step: Flat, states: Sequence[ndarray], sequences: Sequence[ndarray], *, reverse: bool
 ) -> tuple[list[ndarray], list[ndarray]]:
-    """The last states and the outputs of a step that takes every row, and so gives no `go`."""
-    looped = iterate(lambda *arrays: [always(), *step(*arrays)], states, sequences, reverse=reverse)
-    return looped.states, looped.outputs
+    """Scan `step` over every row, with no condition. Return the final states and the outputs."""
+    result = iterate(lambda *arrays: [always(), *step(*arrays)], states, sequences, reverse=reverse)
+    return result.states, result.outputs
 
 
 def _step_types(states: Sequence[ndarray], sequences: Sequence[ndarray]) -> list[ArrayType]:
     return [*(x.type for x in states), *(x.type.with_shape(x.type.shape[1:]) for x in sequences)]
 
 
-def length_of(sequences: Sequence[Any], length: int | None) -> int:
-    """The rows of a loop: as many as it says, or else as its sequences have."""
+def length_of(sequences: Sequence[ndarray | ArrayType | Data], length: int | None) -> int:
+    """The most steps that a loop can take: `length`, or else that of its sequences."""
     return int(sequences[0].shape[0]) if length is None else length
 
 
-def _rows(length: int, limit: Any, reverse: bool) -> range:
+def _rows(length: int, limit: ndarray | Data, reverse: bool) -> range:
     return range(min(length, int(limit)))[:: -1 if reverse else 1]
 
 
-def _in_python(
+def _iterate_eagerly(
     step: Flat,
     states: list[ndarray],
     sequences: Sequence[ndarray],
@@ -107,8 +108,8 @@ def _in_python(
     go: ndarray,
     limit: ndarray,
     reverse: bool,
-) -> Looped:
-    """Steps get and give copies, so that what one writes to in place is its own, as in a graph."""
+) -> LoopResult:
+    """Run the loop in Python. Steps get and give copies, so writes stay local, as in a graph."""
     length, sequences = length_of(sequences, length), [x.copy() for x in sequences]
     rows: dict[int, list[ndarray]] = {}
     for row in _rows(length, limit, reverse):
@@ -134,12 +135,12 @@ def _in_python(
         taken = [rows[row][index] for row in sorted(rows)]
         rest = full(shape=(length - len(rows), *kind.shape[1:]), value=0, dtype=kind.dtype.name)
         outputs.append(call("concatenate", *taken, rest, dim=0))
-    return Looped(
+    return LoopResult(
         full(shape=(), value=len(rows), dtype="int64"), [x.copy() for x in states], outputs
     )
 
 
-def _in_graph(
+def _trace_loop(
     step: Flat,
     states: list[ndarray],
     sequences: Sequence[ndarray],
@@ -147,8 +148,8 @@ def _in_graph(
     go: ndarray,
     limit: ndarray,
     reverse: bool,
-) -> Looped:
-    """Outer arrays that a step writes to, such as running statistics, become more states."""
+) -> LoopResult:
+    """Add a loop node. Outer arrays that a step writes, such as running statistics, are carried."""
     body, count = Body(step, _step_types(states, sequences)), len(states)
     again, *results = body.results
     before, after = ([str(x.type) for x in arrays] for arrays in (states, results[:count]))
@@ -167,17 +168,17 @@ def _in_graph(
     trace = state.trace
     assert isinstance(trace, Trace)
     if not trace.symbolic:
-        saved = _worth_saving(graph, carried, len(constants)) if state.recording else []
+        saved = _residuals(graph, carried, len(constants)) if state.recording else []
         graph.outputs += saved
-        attrs |= {"saved": len(saved), "whole": _takes_every_row(trace, limit, go, graph)}
+        attrs |= {"saved": len(saved), "whole": _has_full_trip_count(trace, limit, go, graph)}
     inputs = limit, go, *states, *body.written, *sequences, *constants
     steps, *finals = emit(loop, scan, *inputs, body=graph, **attrs)
     for array, value in zip(body.written, finals[count:carried], strict=True):
         write_back(array, value, body)
-    return Looped(steps, finals[:count], finals[carried:end])
+    return LoopResult(steps, finals[:count], finals[carried:end])
 
 
-def _takes_every_row(trace: Trace, limit: ndarray, go: ndarray, body: Graph) -> bool:
+def _has_full_trip_count(trace: Trace, limit: ndarray, go: ndarray, body: Graph) -> bool:
     """Whether the graph shows that nothing can stop the loop early."""
     least = {trace.value_of(limit): _NO_LIMIT, trace.value_of(go): 1, body.outputs[0]: 1}
     filled = (node for node in (*trace.nodes, *body.nodes) if node.op is full)
@@ -185,8 +186,8 @@ def _takes_every_row(trace: Trace, limit: ndarray, go: ndarray, body: Graph) -> 
     return all(numbers.get(value, 0) >= number for value, number in least.items())
 
 
-def _worth_saving(body: Graph, states: int, constants: int) -> list[Value]:
-    """The states, and what the gradient could recompute only by repeating a product.
+def _residuals(body: Graph, states: int, constants: int) -> list[Value]:
+    """Choose what to save for the VJP: the states, and what would take a GEMM to recompute.
 
     The compiler stacks only those of them that the gradient then reads.
     """
@@ -196,19 +197,26 @@ def _worth_saving(body: Graph, states: int, constants: int) -> list[Value]:
         if varying.isdisjoint(node.inputs):
             continue
         varying.update(node.outputs)
-        if node.op in _COSTLY or not costly.isdisjoint(node.inputs):
+        if node.op in _GEMMS or not costly.isdisjoint(node.inputs):
             costly.update(node.outputs)
             saved += () if node.op.view or node.bodies else node.outputs
     return saved
 
 
-def parts(inputs: Sequence[Any], states: int, sequences: int, **_: Any) -> tuple[Any, Any, Any]:
-    """States, sequences and constants."""
+def parts(
+    inputs: Sequence[_T], states: int, sequences: int, **_: object
+) -> tuple[Sequence[_T], Sequence[_T], Sequence[_T]]:
+    """Split a loop's operands into states, sequences and constants."""
     return inputs[:states], inputs[states : states + sequences], inputs[states + sequences :]
 
 
-def _types(
-    limit: Any, go: Any, *inputs: Any, body: Any, length: int | None, **attrs: Any
+def _infer(
+    limit: ArrayType | Data,
+    go: ArrayType | Data,
+    *inputs: ArrayType | Data,
+    body: Graph,
+    length: int | None,
+    **attrs: Any,
 ) -> list[ArrayType]:
     states, sequences, _ = parts(inputs, **attrs)
     found = [ArrayType(x.shape, x.dtype) for x in (limit, go, body.outputs[0].type)]
@@ -224,13 +232,13 @@ def _types(
 
 
 def _compute(
-    limit: Data, go: Data, *inputs: Data, body: Any, reverse: bool, **attrs: Any
-) -> list[Any]:
+    limit: Data, go: Data, *inputs: Data, body: Graph, reverse: bool, **attrs: Any
+) -> list[int | Data]:
     states, sequences, constants = parts(inputs, **attrs)
     length = length_of(sequences, attrs["length"])
     outputs = [
         onp.zeros(*kind)
-        for kind in _types(limit, go, *inputs, body=body, **attrs)[1 + len(states) :]
+        for kind in _infer(limit, go, *inputs, body=body, **attrs)[1 + len(states) :]
     ]
     count = 0
     for row in _rows(length, limit, reverse):
@@ -244,7 +252,7 @@ def _compute(
 
 
 def _differentiable_states(body: Graph, wanted: Sequence[bool], states: int) -> list[bool]:
-    """A state needs a gradient if it is wanted, or if any step makes it from one that does."""
+    """Extend `wanted` to each state that some step computes from a wanted input."""
     needed = list(wanted)
     while True:
         reached = dependents(body, list(compress(body.inputs, needed)))
@@ -257,19 +265,19 @@ def _differentiable_states(body: Graph, wanted: Sequence[bool], states: int) -> 
         needed[:states] = found
 
 
-def _gradient(
+def _vjp(
     wanted: Sequence[bool],
-    heads: Any,
-    results: Any,
-    limit: Any,
-    go: Any,
+    heads: Sequence[ndarray | None],
+    results: Arrays,
+    limit: ndarray,
+    go: ndarray,
     *inputs: ndarray,
     body: Graph,
     **attrs: Any,
 ) -> list[ndarray | None]:
-    """A loop the other way, whose step is the gradient of the body.
+    """Run the body's VJP in a loop of the opposite direction.
 
-    Its states are the gradients of the states, and the running sums of those of the constants.
+    It carries the gradients of the states, and the running sums of those of the constants.
     Its sequences are what the forward steps read or saved, and the gradients of their outputs.
     Its outputs are the gradients of the sequences.
     """
@@ -293,9 +301,9 @@ def _gradient(
     joint, reached = gradient_graph(body, variables, ends, known)
     carried, summed = sum(of_states), sum(of_constants)
     dstates, doutputs, _ = parts(joint.inputs[len(body.inputs) + len(known) :], carried, len(ends))
-    # Of all that has a row for each step, it takes only what it reads.
+    # Of the stacked values, the backward loop takes only those that it reads.
     stacks |= zip(body.inputs[count:], sequences, strict=False)
-    stacks |= zip(doutputs, compress(heads[1 + count :], arrived), strict=True)
+    stacks |= zip(doutputs, (dy for dy in heads[1 + count :] if dy is not None), strict=True)
     uses = joint.uses()
     rows = [value for value in stacks if uses[value]]
     joint.inputs = [*dstates, *rows, *parts(body.inputs, **attrs)[2]]
@@ -344,14 +352,14 @@ def _retrace(
 _ATTRS = {"body": REQUIRED, "states": 0, "sequences": 0, "length": None, "reverse": False}
 
 # Inputs: the most steps, whether to start, states, sequences, and the body's other inputs.
-# The last `saved` outputs are for the gradient, which reads only the rows of steps that were taken.
+# The last `saved` outputs are residuals. The VJP reads only the rows of steps that were taken.
 # A `whole` loop is known to take a step for every row.
 loop = Op[Arrays](
     "loop",
     attrs=_ATTRS | {"saved": 0, "whole": False},
-    infer=_types,
+    infer=_infer,
     compute=_compute,
-    grad=_gradient,
+    grad=_vjp,
     outputs=lambda body, **_: len(body.outputs),
     in_files=False,
 )

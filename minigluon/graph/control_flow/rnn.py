@@ -6,16 +6,12 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import REQUIRED, Arrays, Op
+from minigluon.core.op import REQUIRED, Arrays, Attrs, Op
 from minigluon.core.types import Shape
 from minigluon.graph.control_flow.loop import for_each
 from minigluon.ops.activation import relu
 from minigluon.ops.cells import GRU, LSTM, CellKind, StepOptions
-from minigluon.ops.checks import (
-    expect_dtype,
-    expect_dtype_of_weights,
-    expect_shape,
-)
+from minigluon.ops.checks import expect_dtype, expect_dtype_of_weights, expect_shape
 from minigluon.ops.creation import arange, full
 from minigluon.ops.elementwise import select, tanh
 from minigluon.ops.random import dropout
@@ -31,7 +27,7 @@ def _run_cell(
     states: list[ndarray],
     reverse: bool,
 ) -> tuple[ndarray, list[ndarray]]:
-    """One cell over all steps. `sequences` are its input and perhaps a mask.
+    """Run one cell over all steps. `sequences` are its input and perhaps a mask.
 
     Backwards, the padding comes first, and the mask carries the first states across it.
     """
@@ -49,7 +45,7 @@ def _run_cell(
         kept = [select(valid[0], after, before) for after, before in zip(new, old, strict=True)]
         return [*kept, select(valid[0], new[0], 0)]
 
-    # The inputs' terms do not depend on the state, so one large product serves all steps.
+    # The inputs' terms do not depend on the state, so one large matmul serves all steps.
     x, *valid = sequences
     rows = [affine(x, parts["i2h_weight"], bias), *valid]
     last, (y,) = for_each(step, states, rows, reverse=reverse)
@@ -64,7 +60,7 @@ def _run_stack(
     sequences: list[ndarray],
     states: list[ndarray],
 ) -> list[ndarray]:
-    """The last layer's outputs, then the final states."""
+    """Run all layers. Return the last one's outputs, then the final states."""
     (x, *valid), finals = sequences, list[list[ndarray]]()
     for layer in range(cells.num_layers):
         x = dropout(x, p=p) if p and layer else x
@@ -80,7 +76,7 @@ def _run_stack(
     return [x, *(stack(*of_cells, axis=0) for of_cells in zip(*finals, strict=True))]
 
 
-def _cell_stack(attrs: dict[str, Any]) -> CellStack:
+def _cell_stack(attrs: Attrs) -> CellStack:
     return CellStack(**{name: attrs[name] for name in CellStack.__dataclass_fields__})
 
 
@@ -90,7 +86,7 @@ def _input_shapes(shape: Shape, **attrs: Any) -> list[Shape]:
     return [(cells.vector_size(features),), *cells.state_shapes(batch), *lengths]
 
 
-def _rnn(x: ndarray, vector: ndarray, *others: ndarray, **attrs: Any) -> Any:
+def _rnn(x: ndarray, vector: ndarray, *others: ndarray, **attrs: Any) -> Arrays:
     cells, (length, batch, features) = _cell_stack(attrs), expect_sequence(x.shape)
     clip = memory_clip(*(attrs[f"lstm_state_clip_{name}"] for name in ("min", "max", "nan")))
     if clip and cells.kind is not LSTM:
@@ -121,7 +117,7 @@ def _rnn(x: ndarray, vector: ndarray, *others: ndarray, **attrs: Any) -> Any:
     return tuple(results[: _count_results(**attrs)])
 
 
-def _count_results(mode: str, state_outputs: bool, **_: Any) -> int:
+def _count_results(mode: str, state_outputs: bool, **_: object) -> int:
     check_choice("mode", mode, *MODES)
     return 1 + MODES[mode].states if state_outputs else 1
 

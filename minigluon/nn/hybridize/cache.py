@@ -1,4 +1,4 @@
-"""A hybridized block's graphs, one for each kind of call."""
+"""The cache of a hybridized block's graphs, one for each call signature, and its history."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Snapshot
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
-from minigluon.nn.hybridize.trace import BlockTrace, HasHooks, Signature, Traced, steps_due
+from minigluon.nn.hybridize.trace import BlockTrace, HasHooks, Signature, Traced, passes_due
 
 _MOST_GRAPHS = 64
+_MOST_RETRACES = 32  # before a warning
 _IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
 
 
-def _check_argument(value: Any) -> Any:
+def _check_argument(value: object) -> object:
     if not isinstance(value, _IMMUTABLE):
         kind = "a NumPy array" if isinstance(value, onp.ndarray) else type(value).__name__
         raise DTypeError(
@@ -40,10 +41,12 @@ def _check_argument(value: Any) -> Any:
     return value
 
 
-def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[ndarray], Signature]:
+def signature_of(
+    args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[list[ndarray], Signature]:
     signs: list[float] = []
 
-    def describe(value: Any) -> Any:
+    def describe(value: object) -> object:
         if isinstance(value, float | onp.floating):
             signs.append(math.copysign(1, value))
         return _check_argument(value)
@@ -56,7 +59,7 @@ def signature_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[nd
 
 
 class CachedGraph:
-    """One trace of a block, its compiled `function`, and a `snapshot` of what it was made from.
+    """One trace of a block, its compiled `function`, and the `snapshot` that guards it.
 
     `function` is None if the block has to run eagerly for the sake of hooks inside it.
     """
@@ -64,7 +67,7 @@ class CachedGraph:
     def __init__(self, block: Block, signature: Signature) -> None:
         self.function: GraphFunction | InterpretedFunction | None = None
         # Passes of the user's get the kind of graph that they get in an export.
-        symbolic = not all(step.named.automatic for step in steps_due(block, signature))
+        symbolic = not all(step.named.automatic for step in passes_due(block, signature))
         trace = BlockTrace(block, symbolic=symbolic, live=True)
         with suppress(HasHooks):
             try:
@@ -81,7 +84,7 @@ class CachedGraph:
         for changed, name in trace.changed:  # as a first-call flag is: this graph serves one call
             changed._touch(name)
 
-    def __call__(self, arrays: list[ndarray], arguments: Any) -> Any:
+    def __call__(self, arrays: list[ndarray], arguments: object) -> Any:
         assert self.function is not None
         outputs = self.function([*arrays, *self.traced.captured])
         result, values, edits = tree.unflatten(self.traced.structure, outputs)
@@ -106,7 +109,7 @@ def _compiled(traced: Traced, device: Device) -> GraphFunction:
     return GraphFunction(compile, traced.graph, weights, traced.written, next(counter, None))
 
 
-def _store_all(values: dict[tuple[Block, str], Any]) -> None:
+def _store_all(values: dict[tuple[Block, str], object]) -> None:
     edited = [  # all are looked at before any is changed, because blocks may share a list
         (Containers(vars(block)[name]), value.edits)
         for (block, name), value in values.items()
@@ -119,7 +122,7 @@ def _store_all(values: dict[tuple[Block, str], Any]) -> None:
             _store(block, name, value)
 
 
-def _store(block: Block, name: str, value: Any) -> None:
+def _store(block: Block, name: str, value: object) -> None:
     """Set an attribute as `forward` did. It counts as a change only if a graph could notice."""
     old_arrays, old_structure = tree.flatten(vars(block).get(name), id)
     noticed = any(array._storage.captured for array in old_arrays)
@@ -138,13 +141,13 @@ class GraphCache(Locked):
         self._was_cleared = False  # since the last trace
         self._graphs: dict[Signature, CachedGraph] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[GraphCache], tuple[()]]:
         return GraphCache, ()
 
     def __copy__(self) -> GraphCache:
-        twin = GraphCache()
-        twin.last_call = self.last_call  # so that a shallow copy of a block can be exported
-        return twin
+        duplicate = GraphCache()
+        duplicate.last_call = self.last_call  # so that a shallow copy of a block can be exported
+        return duplicate
 
     def clear(self) -> None:
         with self._lock:
@@ -162,7 +165,9 @@ class GraphCache(Locked):
             change = graph and graph.snapshot.change()
             if graph is None or change:
                 graph = CachedGraph(block, signature)
-                reason = f"{change} changed" if change else why_new(self.last_call, signature)
+                reason = (
+                    f"{change} changed" if change else retrace_reason(self.last_call, signature)
+                )
                 self.history.add(block, "it was hybridized again" if self._was_cleared else reason)
                 self._was_cleared = False
             if len(self._graphs) >= _MOST_GRAPHS:
@@ -171,19 +176,16 @@ class GraphCache(Locked):
             return graph
 
 
-_TOO_MANY = 32
-
-
 class History:
     """The latest traces of one block, as their numbers and reasons."""
 
     def __init__(self) -> None:
-        self.entries: deque[tuple[int, str]] = deque(maxlen=_TOO_MANY)
+        self.entries: deque[tuple[int, str]] = deque(maxlen=_MOST_RETRACES)
 
     def add(self, block: object, reason: str) -> None:
         number = self.entries[-1][0] + 1 if self.entries else 1
         self.entries.append((number, reason))
-        if number == _TOO_MANY:
+        if number == _MOST_RETRACES:
             warnings.warn(
                 f"{type(block).__name__} has been traced {number} times, now because {reason}. "
                 "Pass numbers that vary as arrays, and pad inputs to a few shapes; "
@@ -192,8 +194,8 @@ class History:
             )
 
 
-def why_new(last: Signature | None, new: Signature) -> str:
-    """How a call that has no graph differs from the one before."""
+def retrace_reason(last: Signature | None, new: Signature) -> str:
+    """Say how a call that missed the cache differs from the one before."""
     return (
         "it is the first call"
         if last is None

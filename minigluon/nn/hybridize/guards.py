@@ -1,4 +1,4 @@
-"""Noticing that something which a cached graph was traced from has changed."""
+"""Guards for cached graphs: they notice when something that a trace read has changed."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Watched:
     _revision = 0
     _last_change = ""
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if state.trace is None and vars(self).get(name, _UNSET) is not value:
             self._touch(name)
         object.__setattr__(self, name, value)
@@ -46,18 +46,18 @@ class Watched:
 
 
 class Snapshot:
-    """The state of some objects at one moment.
+    """A guard on some objects: their state at one moment, to compare with later.
 
     It is checked on every call, by when a large model has pushed all of them out of the CPU's
     caches. So the usual case looks at as few as it can, and in loops that run in C.
 
-    The graph itself puts new arrays into the `edited` attributes, so only their outlines count.
+    The graph itself puts new arrays into the `edited` attributes, so only their fingerprints count.
     """
 
     def __init__(self, watched: list[Watched], edited: list[tuple[Watched, str]]) -> None:
         self._latest = _latest[0]
         self._revisions = [(each, each._revision) for each in watched]
-        self._outlines = [(each, name, _outline(vars(each)[name])) for each, name in edited]
+        self._fingerprints = [(each, name, _fingerprint(vars(each)[name])) for each, name in edited]
         named = [
             (f"{type(each).__name__}.{name}", container)
             for each in watched
@@ -70,14 +70,14 @@ class Snapshot:
         self._lengths, self._items = [*map(len, self._containers)], [*chain(*self._containers)]
 
     def change(self) -> str:
-        """Something that has changed since, or an empty string."""
+        """Name something that has changed since the snapshot, or return an empty string."""
         if (latest := _latest[0]) is not self._latest:
             for each, revision in self._revisions:
                 if each._revision != revision:
                     return f"{type(each).__name__}.{each._last_change}".rstrip(".")
             self._latest = latest
-        for each, name, outline in self._outlines:
-            if _outline(vars(each)[name]) != outline:
+        for each, name, fingerprint in self._fingerprints:
+            if _fingerprint(vars(each)[name]) != fingerprint:
                 return f"{type(each).__name__}.{name}"
         lengths, items = [*map(len, self._containers)], chain.from_iterable(self._containers)
         if lengths == self._lengths and all(map(operator.is_, items, self._items)):
@@ -90,10 +90,10 @@ class Snapshot:
         return next(changed, "")
 
 
-class _Same:  # noqa: PLW1641 (never hashed)
+class _ByIdentity:  # noqa: PLW1641 (never hashed)
     """Equal to another if both hold the very same object, or equal numbers or strings."""
 
-    def __init__(self, held: Any) -> None:
+    def __init__(self, held: object) -> None:
         self.held = held
 
     def __eq__(self, other: Any) -> bool:
@@ -101,13 +101,13 @@ class _Same:  # noqa: PLW1641 (never hashed)
         return self.held is other.held or (is_plain and self.held == other.held)
 
 
-def _outline(value: Any) -> Any:
-    """All in a value's containers, but of the arrays only those that some graph reads."""
-    arrays, structure = tree.flatten([[*part] for part in _mutable_parts(value)], _Same)
-    return structure, [_Same(x) if x._storage.captured else None for x in arrays]
+def _fingerprint(value: object) -> object:
+    """Summarize what a value's containers hold. Arrays count only if some graph reads them."""
+    arrays, structure = tree.flatten([[*part] for part in _mutable_parts(value)], _ByIdentity)
+    return structure, [_ByIdentity(x) if x._storage.captured else None for x in arrays]
 
 
-def _mutable_parts(value: Any) -> Iterator[Collection[Any]]:
+def _mutable_parts(value: object) -> Iterator[Collection[object]]:
     """The containers in a value whose items can change. A dict is its keys and its values."""
     if isinstance(value, _CONTAINERS):
         parts = (value.keys(), value.values()) if isinstance(value, dict) else (value,)

@@ -1,4 +1,4 @@
-"""What `forward` does to lists and dicts that outlive it, to be done again on each call."""
+"""Records the edits that `forward` makes to outer lists and dicts, to replay them on each call."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class InPlace(NamedTuple):
 class Containers:
     """The lists, deques and dicts in some value, and what they held when this was made."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self._all = [(each, each.copy()) for each in _walk(value)]
 
     def edits(self) -> Edits:
@@ -59,7 +59,7 @@ def _refill(target: Container, contents: Container) -> None:
     (target.update if isinstance(target, dict) else target.extend)(contents)
 
 
-def _walk(tree: Any) -> Iterator[Container]:
+def _walk(tree: object) -> Iterator[Container]:
     if isinstance(tree, list | deque | dict):
         yield tree
     if isinstance(tree, list | deque | dict | tuple):
@@ -67,7 +67,7 @@ def _walk(tree: Any) -> Iterator[Container]:
             yield from _walk(item)
 
 
-def _items(container: Any) -> list[Any]:
+def _items(container: Container | tuple[object, ...]) -> list[Any]:
     return list(container.values() if isinstance(container, dict) else container)
 
 

@@ -1,4 +1,4 @@
-"""Tracing a block's `forward`, with all that it reaches besides its arguments."""
+"""Tracing a block's `forward`, with the parameters and attributes that it reads and writes."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ class Signature(NamedTuple):
     signs: tuple[float, ...] = ()  # of the floats in `structure`, where -0.0 equals 0.0
 
 
-def steps_due(block: Block, signature: Signature) -> list[Step]:
-    """Those of the block's `optimize_for` that act on the graph of such a call."""
+def passes_due(block: Block, signature: Signature) -> list[Step]:
+    """Return the block's `optimize_for` passes that apply to the graph of such a call."""
     is_inference = not (signature.training or signature.recording)
     steps = [step for step in getattr(block, "_pass_steps", ()) if not step.named.descriptive]
     return [step for step in steps if is_inference or not step.named.inference_only]
@@ -51,7 +51,7 @@ def steps_due(block: Block, signature: Signature) -> list[Step]:
 class _Before(NamedTuple):
     """An attribute as it was before the trace."""
 
-    value: Any
+    value: object
     containers: Containers
 
 
@@ -61,7 +61,9 @@ class HasHooks(Exception):
 
 @dataclass
 class Traced:
-    """The graph's inputs are the arguments, then `captured`. Its outputs are the arrays of
+    """A block's graph, and how to call it.
+
+    The graph's inputs are the arguments, then `captured`. Its outputs are the arrays of
     (result, the values of `stored`, the edits to list and dict arguments), then the new values of
     the inputs numbered in `written`.
     """
@@ -73,7 +75,7 @@ class Traced:
     written: list[int]
 
     def concrete(self, recording: bool) -> Traced:
-        """A portable trace as it would have been for the shapes of this call alone."""
+        """Specialize a symbolic trace to the shapes of this call."""
         trace = Trace()
         with trace.active(training=False, recording=recording):
             inputs = [trace.input(value.type, value.name) for value in self.graph.inputs]
@@ -91,8 +93,8 @@ class Traced:
 class BlockTrace(Trace):
     """The trace of one call of a block.
 
-    A `portable` one has symbolic sizes. It is for export, which leaves out hooks and the arrays
-    that `forward` stores, unless it is `live`: then its graph is to run in place of the block.
+    A `symbolic` one is for export, which leaves out hooks and the arrays that `forward` stores,
+    unless it is `live`: then its graph is to run in place of the block.
     """
 
     def __init__(self, root: Block, *, symbolic: bool = False, live: bool = False) -> None:
@@ -130,7 +132,7 @@ class BlockTrace(Trace):
             yield
 
     def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
-        # A live graph is replayed in predict mode, so a formula that follows the mode goes in.
+        # A live graph is replayed in predict mode, so what follows the mode is decomposed now.
         follows_mode = op.statistics or (op is rnn and attrs["p"])
         if follows_mode and op.infer is None and state.training and not self.for_export:
             assert op.formula is not None
@@ -147,7 +149,7 @@ class BlockTrace(Trace):
                     )
 
     def hooked(self, candidates: Sequence[Watched]) -> list[Block]:
-        """Those that are blocks inside the root, and have hooks."""
+        """Return the candidates that are blocks inside the root and have hooks."""
         inner = (x for x in candidates if isinstance(x, Block) and x is not self.root)
         return [block for block in inner if block._forward_hooks or block._forward_pre_hooks]
 
@@ -177,7 +179,7 @@ class BlockTrace(Trace):
         for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
             value.name = name
         if self.symbolic:
-            graph = run_steps(graph, steps_due(self.root, signature))
+            graph = run_steps(graph, passes_due(self.root, signature))
         return Traced(graph, structure, captured, list(stored), written)
 
     def _names(self, captured: Sequence[ndarray], taken: Sequence[str]) -> Iterator[str]:
@@ -194,8 +196,8 @@ class BlockTrace(Trace):
                 used.add(name)
             yield name
 
-    def _take_stored(self) -> dict[tuple[Block, str], Any]:
-        """The attributes that now hold traced arrays, which are put back as they were."""
+    def _take_stored(self) -> dict[tuple[Block, str], object]:
+        """Collect the attributes that now hold traced arrays, and restore their old values."""
         stored = {}
         for block, before in self._watched.values():
             for name, value in block._user_attributes().items():
@@ -205,7 +207,7 @@ class BlockTrace(Trace):
                 if isinstance(block, Block) and any(isinstance(x, TracedArray) for x in arrays):
                     stored[block, name] = tree.unflatten(structure, arrays)
                 elif not self.for_export:
-                    self._notice(block, name, was.value if was else _ABSENT, value)
+                    self._note_change(block, name, was.value if was else _ABSENT, value)
         self.edited = [place for place, new in stored.items() if isinstance(new, InPlace)]
         for block, name in stored:  # only now, because blocks may share a list
             if was := self._watched[id(block)][1].get(name):
@@ -215,8 +217,8 @@ class BlockTrace(Trace):
                 del vars(block)[name]
         return stored
 
-    def _notice(self, block: Watched, name: str, was: Any, now: Any) -> None:
-        """A counter or a log would make every call a new trace, so they count as no change."""
+    def _note_change(self, block: Watched, name: str, was: object, now: object) -> None:
+        """Note a changed attribute. Counters and logs are exempt: each call would retrace."""
         if type(was) in (int, float) and type(now) in (int, float):
             if was != now and not name.startswith("_"):
                 warnings.warn(
@@ -228,11 +230,11 @@ class BlockTrace(Trace):
             self.changed.append((block, name))
 
 
-def _differ(first: Any, second: Any) -> bool:
-    """Arrays count by identity, numbers and strings by value, and other objects by type."""
+def _differ(first: object, second: object) -> bool:
+    """Compare arrays by identity, numbers and strings by value, and other objects by type."""
 
-    def essence(leaf: Any) -> Any:
+    def key(leaf: object) -> object:
         return repr(leaf) if isinstance(leaf, int | float | str) else type(leaf)
 
-    (old, old_rest), (new, new_rest) = tree.flatten(first, essence), tree.flatten(second, essence)
+    (old, old_rest), (new, new_rest) = tree.flatten(first, key), tree.flatten(second, key)
     return old_rest != new_rest or any(map(operator.is_not, old, new))

@@ -1,4 +1,4 @@
-"""The pass that gives loops and branches bodies of kernels, with their preparation outside."""
+"""The pass that compiles loop and branch bodies, and hoists their loop-invariant code."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from typing import Any
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.passes.fusion import fuse
 from minigluon.compiler.passes.loops.code_motion import Loop, Results, run_hoisted
-from minigluon.compiler.passes.loops.gates import narrowed
-from minigluon.compiler.passes.loops.horizontal_fusion import merge_maps
+from minigluon.compiler.passes.loops.gates import split_matmuls
+from minigluon.compiler.passes.loops.horizontal_fusion import fuse_horizontally
 from minigluon.core.array import ndarray
-from minigluon.core.op import Trait
+from minigluon.core.op import Op, Trait
 from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import BOOL, INT64
 from minigluon.graph.constants import constant_values
@@ -30,8 +30,8 @@ native_branch = replace(branch, name="native_branch", grad=None)
 
 
 @rule(indexing.gather, indexing.unslice, indexing.scatter)
-def position_as_int64(match: Match) -> Any:
-    """The dtype that a control step loads."""
+def position_as_int64(match: Match) -> ndarray | None:
+    """Cast a scalar index to int64, the dtype that a control step loads."""
     *arrays, position = match.inputs
     if (
         ARRAY not in match.attrs["subscript"]
@@ -39,11 +39,12 @@ def position_as_int64(match: Match) -> Any:
         or position.dtype in (BOOL, INT64)
     ):
         return None
-    return match.node.op(*arrays, position.astype(INT64), **match.attrs)
+    op: Op = match.node.op
+    return op(*arrays, position.astype(INT64), **match.attrs)
 
 
 def _may_fail(node: Node) -> bool:
-    """Such as a gather, whose position may be out of range just when the body is not to run."""
+    """Whether a node can raise, as a gather can, and so must not run ahead of its body."""
     return bool(node.inputs) and not (node.op.view or Trait.INFALLIBLE in node.op.traits)
 
 
@@ -61,19 +62,21 @@ class BodyCompiler:
         uses, constant = graph.uses(), constant_values(graph, list(compress(graph.inputs, fixed)))
 
         @rule(loop)
-        def compile_loop(match: Match) -> Any:
-            return self._loop(match, [uses[value] > 0 for value in match.node.outputs])
+        def compile_loop(match: Match) -> Sequence[ndarray]:
+            return self._native_loop(match, [uses[value] > 0 for value in match.node.outputs])
 
         @rule(branch)
-        def compile_branch(match: Match) -> Any:
-            return self._branch(match, [value in constant for value in match.node.inputs[1:]])
+        def compile_branch(match: Match) -> Sequence[ndarray]:
+            return self._native_branch(
+                match, [value in constant for value in match.node.inputs[1:]]
+            )
 
         return rewrite(rewrite(graph, [compile_loop, compile_branch]), [position_as_int64])
 
-    def _compiled(
+    def _compile_body(
         self, body: Graph, inputs: Sequence[ndarray], fixed: Sequence[bool], *, runs: bool
     ) -> tuple[Graph, list[ndarray]]:
-        """A body of kernels and its inputs. What follows from the fixed ones is computed outside.
+        """Return a body of kernels and its inputs. What follows from the fixed ones is hoisted.
 
         Unless the body surely `runs`, what may fail stays inside.
         """
@@ -85,15 +88,17 @@ class BodyCompiler:
             behind = preparation.pruned(risky).uses()
             if any(behind[value] for value in preparation.inputs):  # try again with those not fixed
                 safe = iter([not behind[value] for value in preparation.inputs])
-                return self._compiled(body, inputs, [f and next(safe) for f in fixed], runs=runs)
+                return self._compile_body(
+                    body, inputs, [f and next(safe) for f in fixed], runs=runs
+                )
         prepared = interpret(preparation, list(compress(inputs, fixed)))
         return main, [*compress(inputs, [not is_fixed for is_fixed in fixed]), *prepared]
 
-    def _branch(self, match: Match, fixed: Sequence[bool]) -> Any:
-        """Each side has prepared inputs of its own. Both take all, and ignore the other's."""
+    def _native_branch(self, match: Match, fixed: Sequence[bool]) -> Sequence[ndarray]:
+        """Compile both sides. Each takes the prepared inputs of both, and ignores the other's."""
         test, *inputs = match.inputs
         (then, first), (otherwise, second) = (
-            self._compiled(match.attrs[side], inputs, fixed, runs=False)
+            self._compile_body(match.attrs[side], inputs, fixed, runs=False)
             for side in ("then", "otherwise")
         )
         return native_branch(
@@ -104,16 +109,16 @@ class BodyCompiler:
             ),
         )
 
-    def _loop(self, match: Match, read: Sequence[bool]) -> Any:
-        """`read` marks the results that something reads. Other stacked ones are not made."""
+    def _native_loop(self, match: Match, read: Sequence[bool]) -> Sequence[ndarray]:
+        """Compile a loop. Of its stacked results, only those marked in `read` are made."""
         (limit, go, *inputs), attrs = match.inputs, match.attrs
         head = 1 + attrs["states"]
         kept = [True] * head + list(read[head:])
         body = attrs["body"].pruned(list(compress(attrs["body"].outputs, kept)))
         length = length_of(parts(inputs, **attrs)[1], attrs["length"])
         runs = attrs["whole"] and length > 0
-        given = Loop.of(narrowed(body, attrs) if runs else body, inputs, length, attrs)
-        # Rows of steps not taken must be zero in these. The others are only for the gradient.
+        given = Loop.of(split_matmuls(body, attrs) if runs else body, inputs, length, attrs)
+        # Rows of steps not taken must be zero in these. The others are only residuals.
         shown = set(given.outputs[: sum(read[head : len(read) - attrs["saved"]])])
         steps: Any = None
 
@@ -123,9 +128,9 @@ class BodyCompiler:
             graph, varying = each.graph(), len(each.states) + len(each.sequences)
             fixed = [index >= varying for index in range(len(graph.inputs))]
             arrays = [each.outer[value] for value in graph.inputs]
-            graph, arrays = self._compiled(graph, arrays, fixed, runs=runs)
+            graph, arrays = self._compile_body(graph, arrays, fixed, runs=runs)
             own = {
-                "body": merge_maps(graph, 1 + len(each.states), self.device),
+                "body": fuse_horizontally(graph, 1 + len(each.states), self.device),
                 "states": len(each.states),
                 "sequences": len(each.sequences),
                 "length": length,

@@ -1,7 +1,7 @@
-"""Taking products out of a loop that runs over all its rows, to do each once for all steps.
+"""Loop code motion: batches a loop's matmuls over all steps, and moves them out of it.
 
-Those of the sequences alone go before the loop. Those that no state waits for go after it, and so
-do sums of products over the steps, which is what the gradient of a weight is.
+The loop must run over all its rows. Matmuls of the sequences alone are hoisted before it. Those
+that no state depends on sink after it, as do sums of matmuls over the steps: a weight's gradient.
 """
 
 from __future__ import annotations
@@ -11,15 +11,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from minigluon.compiler.passes.loops.batch_rules import (
-    SUMMED,
-    WEIGHTED,
-    can_stack,
+    MATMUL_RULES,
+    SUM_RULES,
+    apply_batched,
+    can_batch,
     can_sum,
     is_linear,
-    stacked_result,
 )
 from minigluon.core.array import ndarray
-from minigluon.core.op import Attrs
+from minigluon.core.op import Attrs, Op
 from minigluon.core.types import FLOAT32
 from minigluon.graph.constants import constant_values
 from minigluon.graph.control_flow.loop import parts
@@ -31,15 +31,15 @@ _MOST_BYTES = 1 << 28  # of an array that holds a value of every step only to sa
 
 @dataclass(frozen=True)
 class Loop:
-    """A loop taken apart. All values are those of its body."""
+    """A loop's carry, sequences, constants and outputs, all as values of its body."""
 
     length: int
     nodes: list[Node]
     again: Value
-    states: dict[Value, Value]  # as each enters a step, and as it leaves
-    sequences: list[Value]
-    constants: list[Value]
-    outputs: list[Value]
+    states: dict[Value, Value]  # the carry: as each enters a step, and as it leaves
+    sequences: Sequence[Value]
+    constants: Sequence[Value]
+    outputs: Sequence[Value]
     outer: dict[Value, ndarray]  # the arrays that the inputs come from
 
     @staticmethod
@@ -56,7 +56,7 @@ class Loop:
         return Graph(inputs, nodes, [self.again, *self.states.values(), *self.outputs]).pruned()
 
     def trimmed(self) -> Loop:
-        """Without repeated outputs and unread inputs."""
+        """Drop repeated outputs and unread inputs."""
         uses = self.graph().uses()
         return replace(
             self,
@@ -72,19 +72,21 @@ class Results(NamedTuple):
 
 
 def run_hoisted(loop: Loop, run: Callable[[Loop], Results]) -> Results:
-    """The results of a loop, of which `run` is given what has to stay a loop.
+    """Compute a loop's results with its matmuls moved out. `run` runs what stays a loop.
 
-    That rest gets the `early` products as more sequences. It loses the states that are `sums` and
+    That rest gets the `early` matmuls as more sequences. It loses the states that are `sums` and
     the `late` outputs, and stacks instead the values from which those are made afterwards.
     """
     needed: set[Value] = set()
     while True:  # until nothing that the rest computes anyway is computed again after it
-        steps = _AllSteps(loop.trimmed(), needed)
-        sums = steps.sums()
-        late = [value for value in loop.outputs if value in steps.late or value in loop.sequences]
-        operands = [*late, *(value for share in sums.values() for value in steps.operands(share))]
-        outputs = [value for value in loop.outputs if value not in late] + steps.sources(*operands)
-        early = {value: steps.stack(value) for value in steps.early_products()}
+        batched = _BatchedBody(loop.trimmed(), needed)
+        sums = batched.sums()
+        late = [value for value in loop.outputs if value in batched.late or value in loop.sequences]
+        operands = [*late, *(value for share in sums.values() for value in batched.operands(share))]
+        outputs = [value for value in loop.outputs if value not in late] + batched.sources(
+            *operands
+        )
+        early = {value: batched.stack(value) for value in batched.early_matmuls()}
         rest = replace(
             loop,
             states={state: new for state, new in loop.states.items() if state not in sums},
@@ -92,20 +94,20 @@ def run_hoisted(loop: Loop, run: Callable[[Loop], Results]) -> Results:
             outputs=outputs,
             outer=loop.outer | early,
         )
-        twice = steps.late.intersection(rest.graph().producers())
+        twice = batched.late.intersection(rest.graph().producers())
         if not twice:
             break
         needed |= twice
     finals, stacks = run(rest)
-    steps.stacks |= stacks
+    batched.stacks |= stacks
     return Results(
-        finals | {state: loop.outer[state] + steps.total(share) for state, share in sums.items()},
-        stacks | {value: steps.stack(value) for value in late},
+        finals | {state: loop.outer[state] + batched.total(share) for state, share in sums.items()},
+        stacks | {value: batched.stack(value) for value in late},
     )
 
 
-class _AllSteps:
-    """The values of a body outside the loop: constants as they are, the others for all steps."""
+class _BatchedBody:
+    """Computes a body's values outside the loop: constants once, the others for all steps."""
 
     def __init__(self, loop: Loop, needed: set[Value]) -> None:
         self._loop, graph = loop, loop.graph()
@@ -113,15 +115,15 @@ class _AllSteps:
         self._fixed = constant_values(graph, loop.constants)
         self._constants = {value: loop.outer[value] for value in loop.constants}
         self.stacks = {value: loop.outer[value] for value in loop.sequences}
-        self._ahead = set(loop.sequences)  # known before the first step
-        self.late: set[Value] = set()  # made with a product, and not `needed` in the loop
+        self._hoistable = set(loop.sequences)  # known before the first step
+        self.late: set[Value] = set()  # made with a matmul, and not `needed` in the loop
         for node in graph.nodes:
             varying = [value for value in node.inputs if value not in self._fixed]
-            if not (varying and can_stack(node, self._fixed) and self._fit(node.outputs)):
+            if not (varying and can_batch(node, self._fixed) and self._fit(node.outputs)):
                 continue
-            if self._ahead.issuperset(varying):
-                self._ahead.add(node.output)
-            is_costly = node.op in WEIGHTED or not self.late.isdisjoint(varying)
+            if self._hoistable.issuperset(varying):
+                self._hoistable.add(node.output)
+            is_costly = node.op in MATMUL_RULES or not self.late.isdisjoint(varying)
             if is_costly and node.output not in needed and self._fit(varying):
                 self.late.add(node.output)
 
@@ -129,12 +131,14 @@ class _AllSteps:
         sizes = (value.type.size * value.type.dtype.itemsize for value in values)
         return all(0 < size * self._loop.length <= _MOST_BYTES for size in sizes)
 
-    def early_products(self) -> list[Value]:
+    def early_matmuls(self) -> list[Value]:
         made = self._producers.items()
-        return [value for value, node in made if node.op in WEIGHTED and value in self._ahead]
+        return [
+            value for value, node in made if node.op in MATMUL_RULES and value in self._hoistable
+        ]
 
     def sums(self) -> dict[Value, Value]:
-        """The states that only add up a share from each step, and are best summed afterwards."""
+        """Find the accumulators that are best summed after the loop, each with its addend."""
         shares = {}
         for state, new in self._loop.states.items():
             node = self._producers.get(new)
@@ -144,8 +148,8 @@ class _AllSteps:
                 if share.type.dtype == state.type.dtype == FLOAT32:
                     shares[state] = share
         terms = {state: list(self._terms(share)) for state, share in shares.items()}
-        # What is stacked for a product anyway can be summed too: that is the gradient of a bias.
-        factors = [x for own in terms.values() for x in own if self._is_product(x)]
+        # What is stacked for a matmul anyway can be summed too: that is the gradient of a bias.
+        factors = [x for own in terms.values() for x in own if self._is_summable_matmul(x)]
         stacked = set(self.sources(*(y for x in factors for y in self.operands(x))))
 
         def is_cheap(term: Value) -> bool:
@@ -154,7 +158,7 @@ class _AllSteps:
         chosen = [
             state
             for state, own in terms.items()
-            if all(self._is_product(term) or is_cheap(term) for term in own)
+            if all(self._is_summable_matmul(term) or is_cheap(term) for term in own)
         ]
         return {state: shares[state] for state in chosen}
 
@@ -162,11 +166,11 @@ class _AllSteps:
         return self._producers.get(value) if self._uses[value] == 1 else None
 
     def _linear(self, value: Value) -> Node | None:
-        """The value's node, if the sum over the steps can go through it."""
+        """The value's node, if it commutes with the sum over the steps."""
         node = self._sole_producer(value)
         return node if node and is_linear(node) else None
 
-    def _is_product(self, value: Value) -> bool:
+    def _is_summable_matmul(self, value: Value) -> bool:
         node = self._sole_producer(value)
         varies = node is not None and self._fixed.isdisjoint(node.inputs)
         return bool(node and varies and can_sum(node) and self._fit(node.inputs))
@@ -181,41 +185,39 @@ class _AllSteps:
     def operands(self, share: Value) -> Iterator[Value]:
         """What `total` needs stacked."""
         for term in self._terms(share):
-            yield from self._producers[term].inputs if self._is_product(term) else [term]
+            yield from self._producers[term].inputs if self._is_summable_matmul(term) else [term]
 
     def total(self, share: Value) -> ndarray:
         """The sum of a value over all steps."""
-        result: ndarray
         if node := self._linear(share):
-            result = node.op(*map(self.total, node.inputs), **node.attrs)
-        elif self._is_product(share):
+            op: Op = node.op
+            return op(*map(self.total, node.inputs), **node.attrs)
+        if self._is_summable_matmul(share):
             node = self._producers[share]
-            result = SUMMED[node.op](node, *map(self.stack, node.inputs))
-        else:
-            result = self.stack(share).sum(0)
-        return result
+            return SUM_RULES[node.op](node, *map(self.stack, node.inputs))
+        return self.stack(share).sum(0)
 
     def sources(self, *values: Value) -> list[Value]:
         """What the loop must stack, for `stack` to make these values from it."""
-        found, pending, seen = [], list(values), self._fixed | self._ahead
+        found, pending, seen = [], list(values), self._fixed | self._hoistable
         while pending:
             value = pending.pop()
             if value in seen:
                 continue
             seen.add(value)
             node = self._producers.get(value)
-            if node and (value in self.late or (node.op.view and can_stack(node, self._fixed))):
+            if node and (value in self.late or (node.op.view and can_batch(node, self._fixed))):
                 pending += node.inputs
             else:
                 found.append(value)
         return found
 
     def stack(self, value: Value) -> ndarray:
-        """A value that is not constant, with a row for each step."""
+        """Compute a varying value for all steps, with a row for each."""
         if value not in self.stacks:
             node = self._producers[value]
             inputs = [self._constant(x) if x in self._fixed else self.stack(x) for x in node.inputs]
-            self.stacks[value] = stacked_result(node, inputs, self._loop.length)
+            self.stacks[value] = apply_batched(node, inputs, self._loop.length)
         return self.stacks[value]
 
     def _constant(self, value: Value) -> ndarray:

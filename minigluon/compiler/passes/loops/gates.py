@@ -1,8 +1,6 @@
-"""Rules for what recurrent steps do: join a row to a state, and split a product into gates."""
+"""Rules for recurrent steps, which concatenate a row with a state and split a matmul into gates."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.op import Attrs
@@ -34,8 +32,8 @@ def _range_of(subscript: Subscript, shape: Shape) -> tuple[int, int, int] | None
 
 
 @rule(add)
-def join_gradients_of_parts(match: Match) -> Any:
-    """Neighbouring parts, each padded with zeros to the whole, are joined and padded once."""
+def concatenate_slice_gradients(match: Match) -> ndarray | None:
+    """Turn a sum of neighbouring zero-padded slices into one concatenation, padded once."""
     shape, pieces = match.node.output.type.shape, []
     for source in (match.source(0, unslice), match.source(1, unslice)):
         if source is None or source.node.output.type != match.node.output.type:
@@ -58,18 +56,18 @@ def _parts_along(axis: int, match: Match) -> list[ndarray]:
     return joined.inputs if joined and joined.attrs["dim"] == axis else match.inputs
 
 
-RULES: list[Rule] = [join_gradients_of_parts]
+RULES: list[Rule] = [concatenate_slice_gradients]
 
 
-def narrowed(body: Graph, attrs: Attrs) -> Graph:
-    """A loop's body whose products cover only the columns that the states have to do with."""
+def split_matmuls(body: Graph, attrs: Attrs) -> Graph:
+    """Split a loop body's matmuls, so that the columns that involve no state can be hoisted."""
     _, sequences, constants = parts(body.inputs, **attrs)
-    fixed, ahead = (constant_values(body, known) for known in (constants, sequences + constants))
+    fixed, ahead = (constant_values(body, known) for known in (constants, [*sequences, *constants]))
     producers = body.producers()
 
     @rule(fully_connected)
-    def split_dense_of_joined(match: Match) -> Any:
-        """W [x, h] = W₁ x + W₂ h, of which the first term can then leave the loop."""
+    def split_dense_of_concatenation(match: Match) -> ndarray | None:
+        """Rewrite W [x, h] as W₁ x + W₂ h, whose first term can then leave the loop."""
         x, *weights = match.node.inputs
         joined, rank = producers.get(x), x.type.ndim
         if not (joined and joined.op is concatenate and fixed.issuperset(weights)):
@@ -90,8 +88,8 @@ def narrowed(body: Graph, attrs: Attrs) -> Graph:
         return first + second
 
     @rule(slice_)
-    def multiply_only_read_columns(match: Match) -> Any:
-        """The same in the gradient: that of h is wanted of that of [x, h]."""
+    def slice_before_matmul(match: Match) -> ndarray | None:
+        """Multiply only the columns that a slice reads, as h's share of [x, h]'s gradient."""
         kind = match.node.inputs[0].type
         span = _range_of(match.attrs["subscript"], kind.shape)
         if span is None or span[0] != kind.ndim - 1:
@@ -112,4 +110,4 @@ def narrowed(body: Graph, attrs: Attrs) -> Graph:
 
         return columns(match, 0)
 
-    return rewrite(body, [split_dense_of_joined, multiply_only_read_columns, *RULES])
+    return rewrite(body, [split_dense_of_concatenation, slice_before_matmul, *RULES])

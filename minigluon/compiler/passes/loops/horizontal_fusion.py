@@ -1,4 +1,4 @@
-"""Fewer kernels in a loop's body, where each one costs the threads a meeting in every step."""
+"""Horizontal fusion in a loop's body, where each kernel costs a thread barrier in every step."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from minigluon.core.types import Shape
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.elementwise import copy
 
-_MOST_ARRAYS, _MOST_STAGES = 24, 64  # bound a kernel's addresses and its compile time
-_REACH = 32  # nodes
+_MOST_ARRAYS, _MOST_INSTRUCTIONS = 24, 64  # bound a kernel's addresses and its compile time
+_REACH = 32  # how many nodes back to look for a partner
 
 
-def _map_shape(node: Node, device: Capabilities) -> Shape | None:
-    """The shape that a kernel walks, if it is elementwise and nothing else."""
+def _pointwise_shape(node: Node, device: Capabilities) -> Shape | None:
+    """The shape that a purely pointwise kernel loops over; None for any other node."""
     if node.op is not fused:
         return None
-    is_map = all(map(device.is_fusible, node.attrs["body"].nodes))
-    return node.output.type.shape if is_map else None
+    is_pointwise = all(map(device.is_fusible, node.attrs["body"].nodes))
+    return node.output.type.shape if is_pointwise else None
 
 
 def _with_copies(body: Graph, first: int, device: Capabilities) -> Graph:
-    """With a kernel for each output from `first` on that is an input, such as a saved state."""
+    """Add a copy kernel for each output from `first` on that is an input, such as a saved state."""
     head, tail = body.outputs[:first], body.outputs[first:]
     copies = {value: Value(value.type) for value in tail if value in body.inputs}
     nodes = [Node(copy, (source,), {}, (result,)) for source, result in copies.items()]
@@ -33,15 +33,15 @@ def _with_copies(body: Graph, first: int, device: Capabilities) -> Graph:
     return Graph(body.inputs, [*body.nodes, *kernels], [*head, *(copies.get(x, x) for x in tail)])
 
 
-def merge_maps(body: Graph, first: int, device: Capabilities) -> Graph:
-    """Elementwise kernels of one shape become one, such as those of the gates' gradients.
+def fuse_horizontally(body: Graph, first: int, device: Capabilities) -> Graph:
+    """Merge pointwise kernels of one shape, such as those of the gates' gradients.
 
     `fuse` leaves them apart if their results go different ways. The earlier one moves to the later.
     `first` is the number of the first stacked output.
     """
     body, nodes = _with_copies(body, first, device), list[Node]()
     for position, node in enumerate(body.nodes):
-        index = _partner(nodes, node, device)
+        index = _find_partner(nodes, node, device)
         if index is None:
             nodes.append(node)
         else:
@@ -50,15 +50,15 @@ def merge_maps(body: Graph, first: int, device: Capabilities) -> Graph:
     return replace(body, nodes=nodes)
 
 
-def _partner(nodes: list[Node], node: Node, device: Capabilities) -> int | None:
-    """The number of a recent kernel that can wait for this one, and fits in it."""
-    shape, read = _map_shape(node, device), set[Value]()
+def _find_partner(nodes: list[Node], node: Node, device: Capabilities) -> int | None:
+    """Find the index of a recent kernel that can be delayed and merged into this one."""
+    shape, read = _pointwise_shape(node, device), set[Value]()
     for index in range(len(nodes))[::-1][:_REACH] if shape is not None else ():
         earlier = nodes[index]
-        if _map_shape(earlier, device) == shape and read.isdisjoint(earlier.outputs):
+        if _pointwise_shape(earlier, device) == shape and read.isdisjoint(earlier.outputs):
             arrays = {*earlier.inputs, *earlier.outputs, *node.inputs, *node.outputs}
             count = len(earlier.attrs["body"].nodes) + len(node.attrs["body"].nodes)
-            if len(arrays) <= _MOST_ARRAYS and count <= _MOST_STAGES:
+            if len(arrays) <= _MOST_ARRAYS and count <= _MOST_INSTRUCTIONS:
                 return index
         read.update(earlier.inputs)
     return None
