@@ -1,4 +1,4 @@
-"""From the arguments of a public function to an operator call, and from its result to `out=`."""
+"""Converting a public function's arguments to an operator call, and storing its `out=`."""
 
 from __future__ import annotations
 
@@ -9,23 +9,23 @@ import numpy as onp
 
 from minigluon.core.errors import DTypeError, ShapeError, UnsupportedError
 from minigluon.core.registry import OPS
-from minigluon.core.types import as_dtype
+from minigluon.core.types import DTypeLike, as_dtype
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
 
 T = TypeVar("T")
-_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
+_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 
-def call(name: str, /, *inputs: ndarray, **attrs: Any) -> ndarray:
+def call(name: str, /, *inputs: ndarray, **attrs: object) -> ndarray:
     """Apply the operator of this name, which has one result."""
     result: ndarray = OPS[name](*inputs, **attrs)
     return result
 
 
 def deliver(result: ndarray, out: ndarray | None) -> ndarray:
-    """Honour an `out=` argument."""
+    """Write `result` into `out` and return `out`; without one, return `result`."""
     if out is None:
         return result
     if not hasattr(out, "_assign"):
@@ -36,7 +36,7 @@ def deliver(result: ndarray, out: ndarray | None) -> ndarray:
             raise ShapeError(
                 f"cannot store a result of shape {found.shape} in shape {wanted.shape}"
             )
-        if _RANKS[found.dtype.kind] > _RANKS[wanted.dtype.kind]:
+        if _KIND_ORDER[found.dtype.kind] > _KIND_ORDER[wanted.dtype.kind]:
             raise DTypeError(f"cannot store a {found.dtype} result in an array of {wanted.dtype}")
         result = result.astype(wanted.dtype)
     out._assign(result)
@@ -49,7 +49,7 @@ def listed(value: T | Sequence[T]) -> list[T]:
 
 
 def as_attribute(value: Any) -> Any:
-    """An axis or a shape in the form that attributes have."""
+    """Convert an axis or a shape to Python integers and tuples, as attributes hold them."""
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, str | float | onp.floating):
@@ -60,12 +60,12 @@ def as_attribute(value: Any) -> Any:
 
 
 def as_number(value: Any) -> Any:
-    """A NumPy scalar or an array of one element as a Python number; anything else as it is."""
+    """Convert a NumPy scalar or a one-element array to a Python number; keep anything else."""
     return value.item() if hasattr(value, "dtype") else value
 
 
-def dtype_name(dtype: Any) -> str | None:
-    """A dtype in the form that attributes have."""
+def dtype_name(dtype: DTypeLike) -> str | None:
+    """Return a dtype's name, as attributes hold it. None stays None."""
     return None if dtype is None else as_dtype(dtype).name
 
 

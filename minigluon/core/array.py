@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeAlias
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as onp
 
@@ -26,7 +27,9 @@ from minigluon.core.storage import Storage, latest_write, untouched_zeros
 from minigluon.core.types import (
     BOOL,
     INT64,
+    ArrayLike,
     Data,
+    DTypeLike,
     as_dtype,
     with_scalar,
 )
@@ -48,11 +51,12 @@ __all__ = [
     "wrap",
 ]
 
-Method: TypeAlias = "Callable[[ndarray, Any], ndarray]"
+Method: TypeAlias = "Callable[[ndarray, ArrayLike], ndarray]"
+Key: TypeAlias = "ArrayLike | slice | EllipsisType | tuple[object, ...] | None"
 
 
 def wrap(data: Data, storage: Storage | None = None) -> ndarray:
-    """An array that takes over `data`, which nobody else may write to."""
+    """Make an array of `data` without copying it. Nobody else may write to `data`."""
     array = object.__new__(ndarray)
     array._data = data
     array._storage = storage or Storage()
@@ -60,8 +64,10 @@ def wrap(data: Data, storage: Storage | None = None) -> ndarray:
     return array
 
 
-def from_values(values: Any, dtype: Any = None, device: Device | None = None) -> ndarray:
-    """A new array with a copy of `values`. Python numbers become float32 unless told otherwise."""
+def from_values(
+    values: ArrayLike, dtype: DTypeLike = None, device: Device | None = None
+) -> ndarray:
+    """Copy `values` into a new array. Python numbers become float32 unless `dtype` is given."""
     if isinstance(values, ndarray):
         result = values.astype(as_dtype(dtype, values.dtype))
         return result if device is None else result.to_device(device)
@@ -69,8 +75,9 @@ def from_values(values: Any, dtype: Any = None, device: Device | None = None) ->
         raise DTypeError("got None; expected an array, a number or a list of them")
     if (state.recording or state.trace is not None) and _holds_arrays(values):
         return call("stack", *(from_values(item, as_dtype(dtype), device) for item in values))
-    has_dtype = isinstance(values, onp.ndarray | onp.generic) and dtype is None
-    dtype = as_dtype(values.dtype if has_dtype else dtype)
+    if dtype is None and isinstance(values, onp.ndarray | onp.generic):
+        dtype = values.dtype
+    dtype = as_dtype(dtype)
     if state.trace is not None and isinstance(values, int | float):  # it may be a symbolic size
         with resolve_device(device):
             return call("full", shape=(), value=as_number(values), dtype=dtype.name)
@@ -79,17 +86,18 @@ def from_values(values: Any, dtype: Any = None, device: Device | None = None) ->
     return array if state.trace is None else array.copy()
 
 
-def _holds_arrays(values: Any) -> bool:
+def _holds_arrays(values: ArrayLike) -> TypeGuard[Sequence[ArrayLike]]:
     if not isinstance(values, list | tuple):
         return False
     return any(isinstance(item, ndarray) or _holds_arrays(item) for item in values)
 
 
-def as_array(values: Any) -> ndarray:
+def as_array(values: ArrayLike) -> ndarray:
+    """Return `values` as a plain array, copying only what is not an array yet."""
     return values.as_np_ndarray() if isinstance(values, ndarray) else from_values(values)
 
 
-def binary(name: str, left: Any, right: Any) -> ndarray:
+def binary(name: str, left: ArrayLike, right: ArrayLike) -> ndarray:
     """Apply an operator of two operands, either of which may be a number."""
     op = OPS[name]
     if isinstance(left, ndarray) and isinstance(right, ndarray):
@@ -120,9 +128,9 @@ def _operator(name: str, reflected: bool = False) -> Method:
 
 
 def _arithmetic(name: str) -> tuple[Method, Method, Method]:
-    """The plain, reflected and in-place method of an operator."""
+    """Make the plain, reflected and in-place methods of an operator."""
 
-    def in_place(self: ndarray, other: Any) -> ndarray:
+    def in_place(self: ndarray, other: ArrayLike) -> ndarray:
         return deliver(binary(name, self, other), self)
 
     return _operator(name), _operator(name, reflected=True), in_place
@@ -136,7 +144,7 @@ class ndarray(Readable):
     """
 
     __slots__ = ("__weakref__", "_grad", "_grad_is_fresh", "_grad_req", "_source")
-    _source: tuple[Entry, int] | None  # the step of the tape that produced it
+    _source: tuple[Entry, int] | None  # the tape entry that produced it, and which output
     _grad: ndarray | None
     _grad_req: str
     _grad_is_fresh: bool  # backward has run since the last update
@@ -146,10 +154,10 @@ class ndarray(Readable):
     def __init__(self) -> None:
         raise TypeError("make arrays with np.array, np.zeros and their relatives")
 
-    # Place and face
+    # Device and API
 
     def to_device(self, device: Device) -> ndarray:
-        """This array if it is on `device`, otherwise a copy there."""
+        """Return this array if it is on `device`, otherwise a copy there."""
         if resolve_device(device) == self.device:
             return self
         moved = self.copy()
@@ -159,11 +167,11 @@ class ndarray(Readable):
     as_in_ctx = as_in_context = to_device
 
     def as_np_ndarray(self) -> ndarray:
-        """This array."""
+        """Return this array."""
         return self
 
     def as_nd_ndarray(self) -> Any:
-        """The same memory and history, with the classic semantics of `mx.nd`."""
+        """Return an `mx.nd` array that shares this one's memory and history."""
         return import_module("minigluon.nd").from_np(self)
 
     # As a Python container
@@ -171,23 +179,23 @@ class ndarray(Readable):
     def __iter__(self) -> Iterator[ndarray]:
         return (self[index] for index in range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: ArrayLike) -> bool:
         return bool(binary("equal", self, value).any())
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return from_values, (self._read(), None, self.device)
 
     def __copy__(self) -> ndarray:
         return self.copy()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> ndarray:
+    def __deepcopy__(self, memo: dict[int, object]) -> ndarray:
         return self.copy()
 
     # Gradients
 
     @property
     def grad(self) -> ndarray | None:
-        """Where `backward` leaves this array's gradient; None before `attach_grad`."""
+        """The gradient buffer, which `backward` fills; None before `attach_grad`."""
         return self._grad
 
     def attach_grad(self, grad_req: str = "write") -> None:
@@ -214,7 +222,7 @@ class ndarray(Readable):
         tape.backward([self], [out_grad], retain_graph)
 
     def detach(self) -> ndarray:
-        """The same memory, without history."""
+        """Return an array that shares this one's memory but has no history."""
         if state.trace is not None:
             return state.trace.view(self, OPS["detach"], lambda base, value: value)
         self._storage.has_views = True
@@ -222,7 +230,7 @@ class ndarray(Readable):
 
     # Indexing and writing
 
-    def __getitem__(self, key: Any) -> ndarray:
+    def __getitem__(self, key: Key) -> ndarray:
         subscript, positions = _encode(key)
         if positions:
             if any(array.dtype == BOOL for array in positions):
@@ -242,10 +250,13 @@ class ndarray(Readable):
             view._source = call("slice", self, subscript=subscript)._source
         return view
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Key, value: ArrayLike) -> None:
         if not isinstance(value, ndarray):
-            is_number = isinstance(value, int | float)
-            value = self._scalar(value) if is_number else from_values(value, self.dtype)
+            value = (
+                self._scalar(value)
+                if isinstance(value, int | float)
+                else from_values(value, self.dtype)
+            )
         subscript, positions = _encode(key)
         if state.trace is not None or (state.recording and value._is_on_tape()):
             self._assign(call("scatter", self, value, *positions, subscript=subscript))
@@ -254,8 +265,8 @@ class ndarray(Readable):
         self._store(value._data, subscripts.decode(subscript, [array._data for array in positions]))
 
     @staticmethod
-    def _positions(indices: Any) -> ndarray:
-        """Indices as an array. Unlike other Python integers, they do not become float32."""
+    def _positions(indices: ArrayLike) -> ndarray:
+        """Convert indices to an array. Unlike other Python integers, they stay integers."""
         if isinstance(indices, ndarray):
             return indices
         if isinstance(indices, int) and not isinstance(indices, bool):
@@ -288,7 +299,7 @@ class ndarray(Readable):
         self._store(value._data)
 
     def _store(self, values: Data, where: Any = ...) -> None:
-        """Write to the memory, and count that even if Ctrl-C comes meanwhile."""
+        """Write to the memory, and count the write even if Ctrl-C interrupts it."""
         try:
             self._data.__setitem__(where, values)  # Python raises it when a call returns
         finally:
@@ -296,7 +307,7 @@ class ndarray(Readable):
 
     def _is_on_tape(self) -> bool:
         source = self._source
-        return self._grad is not None or (source is not None and source[0].pullback is not None)
+        return self._grad is not None or (source is not None and source[0].vjp is not None)
 
     def _check_writable(self) -> None:
         if state.recording and self._is_on_tape():
@@ -344,10 +355,10 @@ class ndarray(Readable):
     def __invert__(self) -> ndarray:
         return call("bitwise_not", self)
 
-    def __divmod__(self, other: Any) -> tuple[ndarray, ndarray]:
+    def __divmod__(self, other: ArrayLike) -> tuple[ndarray, ndarray]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[ndarray, ndarray]:
+    def __rdivmod__(self, other: ArrayLike) -> tuple[ndarray, ndarray]:
         return binary("floor_divide", other, self), binary("mod", other, self)
 
     def __round__(self, ndigits: int = 0) -> ndarray:
@@ -362,8 +373,8 @@ class ndarray(Readable):
     def __trunc__(self) -> ndarray:
         return call("trunc", self)
 
-    def _operand(self, value: Any) -> ndarray:
-        """`value` as an array to combine with this one. A number does not widen the dtype."""
+    def _operand(self, value: ArrayLike) -> ndarray:
+        """Convert `value` to an operand for this array. A number does not widen the dtype."""
         number = value.item() if isinstance(value, onp.generic) else value
         if not isinstance(number, int | float):
             return as_array(value)
@@ -406,17 +417,17 @@ class ndarray(Readable):
 
     @property
     def T(self) -> ndarray:
-        """The axes reversed."""
+        """The array with its axes reversed."""
         return self.transpose()
 
     @property
     def mT(self) -> ndarray:
-        """The last two axes exchanged."""
+        """The array with its last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
 
-def _encode(key: Any) -> tuple[subscripts.Subscript, list[ndarray]]:
-    """A subscript as an attribute, and the index arrays in it."""
+def _encode(key: Key) -> tuple[subscripts.Subscript, list[ndarray]]:
+    """Split a subscript into an operator attribute and its index arrays."""
     items: list[Any] = []
     positions: list[ndarray] = []
     for item in key if isinstance(key, tuple) else (key,):

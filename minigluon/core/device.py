@@ -42,27 +42,27 @@ _defaults: ContextVar[tuple[Device, ...]] = ContextVar("devices", default=(CPU,)
 
 
 def cpu(device_id: int = 0) -> Device:
-    """The CPU."""
+    """Return a CPU device."""
     return Device("cpu", device_id)
 
 
 def gpu(device_id: int = 0) -> Device:
-    """Names a GPU. minigluon runs on the CPU only, so placing an array there raises."""
+    """Return a GPU device. minigluon runs on the CPU only, so placing an array there raises."""
     return Device("gpu", device_id)
 
 
 def num_gpus() -> int:
-    """The number of GPUs that minigluon can use: none."""
+    """Return the number of GPUs that minigluon can use: none."""
     return 0
 
 
 def current_device() -> Device:
-    """The device of new arrays."""
+    """Return the default device of new arrays."""
     return _defaults.get()[-1]
 
 
 def resolve_device(device: Device | None = None, ctx: Device | None = None) -> Device:
-    """The device that a `device=` argument, or its older spelling `ctx=`, asks for."""
+    """Return the device given as `device=` or the older `ctx=`, or else the default one."""
     chosen = device or ctx or current_device()
     if not isinstance(chosen, Device):
         raise TypeError(f"expected a device such as mx.cpu(), got {chosen!r}")

@@ -1,4 +1,4 @@
-"""The one path that every operator call takes: into a graph, or computed and put on the tape."""
+"""Dispatch: every operator call is traced into a graph, or computed and put on the tape."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from minigluon.core.types import ArrayType, Data, DType, memory_of
 if TYPE_CHECKING:
     from minigluon.core.op import AnyOp, Attrs
 
-# Checking a call costs more than a small operation does, so each kind of call is checked once.
-_checked: dict[tuple[Any, ...], list[DType]] = {}
-_MOST_CHECKED = 8192
+# Checking a call costs more than a small operation does, so type inference is cached.
+_result_dtypes: dict[tuple[object, ...], list[DType]] = {}
+_MAX_CACHED = 8192
 _as_data = onp.asarray
 
 
-def apply(op: AnyOp, /, *inputs: ndarray, **attrs: Any) -> Any:
+def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
     """Apply `op` to arrays, giving an array or, if it has `outputs`, a tuple of them."""
     for array in inputs:
         if type(array) is not ndarray:  # rules are written for NumPy's meanings, not mx.nd's
@@ -34,7 +34,7 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: Any) -> Any:
     if op.attrs:
         attrs = op.attrs | attrs
     if (amp := state.amp) is not None:
-        with modes(amp=None):  # a formula is not converted, just as in a graph that keeps it whole
+        with modes(amp=None):  # a decomposition is not converted, as in a graph that keeps it whole
             return apply(op, *amp.prepare(op, inputs, attrs), **attrs)
     if op.in_training is not None and state.training:
         with modes(training=False):
@@ -68,15 +68,15 @@ def evaluate(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
     key = (op, *attrs.values()) if attrs else (op,)
     for data in arrays:
         key += (data.shape, data.dtype)
-    dtypes = _checked.get(key)
+    dtypes = _result_dtypes.get(key)
     if dtypes is None:
-        if len(_checked) > _MOST_CHECKED:
-            _checked.clear()
+        if len(_result_dtypes) > _MAX_CACHED:
+            _result_dtypes.clear()
         given = [ArrayType(data.shape, data.dtype) for data in arrays]
-        dtypes = _checked[key] = [kind.dtype for kind in op.result_types(given, attrs)]
+        dtypes = _result_dtypes[key] = [kind.dtype for kind in op.result_types(given, attrs)]
 
     if op.compute is None:
-        result = _compute_formula(op, arrays, attrs)
+        result = _compute_decomposition(op, arrays, attrs)
     else:
         result = op.compute(*arrays, **attrs) if attrs else op.compute(*arrays)
     if op.outputs is None:
@@ -84,7 +84,7 @@ def evaluate(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
     return tuple([_as_data(data, dtype) for data, dtype in zip(result, dtypes, strict=True)])
 
 
-def _compute_formula(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
+def _compute_decomposition(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
     assert op.formula is not None
     with modes(recording=False, training=False, trace=None):
         result = op.formula(*map(wrap, arrays), **attrs)
@@ -92,6 +92,7 @@ def _compute_formula(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
 
 
 def check_arrays(op: AnyOp, inputs: Sequence[object]) -> None:
+    """Raise unless all inputs are minigluon arrays."""
     for array in inputs:
         if not isinstance(array, ndarray):
             kind = f"{type(array).__module__}.{type(array).__name__}".removeprefix("builtins.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 
 class MXNetError(RuntimeError):
@@ -13,7 +12,7 @@ class MXNetError(RuntimeError):
     _where = ""
 
     def leave(self, block: object, path_to: Callable[[object], str | None]) -> None:
-        """Note that the error is passing out of `block`, which may know the way to its source."""
+        """Prefix the message with the path from `block` to the block that raised the error."""
         self._block = block if self._block is None else self._block
         inner, path = type(self._block).__name__, path_to(self._block)
         if path is not None:
@@ -24,7 +23,7 @@ class MXNetError(RuntimeError):
     def __str__(self) -> str:
         return self._where + super().__str__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (str(self),)
 
 

@@ -12,5 +12,5 @@ EXTRAS = {
 
 
 def how_to_install(package: str) -> str:
-    """The command names the package itself, since no index has minigluon and its extras."""
+    """Return the pip command. It names the package, since no index has minigluon's extras."""
     return f"pip install {package} (it is in minigluon[{EXTRAS[package]}])"

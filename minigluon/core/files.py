@@ -19,7 +19,7 @@ def mxnet_folder(root: PathLike | None, *names: str) -> Path:
 
 @contextmanager
 def replacing(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once the `with` statement has succeeded.
+    """Open a new file, which atomically replaces `path` if the `with` statement succeeds.
 
     Unless it is `durable`, a power cut could leave the new name on an empty file.
     """

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def add_note(function: Callable[..., Any], note: str) -> None:
+def add_note(function: Callable[..., object], note: str) -> None:
     """End a docstring with a paragraph that several functions share."""
     function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{note}"
 
 
 def offering(package: str, submodules: str = "") -> Callable[[], list[str]]:
-    """A package's `__dir__`, which of all modules lists only these, imported yet or not."""
+    """Make a package's `__dir__`, which lists no modules but `submodules`, imported or not."""
 
     def names() -> list[str]:
         members = vars(sys.modules[package]).items()

@@ -16,10 +16,10 @@ def _count(variables: Sequence[str]) -> int:
 
 
 def ranks_in_job() -> int:
-    """According to the launcher; 1 without one."""
+    """Return the job's number of ranks; 1 without a launcher."""
     return _count(_SIZE)
 
 
 def ranks_on_this_machine() -> int:
-    """According to the launcher; 1 without one."""
+    """Return the number of ranks on this machine; 1 without a launcher."""
     return _count(_LOCAL_SIZE)

@@ -1,4 +1,4 @@
-"""Locks that a forked child does not inherit from a thread which it lacks."""
+"""Locks that are safe across `fork`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ setting_up = threading.RLock()
 
 
 class Locked:
-    """Has a `_lock` of its own, which is free in a forked child."""
+    """A base class with a `_lock` for each instance, which a forked child gets unlocked."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

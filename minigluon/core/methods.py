@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as onp
 
@@ -17,28 +17,40 @@ from minigluon.core.arguments import (
 )
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
 from minigluon.core.registry import OPS
-from minigluon.core.types import BFLOAT16, as_dtype, as_tuple, normalize_axis, precision_name
+from minigluon.core.types import (
+    BFLOAT16,
+    ArrayLike,
+    AxesLike,
+    DTypeLike,
+    ShapeLike,
+    as_dtype,
+    as_tuple,
+    normalize_axis,
+    precision_name,
+)
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
 
-# An array here, and as a function of `np` also a list or a number.
-ArrayLike: TypeAlias = "ndarray | Any"
+# An array in a method, and any `ArrayLike` in the function of `np` that shares its signature. A
+# `ParamSpec` in `as_function` would say so exactly, but editors lose the signature through it.
+Receiver: TypeAlias = "ndarray | Any"
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 # Values
 
 
 def astype(
     a: ndarray,
-    dtype: Any,
+    dtype: DTypeLike,
     order: str = "K",
-    casting: Any = "unsafe",
+    casting: Casting = "unsafe",
     subok: bool = True,
     copy: bool = True,
 ) -> ndarray:
-    """The values as another dtype. `subok` has no effect: there are no subclasses.
+    """Cast to another dtype. `subok` has no effect: there are no subclasses.
 
-    For "bfloat16" they are rounded to that format, and held in float32.
+    For "bfloat16" the values are rounded to that format, and held in float32.
     """
     require_c_order(order)
     is_usual = isinstance(dtype, onp.dtype) and dtype.kind != "V"
@@ -53,13 +65,18 @@ def astype(
 
 
 def copy(a: ndarray, order: str = "C") -> ndarray:
-    """A copy with its own memory."""
+    """Return a copy with its own memory."""
     require_c_order(order)
     return call("copy", a)
 
 
-def clip(a: ndarray, min: Any = None, max: Any = None, out: ndarray | None = None) -> ndarray:
-    """The values limited to an interval, which is open where a bound is None."""
+def clip(
+    a: ndarray,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    out: ndarray | None = None,
+) -> ndarray:
+    """Limit the values to an interval, which is open where a bound is None."""
     if min is None and max is None:
         raise ArgumentError("clip needs a lower or an upper bound")
     low, high = -math.inf if min is None else min, math.inf if max is None else max
@@ -70,20 +87,20 @@ def clip(a: ndarray, min: Any = None, max: Any = None, out: ndarray | None = Non
 
 
 def round(a: ndarray, decimals: int = 0, out: ndarray | None = None) -> ndarray:
-    """Rounded to a number of decimals, and halves to the even neighbour."""
+    """Round to a number of decimals, and halves to the even neighbour."""
     return deliver(call("around", a, decimals=as_attribute(decimals)), out)
 
 
-def dot(a: ArrayLike, b: Any, out: ndarray | None = None) -> ndarray:
-    """The sum product over the last axis of `a` and the second-to-last of `b`."""
+def dot(a: Receiver, b: ArrayLike, out: ndarray | None = None) -> ndarray:
+    """Return the dot product over the last axis of `a` and the second-to-last of `b`."""
     return deliver(call("dot", a, a._operand(b)), out)
 
 
 # Shapes
 
 
-def reshape(a: ndarray, *shape: Any, order: str = "C") -> ndarray:
-    """The same values in a new shape, in which one size may be -1.
+def reshape(a: ndarray, *shape: ShapeLike, order: str = "C") -> ndarray:
+    """Return the same values in a new shape, in which one size may be -1.
 
     With `order="F"` they are read and placed with the first axis changing fastest.
     """
@@ -95,33 +112,33 @@ def reshape(a: ndarray, *shape: Any, order: str = "C") -> ndarray:
 
 
 def flatten(a: ndarray, order: str = "C") -> ndarray:
-    """The values along one axis."""
+    """Return the values in one dimension."""
     return a.reshape(-1, order=order)
 
 
-def transpose(a: ndarray, *axes: Any) -> ndarray:
-    """The axes in the given order, or reversed."""
+def transpose(a: ndarray, *axes: AxesLike) -> ndarray:
+    """Put the axes in the given order, or reverse them."""
     given = as_attribute(axes[0] if len(axes) == 1 else axes)
     return call("transpose", a, axes=None if given in (None, ()) else as_tuple(given))
 
 
-def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> ndarray:
-    """Two axes exchanged."""
+def swapaxes(a: Receiver, axis1: int, axis2: int) -> ndarray:
+    """Exchange two axes."""
     return call("swapaxes", a, dim1=as_attribute(axis1), dim2=as_attribute(axis2))
 
 
-def squeeze(a: ndarray, axis: Any = None) -> ndarray:
-    """Without the given axes of size one, or without all of them."""
+def squeeze(a: ndarray, axis: AxesLike = None) -> ndarray:
+    """Remove the given axes of size one, or all of them."""
     return call("squeeze", a, axis=as_attribute(axis))
 
 
 def on_axis(a: ndarray, axis: int | None) -> tuple[ndarray, int]:
-    """The array and the axis to work on, where None means that of the flattened array."""
+    """Return the array and the normalized axis; for None, the flattened array and 0."""
     return (a.flatten(), 0) if axis is None else (a, normalize_axis(as_attribute(axis), a.ndim))
 
 
-def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
-    """Each slice along an axis repeated, all equally often or each by its own count."""
+def repeat(a: Receiver, repeats: ShapeLike, axis: int | None = None) -> ndarray:
+    """Repeat each slice along an axis, all equally often or each by its own count."""
     a, axis = on_axis(a, axis)
     counts = as_tuple(as_attribute(repeats))
     if len(counts) == 1:
@@ -131,34 +148,34 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
     return a.take(onp.repeat(onp.arange(len(counts)), onp.array(counts, int)), axis)
 
 
-def tile(a: ndarray, reps: Any) -> ndarray:
-    """The whole array repeated along each of its last axes, and along new ones in front."""
+def tile(a: ndarray, reps: ShapeLike) -> ndarray:
+    """Repeat the whole array along each of its last axes, and along new ones in front."""
     return call("tile", a, reps=as_tuple(as_attribute(reps)))
 
 
 # Selecting and ordering
 
 
-def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
-    """The elements (i, i + offset) of two axes, along a new last axis."""
+def diagonal(a: Receiver, offset: int = 0, axis1: int = 0, axis2: int = 1) -> ndarray:
+    """Return the elements (i, i + offset) of two axes, along a new last axis."""
     offset, axis1, axis2 = as_attribute((offset, axis1, axis2))
     return call("diagonal", a, offset=offset, axis1=axis1, axis2=axis2)
 
 
 def take(
-    a: ArrayLike,
-    indices: Any,
+    a: Receiver,
+    indices: ArrayLike,
     axis: int | None = None,
     mode: str = "raise",
     out: ndarray | None = None,
 ) -> ndarray:
-    """The slices at `indices`. One out of range will "raise", "clip" or "wrap"."""
+    """Gather the slices at `indices`. One out of range will "raise", "clip" or "wrap"."""
     a, axis = on_axis(a, axis)
     return deliver(call("take", a, a._positions(indices), axis=axis, mode=mode), out)
 
 
-def nonzero(a: ArrayLike) -> tuple[ndarray, ...]:
-    """The positions of the non-zero elements, as an array for each axis."""
+def nonzero(a: Receiver) -> tuple[ndarray, ...]:
+    """Return the indices of the non-zero elements, as an array for each axis."""
     rows = call("argwhere", a)
     return tuple(rows[:, axis] for axis in range(a.ndim or 1))
 
@@ -170,37 +187,39 @@ def _ordered(name: str, a: ndarray, axis: int | None, descending: bool) -> ndarr
 
 
 def sort(
-    a: ArrayLike, axis: int | None = -1, descending: bool = False, stable: bool = True
+    a: Receiver, axis: int | None = -1, descending: bool = False, stable: bool = True
 ) -> ndarray:
-    """A sorted copy, with NaN as the largest value. `stable` has no effect: it always is."""
+    """Return a sorted copy, with NaN as the largest value. `stable` has no effect: it always is."""
     return _ordered("sort", a, axis, descending)
 
 
 def argsort(
-    a: ArrayLike, axis: int | None = -1, descending: bool = False, stable: bool = True
+    a: Receiver, axis: int | None = -1, descending: bool = False, stable: bool = True
 ) -> ndarray:
-    """The positions that sort the array. `stable` has no effect: ties always keep their order."""
+    """Return the indices that sort the array. `stable` has no effect: ties keep their order."""
     return _ordered("argsort", a, axis, descending)
 
 
 # Reductions
 
 
-def _reduce(name: str, a: ndarray, axis: Any, out: Any, keepdims: Any, **attrs: Any) -> ndarray:
+def _reduce(
+    name: str, a: ndarray, axis: AxesLike, out: ndarray | None, keepdims: bool, **attrs: object
+) -> ndarray:
     result = call(name, a, axis=as_attribute(axis), keepdims=bool(keepdims), **attrs)
     return result if out is None else deliver(result, out)
 
 
 def sum(
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Receiver,
+    axis: AxesLike = None,
+    dtype: DTypeLike = None,
     out: ndarray | None = None,
     keepdims: bool = False,
     initial: float | None = None,
-    where: Any = None,
+    where: ArrayLike | None = None,
 ) -> ndarray:
-    """The sum over the given axes, or all: of `initial` and the elements `where` a mask holds."""
+    """Sum over the given axes, or all, starting from `initial` and only `where` a mask holds."""
     if axis is dtype is where is None and out is None and initial is None and not keepdims:
         return OPS["sum"](a)  # type: ignore[no-any-return]
     if where is not None:
@@ -212,107 +231,108 @@ def sum(
 
 
 def prod(
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Receiver,
+    axis: AxesLike = None,
+    dtype: DTypeLike = None,
     out: ndarray | None = None,
     keepdims: bool = False,
 ) -> ndarray:
-    """The product over the given axes, or all."""
+    """Multiply over the given axes, or all."""
     return _reduce("prod", a, axis, out, keepdims, dtype=dtype_name(dtype))
 
 
 def cumsum(
-    a: ArrayLike, axis: int | None = None, dtype: Any = None, out: ndarray | None = None
+    a: Receiver, axis: int | None = None, dtype: DTypeLike = None, out: ndarray | None = None
 ) -> ndarray:
-    """The running sum along an axis, or through the flattened array."""
+    """Return the running sum along an axis, or through the flattened array."""
     return deliver(call("cumsum", a, axis=as_attribute(axis), dtype=dtype_name(dtype)), out)
 
 
 def mean(
     a: ndarray,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: AxesLike = None,
+    dtype: DTypeLike = None,
     out: ndarray | None = None,
     keepdims: bool = False,
 ) -> ndarray:
-    """The mean over the given axes, or all."""
+    """Average over the given axes, or all."""
     return _reduce("mean", a, axis, out, keepdims, dtype=dtype_name(dtype))
 
 
-def _ddof(correction: float, ddof: float) -> Any:
+def _ddof(correction: float, ddof: float) -> float:
     if correction and ddof:
         raise ArgumentError("`correction` and `ddof` are two names for one argument; give one")
-    return as_number(correction or ddof)
+    number: float = as_number(correction or ddof)
+    return number
 
 
 def var(
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Receiver,
+    axis: AxesLike = None,
+    dtype: DTypeLike = None,
     out: ndarray | None = None,
     correction: float = 0,
     keepdims: bool = False,
     *,
     ddof: float = 0,
 ) -> ndarray:
-    """Σ (a - mean)² / (n - correction). `ddof` is another name for `correction`."""
+    """Return the variance, Σ (a - mean)² / (n - correction). `ddof` also names `correction`."""
     ddof = _ddof(correction, ddof)
     return _reduce("var", a, axis, out, keepdims, dtype=dtype_name(dtype), ddof=ddof)
 
 
 def std(
-    a: ArrayLike,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Receiver,
+    axis: AxesLike = None,
+    dtype: DTypeLike = None,
     out: ndarray | None = None,
     correction: float = 0,
     keepdims: bool = False,
     *,
     ddof: float = 0,
 ) -> ndarray:
-    """The square root of `var`."""
+    """Return the standard deviation, the square root of `var`."""
     ddof = _ddof(correction, ddof)
     return _reduce("std", a, axis, out, keepdims, dtype=dtype_name(dtype), ddof=ddof)
 
 
 def max(
-    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: Receiver, axis: AxesLike = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
-    """The largest value along the given axes, or of all."""
+    """Return the largest value along the given axes, or of all."""
     return _reduce("max", a, axis, out, keepdims)
 
 
 def min(
-    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: Receiver, axis: AxesLike = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
-    """The smallest value along the given axes, or of all."""
+    """Return the smallest value along the given axes, or of all."""
     return _reduce("min", a, axis, out, keepdims)
 
 
 def argmax(
-    a: ArrayLike, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
+    a: Receiver, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
-    """The position of the first largest value along an axis, or in the flattened array."""
+    """Return the index of the first largest value along an axis, or in the flattened array."""
     return _reduce("argmax", a, axis, out, keepdims)
 
 
 def argmin(
-    a: ArrayLike, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
+    a: Receiver, axis: int | None = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
-    """The position of the first smallest value along an axis, or in the flattened array."""
+    """Return the index of the first smallest value along an axis, or in the flattened array."""
     return _reduce("argmin", a, axis, out, keepdims)
 
 
 def all(
-    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: Receiver, axis: AxesLike = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
-    """Whether all values along the given axes are non-zero."""
+    """Test whether all values along the given axes are non-zero."""
     return _reduce("all", a, axis, out, keepdims)
 
 
 def any(
-    a: ArrayLike, axis: Any = None, out: ndarray | None = None, keepdims: bool = False
+    a: Receiver, axis: AxesLike = None, out: ndarray | None = None, keepdims: bool = False
 ) -> ndarray:
-    """Whether any value along the given axes is non-zero."""
+    """Test whether any value along the given axes is non-zero."""
     return _reduce("any", a, axis, out, keepdims)

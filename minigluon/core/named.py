@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from minigluon.core.errors import check_choice
 
@@ -11,7 +11,7 @@ Class = TypeVar("Class", bound=type)
 
 
 class Named(Generic[Base]):
-    """The subclasses of one base class, by their names in lower case."""
+    """A registry of one base class's subclasses, by their names in lower case."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
@@ -22,8 +22,8 @@ class Named(Generic[Base]):
         self.classes.update(dict.fromkeys((klass.__name__.lower(), *aliases), klass))
         return klass
 
-    def create(self, name: str | Base, /, *args: Any, **kwargs: Any) -> Base:
-        """An instance of the class with this name. Given an instance, returns it."""
+    def create(self, name: str | Base, /, *args: object, **kwargs: object) -> Base:
+        """Instantiate the class with this name. An instance is returned as it is."""
         if not isinstance(name, str):
             if args or kwargs:
                 raise TypeError(f"options go with the name of the {self._kind}, not an instance")

@@ -22,7 +22,7 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 def _scramble(word: int) -> int:
-    """SplitMix64's finalizer."""
+    """Apply SplitMix64's finalizer."""
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         word = (word ^ word >> shift) * multiplier & _MASK
     return word ^ word >> 31
@@ -66,7 +66,7 @@ def current_stream() -> Stream:
 
 
 def key_at(counter: Data) -> Data:
-    """A key: two 32-bit words."""
+    """Return the key at a stream's counter, as two 32-bit words."""
     origin, position = counter.tolist()
     return onp.array(
         divmod(_scramble(origin + position * _GOLDEN_RATIO & _MASK), 2**32), onp.uint32
@@ -78,7 +78,7 @@ def next_key() -> Data:
 
 
 def generator(key: Data) -> onp.random.Generator:
-    """A NumPy generator that depends on `key` alone, for draws that are not element by element."""
+    """Return a NumPy generator seeded by `key`, for draws that are not element by element."""
     return onp.random.Generator(onp.random.PCG64(key))
 
 
@@ -87,7 +87,7 @@ HASH_ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1))  # a shift and a mul
 
 
 def hashed(words: Data, key: Iterable[Data]) -> Data:
-    """Turns 32-bit positions into random words, in place."""
+    """Hash 32-bit positions into random words, in place."""
     for half in key:
         words += half
         for shift, multiplier in HASH_ROUNDS:
@@ -98,12 +98,12 @@ def hashed(words: Data, key: Iterable[Data]) -> Data:
 
 
 def bits(key: Data, count: int) -> Data:
-    """`count` random 32-bit words."""
+    """Draw `count` random 32-bit words."""
     return hashed(onp.arange(count, dtype=onp.uint32), key)
 
 
 def as_unit_interval(words: Data, dtype: DType) -> Data:
-    """Values in [0, 1), from as many random bits as `dtype` has digits."""
+    """Convert random words to [0, 1), using as many bits as `dtype` has digits."""
     digits = onp.finfo(dtype).nmant + 1
     values: Data = (words >> (8 * words.itemsize - digits)).astype(dtype)
     values *= dtype.type(2.0**-digits)
@@ -111,7 +111,7 @@ def as_unit_interval(words: Data, dtype: DType) -> Data:
 
 
 def unit_interval(key: Data, shape: Shape, dtype: DType) -> Data:
-    """Uniform values in [0, 1)."""
+    """Draw uniform values in [0, 1)."""
     count = math.prod(shape)
     words = bits(key, 2 * count).view(onp.uint64) if dtype.itemsize > 4 else bits(key, count)
     return as_unit_interval(words, dtype).reshape(shape)

@@ -1,4 +1,4 @@
-"""The half of the array that is only looked at: its type, and its values for code outside."""
+"""The array's read-only interface: its type, and its conversions to Python, NumPy and DLPack."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from minigluon.core.device import CPU, Device
 from minigluon.core.errors import check_choice
 from minigluon.core.state import state
 from minigluon.core.storage import Storage
-from minigluon.core.types import FLOAT32, ArrayType, Data, DType, Shape
+from minigluon.core.types import FLOAT32, ArrayType, Data, DType, DTypeLike, Shape
 
 
 class Readable:
@@ -56,7 +56,7 @@ class Readable:
     ctx = context = device
 
     def wait_to_read(self) -> None:
-        """Does nothing: every operation has finished when it returns."""
+        """Do nothing: every operation has finished when it returns."""
 
     # Values
 
@@ -66,12 +66,12 @@ class Readable:
         return self._data
 
     def asnumpy(self) -> Data:
-        """A NumPy copy."""
+        """Return a copy as a NumPy array."""
         return self._read().copy()
 
     # For NumPy and other libraries
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Data:
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Data:
         if copy is False:
             raise ValueError("a minigluon array cannot be given to NumPy without a copy")
         return onp.array(self._read(), dtype, order="C")
@@ -87,7 +87,7 @@ class Readable:
         return import_module("minigluon.np")
 
     def __dlpack__(self, **options: Any) -> Any:
-        """A capsule that shares the memory. From then on, each use checks it for changes."""
+        """Export the memory as a DLPack capsule. Later uses check it for outside writes."""
         capsule = self._read().__dlpack__(**options)
         if not options.get("copy"):
             self._storage.expose(self._data)
@@ -101,11 +101,11 @@ class Readable:
     # For Python
 
     def item(self, *index: int) -> Any:
-        """One element as a Python number."""
+        """Return one element as a Python number."""
         return self._read().item(*index)
 
     def tolist(self) -> Any:
-        """The values as nested lists."""
+        """Return the values as nested lists."""
         return self._read().tolist()
 
     def __bool__(self) -> bool:

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
-    from minigluon.core.op import AnyOp
+    from minigluon.core.op import AnyOp, Attrs
     from minigluon.core.random import Stream
 
 
 class Tracer(Protocol):
-    """What arrays need from a graph under construction."""
+    """The interface through which arrays and operators add to a graph."""
 
-    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: dict[str, Any]) -> Any:
-        """Add an operator to the graph and return stand-ins for its results."""
+    def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
+        """Add an operator to the graph and return traced arrays for its results."""
 
     def assign(self, target: ndarray, value: ndarray) -> None:
-        """From here on, `target` stands for `value`."""
+        """Bind `target` to the graph value of `value`."""
 
     def view(
         self,
@@ -29,25 +29,23 @@ class Tracer(Protocol):
         read: Callable[[ndarray], ndarray],
         write: Callable[[ndarray, ndarray], ndarray],
     ) -> ndarray:
-        """`read(base)`, kept up to date; assigning to it makes `base` `write(base, value)`."""
+        """Return `read(base)` as a view. Assigning to it sets `base` to `write(base, value)`."""
 
     def watch(self, watched: Any) -> None:
-        """Note that the graph depends on a block's or a parameter's attributes."""
+        """Guard the graph on the attributes of a block or a parameter."""
 
     def calling(self, block: Any) -> AbstractContextManager[None]:
-        """The scope in which a block's `forward` runs."""
+        """Enter the scope of a block's `forward`."""
 
     def refuse_read(self) -> NoReturn:
-        """Explain why Python cannot have an array's values now."""
+        """Raise a `TraceError`: Python cannot read an array's values during a trace."""
 
 
 class Precision(Protocol):
-    """What AMP does to an operator's call."""
+    """AMP's policy for casting an operator's inputs."""
 
-    def prepare(
-        self, op: AnyOp, inputs: Sequence[ndarray], attrs: dict[str, Any]
-    ) -> Sequence[ndarray]:
-        """The inputs, rounded where they should be."""
+    def prepare(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Sequence[ndarray]:
+        """Return the inputs, rounded to the precision that the operator is to run in."""
 
 
 # The training mode while a block is traced for export. It counts as false, but can be told from a
@@ -78,11 +76,11 @@ def may_train() -> bool:
 
 
 class modes:
-    """Sets fields of `state` for the length of a `with` statement."""
+    """A context manager that sets fields of `state`."""
 
     __slots__ = ("_before", "_settings")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         self._settings = settings
 
     def __enter__(self) -> None:

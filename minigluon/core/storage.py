@@ -1,4 +1,4 @@
-"""The record that an array and its views have in common."""
+"""The version counter and device that an array shares with its views."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from minigluon.core.types import ArrayType, Data
 
 _MANY_PAGES = 1 << 18  # bytes
 
-# A new one for each write to any captured storage, which spares graphs a look at every weight.
+# Replaced on each write to any captured storage, so that one guard covers all of a graph's weights.
 latest_write = [object()]
 
 
 def untouched_zeros(kind: ArrayType) -> Data:
-    """Zeros that take no memory until they are written to, as gradients never are in inference."""
+    """Allocate zeros that take no memory until written, as gradient buffers in inference."""
     size = kind.size * kind.dtype.itemsize
     if size < _MANY_PAGES:
         return onp.zeros(*kind)
@@ -27,10 +27,10 @@ def untouched_zeros(kind: ArrayType) -> Data:
 
 
 class Storage:
-    """`version` counts the writes to the memory: the tape and compiled graphs rely on it."""
+    """The state of one buffer. Its `version` counts writes, for the tape and compiled graphs."""
 
     __slots__ = ("_checksums", "_exposed", "captured", "device", "has_views", "version")
-    _exposed: dict[tuple[Any, ...], Data]
+    _exposed: dict[tuple[object, ...], Data]
     _checksums: list[int]
 
     def __init__(self, device: Device = CPU) -> None:
@@ -57,10 +57,10 @@ class Storage:
             self.__class__ = _ExposedStorage
         version = self.version
         self._exposed[data.ctypes.data, data.shape, data.strides] = data
-        self._checksums = self._measure()
+        self._checksums = self._checksum_all()
         self.version = version
 
-    def _measure(self) -> list[int]:
+    def _checksum_all(self) -> list[int]:
         return [zlib.crc32(data.ravel("K").data) for data in self._exposed.values()]
 
 
@@ -68,13 +68,13 @@ _counter: Any = vars(Storage)["version"]
 
 
 class _ExposedStorage(Storage):
-    """Outsiders do not count their writes, so each look at `version` looks at the memory too."""
+    """Memory shared through DLPack. Reading `version` finds outside writes by checksums."""
 
     __slots__ = ()
 
     @property
     def version(self) -> int:
-        checksums = self._measure()
+        checksums = self._checksum_all()
         version: int = _counter.__get__(self) + (checksums != self._checksums)
         self._checksums, self.version = checksums, version
         return version

@@ -17,7 +17,7 @@ ARRAY = "array"
 
 
 def decode(subscript: Subscript, arrays: Iterable[Data] = ()) -> tuple[Any, ...]:
-    """The NumPy subscript. It always has an ellipsis, so that the result is never a scalar."""
+    """Convert to a NumPy subscript, with an ellipsis so that the result is never a scalar."""
     remaining = iter(arrays)
     items: list[Any] = []
     for item in subscript:
@@ -32,7 +32,7 @@ def decode(subscript: Subscript, arrays: Iterable[Data] = ()) -> tuple[Any, ...]
 
 
 def is_contiguous(subscript: Subscript) -> bool:
-    """Whether it picks one unbroken run of a row-major array, which then shares its memory."""
+    """Test whether a subscript picks a contiguous run of a row-major array, which can be a view."""
     leading = True
     for item in subscript:
         if isinstance(item, tuple):

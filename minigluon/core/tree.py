@@ -1,4 +1,4 @@
-"""Arrays nested in lists, tuples and dicts, taken apart and put together again."""
+"""Flattening and rebuilding arrays nested in lists, tuples and dicts, like JAX's pytrees."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ ARRAY = "array"
 
 
 def flatten(
-    tree: Any, other: Callable[[Any], Any] = lambda leaf: leaf
+    tree: object, other: Callable[[Any], object] = lambda leaf: leaf
 ) -> tuple[list[ndarray], Structure]:
-    """The arrays in `tree`, and the rest of it. Leaves that are not arrays go through `other`."""
+    """Split `tree` into its arrays and its structure. Other leaves are mapped by `other`."""
     arrays: list[ndarray] = []
     return arrays, _describe(tree, arrays, other)
 
 
-def unflatten(structure: Structure, arrays: Iterable[Any]) -> Any:
+def unflatten(structure: Structure, arrays: Iterable[object]) -> Any:
+    """Rebuild a tree from its structure and its arrays."""
     return _build(structure, iter(arrays))
 
 
-def _describe(tree: Any, arrays: list[ndarray], other: Callable[[Any], Any]) -> Structure:
+def _describe(tree: object, arrays: list[ndarray], other: Callable[[Any], object]) -> Structure:
     if isinstance(tree, ndarray):
         arrays.append(tree)
         return ARRAY
@@ -37,7 +38,7 @@ def _describe(tree: Any, arrays: list[ndarray], other: Callable[[Any], Any]) -> 
     return type(leaf), leaf
 
 
-def _build(structure: Structure, arrays: Iterator[Any]) -> Any:
+def _build(structure: Structure, arrays: Iterator[object]) -> Any:
     if structure == ARRAY:
         for array in arrays:
             return array

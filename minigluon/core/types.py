@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as onp
 
 from minigluon.core.errors import DTypeError, ShapeError
 
+if TYPE_CHECKING:
+    from minigluon.core.array import ndarray
+
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = "onp.dtype[Any]"
 Data: TypeAlias = "onp.ndarray[tuple[int, ...], onp.dtype[Any]]"
 Axes: TypeAlias = "int | tuple[int, ...] | None"
+
+# What public functions accept for these.
+ArrayLike: TypeAlias = "ndarray | Data | onp.generic | float | Sequence[ArrayLike]"
+DTypeLike: TypeAlias = "onp.typing.DTypeLike | None"
+ShapeLike: TypeAlias = "SupportsIndex | Iterable[SupportsIndex]"
+AxesLike: TypeAlias = "ShapeLike | None"
 
 BOOL: DType = onp.dtype("bool")
 INT8: DType = onp.dtype("int8")
@@ -23,10 +33,11 @@ INT32: DType = onp.dtype("int32")
 INT64: DType = onp.dtype("int64")
 FLOAT32: DType = onp.dtype("float32")
 BFLOAT16 = "bfloat16"  # no array has it: such values are held in float32
+BFLOAT16_BITS = onp.dtype("uint16")
 
 
 class ArrayType(NamedTuple):
-    """What is known about an array without its values."""
+    """An array's shape and dtype."""
 
     shape: Shape
     dtype: DType
@@ -46,7 +57,7 @@ class ArrayType(NamedTuple):
         return ArrayType(self.shape, dtype)
 
     def dummy(self) -> Data:
-        """Read-only zeros of this type that take no memory."""
+        """Return read-only zeros of this type that take no memory."""
         return onp.broadcast_to(onp.zeros((), self.dtype), self.shape)
 
     def __str__(self) -> str:
@@ -54,15 +65,15 @@ class ArrayType(NamedTuple):
         return f"{dtype}[{','.join(map(str, self.shape))}]"
 
 
-def precision_name(dtype: Any) -> str:
-    """The name of a dtype or of bfloat16, which NumPy may not know, and MXNet makes a record."""
+def precision_name(dtype: DTypeLike) -> str:
+    """Return a dtype's name. It knows bfloat16, which NumPy may not, and MXNet makes a record."""
     names = (getattr(dtype, key, None) for key in ("name", "__name__", "names"))
     is_bfloat16 = any(name in (BFLOAT16, (BFLOAT16,)) for name in (str(dtype), *names))
     return BFLOAT16 if is_bfloat16 else as_dtype(dtype).name
 
 
-def as_dtype(dtype: Any, default: DType = FLOAT32) -> DType:
-    """The NumPy dtype that `dtype` names, or `default` for None."""
+def as_dtype(dtype: DTypeLike, default: DType = FLOAT32) -> DType:
+    """Return the NumPy dtype that `dtype` names, or `default` for None."""
     if dtype is None:
         return default
     try:
@@ -76,7 +87,7 @@ def as_dtype(dtype: Any, default: DType = FLOAT32) -> DType:
     return result if result.isnative else result.newbyteorder("=")
 
 
-def _refuse_bfloat16(dtype: Any) -> None:
+def _refuse_bfloat16(dtype: DTypeLike) -> None:
     if str(dtype) == BFLOAT16:
         raise DTypeError(
             "no array has the dtype bfloat16; astype('bfloat16') gives float32 with such values, "
@@ -85,20 +96,20 @@ def _refuse_bfloat16(dtype: Any) -> None:
 
 
 def promote(*dtypes: DType) -> DType:
-    """The dtype of arithmetic on these. Unlike in NumPy, an integer never widens a float."""
+    """Return the promoted dtype. Unlike in NumPy, an integer never widens a float."""
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]
     return onp.result_type(*(floats or dtypes))
 
 
 def with_scalar(dtype: DType, is_int: bool) -> DType:
-    """The dtype in which an array meets a Python number."""
+    """Return the promoted dtype of an array and a Python number."""
     if dtype.kind == "f":
         return dtype
     return (INT64 if dtype == BOOL else dtype) if is_int else FLOAT32
 
 
 def floating(dtype: DType) -> DType:
-    """The dtype of a real-valued function of `dtype`."""
+    """Return `dtype` if it is a float, and otherwise float32."""
     return dtype if dtype.kind == "f" else FLOAT32
 
 
@@ -106,19 +117,19 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     try:
         return onp.broadcast_shapes(*shapes)
     except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise ShapeError(f"shapes {listed} cannot be broadcast together") from None
+        named = " and ".join(map(str, shapes))
+        raise ShapeError(f"shapes {named} cannot be broadcast together") from None
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
-    """`axis` counted from the front."""
+    """Check `axis` and count it from the front."""
     if not -ndim <= axis < ndim:
         raise ShapeError(f"axis {axis} is out of range for an array of {ndim} dimensions")
     return axis % ndim
 
 
 def normalize_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
-    """The axes counted from the front, in the order given; None means all."""
+    """Check the axes and count them from the front, in the order given; None means all."""
     if axes is None:
         return tuple(range(ndim))
     result = tuple(normalize_axis(axis, ndim) for axis in as_tuple(axes))
@@ -128,7 +139,7 @@ def normalize_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
 
 
 def as_tuple(value: Any, length: int = 1) -> tuple[Any, ...]:
-    """A sequence as a tuple, or a single value repeated `length` times."""
+    """Convert a sequence to a tuple, or repeat a single value `length` times."""
     if isinstance(value, tuple | list | range):
         return tuple(value)
     return tuple(value.tolist()) if getattr(value, "ndim", 0) else (value,) * length
@@ -145,6 +156,3 @@ def ceil_div(size: int, divisor: int) -> int:
 
 def rounded_up(size: int, multiple: int) -> int:
     return ceil_div(size, multiple) * multiple
-
-
-BFLOAT16_BITS = onp.dtype("uint16")
