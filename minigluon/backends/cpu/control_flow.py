@@ -30,7 +30,7 @@ Path: TypeAlias = tuple[Node, ...]  # the loops and branches around a step, then
 def inline_bodies(
     origins: Sequence[tuple[Node, Call | Fallback]], target: Target, around: Path = ()
 ) -> list[tuple[Path, Step]]:
-    """The steps of `lower`, with each loop and branch written out."""
+    """The steps of `lower`, with the body of each loop and branch inlined."""
     steps: list[tuple[Path, Step]] = []
     for node, step in origins:
         listing = _Listing((*around, node), target)
@@ -93,7 +93,7 @@ class _Body:
         self._copies: list[tuple[View, View]] = []
 
     def deliver(self, result: Value, rows: View, index: Buffer = ZERO) -> View:
-        """Have a result in a row of an array: computed there if it can be, or else copied."""
+        """Put a result in a row of an array: compute it there if possible, or else copy it."""
         view = self.made[result]
         axes = zip(view.shape, view.strides, rows.strides[1:], strict=True)
         if (
@@ -149,18 +149,18 @@ def _takes_one_row(step: Fallback) -> bool:
 
 
 def _add_row_access(listing: _Listing, step: Fallback) -> None:
-    """Through a cursor. NumPy gets only a position that is negative or out of range."""
+    """Access a row through a cursor. Only a negative or out-of-range position falls back."""
     (*arrays, position), (result,) = step.inputs, step.outputs
     whole, axis = arrays[0] if step.op is gather else result, len(step.attrs["subscript"]) - 1
     shape, strides = (
         (own[axis], *own[:axis], *taken, *own[axis + 1 :])
         for own, taken in ((whole.shape, position.shape), (whole.strides, position.strides))
     )
-    index, unusual, end = Buffer(0), Control(Action.LABEL), Control(Action.LABEL)
+    index, fallback, end = Buffer(0), Control(Action.LABEL), Control(Action.LABEL)
     listing.add(
         Control(Action.LOAD, [value(index), position]),
-        Control(Action.JUMP_UNLESS_LESS, [value(plus=-1), value(index)], label=unusual),
-        Control(Action.JUMP_UNLESS_LESS, [value(index), value(plus=shape[0])], label=unusual),
+        Control(Action.JUMP_UNLESS_LESS, [value(plus=-1), value(index)], label=fallback),
+        Control(Action.JUMP_UNLESS_LESS, [value(index), value(plus=shape[0])], label=fallback),
     )
     row = listing.row(replace(whole, shape=shape, strides=strides), index)
     if step.op is unslice:
@@ -168,11 +168,11 @@ def _add_row_access(listing: _Listing, step: Fallback) -> None:
     elif step.op is scatter:
         listing.copy(arrays[0], result)
     listing.copy(*((row, result) if step.op is gather else (arrays[-1], row)))
-    listing.add(jump(end), unusual, step, end)
+    listing.add(jump(end), fallback, step, end)
 
 
-def _two_rows(kind: ArrayType) -> View:
-    """Room for a state twice: steps take turns to read one row and write the other."""
+def _double_buffer(kind: ArrayType) -> View:
+    """A double buffer for a state: steps take turns to read one row and write the other."""
     row = View.allocate(kind)
     stride = rounded_up(row.buffer.size, ALIGNMENT)
     return _as_rows(replace(row, buffer=Buffer(2 * stride)), 2, stride)
@@ -202,14 +202,14 @@ def _add_loop(listing: _Listing, step: Fallback) -> None:
     first, sequences, constants = parts(step.inputs[2:], **attrs)
     (steps,), finals, stacks = parts(step.outputs, 1, len(first))
     (again,), following, outputs = parts(graph.outputs, 1, len(first))
-    homes = [_two_rows(view.type) for view in first]
+    buffers = [_double_buffer(view.type) for view in first]
     # A step reads again what the one before it read, so all of this lives from start to end.
-    start, end = (Control(Action.LABEL, [*step.views, *homes]) for _ in range(2))
+    start, end = (Control(Action.LABEL, [*step.views, *buffers]) for _ in range(2))
     top = Control(Action.LABEL)
     rows, taken, row, parity = (Buffer(0) for _ in range(4))
 
     listing.add(start, assign(taken, value()), assign(parity, value()))
-    states = [listing.row(home) for home in homes]
+    states = [listing.row(buffer) for buffer in buffers]
     for source, state in zip(first, states, strict=True):
         listing.copy(source, state)
     _add_start(listing, step, rows, end)
@@ -227,8 +227,8 @@ def _add_loop(listing: _Listing, step: Fallback) -> None:
     left = [  # a state that is an output too is read from there
         body.made[result]
         if result in body.placed and body.made[result].is_row_major
-        else body.deliver(result, home, parity)
-        for result, home in zip(following, homes, strict=True)
+        else body.deliver(result, buffer, parity)
+        for result, buffer in zip(following, buffers, strict=True)
     ]
     body.finish()
     listing.add(*(assign(state.buffer, view) for state, view in zip(states, left, strict=True)))

@@ -1,11 +1,11 @@
-"""The pass that joins a convolution to the stencil which alone reads its result."""
+"""Conv-stencil fusion: the pass that merges a convolution with the stencil that alone reads it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from minigluon.backends.cpu.kernels.conv_stencil import Window, can_band
+from minigluon.backends.cpu.kernels.conv_stencil import Window, can_fuse
 from minigluon.backends.cpu.kernels.gemm import PANEL_BYTES
 from minigluon.backends.cpu.kernels.stencil import MOST_TAPS
 from minigluon.backends.cpu.kernels.target import Target
@@ -17,7 +17,7 @@ from minigluon.graph.ir import Graph, Node, Value
 
 
 def geometry(between: Sequence[Node]) -> list[Window]:
-    """Of the nodes that pad an image, if any does, and take its windows."""
+    """The window on each axis, from the nodes that pad an image (if any) and take its windows."""
     first, attrs = between[0], between[-1].attrs
     sizes = first.inputs[-1].type.shape[2:]
     before = (
@@ -57,8 +57,8 @@ def _is_stencil(node: Node, views: Value) -> bool:
     )
 
 
-def band(graph: Graph, target: Target) -> Graph:
-    """The joint kernel stands where the stencil did."""
+def fuse_conv_stencil(graph: Graph, target: Target) -> Graph:
+    """Fuse each such pair into one kernel, which stands where the stencil did."""
     producers, uses = graph.producers(), graph.uses()
 
     def source(value: Value, *ops: AnyOp) -> Node | None:
@@ -76,7 +76,7 @@ def band(graph: Graph, target: Target) -> Graph:
         if not first or (halo and halo.op is assemble and not _is_padding(halo)):
             continue
         kind = first.output.type
-        if _is_convolution(first) and can_band(
+        if _is_convolution(first) and can_fuse(
             target, kind.shape[1], kind.dtype, *geometry(between)
         ):
             chain = [first, *between, last]

@@ -1,4 +1,4 @@
-"""Which eager calls run generated code. For the others, NumPy is done before a kernel has paid."""
+"""Which eager calls are worth compiling. For smaller ones, NumPy finishes first."""
 
 from __future__ import annotations
 

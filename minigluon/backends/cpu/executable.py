@@ -1,4 +1,4 @@
-"""Running a graph on arrays, compiling it on first use."""
+"""The CPU's executable: runs a graph on arrays, compiling it on first use."""
 
 from __future__ import annotations
 
@@ -6,18 +6,18 @@ import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from minigluon.backends.cpu import gemm, pooling
-from minigluon.backends.cpu.conv_stencil_fusion import band
+from minigluon.backends.cpu.conv_stencil_fusion import fuse_conv_stencil
 from minigluon.backends.cpu.kernels import attention, epilogue, stencil
 from minigluon.backends.cpu.kernels.target import Target, current_target
 from minigluon.backends.cpu.packed_weights import Prepared, prepare
+from minigluon.backends.cpu.runtime.allocator import Words
 from minigluon.backends.cpu.runtime.program import Program
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.pipeline import optimize
 from minigluon.compiler.view import View
-from minigluon.core.array import ndarray
+from minigluon.core.array import Storage, ndarray
 from minigluon.core.locks import setting_up
 from minigluon.core.state import modes, state
 from minigluon.core.storage import latest_write
@@ -37,29 +37,29 @@ def _capabilities(target: Target) -> Capabilities:
         int8_storage=target.dot.data,
         fits_attention=lambda keys, features: attention.fits_in_scratch(target, keys, features),
         layer_rules=lambda direct: [*gemm.rules(target, direct), *pooling.RULES],
-        fuse_kernels=lambda graph: band(graph, target),
+        fuse_kernels=lambda graph: fuse_conv_stencil(graph, target),
     )
 
 
 @dataclass
 class _Weights:
-    """The prepared weights of one moment, and by strides a program with their addresses."""
+    """One version of the prepared weights, and for each input layout a program bound to them."""
 
     arrays: list[ndarray]
-    versions: list[Any]
+    versions: list[tuple[Storage, int]]
     prepared: list[Prepared]
     checked_at: object = None  # the latest write when the versions were last found the same
-    bound: dict[tuple[Shape, ...], tuple[Program, Any]] = field(default_factory=dict)
+    bound: dict[tuple[Shape, ...], tuple[Program, Words]] = field(default_factory=dict)
 
 
 class CpuExecutable:
-    """A typed graph. What depends only on its `fixed` inputs is kept until one is written to.
+    """Runs a typed graph. What depends only on `fixed` inputs is kept until one is written to.
 
     Its last outputs are stored over the inputs numbered in `written`, which must share no memory
     with any other input. The caller counts those writes in their storages' versions.
 
-    Winograd's method spreads a NaN or an infinity to its neighbours. Its kernels notice them, and
-    that call is then repeated by a `careful` twin, which does without the method.
+    Winograd's method spreads a NaN or an infinity to its neighbours. Its kernels then set the
+    non-finite flag, and the call is repeated by the direct fallback, compiled without Winograd.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class CpuExecutable:
 
     @property
     def optimized(self) -> tuple[Graph, Graph]:
-        """See `optimize`."""
+        """The graph that prepares the weights, and the graph of kernels. See `optimize`."""
         with setting_up:
             if self._optimized is None:
                 direct = self._direct or not self._can_repeat()
@@ -112,10 +112,8 @@ class CpuExecutable:
         strides = tuple(map(_strides_of, inputs))
         if (ready := weights.bound.get(strides)) is None:
             program = self.program(strides)
-            ready = weights.bound[strides] = (
-                program,
-                program.bind([x.data for x in weights.prepared]),
-            )
+            addresses = program.bind([x.data for x in weights.prepared])
+            ready = weights.bound[strides] = program, addresses
         outputs = ready[0].run(inputs, ready[1])
         if outputs is not None:
             return outputs

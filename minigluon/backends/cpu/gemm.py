@@ -1,4 +1,4 @@
-"""Rules that turn convolutions, dense layers and matrix products into `product`."""
+"""Rules that turn convolutions, dense layers and matmuls into `gemm` or Winograd operators."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from minigluon.ops.window import Slide
 
 _COLOURS = 3
 _MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
-_TURNING_COST = 2  # of an element of a transposed result, in elements that are packed
+_TRANSPOSE_COST = 2  # of an element of a transposed result, in elements that are packed
 _EXACT_IN_FLOAT = 2**24 // (255 * 128)  # products of INT8 in a sum
 
 
@@ -75,7 +75,7 @@ def _correlate(target: Target, views: ndarray, weight: ndarray, groups: int) -> 
 def _convolve_colours(
     target: Target, x: ndarray, weight: ndarray, axes: Sequence[Slide], zero: int
 ) -> ndarray:
-    """Three integers fill no words, but those of a window's whole row nearly do."""
+    """Convolve an INT8 RGB image. Three channels fill no words, but a window's row nearly does."""
     (*rest, last), rank = axes, len(axes)
     padding = [*(axis.padding for axis in rest), (last.padding[0], last.padding[1] + 1)]
     halo = move_axis(sliding_window.with_halo(x, padding, zero, _COLOURS), 1, -1)
@@ -95,7 +95,7 @@ def _convolve_colours(
 def _convolve(
     setting: Setting, x: ndarray, weight: ndarray, zero: int = 0, largest: int = 0, **attrs: Any
 ) -> ndarray:
-    """`zero` is what stands for 0 in `x`, and `largest` the magnitude of its integers."""
+    """Choose a method and convolve. `zero` stands for 0 in `x`; `largest` bounds its integers."""
     target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
     if groups == 1 and (plan := setting.plan(x, weight.shape[0], axes, largest)):
         return winograd.convolve(target, x, weight, axes, plan)
@@ -123,14 +123,14 @@ def convolution(
     return y + per_channel(bias[0], y.ndim) if bias else y
 
 
-def data_gradient(setting: Setting, dy: ndarray, weight: ndarray, **attrs: Any) -> Any:
+def data_gradient(setting: Setting, dy: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
     target, groups, (filters, channels, *taps) = setting.target, attrs["num_group"], weight.shape
     # With a stride of 1, it is a convolution with the filters turned around.
     back = [replace(x, size=x.count, pad=x.span - 1 - x.pad) for x in window.slides(**attrs)]
     if groups == 1 and min(x.pad for x in back) >= 0 and (plan := setting.plan(dy, channels, back)):
         return winograd.convolve(target, dy, weight[..., ::-1, ::-1].swapaxes(0, 1), back, plan)
 
-    def piece(subscript: Any, views: ndarray) -> ndarray:
+    def piece(subscript: sliding_window.Taps, views: ndarray) -> ndarray:
         own = weight.reshape(groups, filters // groups, channels, *taps)[subscript].swapaxes(1, 2)
         return _correlate(target, views, own.reshape(-1, *own.shape[2:]), groups)
 
@@ -138,7 +138,7 @@ def data_gradient(setting: Setting, dy: ndarray, weight: ndarray, **attrs: Any) 
 
 
 def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> ndarray:
-    """The sum runs over the batch and all positions; the rows are a filter's own elements."""
+    """A GEMM whose depth is the batch and all positions, and whose rows are a filter's elements."""
     target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
     filters, rank = dy.shape[1], x.ndim - 2
     in_whole_panels = groups == 1 and filters % target.panel_width(filters) == 0
@@ -156,8 +156,8 @@ def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> 
     return _multiply(target, "bcr" + "r" * rank, a, b).reshape(dy.shape[1], -1, *taps)
 
 
-def _in_words(x: ndarray) -> ndarray:
-    """With a last axis that fills whole words, densely."""
+def _padded_to_words(x: ndarray) -> ndarray:
+    """Pad the last axis to whole words, and make it dense."""
     if x.dtype == FLOAT32:
         return x
     shape = (*x.shape[:-1], rounded_up(x.shape[-1], WORD // x.dtype.itemsize))
@@ -167,7 +167,7 @@ def _in_words(x: ndarray) -> ndarray:
 def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
     if len(weight) >= _MANY_COLUMNS and x.dtype == FLOAT32:  # a gradient's is transposed
         x = laid_out(x, innermost=x.ndim - 1)
-    return _multiply(target, "r" * (x.ndim - 1) + "c", _in_words(x), weight.T)
+    return _multiply(target, "r" * (x.ndim - 1) + "c", _padded_to_words(x), weight.T)
 
 
 def _dense_input(x: ndarray, flatten: bool) -> ndarray:
@@ -175,18 +175,18 @@ def _dense_input(x: ndarray, flatten: bool) -> ndarray:
     return x if x.ndim == len(kept) + 1 else x.reshape(*kept, features)
 
 
-def _is_cheaper_turned(x: ndarray, weight: ndarray) -> bool:
+def _is_cheaper_transposed(x: ndarray, weight: ndarray) -> bool:
     """Whether to pack the data, not the weight, although the result then lies transposed."""
     units, depth = weight.shape
     is_plain = x.ndim == 2 and x.dtype == FLOAT32
-    return is_plain and (units - len(x)) * depth >= _TURNING_COST * len(x) * units
+    return is_plain and (units - len(x)) * depth >= _TRANSPOSE_COST * len(x) * units
 
 
 def fully_connected(
     setting: Setting, x: ndarray, weight: ndarray, *bias: ndarray, flatten: bool, **_: Any
 ) -> ndarray:
     x, weight = setting.stored(_dense_input(x, flatten)), setting.stored(weight)
-    if not setting.fixed_weights and _is_cheaper_turned(x, weight):
+    if not setting.fixed_weights and _is_cheaper_transposed(x, weight):
         y = _multiply(setting.target, "cr", weight, x.T)
     else:
         y = _dense(setting.target, x, weight)
@@ -201,7 +201,7 @@ def _matmul(target: Target, a: ndarray, b: ndarray) -> ndarray:
         y = _dense(target, a, b.T)
     else:
         batch = linear.matmul.infer(a.type, b.type).shape[:-2]
-        a, panels = _in_words(a), pack(b, b.ndim - 2, target)
+        a, panels = _padded_to_words(a), pack(b, b.ndim - 2, target)
         y = gemm(
             broadcast_to(a, shape=batch + a.shape[-2:]),
             broadcast_to(panels, shape=batch + panels.shape[-4:]),
@@ -215,10 +215,8 @@ def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
     return _matmul(setting.target, setting.stored(a), setting.stored(b))
 
 
-def _for_the_dot_product(
-    target: Target, x: ndarray, weight: ndarray
-) -> tuple[ndarray, ndarray, int]:
-    """Both in its dtypes, and what stands for 0 in `x`.
+def _dot_operands(target: Target, x: ndarray, weight: ndarray) -> tuple[ndarray, ndarray, int]:
+    """Convert both operands to the dot instruction's dtypes. Also returns the zero point of `x`.
 
     An instruction for bytes of the other kind gets x ± 128, and then 128 Σw is off in each sum.
     """
@@ -227,7 +225,7 @@ def _for_the_dot_product(
     return x, weight.astype(target.dot.weight), zero
 
 
-def _corrected(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarray:
+def _compensated(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarray:
     if not zero:
         return sums
     excess = weight.astype(INT32).sum(range(1, weight.ndim)) * zero
@@ -240,17 +238,19 @@ def _convolution_sums(setting: Setting, x: ndarray, weight: ndarray, **attrs: An
         wide = FLOAT32 if math.prod(weight.shape[2:]) <= _EXACT_IN_FLOAT else INT32
         return _convolve(setting, x.astype(wide), weight.astype(wide), **attrs)
     largest = 255 if x.dtype == UINT8 else 128
-    x, operand, zero = _for_the_dot_product(setting.target, x, weight)
-    return _corrected(_convolve(setting, x, operand, zero, largest, **attrs), weight, zero, 1)
+    x, operand, zero = _dot_operands(setting.target, x, weight)
+    return _compensated(_convolve(setting, x, operand, zero, largest, **attrs), weight, zero, 1)
 
 
 def _dense_sums(setting: Setting, x: ndarray, weight: ndarray, flatten: bool, **_: Any) -> ndarray:
-    x, wide, zero = _for_the_dot_product(setting.target, x, weight)
-    return _corrected(_dense(setting.target, _dense_input(x, flatten), wide), weight, zero, -1)
+    x, wide, zero = _dot_operands(setting.target, x, weight)
+    return _compensated(_dense(setting.target, _dense_input(x, flatten), wide), weight, zero, -1)
 
 
-def _batch_dot(setting: Setting, a: ndarray, a_scale: ndarray, b: ndarray, b_scale: ndarray) -> Any:
-    a, wide, zero = _for_the_dot_product(setting.target, a, b)
+def _batch_dot(
+    setting: Setting, a: ndarray, a_scale: ndarray, b: ndarray, b_scale: ndarray
+) -> ndarray:
+    a, wide, zero = _dot_operands(setting.target, a, b)
     sums = _matmul(setting.target, a, wide)
     if zero:
         columns = b.astype(INT32).sum(max(b.ndim - 2, 0), keepdims=min(a.ndim, b.ndim) > 1)
@@ -292,14 +292,14 @@ def _is_bfloat16(match: Match, position: int) -> bool:
 
 
 def rules(target: Target, direct: bool) -> list[Rule]:
-    def expand_product(match: Match) -> ndarray | None:
+    def expand_to_gemm(match: Match) -> ndarray | None:
         op, types = match.node.op, [x.type for x in (*match.node.inputs, match.node.output)]
         if not all(kind.size and (op in _OF_INTEGERS or kind.dtype == FLOAT32) for kind in types):
             return None
         expand, weight = _OF_INTEGERS.get(op) or (_OF_FLOATS[op], 1)
         in_bfloat16 = bool(target.bfloat16) and _is_bfloat16(match, 0) and _is_bfloat16(match, 1)
-        is_prepared = match.is_constant(0) and match.is_constant(weight)  # where no alarm is heard
+        is_prepared = match.is_constant(0) and match.is_constant(weight)  # nothing reads its flag
         setting = Setting(target, match.is_constant(weight), direct or is_prepared, in_bfloat16)
         return expand(setting, *match.inputs, **match.attrs).astype(types[-1].dtype, copy=False)
 
-    return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_product)]
+    return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_to_gemm)]

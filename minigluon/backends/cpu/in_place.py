@@ -18,7 +18,7 @@ Steps = list[tuple[Node, Call | Fallback]]
 
 
 def overwrite(steps: Steps, pairs: Sequence[tuple[View, View]], target: Target) -> Steps:
-    """Steps that leave each (result, input) pair's result in its input's memory.
+    """Rewrite steps so that each (result, input) pair's result ends in the input's memory.
 
     The kernel that makes a result stores it there if that harms no read. Others are copied last.
     """
@@ -56,6 +56,6 @@ def _reads_as_it_writes(step: Call | Fallback, result: Buffer, old: Buffer) -> b
     """Whether each old element is read, if at all, just before its own place is written."""
     if not any(view.buffer is old for view in step.views):
         return True
-    is_map = isinstance(step, Call) and isinstance(step.kernel, ElementwiseKernel)
+    is_elementwise = isinstance(step, Call) and isinstance(step.kernel, ElementwiseKernel)
     places = {_rebased(view, result, old) for view in step.views if view.buffer in (result, old)}
-    return is_map and len(places) == 1 and places.pop().is_plain
+    return is_elementwise and len(places) == 1 and places.pop().is_plain

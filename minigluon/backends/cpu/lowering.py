@@ -21,12 +21,7 @@ from minigluon.backends.cpu.kernels.winograd import plan_winograd
 from minigluon.backends.cpu.kernels.winograd_transform import plan_transform
 from minigluon.backends.cpu.primitives import gemm
 from minigluon.backends.cpu.winograd import transform
-from minigluon.compiler.lowering import (
-    Fallback,
-    Lowering,
-    natural_order,
-    with_last,
-)
+from minigluon.compiler.lowering import Fallback, Lowering, natural_order, with_last
 from minigluon.compiler.passes.attention import attention
 from minigluon.compiler.passes.gather import add_rows, take_rows
 from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
@@ -50,8 +45,8 @@ def lower(
 def copy_step(target: Target, source: View, destination: View) -> Call | Fallback:
     if source.dtype not in DTYPES:
         return Fallback(copy, {}, [source], [destination])
-    turning = plan_transpose(target, source, destination)
-    return turning or plan_elementwise(
+    transpose = plan_transpose(target, source, destination)
+    return transpose or plan_elementwise(
         target, PointwiseProgram.identity(source.dtype), [source], [destination]
     )
 
@@ -62,7 +57,7 @@ def _lower_transform(lowering: _Lowering, node: Node) -> None:
 
 
 def _lower_attention(lowering: _Lowering, node: Node) -> None:
-    """The heads of the result lie as they do in the queries, ready to be joined."""
+    """Lay out the result's heads like the queries', ready to be joined."""
     inputs = lowering.inputs(node)
     order = with_last(natural_order(inputs[0].shape, inputs[:1]), len(inputs[0].shape) - 1)
     result = lowering.place(node.output, order)
@@ -82,7 +77,7 @@ def _lower_add_rows(lowering: _Lowering, node: Node) -> None:
 
 
 def _lower_fused(lowering: _Lowering, node: Node) -> None:
-    """The kernel is that of the body's anchor, a GEMM or a reduction, if it has one."""
+    """Choose the kernel by the body's anchor, a GEMM or a reduction, if it has one."""
     body = node.attrs["body"]
     anchor = next((n for n in body.nodes if Trait.GEMM in n.op.traits or n.op in COMBINERS), None)
     nodes = [each for each in body.nodes if each is not anchor]
@@ -113,25 +108,28 @@ def _lower_elementwise(lowering: _Lowering, nodes: list[Node], results: list[Val
 
 
 def _lower_gemm(lowering: _Lowering, anchor: Node, nodes: list[Node], results: list[Value]) -> None:
-    operands, program = _program(lowering, [anchor.output], nodes, results)
+    operands, epilogue = _program(lowering, [anchor.output], nodes, results)
     attrs, roles = anchor.attrs, anchor.attrs.get("roles", "rcrr")
     column = roles.index("c")
     # Groups lie next to their columns, so that the two merge into channels without a copy.
     last = [column - 1, column] if "rbc" in roles else [column]
     outputs = [lowering.place(value, with_last(range(len(roles)), *last)) for value in results]
-    a, panels = _factors(lowering, anchor)
+    a, panels = _gemm_operands(lowering, anchor)
     if anchor.op is gemm:
-        call = plan_gemm(lowering.target, program, roles, a, panels, operands, outputs)
+        call = plan_gemm(lowering.target, epilogue, roles, a, panels, operands, outputs)
     else:
         arrays = a, panels, operands, outputs
-        call = plan_winograd(lowering.target, program, attrs["plan"], *arrays, attrs["transformed"])
+        call = plan_winograd(
+            lowering.target, epilogue, attrs["plan"], *arrays, attrs["transformed"]
+        )
     lowering.steps.append(call)
 
 
-def _factors(lowering: _Lowering, anchor: Node) -> tuple[View, View]:
-    """Words of small numbers, and Winograd's channels, are loaded whole from the last axis.
+def _gemm_operands(lowering: _Lowering, anchor: Node) -> tuple[View, View]:
+    """The GEMM's operands, with a dense last axis in `a` where the kernel loads it whole.
 
-    The passes have made it dense, unless the data is a constant: those are kept row-major.
+    That is for words of small numbers, and Winograd's channels. The passes have made it dense,
+    unless the data is a constant: those are kept row-major.
     """
     a, panels = (lowering.views[value] for value in anchor.inputs)
     takes_any_strides = anchor.op is gemm and a.dtype == FLOAT32
@@ -148,9 +146,9 @@ def _lower_conv_stencil(
     )
     rest = nodes[nodes.index(between[-1]) + 1 :]
     (total,) = (node for node in rest if node.op in COMBINERS)
-    early, late = _around(total, rest)
-    loaded, before = pointwise_program([], early, total.inputs)
-    others, after = _program(lowering, [total.output], late, results)
+    early, late = _split_around(total, rest)
+    loaded, prologue = pointwise_program([], early, total.inputs)
+    others, epilogue = _program(lowering, [total.output], late, results)
     outputs = [lowering.place(value, (0, 2, 3, 1)) for value in results]
     arrays = [None if value is views else lowering.views[value] for value in loaded]
     arrays += [view.broadcast_to(outputs[0].shape)[..., None, None] for view in (*others, *outputs)]
@@ -160,8 +158,8 @@ def _lower_conv_stencil(
         if between[0].op is assemble
         else View.allocate(image.type.with_shape(()))
     )
-    inputs = [*_factors(lowering, anchor), *operands]
-    stencil = Stencil(before, COMBINERS[total.op], after, arrays)
+    inputs = [*_gemm_operands(lowering, anchor), *operands]
+    stencil = Stencil(prologue, COMBINERS[total.op], epilogue, arrays)
     lowering.steps.append(
         plan_conv_stencil(lowering.target, program, inputs, fill, geometry(between), stencil)
     )
@@ -171,11 +169,11 @@ def _lower_reduction(
     lowering: _Lowering, anchor: Node, nodes: list[Node], results: list[Value]
 ) -> None:
     source, combine = anchor.inputs[0].type, COMBINERS[anchor.op]
-    early, late = _around(anchor, nodes)
+    early, late = _split_around(anchor, nodes)
     kept = [value for value in results if any(value is node.output for node in early)]
     results = [value for value in results if value not in kept]
-    operands, before = _program(lowering, [], early, [*kept, anchor.inputs[0]])
-    others, after = _program(lowering, [anchor.output], late, results)
+    operands, prologue = _program(lowering, [], early, [*kept, anchor.inputs[0]])
+    others, epilogue = _program(lowering, [anchor.output], late, results)
 
     order = natural_order(source.shape, operands)
     leader = View.allocate(source, order)
@@ -193,14 +191,16 @@ def _lower_reduction(
         )
 
     arrays = [*map(widened, (*others, *outputs))]
-    if call := plan_stencil(lowering.target, before, operands, combine, after, arrays, leader):
+    if call := plan_stencil(lowering.target, prologue, operands, combine, epilogue, arrays, leader):
         lowering.steps.append(call)
         return
     total = View.allocate(anchor.output.type, result_order) if late else outputs[0]
     stored = [*(lowering.place(value, order) for value in kept), widened(total)]
-    lowering.steps += plan_reduction(lowering.target, before, operands, stored, combine, leader)
+    lowering.steps += plan_reduction(lowering.target, prologue, operands, stored, combine, leader)
     if late:
-        lowering.steps.append(plan_elementwise(lowering.target, after, [total, *others], outputs))
+        lowering.steps.append(
+            plan_elementwise(lowering.target, epilogue, [total, *others], outputs)
+        )
 
 
 def _program(
@@ -210,7 +210,7 @@ def _program(
     return [lowering.views[value] for value in loaded], program
 
 
-def _around(reduction: Node, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
-    """Nodes of the shape of its operand come before a reduction, and the others after it."""
+def _split_around(reduction: Node, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
+    """Split nodes into a reduction's prologue (those of its operand's shape) and its epilogue."""
     early = [node for node in nodes if node.output.type.shape == reduction.inputs[0].type.shape]
     return early, [node for node in nodes if node not in early and node is not reduction]

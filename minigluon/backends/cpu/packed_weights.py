@@ -36,7 +36,7 @@ _by_recipe: weakref.WeakValueDictionary[bytes, Prepared] = weakref.WeakValueDict
 
 
 def prepare(graph: Graph, weights: Sequence[ndarray]) -> list[Prepared]:
-    """The outputs of `graph` for the weights as they are now."""
+    """Compute the outputs of `graph` for the weights as they are now, or find them in the cache."""
     recipes = {
         value: _digest(id(array._data), id(array._storage), array._storage.version)
         for value, array in zip(graph.inputs, weights, strict=True)
@@ -58,13 +58,15 @@ def _digest(*recipe: object) -> bytes:
 
 
 def _compute(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
-    """Node by node, so that each intermediate is freed after its last use."""
+    """Evaluate the graph node by node, so that each intermediate is freed after its last use."""
     values = {value: array._data for value, array in zip(graph.inputs, weights, strict=True)}
-    uses, homes = graph.uses(), _side_by_side([x for x in graph.outputs if x not in values])
+    uses, buffers = graph.uses(), _contiguous_buffers([x for x in graph.outputs if x not in values])
     for node in graph.nodes:
-        results = _results(node, [values[value] for value in node.inputs], homes.get(node.output))
+        results = _evaluate(
+            node, [values[value] for value in node.inputs], buffers.get(node.output)
+        )
         for value, data in zip(node.outputs, results, strict=True):
-            values[value] = homes.get(value, data)
+            values[value] = buffers.get(value, data)
             if values[value] is not data:
                 values[value][...] = data
         uses.subtract(node.inputs)
@@ -74,22 +76,22 @@ def _compute(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
     return {value: onp.asarray(values[value], order="C") for value in graph.outputs}
 
 
-def _side_by_side(values: Sequence[Value]) -> dict[Value, Data]:
-    """In the order of their use, so that a kernel which fetches ahead comes to the next layer's."""
+def _contiguous_buffers(values: Sequence[Value]) -> dict[Value, Data]:
+    """Allocate buffers in the order of use, so that prefetching runs on into the next layer's."""
     sizes = [rounded_up(x.type.size * x.type.dtype.itemsize, ALIGNMENT) for x in values]
     memory = allocate(sum(sizes)).data
     offsets = itertools.accumulate(sizes, initial=0)
     return {x: onp.ndarray(*x.type, memory, at) for x, at in zip(values, offsets, strict=False)}
 
 
-def _results(node: Node, inputs: list[Data], home: Data | None) -> Sequence[Data]:
-    """In NumPy, since this runs once, but for what NumPy takes longer to do than we to compile."""
+def _evaluate(node: Node, inputs: list[Data], buffer: Data | None) -> Sequence[Data]:
+    """Evaluate a node in NumPy, as this runs once. Only large packs and transforms are compiled."""
     kind = node.output.type
     is_packing = node.op is laid_out and node.attrs["innermost"] is None
     if not (is_packing or node.op is transform) or kind.size < _MANY_ELEMENTS:
         with modes(reference=True):
             return node.op.results(evaluate(node.op, inputs, node.attrs))
-    (source,), result = inputs, onp.empty(*kind) if home is None else home
+    (source,), result = inputs, onp.empty(*kind) if buffer is None else buffer
     views = View.strided(node.inputs[0].type, source.strides), View.allocate(kind)
     graph = Graph([*node.inputs, Value(kind)], [node], [node.output])
     program = Program(graph, views, current_target(), written=[1])

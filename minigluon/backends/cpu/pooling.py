@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from minigluon.backends.cpu import sliding_window
 from minigluon.core.array import ndarray
@@ -23,12 +22,12 @@ def _has_kernel(x: ndarray) -> bool:
 
 def _tap_numbers(axes: Sequence[Slide]) -> ndarray:
     kernel = [axis.kernel for axis in axes]
-    numbers: ndarray = arange(stop=math.prod(kernel), dtype="int32")
+    numbers = arange(stop=math.prod(kernel), dtype="int32")
     return numbers.reshape(kernel)
 
 
 @rule(ops.pooling)
-def pool_over_windows(match: Match) -> Any:
+def pool_over_windows(match: Match) -> ndarray | None:
     (x,), attrs = match.inputs, match.attrs
     if not _has_kernel(x):
         return None
@@ -41,7 +40,7 @@ def pool_over_windows(match: Match) -> Any:
 
 
 @rule(ops.pool_winners)
-def winners_over_windows(match: Match) -> Any:
+def winners_over_windows(match: Match) -> ndarray | None:
     x, y = match.inputs
     if not _has_kernel(x):
         return None
@@ -54,7 +53,7 @@ def winners_over_windows(match: Match) -> Any:
 
 
 @rule(ops.unpool)
-def unpool_by_phases(match: Match) -> Any:
+def unpool_by_phases(match: Match) -> ndarray | None:
     (dy, *winners), shape = match.inputs, match.attrs["shape"]
     if not _has_kernel(dy):
         return None
@@ -64,7 +63,7 @@ def unpool_by_phases(match: Match) -> Any:
     def shares(numbers: ndarray, dy: ndarray, *winners: ndarray) -> ndarray:
         return select(winners[0] == numbers, dy, 0) if winners else dy
 
-    def piece(subscript: Any, *views: ndarray) -> ndarray:
+    def piece(subscript: sliding_window.Taps, *views: ndarray) -> ndarray:
         own = numbers[subscript]
         if own.size == 1:  # windows that do not overlap need no sum
             return shares(own.reshape(()), *(view.squeeze(taps) for view in views))

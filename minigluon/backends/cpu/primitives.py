@@ -1,9 +1,8 @@
-"""The GEMM operator, and the packed form in which it takes its second factor."""
+"""The GEMM operator, and the packed form in which it takes its second operand."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as onp
 
@@ -11,18 +10,13 @@ from minigluon.backends.cpu.kernels.target import WORD, Dot, Target
 from minigluon.compiler.primitives import internal_op, laid_out, padded_to, required
 from minigluon.core.array import ndarray
 from minigluon.core.op import Trait
-from minigluon.core.types import (
-    BFLOAT16_BITS,
-    FLOAT32,
-    INT32,
-    ArrayType,
-    Data,
-    rounded_up,
-)
+from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT32, ArrayType, Data, rounded_up
 from minigluon.ops.shape import inverse_permutation
 
 
-def _gemm_type(a: Any, panels: Any, roles: str, columns: int) -> ArrayType:
+def _gemm_type(
+    a: ArrayType | Data, panels: ArrayType | Data, roles: str, columns: int
+) -> ArrayType:
     outer = a.shape[: len(roles) - 1]
     batch = tuple(
         size for size, role in zip(outer, roles.replace("c", ""), strict=True) if role == "b"
@@ -48,20 +42,20 @@ def _gemm(a: Data, panels: Data, roles: str, columns: int) -> Data:
     return sums.reshape([shape[axis] for axis in order]).transpose(inverse_permutation(order))
 
 
-# See `kernels.product.plan_product`. Panels are (batch..., panel, depth, column, group).
+# See `kernels.gemm.plan_gemm`. Panels are (batch..., panel, depth, column, group).
 gemm = internal_op(
     "gemm", traits=Trait.GEMM, attrs=required("roles", "columns"), infer=_gemm_type, compute=_gemm
 )
 
 
 def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
-    """(batch..., depth..., columns) as the panels that `product` reads from front to back."""
+    """Pack (batch..., depth..., columns) into the panels that `gemm` reads from front to back."""
     *outer, last, columns = b.shape
     width, group = target.panel_width(columns), WORD // b.dtype.itemsize
     b = padded_to(b, (*outer, rounded_up(last, group), rounded_up(columns, width)))
     b = b.reshape(*outer, b.shape[-2] // group, group, b.shape[-1] // width, width)
     n = len(outer)
-    panels: ndarray = laid_out(
+    panels = laid_out(
         b.transpose(*range(batch_axes), n + 2, *range(batch_axes, n + 1), n + 3, n + 1)
     )
     return panels.reshape(*panels.shape[: batch_axes + 1], -1, width, group)

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import EllipsisType
 
 from minigluon.compiler.primitives import assemble, laid_out, windows
 from minigluon.core.array import ndarray
@@ -16,10 +16,12 @@ from minigluon.ops.window import Slide
 
 _FEW_CHANNELS = 8  # too few to be worth moving last
 
+Taps = tuple[EllipsisType | slice, ...]  # a subscript that picks a phase's taps from a kernel
+
 
 def with_halo(
     x: ndarray, padding: Sequence[tuple[int, int]], fill: float, channels: int = 0
-) -> Any:
+) -> ndarray:
     """`x` with its padding stored around it, so that no inner loop has an edge case.
 
     With `channels`, it is widened to that many, and they are last in memory however few.
@@ -34,14 +36,14 @@ def with_halo(
 
 
 def windows_of(x: ndarray, axes: Sequence[Slide], fill: float = 0, channels: int = 0) -> ndarray:
-    """(batch, channels, positions..., taps...)"""
+    """The windows of `x`, as (batch, channels, positions..., taps...)."""
     halo = with_halo(x, [axis.padding for axis in axes], fill, channels)
     return windows(
         halo, start=(0,) * len(axes), **_columns(axes, "count", "stride", "kernel", "dilate")
     )
 
 
-def _columns(records: Sequence[Any], *names: str) -> dict[str, Shape]:
+def _columns(records: Sequence[object], *names: str) -> dict[str, Shape]:
     return {name: tuple(getattr(record, name) for record in records) for name in names}
 
 
@@ -92,7 +94,7 @@ def transposed(
     shape: Shape,
     arrays: Sequence[ndarray],
     piece: Callable[..., ndarray],
-) -> Any:
+) -> ndarray:
     """An array of the input's `shape`, gathered phase by phase from `arrays` of the output's.
 
     `piece(taps, *views)` gets a phase's subscript in the kernel and its windows over each array.

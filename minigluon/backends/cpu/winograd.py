@@ -46,7 +46,7 @@ _MARGIN = 0.85  # less than this of the direct method's cost is worth the roundi
 
 
 def _transform(x: Data, matrices: Sequence[Matrix], axis: int, **_: Any) -> Data:
-    """In float64, which holds all the integers that arise."""
+    """Apply a matrix to each axis from `axis` on, in float64, which holds the integers exactly."""
     for own, matrix in enumerate(matrices, axis):
         x = onp.moveaxis(onp.tensordot(matrix, x, (1, own)), 0, own)
     return x
@@ -84,7 +84,7 @@ def _convolve(patches: Data, panels: Data, plan: Plan, shape: Shape, transformed
     return image[..., : shape[2], : shape[3]] / math.prod(each.divisor for each in plan)
 
 
-# See `kernels.winograd.plan_winograd`.
+# A Winograd convolution. See `kernels.winograd.plan_winograd`.
 winograd = internal_op(
     "winograd",
     traits=Trait.GEMM,
@@ -95,7 +95,7 @@ winograd = internal_op(
 
 
 def plans_for(x: ArrayType, axes: Sequence[Slide], largest: int) -> list[Plan]:
-    """Those that can convolve `x`. If it holds integers, `largest` is their magnitude."""
+    """The plans that can convolve `x`. If it holds integers, `largest` is their magnitude."""
     taps, is_plain = math.prod(a.kernel for a in axes), all(a.stride == a.dilate == 1 for a in axes)
     if x.dtype not in (FLOAT32, INT16) or len(axes) != 2 or not is_plain or taps == 1:
         return []
@@ -120,7 +120,7 @@ def _patches(plan: Plan, axes: Sequence[Slide]) -> Shape:
 def _cost(
     target: Target, dtype: DType, rows: int, products: int, stored: int, fixed: bool
 ) -> float:
-    """Of multiplying rows by so many weights, which take `stored` elements in memory."""
+    """The cycles to multiply `rows` by `products` weights, held as `stored` elements."""
     per_cycle = target.lanes * (2 if dtype == FLOAT32 else 3)
     computing = max(rows, 4) * products / per_cycle  # a tile of few rows waits for its own sums
     fetching = stored * dtype.itemsize / _BYTES_PER_CYCLE
@@ -130,7 +130,7 @@ def _cost(
 
 
 def _transforms_weights_itself(rows: int, weights: ArrayType) -> bool:
-    """For a chunk or two of patches, and weights too large to stay in the caches."""
+    """Whether the kernel transforms the weights: for few patches and uncacheable weights."""
     is_large = weights.dtype == FLOAT32 and weights.size >= _LARGE_WEIGHTS
     return rows <= _FEW_ROWS and is_large and weights.shape[1] % 16 == 0
 
@@ -200,7 +200,7 @@ def convolve(
 def weight_gradient(
     target: Target, dy: ndarray, x: ndarray, axes: Sequence[Slide], plan: Plan
 ) -> ndarray:
-    """The transpose of `convolve` in its weights: each position's product sums over the patches."""
+    """The transpose of `convolve` in its weights: each position's GEMM sums over the patches."""
     filters, width = dy.shape[1], target.panel_width(dy.shape[1])
     patches = transform(_input_patches(x, axes, plan), matrices=tuple(each.data for each in plan))
     squares = _cut(dy, (0, 0), _patches(plan, axes), plan, tuple(each.outputs for each in plan))
@@ -213,5 +213,5 @@ def weight_gradient(
         columns=filters,
     )
     back = tuple(transpose(each.filter) for each in plan)
-    gradient: ndarray = transform(sums, matrices=back, checked=True)
+    gradient = transform(sums, matrices=back, checked=True)
     return gradient.transpose(3, 2, 0, 1)

@@ -152,7 +152,7 @@ def test_a_dense_layer_packs_few_rows_instead_of_a_weight_that_changes(target, r
 
 
 @seeds
-def test_matrix_products(target, rng):
+def test_matmul(target, rng):
     rows, depth, columns = size(rng, 96), size(rng, 4096), size(rng, 192)
     left, right = [((), ()), ((3,), ()), ((2, 1), (3,)), ((), (2,))][rng.integers(4)]
     arrays = [
@@ -249,12 +249,12 @@ def test_wide_images_of_few_colours_are_tiled_line_by_line(target, rng, is_integ
 
     monkeypatch.setattr(winograd, "choose", lambda *_: None)
     kernels = check(target, function, [x, w], fixed=[False, True])
-    assert sum(bool(getattr(getattr(k, "product", k), "line", None)) for k in kernels) == 2
+    assert sum(bool(getattr(getattr(k, "gemm", k), "line", None)) for k in kernels) == 2
 
 
 @seeds
 @pytest.mark.parametrize("is_integer", [False, True], ids=["float32", "int8"])
-def test_convolution_with_the_stencil_after_it(target, rng, is_integer, monkeypatch):
+def test_conv_stencil_fusion(target, rng, is_integer, monkeypatch):
     monkeypatch.setattr(conv_stencil, "_BAND_BYTES", int(rng.choice([1 << 16, 1 << 18])))
     monkeypatch.setattr(conv_stencil, "_MOST_REPEATED", math.inf)
     (sizes, first), (least, second) = random_window(rng, 2), random_window(rng, 2)
@@ -325,7 +325,7 @@ def test_quantized_batch_dot(target, rng):
 
 @few_seeds
 @pytest.mark.parametrize("target", ["avx512-bf16", "neon-bf16"], indirect=True)
-def test_bfloat16_products(target, rng):
+def test_bfloat16_gemm(target, rng):
     data, weight, attrs = random_convolution(rng)
     depth = size(rng, 300)
     shapes = data, weight, (2, size(rng, 30), depth), (depth, size(rng, 90))
@@ -396,7 +396,7 @@ def test_pooling_and_its_gradient(target, rng):
 
 
 @seeds
-def test_maps_and_reductions(target, rng):
+def test_elementwise_programs_and_reductions(target, rng):
     rank = int(rng.integers(1, 5))
     shape = [size(rng, 200_000 ** (1 / rank)) for _ in range(rank)]
     other = [n if rng.random() < 0.6 else 1 for n in shape]

@@ -27,7 +27,7 @@ CASES = {
     "sum": (MATRIX, "float32", function(lambda x: abs(x).sum())),
     "maximum of columns": (MATRIX, "float32", function(lambda x: x.max(0))),
     "dense": (MATRIX, "float32", ones(nn.Dense, 1)),
-    "transposed product": (MATRIX, "float32", function(lambda x: x.T @ (x[:, -1:] / 3))),
+    "transposed matmul": (MATRIX, "float32", function(lambda x: x.T @ (x[:, -1:] / 3))),
     "embedding": (MATRIX, "float32", function(lambda x: npx.embedding(np.array([ROWS - 1]), x))),
     "convolution": (IMAGE, "float32", ones(nn.Conv2D, 1, 4, strides=4)),
     "pooling": (IMAGES, "float32", lambda: nn.MaxPool2D(8)),

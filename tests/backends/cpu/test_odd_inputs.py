@@ -41,7 +41,11 @@ def recur(x, w):
 CASES = {
     "direct": (lambda x, w: convolve(x, w, stride=(1, 2)), (BATCH, 3, 9, 7), (5, 3, 1, 3)),
     "winograd": (convolve, (BATCH, 16, 13, 11), (16, 16, 3, 3)),
-    "banded": (lambda x, w: max_pool(npx.relu(convolve(x, w))), (BATCH, 3, 5, 4), (16, 3, 1, 1)),
+    "conv_stencil": (
+        lambda x, w: max_pool(npx.relu(convolve(x, w))),
+        (BATCH, 3, 5, 4),
+        (16, 3, 1, 1),
+    ),
     "matmul": (np.matmul, (BATCH, 7, 9), (9, 11)),
     "attention": (attend, (BATCH, 5, 7), (1, 3, 7), (BATCH, 3, 4), (5, 3)),
     "reductions": (lambda x: (npx.log_softmax(x), x.min(1)), (BATCH, 5, 19)),

@@ -1,4 +1,4 @@
-"""The thread count and the memory plan."""
+"""The thread count, the memory plan and the caching allocator."""
 
 import math
 import os

@@ -43,7 +43,7 @@ class _Matrix:
 
 @dataclass(frozen=True)
 class AttentionKernel:
-    """The arrays are queries, keys, values, the output, and the other inputs of both stages.
+    """The arrays are queries, keys, values, the output, and the other inputs of both programs.
 
     The sizes are those of the batch axes and the two lengths, then each array's strides.
     """
@@ -106,7 +106,7 @@ class AttentionKernel:
     def _multiply(
         self, a: _Matrix, rows: Reg, depth: Depth, runs: Number, panel: Reg, result: Reg
     ) -> None:
-        """A tile that hangs over the end repeats the last row."""
+        """Emit `result = a · panel`. A tile that hangs over the end repeats the last row."""
         lanes, height = self.target.lanes, self.target.tile_rows
         tile = Microkernel(self.target.dot_for(FLOAT32), lanes, self.width, depth)
         for top in rows.code.loop(0, rows, height):
@@ -124,8 +124,8 @@ class AttentionKernel:
         def rows() -> Iterator[tuple[Reg, Reg]]:
             return ((key, scores.plus(key * (self.width * WORD))) for key in code.loop(0, keys))
 
-        def loaded(stages: PointwiseProgram, skipped: int, key: Reg) -> Iterator[Reg]:
-            for index, dtype in enumerate(stages.inputs[1:], skipped):
+        def loaded(program: PointwiseProgram, skipped: int, key: Reg) -> Iterator[Reg]:
+            for index, dtype in enumerate(program.inputs[1:], skipped):
                 if not self.follows_queries[index]:
                     yield operands[index].at(0, key).gather(Type(dtype, self.width), 0)
                     continue
@@ -146,11 +146,8 @@ class AttentionKernel:
             total.set(total.get() + power)
         scale, skipped = 1 / total.get(), len(self.before.inputs) - 1
         for key, row in rows():
-            row.store(
-                *emit_program(
-                    self.after, [row.load(kind) * scale, *loaded(self.after, skipped, key)]
-                )
-            )
+            inputs = [row.load(kind) * scale, *loaded(self.after, skipped, key)]
+            row.store(*emit_program(self.after, inputs))
 
 
 def fits_in_scratch(target: Target, keys: int, features: int) -> bool:
@@ -164,7 +161,7 @@ def plan_attention(
     before: PointwiseProgram,
     after: PointwiseProgram,
 ) -> Call:
-    """`inputs` are the queries, keys and values, with the same batch axes, then the stages' own."""
+    """Plan the kernel. `inputs` are queries, keys, values (of one batch shape), then operands."""
     queries, keys, values, *operands = inputs
     shape = (*queries.shape[:-1], keys.shape[-2])
     operands = [view.broadcast_to(shape) for view in operands]

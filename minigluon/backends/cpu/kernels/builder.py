@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as onp
 
@@ -61,7 +61,7 @@ _INSTRUCTIONS = {
 # fmt: on
 
 
-def _operator(symbol: str, step: int = 1) -> Any:
+def _operator(symbol: str, step: int = 1) -> Callable[[Reg, Reg | float], Reg]:
     def method(self: Reg, other: Reg | float) -> Reg:
         left, right = (self, self.like(other))[::step]
         instruction = _INSTRUCTIONS[symbol][{"f": 0, "i": 1}.get(self.dtype.kind, 2)]
@@ -91,7 +91,7 @@ class Reg:
         return f"{self.type} {self.name}"
 
     def __bool__(self) -> bool:
-        raise TypeError("this value exists only when the kernel runs; use Code.when or select")
+        raise TypeError("this value exists only when the kernel runs; use Builder.when or select")
 
     __add__, __radd__ = _operator("+"), _operator("+", -1)
     __sub__, __rsub__ = _operator("-"), _operator("-", -1)
@@ -134,22 +134,19 @@ class Reg:
 
     def at_most(self, bound: Reg | float) -> Reg:
         """The smaller of the two; a NaN here stays."""
-        result: Reg = (self > bound).select(bound, self)
-        return result
+        return (self > bound).select(bound, self)
 
     def at_least(self, bound: Reg | float) -> Reg:
         """The larger of the two; a NaN here stays."""
-        result: Reg = (self < bound).select(bound, self)
-        return result
+        return (self < bound).select(bound, self)
 
     def to(self, dtype: DType) -> Reg:
-        """The same number in another dtype. Out of an integer's range, as the CPU converts it."""
+        """Convert to another dtype. Out of an integer's range, the result is the CPU's."""
         kind, signed = Type(dtype, self.lanes), self.dtype.kind == "i"
         if kind.element == self.type.element:
             return Reg(self.code, kind, self.name)
         if dtype == BOOL:
-            result: Reg = self.differs(0)
-            return result
+            return self.differs(0)
         if dtype.kind == "f":
             instruction = "sitofp" if signed else "uitofp"
         elif self.dtype.kind == "f":
@@ -180,14 +177,14 @@ class Reg:
         return self.interleave(Reg(self.code, self.type, "poison"), lanes)
 
     def interleave(self, other: Reg, lanes: Sequence[int]) -> Reg:
-        """Lanes of both vectors, in which `other`'s are numbered after this one's."""
+        """Shuffle two vectors, with `other`'s lanes numbered after this one's."""
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         return self.code.emit(
             Type(self.dtype, len(lanes)), f"shufflevector {self}, {other}, {mask}"
         )
 
     def add_in_place(self, other: Reg) -> Reg:
-        """x86's int32 addition, written out. LLVM would regroup a chain of its own, and spill."""
+        """Add int32 in x86 inline assembly. LLVM would reassociate its own chain, and spill."""
         text = f'call {self.type} asm sideeffect "vpaddd $2, $0, $0", "=v,0,v"({self}, {other})'
         return self.code.emit(self.type, text)
 
@@ -210,11 +207,11 @@ class Reg:
         self.code.do(self.code.declare("llvm.prefetch.p0", "void", self, *options))
 
     def word(self, index: int, kind: Type = INDEX) -> Reg:
-        """An entry of a table of 64-bit words."""
+        """Load an entry of a table of 64-bit words."""
         return self.plus(8 * index).load(kind)
 
     def gather(self, kind: Type, stride: int) -> Reg:
-        """A vector whose lanes lie `stride` apart."""
+        """Load a vector whose lanes lie `stride` apart."""
         if kind.dtype == BOOL:  # a byte in memory, a bit in a register
             return self.gather(Type(UINT8, kind.lanes), stride).to(BOOL)
         if stride == kind.dtype.itemsize or kind.lanes == 1:
@@ -237,7 +234,7 @@ class Reg:
 
 
 def joined(vectors: Sequence[Reg]) -> Reg:
-    """One vector with the lanes of all."""
+    """Concatenate vectors."""
     result = vectors[0]
     for vector in vectors[1:]:
         wide = vector.shuffle([lane % vector.lanes for lane in range(result.lanes)])
@@ -246,7 +243,7 @@ def joined(vectors: Sequence[Reg]) -> Reg:
 
 
 def transposed(rows: Sequence[Reg]) -> list[Reg]:
-    """The columns of a square of 4 or 8 vectors, by shuffles that are one instruction each."""
+    """Transpose a square of 4 or 8 vectors, by shuffles that are one instruction each."""
     rows, lanes = list(rows), len(rows)
     quads = range(0, lanes, 4)
 
@@ -328,7 +325,7 @@ class Builder:
         self.do(f"call void {function.name}({', '.join(map(str, arguments))})")
 
     def fence(self) -> None:
-        """An empty instruction across which LLVM's scheduler moves nothing."""
+        """Emit an empty instruction across which LLVM's scheduler moves nothing."""
         self.do('call void asm sideeffect "", ""()')
 
     def _label(self) -> str:
@@ -346,15 +343,15 @@ class Builder:
 
     @contextmanager
     def either(self, condition: Reg) -> Iterator[Callable[[], None]]:
-        """`if`, with a function to call where `else` would stand."""
+        """Emit if/else. Call the yielded function where `else` would stand."""
         first, second, after = self._label(), self._label(), self._label()
         self.do(f"br {condition}, label %{first}, label %{second}\n{first}:")
         yield lambda: self.do(f"br label %{after}\n{second}:")
         self.do(f"br label %{after}\n{after}:")
 
     @contextmanager
-    def forever(self) -> Iterator[Any]:
-        """An endless loop. It gives a function that leaves the loop unless its argument holds."""
+    def forever(self) -> Iterator[Callable[[Reg], None]]:
+        """Emit an endless loop. The yielded function breaks unless its argument holds."""
         top, after = self._label(), self._label()
 
         def carry_on(condition: Reg) -> None:
@@ -374,7 +371,7 @@ class Builder:
             carry_on(counter.get() < stop)
 
     def repeat(self, count: int, unroll_up_to: int = 1) -> Iterator[Number]:
-        """`range(count)`: written out if it is short, otherwise a loop."""
+        """Loop over `range(count)`, unrolled if it is short."""
         return iter(range(count)) if count <= unroll_up_to else self.loop(0, count)
 
 

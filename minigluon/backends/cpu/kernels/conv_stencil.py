@@ -1,4 +1,4 @@
-"""The kernel for a convolution and the stencil after it: a depthwise convolution, or pooling.
+"""The fused kernel for a convolution and the stencil after it: depthwise convolution or pooling.
 
 What lies between the two is often a network's largest array. Here it exists only as a band of rows
 of a few channels, in scratch memory. Neighbouring bands both compute the rows that they share.
@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type
-from minigluon.backends.cpu.kernels.gemm import GemmKernel, tile_for
+from minigluon.backends.cpu.kernels.gemm import GemmKernel, microkernel_for
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
     OPEN,
@@ -49,7 +49,7 @@ class Window(NamedTuple):
     dilate: int
 
     def reach(self, count: int) -> int:
-        """The elements, padding included, that so many positions read."""
+        """The number of elements, padding included, that `count` positions read."""
         return (count - 1) * self.stride + (self.kernel - 1) * self.dilate + 1
 
     @property
@@ -58,11 +58,11 @@ class Window(NamedTuple):
 
 
 class Stencil(NamedTuple):
-    """`arrays` are those of a `StencilKernel`. None stands for the windows."""
+    """The programs and arrays of a `StencilKernel`. Among the arrays, None is the windows."""
 
-    body: PointwiseProgram
+    prologue: PointwiseProgram
     combine: AnyOp
-    after: PointwiseProgram
+    epilogue: PointwiseProgram
     arrays: Sequence[View | None]
 
 
@@ -70,10 +70,10 @@ class Stencil(NamedTuple):
 class ConvStencilKernel:
     """A task is one slice of the channels in one band of one image.
 
-    The arrays are the padding's value, then the product's and the stencil's, without the band.
+    The arrays are the padding's value, then the GEMM's and the stencil's, without the band.
     """
 
-    product: GemmKernel
+    gemm: GemmKernel
     stencil: StencilKernel
     place: int  # of the band among the stencil's arrays
     images: Axis
@@ -85,7 +85,7 @@ class ConvStencilKernel:
     def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(len(self.images.strides), 4)
         (bands, parts, runs, panel_bytes), down = sizes, self.down
-        columns, split = self.product.columns.size, len(self.product.columns.strides)
+        columns, split = self.gemm.columns.size, len(self.gemm.columns.strides)
         pixel_bytes = self.channels * self.dtype.itemsize
         row_bytes = self.across.padded * pixel_bytes
         for task in tasks:
@@ -128,26 +128,26 @@ class ConvStencilKernel:
         runs: Reg,
         panel_bytes: Reg,
     ) -> None:
-        count, height, width = pixels[1] - pixels[0], self.product.height, self.product.tile.width
-        line = self.product.line
+        count, height, width = pixels[1] - pixels[0], self.gemm.height, self.gemm.tile.width
+        line = self.gemm.line
         tiles = count // self.across.size * line.tiles if line else (count + (height - 1)) // height
         panels = channels[0] // width, (channels[1] + (width - 1)) // width
         rows = pixels[0], (count.code.index(0), tiles), count - tiles * (height - 1)
-        self.product.emit(origin, *rows, panels, runs, runs, panel_bytes)
+        self.gemm.emit(origin, *rows, panels, runs, runs, panel_bytes)
 
 
 def _slice_channels(width: int, dtype: DType) -> int:
-    """Whole panels, and whole cache lines of what is probably the output's dtype too."""
+    """The channels in a slice: whole panels, and whole cache lines of the likely output dtype."""
     return math.lcm(width, CACHE_LINE // dtype.itemsize)
 
 
 def _rows_in_band(width: int, dtype: DType, down: Window, across: Window) -> int:
-    """The most of the stencil's."""
+    """The most rows of the stencil's output that one band can feed."""
     room = _BAND_BYTES // (across.padded * _slice_channels(width, dtype) * dtype.itemsize)
     return (room - down.reach(1)) // down.stride + 1
 
 
-def can_band(target: Target, channels: int, dtype: DType, down: Window, across: Window) -> bool:
+def can_fuse(target: Target, channels: int, dtype: DType, down: Window, across: Window) -> bool:
     """Whether the channels fill whole vectors, and bands share few of their rows."""
     rows = _rows_in_band(target.panel_width(channels), dtype, down, across)
     repeats_little = rows >= down.positions or (
@@ -157,7 +157,7 @@ def can_band(target: Target, channels: int, dtype: DType, down: Window, across: 
 
 
 def _pixels_by_band(bands: int, down: Window, across: Window) -> Iterator[int]:
-    """How many the convolution computes."""
+    """The number of pixels that the convolution computes for each band."""
     for first, stop in pairwise(number * down.positions // bands for number in range(bands + 1)):
         top, bottom = (max(0, row - down.before) for row in (first * down.stride, down.reach(stop)))
         yield len(range(down.size)[top:bottom]) * across.size
@@ -169,19 +169,19 @@ def _axes(shape: Shape, strides: Sequence[Shape]) -> list[Axis]:
 
 def plan_conv_stencil(
     target: Target,
-    stages: PointwiseProgram,
+    epilogue: PointwiseProgram,
     arrays: Sequence[View],
     fill: View,
     windows: Sequence[Window],
     stencil: Stencil,
 ) -> Call:
-    """`arrays` are a, b and the other inputs of the `stages`, as in a product of the roles "rcrr".
+    """Plan the kernel. `arrays` are a, b and the epilogue's other inputs, for the roles "rcrr".
 
     The stencil's arrays broadcast to (image, channel, down, across, taps down, taps across).
     """
     (a, b, *operands), (down, across), dtype = arrays, windows, fill.dtype
     images, columns = [*filter(None, stencil.arrays)][-1].shape[:2]
-    tile, steps = tile_for(target, a, b, 3)
+    tile, steps = microkernel_for(target, a, b, 3)
     channels = _slice_channels(tile.width, dtype)
     pixel, row = channels * dtype.itemsize, across.padded * channels * dtype.itemsize
 
@@ -191,27 +191,28 @@ def plan_conv_stencil(
     pixels, height = [*_pixels_by_band(bands, down, across)], target.most_rows(tile.width)
     if line := Rows.of_line(across.size, height, steps):
         height = line.height
-    while not line and any(ceil_div(count, height) * (height - 1) > count for count in pixels):
-        height -= 1  # until each band splits into tiles of this height and of one less
+    else:  # each band must split into tiles of this height and of one less
+        while any(ceil_div(count, height) * (height - 1) > count for count in pixels):
+            height -= 1
 
     shape: Shape = images, columns, down.size, across.size
     operands = [view.broadcast_to(shape) for view in operands]
     of_a, of_band = (a.strides[0], 0, *a.strides[1:3]), (0, dtype.itemsize, row, pixel)
-    early = _axes(shape, [of_a, (0, 0, 0, 0), *(view.strides for view in operands), of_band])
-    rows = flattened(early[2:])
-    product = GemmKernel(tile, height, stages, (), rows, early[1], line, in_cache=True)
+    gemm_axes = _axes(shape, [of_a, (0, 0, 0, 0), *(view.strides for view in operands), of_band])
+    rows = flattened(gemm_axes[2:])
+    gemm = GemmKernel(tile, height, epilogue, (), rows, gemm_axes[1], line, in_cache=True)
 
     shape = images, columns, down.positions, across.positions, down.kernel, across.kernel
     views = [view and view.broadcast_to(shape) for view in stencil.arrays]
     slides = down.stride * row, across.stride * pixel, down.dilate * row, across.dilate * pixel
-    late = _axes(shape, [view.strides if view else (*of_band[:2], *slides) for view in views])
-    reducing, parts = stencil_over(target, *stencil[:3], late[2:3], late[3], late[1], late[4:])
+    axes = _axes(shape, [view.strides if view else (*of_band[:2], *slides) for view in views])
+    reducing, parts = stencil_over(target, *stencil[:3], axes[2:3], axes[3], axes[1], axes[4:])
     reducing = replace(reducing, width=math.gcd(reducing.width, channels, columns))
 
     others = [*filter(None, views)]
-    each_image = Axis(OPEN, (0, *early[0].strides[:-1], *(view.strides[0] for view in others)))
+    each_image = Axis(OPEN, (0, *gemm_axes[0].strides[:-1], *(view.strides[0] for view in others)))
     kernel = ConvStencilKernel(
-        product, reducing, views.index(None), each_image, down, across, channels, dtype
+        gemm, reducing, views.index(None), each_image, down, across, channels, dtype
     )
     sizes = bands, parts, steps // tile.depth.run_length, b.strides[-4]
     tasks = images * bands * ceil_div(columns, channels)

@@ -1,5 +1,6 @@
-"""The kernel for everything but products: elementwise stages over strided arrays, then perhaps a
-reduction. With the right views it is also a copy, a transpose, pooling or a depthwise convolution.
+"""The elementwise kernel: a pointwise program over strided arrays, then perhaps a reduction.
+
+With the right views it is also a copy, a transpose, pooling or a depthwise convolution.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ _BLOCK = 4096  # elements of a long axis in one task
 
 @dataclass(frozen=True)
 class ElementwiseKernel:
-    """The loops are `grid`, `outer`, `vector` in strips of `width` lanes, and `inner`.
+    """A loop nest over `grid`, `outer`, `vector` in strips of `width` lanes, and `inner`.
 
     The arrays are the inputs, then the outputs. A task is one cell of `grid` and one block of the
     open axis, if there is one. With `combine`, the last output is reduced over `inner`, and with
@@ -135,7 +136,7 @@ class ElementwiseKernel:
     def _strips(
         self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg]
     ) -> Iterator[tuple[list[Reg], int]]:
-        """As `strips`. What is left of an open axis goes one lane at a time."""
+        """Yield each strip's addresses and lanes. An open axis's tail goes a lane at a time."""
         if self.vector.size == OPEN:
             start, stop = span
             middle = start + (stop - start) // self.width * self.width
@@ -152,7 +153,7 @@ class ElementwiseKernel:
 
     @property
     def _last_dtype(self) -> DType:
-        dtypes = (*self.body.inputs, *(stage.dtype for stage in self.body.instructions))
+        dtypes = (*self.body.inputs, *(each.dtype for each in self.body.instructions))
         return dtypes[self.body.outputs[-1]]
 
     def _neutral(self, code: Builder, lanes: int) -> Variable:
@@ -189,7 +190,7 @@ def loops_over(views: Sequence[View], leader: View) -> list[Axis]:
 
 
 def split_off_outer(axes: list[Axis], elements: int) -> tuple[list[Axis], list[Axis]]:
-    """Leave to each task as many of the last axes as make it worth locating."""
+    """Split axes into a grid of tasks, and enough loops in each task to be worth locating."""
     outer: list[Axis] = []
     while len(axes) > 1 and elements < _SMALLEST_TASK:
         outer.insert(0, axes.pop())
@@ -204,7 +205,7 @@ def work_of(body: PointwiseProgram, elements: int) -> int:
 def plan_elementwise(
     target: Target, body: PointwiseProgram, inputs: Sequence[View], outputs: Sequence[View]
 ) -> Call:
-    """`outputs = body(inputs)`, with the inputs broadcast."""
+    """Plan `outputs = body(inputs)`, with the inputs broadcast."""
     shape = outputs[0].shape
     views = [*(view.broadcast_to(shape) for view in inputs), *outputs]
     *axes, vector = loops_over(views, outputs[0])

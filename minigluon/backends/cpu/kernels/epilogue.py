@@ -1,11 +1,10 @@
-"""Elementwise operators as vector code: the body of a map, and the output stage of a product."""
+"""Vector code for pointwise programs: an elementwise kernel's body, a prologue or an epilogue."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from minigluon.backends.cpu.kernels import vector_math
 from minigluon.backends.cpu.kernels.builder import Reg, Type
@@ -29,22 +28,21 @@ from minigluon.ops import activation, elementwise as ops
 DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, BFLOAT16_BITS, INT32, INT64)
 
 
-def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Any]:
-    """As in NumPy, a NaN on either side wins."""
+def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
+    """Make a maximum or a minimum. As in NumPy, a NaN on either side wins."""
 
     def extreme(a: Reg, b: Reg) -> Reg:
         result = beats(a, b).select(a, b)
         if a.dtype != FLOAT32:
             return result
         all_ones = a.differs(a).select(a.bits_as(INT32).like(-1), 0)  # which is a NaN
-        bits: Reg = result.bits_as(INT32) | all_ones
-        return bits.bits_as(FLOAT32)
+        return (result.bits_as(INT32) | all_ones).bits_as(FLOAT32)
 
     return extreme
 
 
 # Operands are first converted to the result's dtype.
-_ANY_NUMBER: dict[AnyOp, Callable[..., Any]] = {
+_ANY_NUMBER: dict[AnyOp, Callable[..., Reg]] = {
     ops.add: operator.add,
     ops.subtract: operator.sub,
     ops.multiply: operator.mul,
@@ -55,7 +53,7 @@ _ANY_NUMBER: dict[AnyOp, Callable[..., Any]] = {
     primitives.at_least: Reg.at_least,
     primitives.at_most: Reg.at_most,
 }
-_FLOAT_ONLY: dict[AnyOp, Callable[..., Any]] = {
+_FLOAT_ONLY: dict[AnyOp, Callable[..., Reg]] = {
     ops.true_divide: operator.truediv,
     ops.negative: operator.neg,
     ops.absolute: abs,
@@ -75,13 +73,13 @@ _FLOAT_ONLY: dict[AnyOp, Callable[..., Any]] = {
     ops.erf: vector_math.erf,
     activation.sigmoid: lambda x: 1 / (1 + vector_math.exp(-x)),
 }
-_CONVERSIONS: dict[AnyOp, Callable[..., Any]] = dict.fromkeys(
+_CONVERSIONS: dict[AnyOp, Callable[..., Reg]] = dict.fromkeys(
     (ops.copy, ops.cast, primitives.exact_cast), lambda x: x
 )
 _CONVERTING = _ANY_NUMBER | _FLOAT_ONLY | _CONVERSIONS
 
 # Operands have one dtype and stay in it.
-COMPARISONS: dict[AnyOp, Callable[..., Any]] = {
+COMPARISONS: dict[AnyOp, Callable[..., Reg]] = {
     ops.less: operator.lt,
     ops.less_equal: operator.le,
     ops.greater: operator.gt,
@@ -92,7 +90,7 @@ COMPARISONS: dict[AnyOp, Callable[..., Any]] = {
 
 
 def _round_to(dtype: DType, x: Reg, low: Reg, high: Reg) -> Reg:
-    inside: Reg = (x > low).select(x, low).at_most(high)
+    inside = (x > low).select(x, low).at_most(high)
     return inside.intrinsic("rint") if dtype == FLOAT32 else inside.nearest(dtype)
 
 
@@ -130,10 +128,8 @@ def emit(op: AnyOp, dtype: DType, *operands: Reg) -> Reg:
     if op in _OWN_RULES:
         return _OWN_RULES[op](dtype, *operands)
     if op in COMPARISONS:
-        result: Reg = COMPARISONS[op](*operands)
-    else:
-        result = _CONVERTING[op](*(operand.to(dtype) for operand in operands))
-    return result
+        return COMPARISONS[op](*operands)
+    return _CONVERTING[op](*(operand.to(dtype) for operand in operands))
 
 
 def emit_program(program: PointwiseProgram, inputs: Sequence[Reg]) -> list[Reg]:
@@ -152,10 +148,10 @@ def emit_epilogue(
     lanes: int,
     skipped: int,
 ) -> None:
-    """Run a program with each total as its first input: load the others and store the outputs.
+    """Emit a program on each total, as its first input: load the others and store the outputs.
 
-    A place has their addresses, after `skipped` others. What has the same address in all places is
-    loaded once.
+    A place holds their addresses, after `skipped` others. An address that places share is loaded
+    once.
     """
     load = functools.cache(Reg.gather)
     kinds = [Type(dtype, lanes) for dtype in program.inputs[1:]]

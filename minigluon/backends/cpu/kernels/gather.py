@@ -1,4 +1,4 @@
-"""The kernels that look up a table's rows and add to them: embedding, and its gradient."""
+"""The kernel that gathers a table's rows or scatter-adds to them: embedding, and its gradient."""
 
 from __future__ import annotations
 

@@ -1,10 +1,10 @@
-"""The kernel for matrix products and direct convolutions, in float32, bfloat16 and INT8:
+"""The GEMM kernel, for matmul and direct convolution in float32, bfloat16 and INT8:
 
-    outputs[batch, row, column] = stages(Σ a[batch, row, depth] × b[batch, depth, column], ...)
+    outputs[batch, row, column] = epilogue(Σ a[batch, row, depth] × b[batch, depth, column], ...)
 
 Batch, row and depth may each be several strided axes, so `a` can be the overlapping windows of an
-image and nothing like im2col is ever stored. `b` is packed into panels as wide as a tile. A tile
-of sums stays in registers from the first multiply to the last stage.
+image and im2col is never stored. `b` is packed into panels as wide as a tile. A tile's accumulators
+stay in registers from the first multiply to the end of the epilogue.
 """
 
 from __future__ import annotations
@@ -27,10 +27,10 @@ from minigluon.backends.cpu.kernels.kernel import (
     share,
 )
 from minigluon.backends.cpu.kernels.microkernel import (
+    Accumulators,
     Depth,
     Microkernel,
     Rows,
-    Sums,
     first_row,
     panels_in,
     rows_of,
@@ -51,21 +51,21 @@ _SHARING_COST = 3  # of a byte that threads hand over, in bytes that they only r
 
 @dataclass(frozen=True)
 class GemmKernel:
-    """A task is one group of panels for one chunk of rows.
+    """The loops around the micro-kernel. A task is one group of panels for one chunk of rows.
 
-    The arrays are a, b, the stages' other inputs, and the outputs. If it is `blocked`, a group is
-    one panel, and sums wait in scratch memory between one block of the depth and the next.
+    The arrays are a, b, the epilogue's other inputs, and the outputs. If it is `blocked`, a group
+    is one panel, and partial sums wait in scratch from one block of the depth to the next.
     """
 
     tile: Microkernel
     height: int
-    body: PointwiseProgram  # its first input is the sum
+    epilogue: PointwiseProgram  # its first input is the sum
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     columns: Axis
     line: Rows | None  # the tiles along the last axis of `rows`, if none runs on into the next
     blocked: bool = False
-    in_cache: bool = False  # the outputs are, so that nothing is gained by fetching them
+    in_cache: bool = False  # whether the outputs are in cache, and so need no prefetch
 
     def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 7)
@@ -89,7 +89,7 @@ class GemmKernel:
         block: Reg,
         panel_bytes: Reg,
     ) -> None:
-        """A range of the tiles that start at the row `top`, times a range of panels."""
+        """Multiply a range of the tiles that start at the row `top` by a range of panels."""
         code = top.code
         for start in code.loop(0, runs, block) if self.blocked else [code.index(0)]:
             span = start, (start + block).at_most(runs)
@@ -101,13 +101,13 @@ class GemmKernel:
                 for panel, columns in panels_in(panels, self.columns.size, self.tile.width):
                     here = [self.columns.advance(x, panel * self.tile.width) for x in lines]
                     if not self.in_cache:
-                        self._fetch_operands(here, columns)
+                        self._prefetch_operands(here, columns)
                     b = origin[1].plus(panel * panel_bytes)
                     sums = self.tile.multiply(a, b, columns, span, is_tall=is_tall, fetch=fetch)
                     if self.blocked:
                         sums = self._carry(code, tile - tiles[0], sums, start)
                     with code.when(not self.blocked or span[1].equals(runs)):
-                        self._finish(here, sums, columns)
+                        self._emit_epilogue(here, sums, columns)
 
     def _locate(
         self, origin: list[Reg], top: Reg, tile: Reg, tall: Reg
@@ -123,34 +123,34 @@ class GemmKernel:
             return [self.rows[-1].advance(start, row) for row in rows], is_tall
         return [locate(origin, first + row, self.rows) for row in rows], is_tall
 
-    def _fetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
-        """What the stages will read and write can arrive while the sums are made."""
+    def _prefetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
+        """Prefetch what the epilogue reads and writes, so that it arrives during the multiply."""
         for index, stride in enumerate(self.columns.strides):
             if 0 < stride <= WORD and any(axis.strides[index] for axis in self.rows):
                 for line in lines:
                     for offset in range(0, columns * stride, CACHE_LINE):
                         line[index].plus(offset).prefetch()
 
-    def _carry(self, code: Builder, tile: Reg, sums: Sums, start: Reg) -> Sums:
+    def _carry(self, code: Builder, tile: Reg, sums: Accumulators, start: Reg) -> Accumulators:
         """Add the sums of the earlier blocks, and keep the result for the next."""
         width, lanes = self.tile.width, self.tile.lanes
         slots = scratch_of(code).plus(tile * (self.height * width * WORD))
 
         def carried(total: Reg, row: int, vector: int) -> Reg:
             slot = slots.plus((row * width + vector * lanes) * WORD)
-            so_far: Reg = (start > 0).select(total + slot.load(total.type), total)
+            so_far = (start > 0).select(total + slot.load(total.type), total)
             slot.store(so_far)
             return so_far
 
         return [[carried(x, r, v) for v, x in enumerate(row)] for r, row in enumerate(sums)]
 
-    def _finish(self, lines: list[list[Reg]], sums: Sums, columns: int) -> None:
+    def _emit_epilogue(self, lines: list[list[Reg]], sums: Accumulators, columns: int) -> None:
         totals = [joined(row).shuffle(range(columns)) for row in sums]
-        emit_epilogue(self.body, totals, lines, self.columns, columns, skipped=2)
+        emit_epilogue(self.epilogue, totals, lines, self.columns, columns, skipped=2)
 
 
-def tile_for(target: Target, a: View, b: View, outer: int) -> tuple[Microkernel, int]:
-    """With the steps of a sum, which runs over all but the first `outer` axes of `a`."""
+def microkernel_for(target: Target, a: View, b: View, outer: int) -> tuple[Microkernel, int]:
+    """The micro-kernel, and its steps over the depth: all but the first `outer` axes of `a`."""
     axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][outer:]
     group = WORD // a.dtype.itemsize
     if group > 1:
@@ -161,10 +161,10 @@ def tile_for(target: Target, a: View, b: View, outer: int) -> tuple[Microkernel,
     ), b.shape[-3]
 
 
-def _divided(
+def _partition(
     tile: Microkernel, rows: Rows, batches: int, panels: int, row_bytes: int, steps: int
 ) -> tuple[int, int]:
-    """The number of chunks of rows, and of groups of panels. Threads divide the chunks first."""
+    """Count the chunks of rows and the groups of panels. Threads divide the chunks first."""
     fewest, most = _CHUNK_TILES
     tiles = min(max(fewest, _CHUNK_BYTES // (rows.height * max(row_bytes, 1))), most)
     chunks = ceil_div(rows.tiles, tiles)
@@ -181,14 +181,14 @@ def _divided(
 
 def plan_gemm(
     target: Target,
-    body: PointwiseProgram,
+    epilogue: PointwiseProgram,
     roles: str,
     a: View,
     b: View,
     inputs: Sequence[View],
     outputs: Sequence[View],
 ) -> Call:
-    """`roles` says of each output axis whether it is a batch "b", a row "r" or the column "c".
+    """Plan a GEMM. `roles` marks each output axis as a batch "b", a row "r" or the column "c".
 
     `a` has the output's axes without the column, then the depth axes. `b` has the batch axes, then
     packed panels, each of which is row-major.
@@ -204,7 +204,7 @@ def plan_gemm(
     row_axes = merged(sorted(axes["r"], key=lambda axis: -abs(axis.strides[0])))
     batches, row_count = (math.prod(axis.size for axis in own) for own in (batch, row_axes))
 
-    tile, steps = tile_for(target, a, b, len(roles) - 1)
+    tile, steps = microkernel_for(target, a, b, len(roles) - 1)
     panels, width = b.shape[-4], tile.width
     most = target.most_rows(width)
     rows = Rows.split(row_count, most)
@@ -217,12 +217,19 @@ def plan_gemm(
         runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // (width * WORD))
     )
     row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
-    chunks, groups = _divided(tile, rows, batches, panels, row_bytes, steps)
+    chunks, groups = _partition(tile, rows, batches, panels, row_bytes, steps)
     if blocks > 1:
         groups = panels
 
     kernel = GemmKernel(
-        tile, rows.height, body, flattened(batch), flattened(row_axes), columns, line, blocks > 1
+        tile,
+        rows.height,
+        epilogue,
+        flattened(batch),
+        flattened(row_axes),
+        columns,
+        line,
+        blocks > 1,
     )
     sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks), b.strides[-4]
     work = outputs[0].size * (steps + 8) // (2 * target.lanes)

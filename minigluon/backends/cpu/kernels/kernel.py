@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from minigluon.backends.cpu.kernels.builder import (
     ADDRESS,
@@ -25,19 +25,16 @@ from minigluon.backends.cpu.kernels.builder import (
 from minigluon.compiler.view import View
 from minigluon.core.types import FLOAT32, INT16, UINT8, ArrayType
 
-if TYPE_CHECKING:
-    pass
-
 OPEN = 0  # the size of an axis that the kernel learns when it runs
 SCRATCH_BYTES = 1 << 21
 CACHE_LINE = 64
 
-# A byte that a kernel sets when its results will not do, and the graph has to run in a slower way.
+# The non-finite flag: a byte that Winograd kernels set so that the direct fallback runs.
 NON_FINITE = View.allocate(ArrayType((), UINT8))
 
 
 class Kernel(Protocol):
-    """A description of a kernel, all of which is in its `repr`. Equal ones share their code."""
+    """A kernel's description, all of which is in its `repr`. Equal ones share their code."""
 
     def generate(self) -> Builder: ...
 
@@ -56,7 +53,7 @@ class Call:
 
 
 def open_kernel(arrays: int, sizes: int) -> tuple[Builder, Iterable[Reg], list[Reg], list[Reg]]:
-    """A new kernel, the loop over its tasks, its arrays' addresses and its sizes."""
+    """Start a kernel. Returns its builder, its loop over tasks, its addresses and its sizes."""
     code = Builder("kernel", ADDRESS, ADDRESS, INDEX, INDEX, ADDRESS)
     arguments, buffers, begin, end, _ = code.parameters
     addresses = [
@@ -74,12 +71,12 @@ def scratch_of(code: Builder) -> Reg:
 
 
 def memo_of(code: Builder) -> Reg:
-    """A word in which to note what scratch holds. It is 0 when a thread starts on a call."""
+    """The address of a tag for what scratch holds. It is 0 when a thread starts on a call."""
     return code.parameters[-1]
 
 
 class FiniteCheck:
-    """Notices NaN and infinity, whose products with zero are NaN, among many vectors."""
+    """Detects NaN and infinity among many vectors: times zero, they give NaN."""
 
     def __init__(self, code: Builder) -> None:
         self._zeros = Variable(code.constant(Type(FLOAT32, 16), 0))
@@ -89,10 +86,10 @@ class FiniteCheck:
             part = vector.shuffle([min(first + lane, vector.lanes - 1) for lane in range(16)])
             self._zeros.set(part.multiply_add(0, self._zeros.get()))
 
-    def report(self, alarm: Reg) -> None:
+    def report(self, flag: Reg) -> None:
         flags = self._zeros.get().differs(0).reinterpreted(Type(INT16))
-        with alarm.code.when(flags.differs(0)):
-            alarm.store(alarm.code.constant(Type(UINT8), 1))
+        with flag.code.when(flags.differs(0)):
+            flag.store(flag.code.constant(Type(UINT8), 1))
 
 
 class Axis(NamedTuple):
@@ -110,7 +107,7 @@ class Axis(NamedTuple):
 
 
 def merged(axes: Iterable[Axis]) -> list[Axis]:
-    """As few loops as visit the same elements in the same order."""
+    """Coalesce axes into the fewest loops that visit the same elements in the same order."""
     result: list[Axis] = []
     for axis in axes:
         if axis.size == 1:
@@ -137,12 +134,12 @@ def locate(addresses: Sequence[Reg], position: Reg, axes: Sequence[Axis]) -> lis
 
 
 def share(part: Reg, parts: Number, total: Number) -> tuple[Reg, Reg]:
-    """The range of one among nearly equal parts."""
+    """The range of `part` when `total` is split into nearly equal parts."""
     return part * total // parts, (part + 1) * total // parts
 
 
 def strips(code: Builder, size: int, width: int) -> Iterator[tuple[Number, int]]:
-    """The start and lanes of whole strips, then of the rest, so that no access needs a mask."""
+    """Yield the start and lanes of whole strips, then of the tail, so that none needs a mask."""
     whole, rest = divmod(size, width)
     for strip in code.repeat(whole):
         yield strip * width, width

@@ -1,4 +1,4 @@
-"""The micro-kernel of all products: a tile of sums that stays in registers.
+"""The GEMM micro-kernel: a tile of accumulators that stays in registers.
 
 Each step broadcasts a word of every row of `a` against a row of a packed panel of `b`.
 """
@@ -14,16 +14,16 @@ from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, Axis, flattened, l
 from minigluon.backends.cpu.kernels.target import WORD, Dot
 from minigluon.core.types import ceil_div
 
-_MOST_STEPS = 9  # that are written out
+_MOST_STEPS = 9  # that are unrolled
 _LONGEST_RUN = 2048
 _SHORT_SUM = 256  # steps
 
-Sums = list[list[Reg]]  # the vectors of each row
+Accumulators = list[list[Reg]]  # the vectors of each row
 
 
 @dataclass(frozen=True)
 class Depth:
-    """The loops of a sum over `a`: `runs` (a flat index whose range is open), `run`, `steps`."""
+    """The loops over the depth of `a`: `runs` (a flat index of open range), `run`, `steps`."""
 
     runs: tuple[Axis, ...]
     run: Axis
@@ -67,7 +67,7 @@ class Rows(NamedTuple):
 
     @staticmethod
     def of_line(count: int, most: int, steps: int) -> Rows | None:
-        """The tiles of one line of an image, if it pays to split each line by itself.
+        """Tile one line of an image, or return None unless it pays to tile each line by itself.
 
         More tiles are then short, but their rows lie at constant distances. For the shortest sums,
         finding unrelated rows in every array takes a third of a tile's instructions.
@@ -76,8 +76,7 @@ class Rows(NamedTuple):
 
 
 def first_row(tile: Reg, height: int, tall: Reg) -> Reg:
-    result: Reg = tile * (height - 1) + tile.at_most(tall)
-    return result
+    return tile * (height - 1) + tile.at_most(tall)
 
 
 def rows_of(height: int, is_tall: Reg) -> list[Reg]:
@@ -87,7 +86,7 @@ def rows_of(height: int, is_tall: Reg) -> list[Reg]:
 
 
 def panels_in(span: tuple[Reg, Reg], columns: int, width: int) -> Iterator[tuple[Reg, int]]:
-    """Each panel of a range with its columns: whole ones in a loop, then a narrower last one."""
+    """Yield each panel of a range and its columns: whole ones in a loop, then a narrower tail."""
     code, (whole, rest) = span[0].code, divmod(columns, width)
     if whole:
         for panel in code.loop(span[0], span[1].at_most(whole)):
@@ -110,11 +109,11 @@ class Microkernel:
 
     @property
     def run_bytes(self) -> int:
-        """What a run takes of a panel."""
+        """The bytes of a panel that one run reads."""
         return self.depth.run_length * self.width * WORD
 
     def prefetcher(self, start: Reg, tiles: Reg, fewest: int = 4) -> Callable[[], None]:
-        """For `multiply`: fetches the weights due next, evenly, while `tiles` use the present ones.
+        """Make `multiply`'s `fetch`, which spreads the next weights' prefetch over `tiles`.
 
         Weights mostly come from memory, and a tile that had to wait for them would be several
         times slower than the others. It keeps up if there are at least `fewest` tiles.
@@ -138,10 +137,10 @@ class Microkernel:
         runs: tuple[Number, Number],
         *,
         is_tall: Reg | None = None,
-        initial: Sums | None = None,
+        initial: Accumulators | None = None,
         fetch: Callable[[], None] | None = None,
-    ) -> Sums:
-        """The sums over a range of runs. Unless `is_tall`, the last row repeats the one before."""
+    ) -> Accumulators:
+        """Accumulate over a range of runs. Unless `is_tall`, the last row repeats the previous."""
         code = panel.code
         zero = code.constant(self.vector, 0)
         initial = initial or [[zero] * ceil_div(columns, self.lanes)] * len(lines)

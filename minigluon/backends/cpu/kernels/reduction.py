@@ -13,11 +13,7 @@ from minigluon.backends.cpu.kernels.elementwise import (
     split_off_outer,
     work_of,
 )
-from minigluon.backends.cpu.kernels.kernel import (
-    CACHE_LINE,
-    Call,
-    flattened,
-)
+from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, Call, flattened
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
@@ -39,7 +35,7 @@ def plan_reduction(
     *,
     in_parts: bool = True,
 ) -> list[Call]:
-    """As `plan_map` over the shape of `leader`, but the last output has size 1 on some axes.
+    """Plan `body` over the shape of `leader`, reducing the last output on its axes of size 1.
 
     A very long reduction, or a long one to few results, goes through partial ones. Their number
     depends on the shape alone, so the result has the same bits with any number of threads.

@@ -1,6 +1,6 @@
-"""The kernel for short reductions along which no vector runs: depthwise convolution and pooling.
+"""The stencil kernel, for depthwise convolution and pooling: short reductions within each lane.
 
-    outputs = after(combine over the taps of body(inputs), ...)
+    outputs = epilogue(combine over the taps of prologue(inputs), ...)
 
 It works on several neighbouring pixels at once. All their offsets are known while the code is
 written, so whatever two of them have in common, a weight or an overlapping input, is loaded once.
@@ -14,10 +14,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from minigluon.backends.cpu.kernels import epilogue
 from minigluon.backends.cpu.kernels.builder import Builder, Number, Reg, Type
 from minigluon.backends.cpu.kernels.elementwise import loops_over
-from minigluon.backends.cpu.kernels.epilogue import emit_epilogue
+from minigluon.backends.cpu.kernels.epilogue import emit, emit_epilogue
 from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate, open_kernel, strips
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.pointwise import PointwiseProgram
@@ -34,16 +33,16 @@ _MOST_PIXELS, _MOST_TERMS = 8, 200
 class StencilKernel:
     """A task is `line.size` pixels in one cell of the grid. The last ones of a line may overlap.
 
-    The arrays are the inputs of `body`, the other inputs of `after`, and its outputs.
+    The arrays are the prologue's inputs, the epilogue's other inputs, and its outputs.
     """
 
-    body: PointwiseProgram
+    prologue: PointwiseProgram
     combine: AnyOp
-    after: PointwiseProgram
+    epilogue: PointwiseProgram
     grid: tuple[Axis, ...]
     line: Axis
     vector: Axis
-    taps: tuple[tuple[int, ...], ...]  # the offset of each in every input of `body`
+    taps: tuple[tuple[int, ...], ...]  # the offset of each in every input of the prologue
     width: int
 
     def generate(self) -> Builder:
@@ -60,22 +59,22 @@ class StencilKernel:
         return self.line.advance(locate(addresses, cell, self.grid), first)
 
     def emit(self, origin: list[Reg], start: Number, lanes: int) -> None:
-        """One strip of a task."""
+        """Emit one strip of a task."""
         here = self.vector.advance(origin, start)
         places = [self.line.advance(here, pixel) for pixel in range(self.line.size)]
         for place in places if self.grid else ():  # the next line's memory can be on its way
             place[-1].plus(self.grid[-1].strides[-1]).prefetch()
         totals = self._reduce(here, lanes)
-        emit_epilogue(self.after, totals, places, self.vector, lanes, len(self.body.inputs))
+        emit_epilogue(self.epilogue, totals, places, self.vector, lanes, len(self.prologue.inputs))
 
     def _reduce(self, origin: list[Reg], lanes: int) -> list[Reg]:
         @functools.cache
         def load(index: int, offset: int) -> Reg:
-            kind = Type(self.body.inputs[index], lanes)
+            kind = Type(self.prologue.inputs[index], lanes)
             return origin[index].plus(offset).gather(kind, self.vector.strides[index])
 
-        compute = functools.cache(epilogue.emit)
-        steps = self.line.strides[: len(self.body.inputs)]
+        compute = functools.cache(emit)
+        steps = self.line.strides[: len(self.prologue.inputs)]
         terms = [
             ([offset + pixel * step for offset, step in zip(tap, steps, strict=True)], pixel)
             for pixel in range(self.line.size)
@@ -86,29 +85,31 @@ class StencilKernel:
         totals: dict[int, Reg] = {}
         for offsets, pixel in sorted(terms, key=lambda term: term[0][image]):
             values = [load(index, offset) for index, offset in enumerate(offsets)]
-            for name, operands, dtype in self.body.instructions:
-                values.append(compute(name, dtype, *(values[index] for index in operands)))
-            term = values[self.body.outputs[0]]
+            for op, operands, dtype in self.prologue.instructions:
+                values.append(compute(op, dtype, *(values[index] for index in operands)))
+            term = values[self.prologue.outputs[0]]
             if pixel not in totals:
                 totals[pixel] = term
             elif self._is_dot_product:
-                a, b = (values[index].to(FLOAT32) for index in self.body.instructions[-1].operands)
+                a, b = (
+                    values[index].to(FLOAT32) for index in self.prologue.instructions[-1].operands
+                )
                 totals[pixel] = a.multiply_add(b, totals[pixel])
             else:
-                totals[pixel] = epilogue.emit(self.combine, term.dtype, totals[pixel], term)
+                totals[pixel] = emit(self.combine, term.dtype, totals[pixel], term)
         return [totals[pixel] for pixel in range(self.line.size)]
 
     @property
     def _is_dot_product(self) -> bool:
-        last = [(stage.op, stage.dtype) for stage in self.body.instructions[-1:]]
+        last = [(each.op, each.dtype) for each in self.prologue.instructions[-1:]]
         return self.combine is add and last == [(multiply, FLOAT32)]
 
 
 def stencil_over(
     target: Target,
-    body: PointwiseProgram,
+    prologue: PointwiseProgram,
     combine: AnyOp,
-    after: PointwiseProgram,
+    epilogue: PointwiseProgram,
     grid: Sequence[Axis],
     line: Axis,
     vector: Axis,
@@ -117,32 +118,33 @@ def stencil_over(
     """The kernel for these axes, and the number of tasks in a line."""
 
     def offsets(tap: Sequence[int]) -> Iterator[int]:
-        for index in range(len(body.inputs)):
+        for index in range(len(prologue.inputs)):
             yield sum(n * axis.strides[index] for n, axis in zip(tap, reduced, strict=True))
 
     taps = [tuple(offsets(tap)) for tap in itertools.product(*(range(x.size) for x in reduced))]
-    terms = len(taps) * max(1, len(body.instructions) - 2) + len(
-        after.instructions
-    )  # of code for a pixel
+    # The length of the code for one pixel.
+    terms = len(taps) * max(1, len(prologue.instructions) - 2) + len(epilogue.instructions)
     parts = ceil_div(line.size, min(_MOST_PIXELS, max(1, _MOST_TERMS // terms)))
     pixels = Axis(ceil_div(line.size, parts), line.strides)
-    width = target.lanes * WORD // min(WORD, after.inputs[0].itemsize)
-    kernel = StencilKernel(body, combine, after, flattened(grid), pixels, vector, (*taps,), width)
+    width = target.lanes * WORD // min(WORD, epilogue.inputs[0].itemsize)
+    kernel = StencilKernel(
+        prologue, combine, epilogue, flattened(grid), pixels, vector, (*taps,), width
+    )
     return kernel, parts
 
 
 def plan_stencil(
     target: Target,
-    body: PointwiseProgram,
+    prologue: PointwiseProgram,
     inputs: Sequence[View],
     combine: AnyOp,
-    after: PointwiseProgram,
+    epilogue: PointwiseProgram,
     others: Sequence[View],
     leader: View,
 ) -> Call | None:
-    """`others` are the arrays of `after`, with size 1 on the reduced axes of `leader`.
+    """Plan a reduction as a stencil, or return None if it is not one.
 
-    None if the reduction is not of this kind.
+    `others` are the epilogue's arrays, with size 1 on the reduced axes of `leader`.
     """
     views = [view.broadcast_to(leader.shape) for view in (*inputs, *others)]
     axes = loops_over(views, leader)
@@ -151,12 +153,12 @@ def plan_stencil(
     is_along_vectors = not axes[-1].strides[-1] and axes[-1].size >= target.lanes
     if (
         leader.size > MOST_TAPS * others[-1].size
-        or len(body.outputs) > 1
+        or len(prologue.outputs) > 1
         or is_along_vectors
         or not grid
     ):
         return None
     vector, line = grid.pop(), grid.pop() if grid else Axis(1, (0,) * len(views))
-    kernel, parts = stencil_over(target, body, combine, after, grid, line, vector, reduced)
+    kernel, parts = stencil_over(target, prologue, combine, epilogue, grid, line, vector, reduced)
     tasks = parts * math.prod(axis.size for axis in grid)
     return Call(kernel, views, (parts, line.size), tasks, leader.size // 6 + others[-1].size // 2)

@@ -10,7 +10,7 @@ from minigluon.backends.cpu.kernels.builder import Reg, Type
 from minigluon.core.errors import check_choice
 from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT16, INT32, UINT8, DType
 
-WORD = 4  # bytes in a lane of sums
+WORD = 4  # bytes in a lane of an accumulator
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Dot:
 
     data: DType
     weight: DType
-    intrinsic: str = ""  # LLVM's name for the instruction; without one it is spelled out
+    intrinsic: str = ""  # LLVM's name for the instruction; without one it is emulated
     element: str = "i32"  # what LLVM calls the elements of the instruction's factors
 
     @property
@@ -39,14 +39,14 @@ class Dot:
         if self.data == FLOAT32:
             return data.multiply_add(weights, sums)
         if not self.intrinsic:
-            return self._spelled_out(data, weights, sums)
+            return self._emulate(data, weights, sums)
         lanes = sums.lanes * (1 if self.element == "i32" else self.group)
         factors = [x.reinterpreted(Type(self.data, lanes, self.element)) for x in (data, weights)]
         if self.data != INT16:
             return sums.code.call(self.intrinsic, sums.type, sums, *factors)
         return sums.add_in_place(sums.code.call(self.intrinsic, sums.type, *factors))
 
-    def _spelled_out(self, data: Reg, weights: Reg, sums: Reg) -> Reg:
+    def _emulate(self, data: Reg, weights: Reg, sums: Reg) -> Reg:
         if self.data == BFLOAT16_BITS:  # a bfloat16 is the upper half of a float32
             words = data.bits_as(INT32), weights.bits_as(INT32)
             for a, b in ([x & -0x10000 for x in words], [x << 16 for x in words]):
@@ -54,8 +54,7 @@ class Dot:
             return sums
         products = data.bits_as(self.data).to(INT32) * weights.bits_as(self.weight).to(INT32)
         members = (range(first, products.lanes, self.group) for first in range(self.group))
-        result: Reg = sums + functools.reduce(Reg.__add__, map(products.shuffle, members))
-        return result
+        return sums + functools.reduce(Reg.__add__, map(products.shuffle, members))
 
 
 _FLOAT = Dot(FLOAT32, FLOAT32)
@@ -63,7 +62,7 @@ _FLOAT = Dot(FLOAT32, FLOAT32)
 
 @dataclass(frozen=True)
 class Target:
-    """A vector unit, and the tile of sums that fits in its registers without spilling."""
+    """A vector unit, and the tile of accumulators that fits in its registers without spilling."""
 
     name: str
     lanes: int  # of 32 bits in a vector

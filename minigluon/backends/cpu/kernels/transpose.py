@@ -18,7 +18,7 @@ _BLOCK = 64  # the side of a task
 
 @dataclass(frozen=True)
 class TransposeKernel:
-    """Squares of words turn in registers. The last ones along each side overlap their neighbours.
+    """Transposes squares of words in registers. The last along a side overlaps its neighbour.
 
     `rows` together are dense in the source, and `columns` in the destination.
     """
@@ -51,7 +51,7 @@ class TransposeKernel:
 
 
 def plan_transpose(target: Target, source: View, destination: View) -> Call | None:
-    """None if the copy is not of this kind."""
+    """Plan a copy as a transpose, or return None if it is not one."""
     if source.dtype.itemsize != WORD or source.shape != destination.shape:
         return None
     if min(source.strides, default=0) < 0:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as onp
 
@@ -17,17 +16,20 @@ from minigluon.core.random import HASH_ROUNDS
 from minigluon.core.types import FLOAT32, INT32
 
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127
+_ROUNDER: float = 1.5 * 2**_FRACTION_BITS
 _LN2_HIGH = round(math.log(2) * 2**9) / 2**9  # so short that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
-def _rounded(x: Reg) -> Any:
+def _rounded(x: Reg) -> Reg:
     """The nearest integer, for |x| < 2**22: a sum this large has no room for a fraction."""
-    return (x + 1.5 * 2**_FRACTION_BITS) - 1.5 * 2**_FRACTION_BITS
+    return (x + _ROUNDER) - _ROUNDER
 
 
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> Any:
-    """Emits the polynomial that meets `function` at the Chebyshev points of an interval."""
+def _fit(
+    function: Callable[[float], float], low: float, high: float, degree: int
+) -> Callable[[Reg], Reg]:
+    """Make an emitter of the polynomial that interpolates `function` at Chebyshev points."""
 
     @functools.cache
     def coefficients() -> list[float]:
@@ -50,7 +52,7 @@ _erf_over_x = _fit(lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6)
 _log_erfc_from_1 = _fit(lambda t: math.log(math.erfc(t + 1)), 0, 3, 9)
 
 
-def exp(x: Reg) -> Any:
+def exp(x: Reg) -> Reg:
     """exp(x) = 2**n exp(r). 2**n is applied in halves, so that it can overflow and underflow."""
     x = x.at_least(-104).at_most(89)
     n = _rounded(x * (1 / math.log(2)))
@@ -62,17 +64,17 @@ def exp(x: Reg) -> Any:
     return result
 
 
-def expm1(x: Reg) -> Any:
+def expm1(x: Reg) -> Reg:
     return (abs(x) < 0.35).select(x * _exp_near_0(x), exp(x) - 1)
 
 
-def log1p(x: Reg) -> Any:
-    """The quotient makes up for what is lost in rounding 1 + x."""
+def log1p(x: Reg) -> Reg:
+    """log(1 + x), times a quotient that makes up for what is lost in rounding 1 + x."""
     whole = 1 + x
     return (whole.equals(1) | x.equals(math.inf)).select(x, log(whole) * (x / (whole - 1)))
 
 
-def log(x: Reg) -> Any:
+def log(x: Reg) -> Reg:
     """log(2**n m) = n log 2 + 2 atanh((m - 1) / (m + 1)), with m between √½ and √2."""
     subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
     word = subnormal.select(x * 2.0**_FRACTION_BITS, x).bits_as(INT32)
@@ -85,33 +87,36 @@ def log(x: Reg) -> Any:
     return ((x > 0) & (x < math.inf)).select(result, special)
 
 
-def tanh(x: Reg) -> Any:
-    """The formula in exp cancels near 0, where a polynomial takes over."""
+def tanh(x: Reg) -> Reg:
+    """1 - 2 / (exp(2x) + 1), but a polynomial near 0, where that cancels."""
     far = (1 - 2 / (exp(2 * abs(x)) + 1)).intrinsic("copysign", x)
     return (abs(x) < 0.6).select(x * _tanh_over_x(x * x), far)
 
 
-def erf(x: Reg) -> Any:
+def erf(x: Reg) -> Reg:
     far = (1 - exp(_log_erfc_from_1(abs(x).at_most(4) - 1))).intrinsic("copysign", x)
     return (abs(x) < 1).select(x * _erf_over_x(x * x), far)
 
 
-def narrow_bfloat16(x: Reg) -> Any:
-    """To the nearest value whose lower half is zero; ties go to an even upper half."""
+def narrow_bfloat16(x: Reg) -> Reg:
+    """Round to bfloat16, the upper half of a float32. Ties go to even."""
     word = x.bits_as(INT32)
     upper = (word + 0x7FFF + (word >> 16 & 1)) & -0x10000
     return x.equals(x).select(upper.bits_as(FLOAT32), math.nan)
 
 
-def narrow_float16(x: Reg) -> Any:
-    """A number 2**13 times as large as |x| pushes all but 10 bits of its fraction out of a sum."""
+def narrow_float16(x: Reg) -> Reg:
+    """Round to float16: adding 2**13 times
+    x
+     pushes out all but 10 bits of its fraction.
+    """
     size = abs(x)
     power = size.at_least(2.0**-14).at_most(2.0**16).bits_as(INT32) >> _FRACTION_BITS
     large = (power + 13 << _FRACTION_BITS).bits_as(FLOAT32)
     return (size >= 65520).select(math.inf, (size + large) - large).intrinsic("copysign", x)
 
 
-def uniform_at(first: Reg, second: Reg, *offsets: Reg) -> Any:
+def uniform_at(first: Reg, second: Reg, *offsets: Reg) -> Reg:
     """The same as `core.random.unit_interval`."""
     words = functools.reduce(Reg.__add__, offsets).to(first.dtype)
     for half in (first, second):

@@ -1,8 +1,8 @@
 """The kernel for Winograd convolutions, in float32 and exactly in INT8.
 
-The image is cut into overlapping patches. Each of a transformed patch's positions has a matrix
-product of its own, over the channels; transforming those sums gives a small square of outputs,
-which goes through the stages. Nothing in between needs to leave the thread's scratch memory.
+The image is cut into overlapping patches. Each of a transformed patch's positions has a GEMM of
+its own, over the channels; transforming those sums gives a small square of outputs, which goes
+through the epilogue. Nothing in between needs to leave the thread's scratch memory.
 """
 
 from __future__ import annotations
@@ -52,10 +52,10 @@ _AHEAD = 8192  # bytes of weights that are fetched before their use, at least
 
 @dataclass(frozen=True)
 class WinogradKernel:
-    """A task is one panel for one chunk of patches, which are the products' rows.
+    """A task is one panel for one chunk of patches, which are the GEMMs' rows.
 
-    The arrays are the patches, the weights, the stages' other inputs, the outputs and `ALARM`.
-    Threads that share a chunk each transform it, which is cheaper than handing it over.
+    The arrays are the patches, the weights, the epilogue's other inputs, the outputs and
+    `NON_FINITE`. Threads that share a chunk each transform it: that is cheaper than passing it on.
 
     With `filters`, it transforms the weights too, a block of channels at a time. That takes a
     little longer than fetching transformed ones, but those take up to four times the memory.
@@ -66,7 +66,7 @@ class WinogradKernel:
     algorithms: tuple[Algorithm, ...]
     transform: Transform  # of a block, to (position, patch, channel)
     filters: Transform | None  # to (position, word of channels, column)
-    body: PointwiseProgram
+    epilogue: PointwiseProgram
     patches: tuple[Axis, ...]  # image, down and across
     pixels: tuple[Axis, ...]  # of the whole output: down and across
     columns: Axis
@@ -79,17 +79,17 @@ class WinogradKernel:
 
     @property
     def sums_bytes(self) -> int:
-        """For one patch and one panel."""
+        """The size of the sums of one patch and one panel."""
         return self.positions * self.tile.width * WORD
 
     @property
     def plane_bytes(self) -> int:
-        """For one position of a chunk's patches."""
+        """The size of one position of a chunk's patches."""
         return self.transform.strides[1][1]
 
     @property
     def block_plane_bytes(self) -> int:
-        """For one position of a block's weights."""
+        """The size of one position of a block's weights."""
         return self.filters.strides[1][1] if self.filters else self.words * self.tile.width * WORD
 
     @property
@@ -102,7 +102,7 @@ class WinogradKernel:
         return self.block_offset + (self.positions * self.block_plane_bytes if self.filters else 0)
 
     def generate(self) -> Builder:
-        code, tasks, (*addresses, alarm), sizes = open_kernel(len(self.columns.strides) + 1, 4)
+        code, tasks, (*addresses, non_finite), sizes = open_kernel(len(self.columns.strides) + 1, 4)
         (tiles, tall, chunks, panel_bytes), check = sizes, FiniteCheck(code)
         block, sums = (scratch_of(code).plus(at) for at in (self.block_offset, self.sums_offset))
         for task in tasks:
@@ -130,8 +130,8 @@ class WinogradKernel:
             for _, columns in panels_in((panel, panel + 1), self.columns.size, self.tile.width):
                 for patch in code.loop(first, stop):
                     own_sums = sums.plus((patch - first) * self.sums_bytes)
-                    self._finish(origin, patch, own_sums, columns, check)
-        check.report(alarm)
+                    self._emit_outputs(origin, patch, own_sums, columns, check)
+        check.report(non_finite)
         return code
 
     def _multiply_by_blocks(
@@ -166,7 +166,7 @@ class WinogradKernel:
         tall: Reg,
         fetch: Callable[[], None],
     ) -> None:
-        """One block's share of the sums, which lie as (patch, position, column)."""
+        """Emit one block's GEMMs. The sums lie as (patch, position, column)."""
         code, tile, first = sums.code, self.tile, first_row(tiles[0], self.height, tall)
         for position in code.loop(0, self.positions):
             plane = data.plus(position * self.plane_bytes)
@@ -174,9 +174,12 @@ class WinogradKernel:
             for index in code.loop(*tiles):
                 top = first_row(index, self.height, tall) - first
                 rows = rows_of(self.height, index < tall)
-                lines, home = plane.plus(top * (self.block * WORD)), own.plus(top * self.sums_bytes)
+                lines, corner = (
+                    plane.plus(top * (self.block * WORD)),
+                    own.plus(top * self.sums_bytes),
+                )
                 offsets = range(0, tile.width * WORD, tile.lanes * WORD)
-                slots = [[home.plus(row * self.sums_bytes + n) for n in offsets] for row in rows]
+                slots = [[corner.plus(row * self.sums_bytes + n) for n in offsets] for row in rows]
                 so_far = [[at.load(tile.vector) for at in row] for row in slots if self.filters]
                 found = tile.multiply(
                     [lines.plus(row * (self.block * WORD)) for row in rows],
@@ -190,10 +193,10 @@ class WinogradKernel:
                 for at, vector in zip(chain(*slots), chain(*found), strict=True):
                     at.store(vector)
 
-    def _finish(
+    def _emit_outputs(
         self, origin: list[Reg], patch: Reg, sums: Reg, columns: int, check: FiniteCheck
     ) -> None:
-        """The patch's outputs, as far as they lie inside the image."""
+        """Emit a patch's output transform and epilogue, for the pixels inside the image."""
         code, (vertical, horizontal), (down, across) = sums.code, self.algorithms, self.pixels
         kind = Type(self.tile.dot.sums, columns)
 
@@ -219,17 +222,16 @@ class WinogradKernel:
                 with code.when(always or inside):
                     here = across.advance(down.advance(corner, line), column)
                     emit_epilogue(
-                        self.body, [self._divided(total)], [here], self.columns, columns, 2
+                        self.epilogue, [self._divide(total)], [here], self.columns, columns, 2
                     )
 
-    def _divided(self, total: Reg) -> Reg:
-        """Integers have wrapped around. The odd part of the divisor has an inverse modulo 2**32."""
+    def _divide(self, total: Reg) -> Reg:
+        """Divide sums that may have wrapped: the divisor's odd part has an inverse mod 2**32."""
         divisor = math.prod(algorithm.divisor for algorithm in self.algorithms)
         twos = divisor & -divisor
         if divisor > twos:
             total = total * pow(divisor // twos, -1, 2**32)
-        result: Reg = total >> twos.bit_length() - 1 if twos > 1 else total
-        return result
+        return total >> twos.bit_length() - 1 if twos > 1 else total
 
 
 def _tiles_in(size: int, target: Target, positions: int, row_bytes: int, columns: int) -> int:
@@ -243,7 +245,7 @@ def fits_in_scratch(target: Target, positions: int, row_bytes: int, columns: int
 
 
 def _strides(source: Shape, across: int, plane: int) -> tuple[Shape, ...]:
-    """For a `Transform` to a plane for each position.
+    """The strides of a `Transform` that writes a plane for each position.
 
     An odd number of lines in a plane keeps the positions in different sets of the cache.
     """
@@ -253,7 +255,7 @@ def _strides(source: Shape, across: int, plane: int) -> tuple[Shape, ...]:
 
 def plan_winograd(
     target: Target,
-    body: PointwiseProgram,
+    epilogue: PointwiseProgram,
     algorithms: tuple[Algorithm, ...],
     patches: View,
     weights: View,
@@ -261,7 +263,7 @@ def plan_winograd(
     outputs: Sequence[View],
     transformed: bool,
 ) -> Call:
-    """`patches` is (position..., image, down, across, channel), with dense channels.
+    """Plan the kernel. `patches` is (position..., image, down, across, dense channels).
 
     `weights` are row-major panels, whose depth is (position..., channel) if they are `transformed`,
     and otherwise (word of channels, tap..., channel in the word).
@@ -313,7 +315,7 @@ def plan_winograd(
             tuple(x.data for x in algorithms), strides, channels, patches.dtype, target.lanes * WORD
         ),
         filters,
-        body,
+        epilogue,
         flattened(grid),
         (axis(shape[2], 0, 2), axis(shape[3], 0, 3)),
         axis(shape[1], 0, 1),

@@ -12,9 +12,10 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as onp
+
+from minigluon.core.types import Data
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -42,7 +43,7 @@ class Algorithm:
 
 
 def growth(matrix: Matrix) -> float:
-    """The most by which it can multiply the largest magnitude."""
+    """The most by which a matrix can multiply the largest magnitude: its infinity norm."""
     return max(sum(map(abs, row)) for row in matrix)
 
 
@@ -52,7 +53,7 @@ def transpose(matrix: Matrix) -> Matrix:
 
 @functools.cache
 def algorithms(taps: int, *, whole: bool) -> tuple[Algorithm, ...]:
-    """Those that there are for a filter. With `whole`, their matrices hold only integers."""
+    """The algorithms for a filter of `taps`. With `whole`, their matrices hold only integers."""
     sizes = [1] if taps == 1 else [size for size in _FLOAT_POINTS if size > taps]
     return tuple(_toom_cook(size, taps, whole) for size in sizes)
 
@@ -60,7 +61,7 @@ def algorithms(taps: int, *, whole: bool) -> tuple[Algorithm, ...]:
 def _toom_cook(size: int, taps: int, whole: bool) -> Algorithm:
     points = (_WHOLE_POINTS if whole else _FLOAT_POINTS)[size]
 
-    def powers(count: int) -> Any:
+    def powers(count: int) -> Data:
         return onp.vstack([onp.vander(points, count, increasing=True), onp.eye(count)[-1]])
 
     others = [[other for other in points if other != point] for point in points]
@@ -81,5 +82,5 @@ def _toom_cook(size: int, taps: int, whole: bool) -> Algorithm:
     return Algorithm(_matrix(data), _matrix(filters), _matrix(results.T), divisor)
 
 
-def _matrix(values: Any) -> Matrix:
+def _matrix(values: Data) -> Matrix:
     return tuple(tuple(row) for row in values.tolist())

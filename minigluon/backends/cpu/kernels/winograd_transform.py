@@ -31,7 +31,7 @@ Terms = dict[int, float]  # a sum: the number of each value in it, and its facto
 
 @functools.cache
 def _factored(matrix: Matrix) -> tuple[list[Terms], list[Terms]]:
-    """Sums of two that several rows share, which become further values, and then the rows."""
+    """Factor out common subexpressions: the shared sums of two, as new values, then the rows."""
     rows = [{index: x for index, x in enumerate(row) if x} for row in matrix]
     shared: list[Terms] = []
     is_whole = all(x == int(x) for row in matrix for x in row)
@@ -59,7 +59,7 @@ def times(matrix: Matrix, vectors: Sequence[Reg]) -> list[Reg]:
 
     def total(terms: Terms) -> Reg:
         (index, factor), *rest = sorted(terms.items(), key=lambda term: term[1] != 1)
-        result: Reg = values[index] if factor == 1 else values[index] * factor
+        result = values[index] if factor == 1 else values[index] * factor
         for index, factor in rest:
             if abs(factor) == 1:
                 result = result + values[index] if factor > 0 else result - values[index]
@@ -77,7 +77,7 @@ def times(matrix: Matrix, vectors: Sequence[Reg]) -> list[Reg]:
 
 @dataclass(frozen=True)
 class Transform:
-    """One cell's work. Strides are for the source and the destination."""
+    """The transform of one cell. Strides are for the source and the destination."""
 
     matrices: tuple[Matrix, ...]
     strides: tuple[tuple[int, ...], ...]  # of the two axes
@@ -105,7 +105,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class TransformKernel:
-    """A task is one cell of the grid. The arrays are the source, the destination and `ALARM`."""
+    """A task is one cell of the grid. The arrays are the source, destination and `NON_FINITE`."""
 
     transform: Transform
     grid: tuple[Axis, ...]
@@ -125,7 +125,7 @@ class TransformKernel:
 def plan_transform(
     source: View, destination: View, matrices: tuple[Matrix, ...], axis: int, checked: bool
 ) -> Call:
-    """Multiplies `axis` and the next. If `checked`, a result that is not finite sets `ALARM`."""
+    """Transform `axis` and the next. If `checked`, NaN or infinity sets `NON_FINITE`."""
     strides = list(zip(source.strides, destination.strides, strict=True))
     *others, vector = (
         Axis(size, strides[n]) for n, size in enumerate(source.shape) if n not in (axis, axis + 1)

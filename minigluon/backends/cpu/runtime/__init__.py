@@ -1,1 +1,1 @@
-"""What runs kernels: the call table, threads, memory, the JIT and its cache."""
+"""The runtime: the call table, the thread pool, the allocator, the JIT and its cache."""

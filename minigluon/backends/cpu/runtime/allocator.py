@@ -1,4 +1,4 @@
-"""Memory for compiled programs: where temporaries lie in the arena, and where blocks come from."""
+"""Memory for compiled programs: aligned allocation, a caching allocator, per-thread scratch."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as onp
 
@@ -17,12 +18,13 @@ from minigluon.core.types import UINT8, Data
 SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
 _MOST_SPARE = 256
 
+Words: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
 _word_at, _FIRST_FIELD = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 def addresses_of(arrays: Iterable[Data]) -> list[int]:
-    """`data.ctypes.data`, ten times faster: in NumPy's C interface it is an array's first field."""
+    """Each `data.ctypes.data`, ten times faster: it is the first field of NumPy's C struct."""
     return [_word_at(id(data) + _FIRST_FIELD).value for data in arrays]
 
 
@@ -31,14 +33,14 @@ def address_of(data: Data) -> int:
 
 
 def allocate(size: int) -> Data:
-    """Bytes on which no vector load straddles two cache lines."""
+    """Allocate aligned bytes, so that no vector load straddles two cache lines."""
     memory = onp.empty(size + ALIGNMENT, UINT8)
     skipped = -address_of(memory) % ALIGNMENT
     return memory[skipped : skipped + size]
 
 
 class Blocks:
-    """Hands out memory and takes it back when the last array on it is gone.
+    """A caching allocator. A block is reused when the last array on it is gone.
 
     The operating system would have to zero and map a fresh block page by page, which takes longer
     than most kernels that fill it. Spare blocks never add up to more than was once in use.

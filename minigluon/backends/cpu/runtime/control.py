@@ -1,4 +1,4 @@
-"""The steps that steer a table of kernel calls, so that loops and branches need no Python.
+"""Control steps: the call table's jumps and registers, so that loops and branches are native.
 
 Kernels find their arrays through a table of buffer addresses, of which each run has its own copy.
 A *register* is a buffer with an entry there but no memory. It holds a count, or is a cursor that
@@ -21,7 +21,7 @@ ZERO = Buffer(0)  # a register that is never set
 class Action(IntEnum):
     """What a row does, if it calls no kernel; a, b and c are its views."""
 
-    PYTHON = 0  # return to the caller, who has a step to do
+    PYTHON = 0  # return to Python, for a fallback or at the end
     LABEL = 1  # nothing
     SET = 2  # the register a = b + c × stride
     LOAD = 3  # the register a = the int64 at b
@@ -32,7 +32,7 @@ class Action(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Control:
-    """A label's `views` only keep their memory from being reused before it."""
+    """A control step. A label's `views` only keep their memory from being reused before it."""
 
     action: Action
     views: Sequence[View] = ()
@@ -41,12 +41,12 @@ class Control:
 
     @property
     def register(self) -> Buffer | None:
-        """The one that it sets."""
+        """The register that this step sets, if any."""
         return self.views[0].buffer if self.action in (Action.SET, Action.LOAD) else None
 
 
 def value(register: Buffer = ZERO, plus: int = 0) -> View:
-    """What a register holds, plus a number."""
+    """A view whose value is a register's, plus a number."""
     return View(register, plus, (), (), INT64)
 
 
@@ -58,8 +58,8 @@ def jump(label: Control) -> Control:
     return Control(Action.JUMP_UNLESS_LESS, [value(), value()], label=label)
 
 
-def steer(action: Reg, arguments: Reg, buffers: Reg, following: Variable) -> None:
-    """Emit all the actions. `following` is the number of the next row.
+def emit_actions(action: Reg, arguments: Reg, buffers: Reg, next_row: Variable) -> None:
+    """Emit all the actions. `next_row` is the number of the next row.
 
     `arguments` has the stride or the label's row, then each view's buffer number and offset.
     """
@@ -69,8 +69,7 @@ def steer(action: Reg, arguments: Reg, buffers: Reg, following: Variable) -> Non
         return buffers.plus(arguments.word(1 + 2 * view) * 8)
 
     def count(view: int) -> Reg:
-        result: Reg = entry(view).load(INDEX) + arguments.word(2 + 2 * view)
-        return result
+        return entry(view).load(INDEX) + arguments.word(2 + 2 * view)
 
     def address(view: int) -> Reg:
         return entry(view).load(ADDRESS).plus(arguments.word(2 + 2 * view))
@@ -82,6 +81,6 @@ def steer(action: Reg, arguments: Reg, buffers: Reg, following: Variable) -> Non
     with code.when(action.equals(Action.STORE)):
         address(0).store(count(1))
     with code.when(action.equals(Action.JUMP_UNLESS)):
-        following.set(address(0).load(Type(UINT8)).equals(0).select(number, following.get()))
+        next_row.set(address(0).load(Type(UINT8)).equals(0).select(number, next_row.get()))
     with code.when(action.equals(Action.JUMP_UNLESS_LESS)):
-        following.set((count(0) < count(1)).select(following.get(), number))
+        next_row.set((count(0) < count(1)).select(next_row.get(), number))

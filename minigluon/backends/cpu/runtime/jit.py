@@ -1,4 +1,4 @@
-"""From LLVM IR to code that this process can call, through a cache on disk."""
+"""The JIT: compiles LLVM IR and links it into this process, through a cache on disk."""
 
 from __future__ import annotations
 
@@ -47,8 +47,8 @@ def host_features() -> set[str]:
     return features
 
 
-def _links_in_one_piece(triple: str) -> bool:
-    """Whether JITLink is there, which keeps a function's code and constants side by side.
+def _uses_jitlink(triple: str) -> bool:
+    """Whether to use JITLink, which keeps a function's code and constants side by side.
 
     The older linker may put them more than 2 GB apart, around a large array.
     """
@@ -56,33 +56,33 @@ def _links_in_one_piece(triple: str) -> bool:
 
 
 @functools.cache
-def _machine(triple: str, cpu: str, features: str) -> Any:
+def _machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    reloc, model = ("pic", "small") if _links_in_one_piece(triple) else ("static", "large")
+    reloc, model = ("pic", "small") if _uses_jitlink(triple) else ("static", "large")
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
 @functools.lru_cache(maxsize=1)
-def _linker(generation: int) -> Any:
-    """One never forgets a library, even an unloaded one. It goes when its last library does."""
+def _linker(generation: int) -> llvm.LLJIT:
+    """The current linker. Each remembers even unloaded libraries, and is freed with its last."""
     _machine(*_host())
-    return llvm.create_lljit_compiler(use_jit_link=_links_in_one_piece(_host()[0]))
+    return llvm.create_lljit_compiler(use_jit_link=_uses_jitlink(_host()[0]))
 
 
 class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
-    """In llvmlite's own class, one base hides the method with which the other frees the passes."""
+    """A pass manager that frees its passes. In llvmlite's, one base hides the other's method."""
 
     def _dispose(self) -> None:
         free: Any = getattr(super(llvm.ffi.ObjectRef, self), "_dispose", super()._dispose)
         free()
 
 
-def _optimized(ir: str, machine: Any) -> Any:
-    """The IR is vectorized and unrolled already, so three cheap passes are all that it needs."""
+def _optimized(ir: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    """Parse and optimize the IR. Being vectorized and unrolled, it needs three cheap passes."""
     module = llvm.parse_assembly(ir)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -114,9 +114,9 @@ def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
 
 
 class Function:
-    """A compiled function. Its code is unloaded when this object goes.
+    """A compiled function, which is unloaded when this object is freed.
 
-    A `key` is a text from which the IR follows. If the cache has it, no IR needs to be written.
+    A `key` must determine the IR. If the cache has it, no IR is generated.
     """
 
     def __init__(self, write_ir: Callable[[], str], name: str, key: str = "") -> None:
@@ -138,7 +138,7 @@ def compiled(kernel: Kernel) -> Function:
 
 @functools.cache
 def _generators() -> str:
-    """A digest of the source that writes kernels, or nothing if that is not on the disk."""
+    """A digest of the kernel generators' source, or "" if that is not on the disk."""
     files = [*sorted(Path(kernels.__file__).parent.glob("*.py")), Path(random.__file__)]
     with suppress(OSError):
         return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

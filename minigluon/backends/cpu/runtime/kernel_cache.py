@@ -49,7 +49,7 @@ def store(key: str, code: bytes) -> None:
 
 
 def sweep(folder: Path) -> None:
-    """If there are too many kernels, as releases and shapes come and go, drop the older half."""
+    """Delete the older half if there are too many kernels, as releases and shapes come and go."""
     names = [*filter(_OURS.fullmatch, os.listdir(folder))]
     if len(names) > MOST_FILES:
         names.sort(key=lambda name: (folder / name).stat().st_mtime)

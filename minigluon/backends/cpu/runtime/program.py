@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as onp
 
@@ -14,7 +13,7 @@ from minigluon.backends.cpu.in_place import overwrite
 from minigluon.backends.cpu.kernels.kernel import NON_FINITE
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import lower
-from minigluon.backends.cpu.runtime.allocator import SMALL, address_of, addresses_of, blocks
+from minigluon.backends.cpu.runtime.allocator import SMALL, Words, address_of, addresses_of, blocks
 from minigluon.backends.cpu.runtime.control import ZERO, Control
 from minigluon.backends.cpu.runtime.table import Table
 from minigluon.compiler.memory_plan import plan_arena
@@ -56,7 +55,7 @@ class Program:
         if NON_FINITE.buffer in lifetimes:
             lifetimes[NON_FINITE.buffer] = 0, len(self.steps)
         offsets, self.arena_size = plan_arena(lifetimes)
-        self._alarm, self._arena = offsets.get(NON_FINITE.buffer), arena
+        self._non_finite, self._arena = offsets.get(NON_FINITE.buffer), arena
         # NumPy makes a small, dense output in one step.
         self._are_small = [
             view.buffer.size < SMALL and view.is_row_major and view.fills_buffer
@@ -69,15 +68,15 @@ class Program:
 
         self._table = Table(self.steps, locate)
 
-    def bind(self, last: Sequence[Data]) -> Any:
-        """A table of addresses with the last inputs filled in. The caller keeps those alive."""
+    def bind(self, last: Sequence[Data]) -> Words:
+        """Make a table of addresses with the last inputs filled in. The caller keeps them alive."""
         buffers = self._addresses()
         for number, data in enumerate(last, len(self._input_offsets) - len(last)):
             buffers[number] = address_of(data) - self._input_offsets[number]
         return buffers
 
-    def run(self, first: Sequence[Data], bound: Any) -> list[Data] | None:
-        """The outputs, or None if a kernel has set the alarm."""
+    def run(self, first: Sequence[Data], bound: Words) -> list[Data] | None:
+        """Return the outputs, or None if a kernel has set the non-finite flag."""
         buffers = self._addresses.from_buffer_copy(bound)
         outputs: list[Data] = []
         buffers[: len(first)] = [*map(operator.sub, addresses_of(first), self._input_offsets)]
@@ -89,10 +88,10 @@ class Program:
                 memory, buffers[number] = blocks.take(view.buffer.size)
                 outputs.append(view.on(memory))
         arena, buffers[self._arena] = blocks.take(self.arena_size)
-        if self._alarm is not None:
-            arena[self._alarm] = 0
+        if self._non_finite is not None:
+            arena[self._non_finite] = 0
         if state.timings is not None:
             self._table.run_timed(buffers, self._paths, state.timings)
         else:
             self._table(buffers)
-        return None if self._alarm is not None and arena[self._alarm] else outputs
+        return None if self._non_finite is not None and arena[self._non_finite] else outputs

@@ -1,4 +1,4 @@
-"""The native code with which threads share a table of kernel calls.
+"""The work-stealing scheduler, as native code, with which threads share a call table.
 
 The calling thread leads. For each call it deals pieces of the tasks out to every thread's queue,
 then works like the others: its own queue first, then what is left in theirs. It waits only for
@@ -11,14 +11,14 @@ import platform
 
 from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Builder, Reg, Type, Variable
 from minigluon.backends.cpu.kernels.kernel import memo_of
-from minigluon.backends.cpu.runtime.control import Action, steer
+from minigluon.backends.cpu.runtime.control import Action, emit_actions
 from minigluon.core.types import BOOL, INT32
 
 # A row of the table, in 64-bit words. A control step has an `Action` for its function.
 ROW_WORDS = 4
 FUNCTION, ARGUMENTS, TASKS, MOST_PIECES = range(ROW_WORDS)
 
-# The board that threads share, in 64-bit words. What different threads write is a line apart.
+# The board is the threads' shared state, in 64-bit words. Writers are a line apart.
 LINE = 16
 ROW, BUFFERS, PIECES, SERIAL = range(4)  # the current call
 THREADS, YIELD, SLEEPERS, STOP = range(LINE, LINE + 4)
@@ -46,7 +46,7 @@ def _add(address: Reg, value: Reg) -> None:
     address.code.emit(INDEX, f"atomicrmw add {address}, {value} acq_rel")
 
 
-def _swap(address: Reg, old: Reg, new: Reg) -> Reg:
+def _compare_and_swap(address: Reg, old: Reg, new: Reg) -> Reg:
     """Whether `old` was still there, and is now `new`."""
     pair = address.code.emit(INDEX, f"cmpxchg {address}, {old}, {new} acq_rel acquire")
     return address.code.emit(Type(BOOL), f"extractvalue {{i64, i1}} {pair.name}, 1")
@@ -60,8 +60,8 @@ def _ends(queue: Reg) -> tuple[Reg, Reg]:
     return queue & 0xFFFFFFFF, queue >> 32
 
 
-def _relax(code: Builder, board: Reg, spins: Variable) -> None:
-    """One turn of a busy wait. Now and then it offers the core to whoever else needs it."""
+def _spin(code: Builder, board: Reg, spins: Variable) -> None:
+    """Emit one turn of a spin wait, which now and then yields the core."""
     machine = platform.machine().lower()
     if machine in ("x86_64", "amd64"):
         code.do(code.declare("llvm.x86.sse2.pause", "void"))
@@ -73,7 +73,7 @@ def _relax(code: Builder, board: Reg, spins: Variable) -> None:
 
 
 def _work(code: Builder, board: Reg, me: Reg) -> None:
-    """Do pieces until no queue has any: from the front of one's own, from the back of others'."""
+    """Run pieces until none is left: pop the front of one's own queue, steal the back of others."""
     threads, finished = board.word(THREADS), Variable(code.index(0))
     serial = Variable(code.index(-1))
     for turn in code.loop(0, threads):
@@ -83,7 +83,7 @@ def _work(code: Builder, board: Reg, me: Reg) -> None:
             front, back = _ends(seen)
             carry_on(front < back)
             own = turn.equals(0)
-            with code.when(_swap(queue, seen, seen + own.select(1, -(1 << 32)))):
+            with code.when(_compare_and_swap(queue, seen, seen + own.select(1, -(1 << 32)))):
                 # The call cannot end before this piece is reported, so the board is now stable.
                 piece, row = own.select(front, back - 1), board.word(ROW, ADDRESS)
                 span = [end * row.word(TASKS) // board.word(PIECES) for end in (piece, piece + 1)]
@@ -102,8 +102,8 @@ def _call(row: Reg, buffers: Reg, begin: Reg, end: Reg) -> None:
     row.code.call_address(function, arguments, buffers, begin, end, scratch)
 
 
-def _share(code: Builder, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None:
-    """Do a row's call. One thread never touches the board."""
+def _run_call(code: Builder, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> None:
+    """Run a row's call, in parallel if that pays. A serial call never touches the board."""
     pieces = row.word(MOST_PIECES).at_most(threads * _PIECES_PER_THREAD)
     sharing = (pieces > 1) & (threads > 1)
     with code.when(sharing.equals(0)):
@@ -121,30 +121,30 @@ def _share(code: Builder, row: Reg, buffers: Reg, board: Reg, threads: Reg) -> N
         spins = Variable(code.index(0))
         with code.forever() as carry_on:
             carry_on(_read(board.plus(8 * DONE)) < pieces)
-            _relax(code, board, spins)
+            _spin(code, board, spins)
 
 
 def leader() -> Builder:
     """`lead(table, position, fuel, buffers, board, threads, scratch)`.
 
-    It runs from the row whose number is at `position` until one is Python's or the `fuel`, in
+    It runs from the row whose number is at `position` until a fallback, or until the `fuel`, in
     cycles, is spent. It leaves the number of the next row there.
     """
     code = Builder("lead", ADDRESS, ADDRESS, INDEX, ADDRESS, ADDRESS, INDEX, ADDRESS)
     table, position, given, buffers, board, threads, _ = code.parameters
-    following, fuel = Variable(position.load(INDEX)), Variable(given)
+    next_row, fuel = Variable(position.load(INDEX)), Variable(given)
     with code.forever() as carry_on:
-        row = table.plus(following.get() * (8 * ROW_WORDS))
+        row = table.plus(next_row.get() * (8 * ROW_WORDS))
         action = row.word(FUNCTION)
         carry_on(action.differs(Action.PYTHON) & (fuel.get() > 0))
-        following.set(following.get() + 1)
+        next_row.set(next_row.get() + 1)
         fuel.set(fuel.get() - row.word(MOST_PIECES) * SMALLEST_PIECE - _CYCLES_PER_ROW)
         is_call = (action < 0) | (action > max(Action))
         with code.when(is_call):
-            _share(code, row, buffers, board, threads)
+            _run_call(code, row, buffers, board, threads)
         with code.when(is_call.equals(0)):
-            steer(action, row.word(ARGUMENTS, ADDRESS), buffers, following)
-    position.store(following.get())
+            emit_actions(action, row.word(ARGUMENTS, ADDRESS), buffers, next_row)
+    position.store(next_row.get())
     return code
 
 
@@ -159,7 +159,7 @@ def worker() -> Builder:
         with code.when(front < back):
             _work(code, board, me)
             spins.set(code.index(0))
-        _relax(code, board, spins)
+        _spin(code, board, spins)
     _write(_queue(board, me).plus(8 * ASLEEP), code.index(1))
     _write(board.plus(8 * SLEEPERS), code.index(1))
     return code

@@ -1,4 +1,4 @@
-"""A program's steps as rows that native code walks, returning to Python only where it must."""
+"""The call table: a program's steps as rows that native code runs. Fallbacks return to Python."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import ctypes
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as onp
 
 from minigluon.backends.cpu.control_flow import Path, Step
 from minigluon.backends.cpu.kernels.kernel import Call
+from minigluon.backends.cpu.runtime.allocator import Words
 from minigluon.backends.cpu.runtime.control import Action, Control
 from minigluon.backends.cpu.runtime.jit import compiled
 from minigluon.backends.cpu.runtime.scheduler import SMALLEST_PIECE
@@ -39,7 +40,7 @@ class Table:
 
     def __init__(self, steps: Sequence[Step], locate: Locate) -> None:
         self._steps, self._locate = steps, locate
-        self._alive: list[Any] = []  # what the rows point to
+        self._alive: list[object] = []  # what the rows point to
         self._numbers = {step: n for n, step in enumerate(steps) if isinstance(step, Control)}
         rows = [*map(self._row, steps), (Action.PYTHON, 0, 0, 0)]
         self._rows = _words([word for row in rows for word in row])
@@ -65,20 +66,20 @@ class Table:
         self._alive.append(arguments)
         return step.action, ctypes.addressof(arguments), 0, 0
 
-    def __call__(self, buffers: Any) -> None:
+    def __call__(self, buffers: Words) -> None:
         row, end = 0, len(self._steps)
         while row < end:
             row = self._advance(row, _FUEL, buffers)
 
-    def _advance(self, row: int, fuel: int, buffers: Any) -> int:
+    def _advance(self, row: int, fuel: int, buffers: Words) -> int:
         step = self._steps[row]
         if not isinstance(step, Fallback):
             return pool().run(self._rows, row, fuel, buffers, shared=self._shared[row])
-        _run_in_numpy(step, self._locate, buffers)
+        _run_fallback(step, self._locate, buffers)
         return row + 1
 
-    def run_timed(self, buffers: Any, paths: Sequence[Path], timings: list[Timing]) -> None:
-        """A row at a time. A node is timed for as long as it is on the rows' paths."""
+    def run_timed(self, buffers: Words, paths: Sequence[Path], timings: list[Timing]) -> None:
+        """Run row by row, timing each node for as long as it is on the rows' paths."""
         row, running = 0, list[Timing]()
         while True:
             path, now = paths[row] if row < len(paths) else (), time.perf_counter()
@@ -92,11 +93,11 @@ class Table:
             row = self._advance(row, 1, buffers)
 
 
-def _words(values: Sequence[int]) -> Any:
+def _words(values: Sequence[int]) -> Words:
     return (ctypes.c_int64 * len(values))(*values)
 
 
-def _run_in_numpy(step: Fallback, locate: Locate, buffers: Any) -> None:
+def _run_fallback(step: Fallback, locate: Locate, buffers: Words) -> None:
     def array(view: View) -> Data:
         number, offset = locate(view)
         memory = (ctypes.c_char * view.buffer.size).from_address(

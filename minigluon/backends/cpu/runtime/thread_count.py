@@ -36,7 +36,7 @@ def _allowed_cpus(process: int) -> int:
 
 
 def cgroup_quota(folder: Path) -> float:
-    """The CPUs' worth of time that a container is given."""
+    """A container's CPU quota, in CPUs."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such limit, or "max"
             quota, period = (int(x) for name in names for x in (folder / name).read_text().split())

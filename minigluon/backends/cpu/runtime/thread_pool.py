@@ -1,4 +1,4 @@
-"""The thread pool: Python threads that spend their lives in the scheduler's native code."""
+"""The thread pool: Python threads that run the scheduler's native code."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from ctypes import c_int64, c_void_p
-from typing import Any
 
 from minigluon.backends.cpu.runtime import scheduler
-from minigluon.backends.cpu.runtime.allocator import scratch
+from minigluon.backends.cpu.runtime.allocator import Words, scratch
 from minigluon.backends.cpu.runtime.jit import Function
 from minigluon.backends.cpu.runtime.thread_count import thread_count
 
@@ -20,7 +20,7 @@ _Position = c_int64 * 1
 
 
 @functools.cache
-def _native() -> tuple[Any, Any, list[Function]]:
+def _native() -> tuple[Callable[..., None], Callable[..., None], list[Function]]:
     functions = [
         Function(code.__str__, code.name) for code in (scheduler.leader(), scheduler.worker())
     ]
@@ -31,10 +31,10 @@ def _native() -> tuple[Any, Any, list[Function]]:
     return lead(functions[0].address), serve(functions[1].address), functions
 
 
-def _yield_function() -> Any:
+def _yield_function() -> c_void_p:
     if sys.platform == "win32":
-        return ctypes.windll.kernel32.SwitchToThread
-    return ctypes.CDLL(None).sched_yield
+        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, c_void_p)
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, c_void_p)
 
 
 class Pool:
@@ -46,24 +46,26 @@ class Pool:
         self._lead, self._serve, self._loaded = _native()
         self._board = (c_int64 * (scheduler.QUEUES + threads * scheduler.LINE))()
         self._board[scheduler.THREADS] = threads
-        self._board[scheduler.YIELD] = ctypes.cast(_yield_function(), c_void_p).value or 0
+        self._board[scheduler.YIELD] = _yield_function().value or 0
         self._in_use = threading.Lock()
-        self._alarms = [threading.Semaphore(1) for _ in range(threads)]
+        self._wakeups = [threading.Semaphore(1) for _ in range(threads)]
         self._workers = [
-            threading.Thread(target=self._live, args=(me,), name=f"minigluon-{me}", daemon=True)
+            threading.Thread(
+                target=self._worker_loop, args=(me,), name=f"minigluon-{me}", daemon=True
+            )
             for me in range(1, threads)
         ]
         for worker in self._workers:
             worker.start()
 
-    def _live(self, me: int) -> None:
-        while self._alarms[me].acquire() and not self._board[scheduler.STOP]:
+    def _worker_loop(self, me: int) -> None:
+        while self._wakeups[me].acquire() and not self._board[scheduler.STOP]:
             self._serve(self._board, me, scratch.address)
 
-    def run(self, table: Any, row: int, fuel: int, buffers: Any, *, shared: bool) -> int:
-        """Run from a row on, as `scheduler.leader` says, and give the row that is next.
+    def run(self, table: Words, row: int, fuel: int, buffers: Words, *, shared: bool) -> int:
+        """Run the table from `row` on, and return the next row. See `scheduler.leader`.
 
-        A caller who finds the pool in use, or whose work is not worth sharing, works alone.
+        The caller works alone if the pool is busy or the work is too small to share.
         """
         position = _Position(row)
         if not (shared and self._in_use.acquire(blocking=False)):
@@ -85,13 +87,13 @@ class Pool:
             flag = scheduler.QUEUES + me * scheduler.LINE + scheduler.ASLEEP
             if self._board[flag]:
                 self._board[flag] = 0
-                self._alarms[me].release()
+                self._wakeups[me].release()
 
     def close(self) -> None:
-        """Let the workers end. Later calls run on the caller's thread."""
+        """Stop the workers. Later calls run on the caller's thread."""
         self._board[scheduler.STOP] = 1
-        for alarm in self._alarms:
-            alarm.release()
+        for wakeup in self._wakeups:
+            wakeup.release()
         for worker in self._workers:
             worker.join()
 
@@ -111,6 +113,6 @@ def pool() -> Pool:
 
 @atexit.register
 def _close() -> None:
-    """Workers must leave the native code before it is unloaded."""
+    """Stop the workers, which must leave the native code before it is unloaded."""
     if os.getpid() in _pools:
         _pools[os.getpid()].close()
