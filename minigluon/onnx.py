@@ -13,6 +13,7 @@ import numpy as onp
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError
 from minigluon.core.files import PathLike
+from minigluon.core.op import Trait
 from minigluon.core.types import ArrayType, Data, Shape, as_dtype
 from minigluon.formats import params as params_file
 from minigluon.formats.mxnet import symbol as symbol_file
@@ -164,7 +165,7 @@ def _input_types(
     unset = {value.name: value for value in model.graph.inputs if value.name not in arrays}
     uses = model.graph.uses()
     for node in model.graph.nodes:
-        uses.subtract(node.inputs[1:] if node.op.name.endswith("Output") else ())
+        uses.subtract(node.inputs[1:] if Trait.LOSS_HEAD in node.op.traits else ())
     used = {value.name for value in model.graph.inputs if uses[value]}
     names = [name for name in unset if name in used]
     if shapes is None:

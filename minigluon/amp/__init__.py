@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.amp.conversion import convert_hybrid_block, convert_model, convert_symbol
 from minigluon.amp.loss_scale import LossScaler, init_trainer, scale_loss, unscale
-from minigluon.amp.policy import PRODUCTS, Conditions, Names, Policy
+from minigluon.amp.policy import Conditions, Names, Policy, contractions
 from minigluon.core.errors import check_choice
 from minigluon.core.registry import OPS
 from minigluon.core.state import State
@@ -51,4 +51,4 @@ def reset() -> None:
 def list_lp16_ops(target_dtype: Any) -> list[str]:
     """The operators whose operands are rounded by default, under MXNet's names."""
     check_choice("target_dtype", precision_name(target_dtype), *NARROW_DTYPES)
-    return [OPS[name].spellings[0].name if OPS[name].spellings else name for name in PRODUCTS]
+    return [op.spellings[0].name if op.spellings else op.name for op in contractions()]

@@ -9,30 +9,24 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import AnyOp, Attrs
+from minigluon.core.op import AnyOp, Attrs, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, precision_name
 from minigluon.formats.mxnet import attributes, spellings
 from minigluon.formats.mxnet.onednn import nodes as _nodes  # noqa: F401 (registers operators)
 from minigluon.formats.mxnet.onednn.names import FUSED_LAYERS
+from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.edits import with_bodies
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.precision import NARROW_DTYPES, amp_cast
 
-# The products, each with the number of its leading inputs that are factors. None is all.
-PRODUCTS: dict[str, int | None] = {
-    **dict.fromkeys(["convolution", "deconvolution", "fully_connected", "rnn"], 2),
-    **dict.fromkeys(["matmul", "dot", "batch_dot", "tensordot", "tensordot_ends", "einsum"]),
-    **dict.fromkeys(["classic_dot", "classic_linalg_gemm2", "attention_scores", "attended_values"]),
-    **dict.fromkeys(
-        f"interleaved_matmul_{kind}_{step}"
-        for kind in ("selfatt", "encdec")
-        for step in ("qk", "valatt")
-    ),
-}
-
 Names = Sequence[str] | None
 Conditions = Sequence[tuple[str, str, Sequence[Any]]] | None
+
+
+def contractions() -> list[AnyOp]:
+    """The operators whose operands are rounded by default."""
+    return [op for op in OPS.values() if Trait.CONTRACTION in op.traits or op is rnn]
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,8 @@ class Policy:
         """From the arguments that MXNet's functions take."""
         name = precision_name(dtype)
         check_choice("target_dtype", name, *NARROW_DTYPES)
-        chosen, wide = _operators(PRODUCTS if narrowed is None else narrowed), _operators(kept)
+        chosen = frozenset(contractions()) if narrowed is None else _operators(narrowed)
+        wide = _operators(kept)
         if both := set(narrowed or ()) & set(kept or ()):
             raise ArgumentError(f"{sorted(both)} cannot be both in {name} and in float32")
         exceptions = tuple(each for row in conditions or () for each in _exceptions(row))
@@ -62,7 +57,9 @@ class Policy:
         for each, name, values in self.exceptions:
             if each is op and attributes.to_mxnet((_fixed(op) | attrs).get(name)) in values:
                 return []
-        return [n for n in range(count)[: PRODUCTS.get(op.name)] if n not in op.statistics]
+        if Trait.LAYER | Trait.CONTRACTION in op.traits or op is rnn:
+            count = min(count, 2)  # the data and the weight; biases and states are only added
+        return [n for n in range(count) if n not in op.statistics]
 
     def prepare(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Sequence[ndarray]:
         operands = list(inputs)

@@ -10,6 +10,7 @@ from pathlib import Path
 from minigluon import np
 from minigluon.cli.paths import Files, find
 from minigluon.core.errors import ArgumentError, FormatError, MXNetError
+from minigluon.core.op import Trait
 from minigluon.core.types import FLOAT32, ArrayType, Data, DType, Shape
 from minigluon.formats import params
 from minigluon.formats.mxnet import symbol
@@ -72,8 +73,7 @@ def prepare_output(path: Path, files: Files) -> None:
 def _without_labels(model: Model) -> Symbol:
     """A head such as SoftmaxOutput predicts without reading its label, so any array will do."""
     for node in model.graph.nodes:
-        operator = model.labels[node].operator
-        if len(node.inputs) == 2 and operator.endswith(("Output", "Softmax")):
+        if Trait.LOSS_HEAD in node.op.traits and len(node.inputs) == 2:
             node.inputs = (node.inputs[0], node.inputs[0])
     return fromjson(symbol.dumps(model))
 

@@ -41,10 +41,16 @@ class Spelling:
 
 
 class Trait(enum.Flag):
-    """What passes may assume about an operator, so that none of them goes by its name."""
+    """Properties of an operator. Passes ask for these, and never go by its name."""
 
     NONE = 0
     POINTWISE = enum.auto()  # each result element follows from the inputs' elements at its place
+    MOVEMENT = enum.auto()  # its one result holds just its inputs' elements, rearranged
+    NON_NEGATIVE = enum.auto()  # its result is never negative
+    CONTRACTION = enum.auto()  # it sums products of its operands, which AMP rounds to 16 bits
+    LAYER = enum.auto()  # it multiplies its first input by learned weights, or looks it up in them
+    QUANTIZED = enum.auto()  # it takes or gives integers with a scale or a range
+    LOSS_HEAD = enum.auto()  # it predicts from its first input; only its gradient reads the label
     GEMM = enum.auto()  # a back end's matrix-product kernel, which takes a fused epilogue
     INFALLIBLE = enum.auto()  # no input value makes it raise, so it may run ahead of a branch
 

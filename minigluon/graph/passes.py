@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.core.op import Trait
 from minigluon.core.state import modes
 from minigluon.graph.edits import all_nodes, redirected, with_bodies, with_nodes
 from minigluon.graph.ir import Graph, Node, SizeExpression, Value, measured, sampled
@@ -18,7 +19,7 @@ from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import COUNTER, Trace, result_types
 from minigluon.graph.verifier import PassError, is_typed, verify
 from minigluon.ops.creation import declared_type, full
-from minigluon.ops.pointwise import pointwise
+from minigluon.ops.elementwise import clip
 
 Transform = Callable[..., Graph]
 _MOST_REPLACEMENTS = 100  # for each node that a rule is offered at first
@@ -230,6 +231,11 @@ def is_repeatable(node: Node) -> bool:
     return id(COUNTER) not in scratch.captured
 
 
+def is_non_negative(node: Node) -> bool:
+    """Whether the node's result is never negative, whatever its inputs."""
+    return Trait.NON_NEGATIVE in node.op.traits or (node.op is clip and node.attrs["a_min"] == 0)
+
+
 @register_pass("constant_folding", automatic=True)
 def constant_folding(graph: Graph) -> Graph:
     """Work out views and elementwise functions of arrays that are filled with one number."""
@@ -251,7 +257,7 @@ def _folded(node: Node, filled: dict[Value, Node]) -> Node | None:
     if not node.inputs or not all(value in filled for value in node.inputs):
         return None
     is_view = node.op.view and node.op.outputs is None and len(node.inputs) == 1
-    if not (is_view or node.op in pointwise()) or _follows_sizes(node):
+    if not (is_view or Trait.POINTWISE in node.op.traits) or _follows_sizes(node):
         return None
     sources = [filled[value].attrs for value in node.inputs]
     (kind,) = result_types(node.op, [declared_type(**attrs) for attrs in sources], node.attrs)

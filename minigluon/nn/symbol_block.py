@@ -10,6 +10,7 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, FormatError, MXNetError, ShapeError
 from minigluon.core.files import PathLike
+from minigluon.core.op import Trait
 from minigluon.core.state import modes, state
 from minigluon.core.types import as_tuple, precision_name
 from minigluon.formats.mxnet import symbol
@@ -19,7 +20,7 @@ from minigluon.formats.validation import reading
 from minigluon.graph.edits import with_bodies
 from minigluon.graph.faces import plain
 from minigluon.graph.interpreter import Environment, interpret, resolved_attrs, run_node
-from minigluon.graph.ir import Graph, Node
+from minigluon.graph.ir import Node
 from minigluon.graph.shape_inference import name_layer
 from minigluon.graph.tracer import Trace
 from minigluon.nn import checkpoint
@@ -43,15 +44,6 @@ def _names(inputs: str | Graphical) -> list[str]:
     if graph.nodes:
         raise ArgumentError(f"the input {inputs} is the result of an operator; expected a variable")
     return [value.name for value in graph.outputs]
-
-
-def _is_quantized(graph: Graph) -> bool:
-    return any(
-        "quantize" in node.op.name
-        or node.attrs.get("quantized")
-        or any(map(_is_quantized, node.bodies.values()))
-        for node in graph.nodes
-    )
 
 
 def _parameter(label: Label, frozen: bool) -> Parameter:
@@ -92,7 +84,7 @@ class SymbolBlock(HybridBlock):
             outputs = outputs[0].model(*outputs[1:])
         self._model = model = outputs if isinstance(outputs, Model) else outputs.model()
         self._input_names = tuple(name for item in as_tuple(inputs) for name in _names(item))
-        self._quantized = _is_quantized(model.graph)
+        self._quantized = model.is_quantized()
         variables = {value.name: model.label(value) for value in model.graph.inputs}
         unknown = [name for name in self._input_names if name not in variables]
         if unknown:
@@ -155,7 +147,7 @@ class SymbolBlock(HybridBlock):
 
     def _labels(self) -> set[str]:
         """The variables that the loss heads of a Module's checkpoint take beside their data."""
-        heads = (node for node in self._model.graph.nodes if node.op.name.endswith("Output"))
+        heads = (node for node in self._model.graph.nodes if Trait.LOSS_HEAD in node.op.traits)
         return {value.name for node in heads for value in node.inputs[1:]}
 
     def _count_inputs(self, offered: int) -> int:

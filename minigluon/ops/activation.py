@@ -9,7 +9,7 @@ import numpy as onp
 
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import ANY_VALUE, Op, Rule, Spelling
+from minigluon.core.op import ANY_VALUE, Op, Rule, Spelling, Trait
 from minigluon.core.types import BOOL, INT64, ArrayType, broadcast_shapes, floating, normalize_axis
 from minigluon.ops.checks import expect_float, expect_shape
 from minigluon.ops.creation import coordinates, scalar_like
@@ -36,6 +36,7 @@ relu = unary(
     lambda dy, y, x: dy * (y > 0),
     _activation("relu"),
     "_npx_relu",
+    traits=Trait.NON_NEGATIVE,
 )
 sigmoid = unary(
     "sigmoid",
@@ -44,6 +45,7 @@ sigmoid = unary(
     lambda dy, y, x: dy * y * (1 - y),
     _activation("sigmoid"),
     "_npx_sigmoid",
+    traits=Trait.NON_NEGATIVE,
 )
 softrelu = Op(
     "softrelu",
@@ -51,27 +53,53 @@ softrelu = Op(
     formula=lambda x: relu(x) + log1p(exp(-abs(x))),
     grad=[lambda dy, y, x: dy * sigmoid(x)],
     mxnet=_activation("softrelu"),
+    traits=Trait.POINTWISE,
 )
 softsign = Op(
-    "softsign", formula=lambda x: x / (1 + abs(x)), mxnet=[_activation("softsign"), "softsign"]
+    "softsign",
+    formula=lambda x: x / (1 + abs(x)),
+    mxnet=[_activation("softsign"), "softsign"],
+    traits=Trait.POINTWISE,
 )
-log_sigmoid = Op("log_sigmoid", formula=lambda x: -softrelu(-x), mxnet=_activation("log_sigmoid"))
-mish = Op("mish", formula=lambda x: x * tanh(softrelu(x)), mxnet=_activation("mish"))
+log_sigmoid = Op(
+    "log_sigmoid",
+    formula=lambda x: -softrelu(-x),
+    mxnet=_activation("log_sigmoid"),
+    traits=Trait.POINTWISE,
+)
+mish = Op(
+    "mish",
+    formula=lambda x: x * tanh(softrelu(x)),
+    mxnet=_activation("mish"),
+    traits=Trait.POINTWISE,
+)
 
 leaky_relu = Op(
     "leaky_relu",
     attrs={"slope": 0.25},
     formula=lambda x, slope: select(x > 0, x, x * slope),
     mxnet=_leaky("leaky", has_slope=True),
+    traits=Trait.POINTWISE,
 )
 elu = Op(
     "elu",
     attrs={"slope": 0.25},
     formula=lambda x, slope: select(x > 0, x, slope * expm1(binary("minimum", x, 0))),
     mxnet=_leaky("elu", has_slope=True),
+    traits=Trait.POINTWISE,
 )
-selu = Op("selu", formula=lambda x: SELU_SCALE * elu(x, slope=SELU_ALPHA), mxnet=_leaky("selu"))
-gelu = Op("gelu", formula=lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), mxnet=_leaky("gelu"))
+selu = Op(
+    "selu",
+    formula=lambda x: SELU_SCALE * elu(x, slope=SELU_ALPHA),
+    mxnet=_leaky("selu"),
+    traits=Trait.POINTWISE,
+)
+gelu = Op(
+    "gelu",
+    formula=lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
+    mxnet=_leaky("gelu"),
+    traits=Trait.POINTWISE,
+)
 
 
 def _prelu(x: ndarray, slopes: ndarray) -> ndarray:
@@ -109,7 +137,13 @@ def _smooth_l1(x: ndarray, scalar: float) -> ndarray:
     return select(near, select(near, x, 0) * x * (0.5 / knee), abs(x) - 0.5 * knee)
 
 
-smooth_l1 = Op("smooth_l1", attrs={"scalar": 1.0}, formula=_smooth_l1, mxnet="smooth_l1")
+smooth_l1 = Op(
+    "smooth_l1",
+    attrs={"scalar": 1.0},
+    formula=_smooth_l1,
+    mxnet="smooth_l1",
+    traits=Trait.POINTWISE,
+)
 
 
 def _straight_through(name: str, formula: Rule) -> Op:
@@ -178,7 +212,7 @@ def _softmax_type(x: ArrayType, axis: int) -> ArrayType:
     return expect_float("the input", x)
 
 
-def _softmax_op(name: str, of_shifted: Rule, grad: Rule) -> Op:
+def _softmax_op(name: str, of_shifted: Rule, grad: Rule, traits: Trait = Trait.NONE) -> Op:
     def formula(x: ndarray, axis: int) -> Any:
         # Subtracting the maximum changes no result, and keeps exp from overflowing.
         return of_shifted(x - x.max(axis, keepdims=True), axis) if x.size else x.copy()
@@ -191,6 +225,7 @@ def _softmax_op(name: str, of_shifted: Rule, grad: Rule) -> Op:
         formula=formula,
         grad=[grad],
         mxnet=Spelling(name, {}, defaults),
+        traits=traits,
     )
 
 
@@ -202,6 +237,7 @@ softmax = _softmax_op(
     "softmax",
     lambda x, axis: _shares(exp(x), axis),
     lambda dy, y, x, axis: y * (dy - (dy * y).sum(axis, keepdims=True)),
+    Trait.NON_NEGATIVE,
 )
 log_softmax = _softmax_op(
     "log_softmax",

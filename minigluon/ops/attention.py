@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Rule, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Rule, Spelling, Trait
 from minigluon.core.types import INT64
 from minigluon.ops.checks import expect_at_least, expect_shape
 from minigluon.ops.creation import arange, coordinates
@@ -29,6 +29,7 @@ batch_dot = Op(
     attrs={"transpose_a": False, "transpose_b": False},
     formula=_batch_dot,
     mxnet=Spelling("batch_dot", {}, {"forward_stype": ANY_VALUE}),
+    traits=Trait.CONTRACTION,
 )
 
 
@@ -59,7 +60,13 @@ def _context(x: ndarray, attention: ndarray, heads: int, count: int) -> ndarray:
 
 def _interleaved(kind: str, formula: Rule) -> None:
     name = f"interleaved_matmul_{kind}"
-    Op(name, attrs={"heads": REQUIRED}, formula=formula, mxnet=f"_contrib_{name}")
+    Op(
+        name,
+        attrs={"heads": REQUIRED},
+        formula=formula,
+        mxnet=f"_contrib_{name}",
+        traits=Trait.CONTRACTION,
+    )
 
 
 _interleaved("selfatt_qk", lambda x, heads: _scores(_part(x, heads, 0, 3), _part(x, heads, 1, 3)))

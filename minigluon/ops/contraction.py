@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling, Trait
 from minigluon.core.types import Shape, as_tuple, normalize_axes, promote
 
 Label: TypeAlias = "str | int"  # a letter, or the place from the right within an ellipsis
@@ -130,6 +130,7 @@ einsum = Op(
     attrs={"subscripts": REQUIRED},
     formula=_einsum,
     mxnet=Spelling("_npi_einsum", {}, {"optimize": ANY_VALUE}, counts_inputs=True),
+    traits=Trait.CONTRACTION,
 )
 
 
@@ -148,12 +149,14 @@ tensordot = Op(
     attrs={"a_axes_summed": REQUIRED, "b_axes_summed": REQUIRED},
     formula=_tensordot,
     mxnet="_npi_tensordot",
+    traits=Trait.CONTRACTION,
 )
 tensordot_ends = Op(
     "tensordot_ends",
     attrs={"axes": REQUIRED},
     formula=lambda a, b, axes: _tensordot(a, b, as_tuple(range(-axes, 0)), as_tuple(range(axes))),
     mxnet="_npi_tensordot_int_axes",
+    traits=Trait.CONTRACTION,
 )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling, Trait
 from minigluon.core.types import ArrayType, Data, Shape, as_tuple
 from minigluon.ops import window
 from minigluon.ops.checks import expect_at_least, expect_bias, expect_dtype_of_weights
@@ -141,6 +141,7 @@ convolution: Op = Op(
     ),
     weights=_weight_shapes,
     mxnet=Spelling("Convolution", {}, TUNING | LAYOUT),
+    traits=Trait.LAYER | Trait.CONTRACTION,
 )
 
 convolution_data_grad: Op = Op(

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import Op, Spelling
+from minigluon.core.op import Op, Spelling, Trait
 from minigluon.core.types import Shape, as_tuple
 from minigluon.ops import convolution as conv, window
 from minigluon.ops.checks import expect_bias, expect_dtype_of_weights, expect_shape
@@ -77,4 +77,5 @@ deconvolution = Op(
     formula=_deconvolve,
     weights=_weight_shapes,
     mxnet=Spelling("Deconvolution", {}, conv.TUNING | conv.LAYOUT),
+    traits=Trait.LAYER | Trait.CONTRACTION,
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.op import ANY_VALUE, Op, Spelling
+from minigluon.core.op import ANY_VALUE, Op, Spelling, Trait
 from minigluon.core.types import INT64
 from minigluon.ops import convolution as conv, window
 from minigluon.ops.checks import expect_at_least, expect_shape
@@ -95,6 +95,7 @@ deformable_convolution = Op(
     attrs=_ATTRS,
     formula=lambda x, offset, *weights, **attrs: _deformed(x, offset, None, *weights, **attrs),
     mxnet=_spellings("_npx_deformable_convolution", "_contrib_DeformableConvolution"),
+    traits=Trait.LAYER,
 )
 modulated_deformable_convolution = Op(
     "modulated_deformable_convolution",
@@ -103,4 +104,5 @@ modulated_deformable_convolution = Op(
     mxnet=_spellings(
         "_npx_modulated_deformable_convolution", "_contrib_ModulatedDeformableConvolution"
     ),
+    traits=Trait.LAYER,
 )

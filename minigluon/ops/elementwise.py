@@ -66,7 +66,14 @@ def quiet(function: Rule) -> Rule:
     return silenced
 
 
-def unary(name: str, function: Rule, kind: Kind, grad: Rule | None, *mxnet: str | Spelling) -> Op:
+def unary(
+    name: str,
+    function: Rule,
+    kind: Kind,
+    grad: Rule | None,
+    *mxnet: str | Spelling,
+    traits: Trait = Trait.NONE,
+) -> Op:
     """An operator of one array. A `grad` of None means that its slope is zero."""
     return Op(
         name,
@@ -76,7 +83,7 @@ def unary(name: str, function: Rule, kind: Kind, grad: Rule | None, *mxnet: str 
         else function,
         grad=[grad],
         mxnet=mxnet or f"_npi_{name}",
-        traits=Trait.POINTWISE,
+        traits=Trait.POINTWISE | traits,
     )
 
 
@@ -269,8 +276,12 @@ bitwise_left_shift  = binary_op("bitwise_left_shift",  onp.left_shift,  whole)
 bitwise_right_shift = binary_op("bitwise_right_shift", onp.right_shift, whole)
 # fmt: on
 
-degrees = Op("degrees", formula=lambda x: x * (180 / math.pi), mxnet="_npi_degrees")
-radians = Op("radians", formula=lambda x: x * (math.pi / 180), mxnet="_npi_radians")
+degrees = Op(
+    "degrees", formula=lambda x: x * (180 / math.pi), mxnet="_npi_degrees", traits=Trait.POINTWISE
+)
+radians = Op(
+    "radians", formula=lambda x: x * (math.pi / 180), mxnet="_npi_radians", traits=Trait.POINTWISE
+)
 
 around = Op(
     "around",
@@ -282,6 +293,7 @@ around = Op(
     ),
     grad=(),
     mxnet="_npi_around",
+    traits=Trait.POINTWISE,
 )
 
 where = Op(
@@ -324,7 +336,13 @@ def _clip(x: ndarray, a_min: float, a_max: float) -> ndarray:
     return high.astype(x.dtype, copy=high is x)
 
 
-clip = Op("clip", attrs={"a_min": REQUIRED, "a_max": REQUIRED}, formula=_clip, mxnet="clip")
+clip = Op(
+    "clip",
+    attrs={"a_min": REQUIRED, "a_max": REQUIRED},
+    formula=_clip,
+    mxnet="clip",
+    traits=Trait.POINTWISE,
+)
 
 
 def _nan_to_num(x: ndarray, nan: float, posinf: float | None, neginf: float | None) -> ndarray:
@@ -341,6 +359,7 @@ nan_to_num = Op(
     attrs={"nan": 0.0, "posinf": None, "neginf": None},
     formula=_nan_to_num,
     mxnet=Spelling("_npi_nan_to_num", {}, {"copy": (True,)}),
+    traits=Trait.POINTWISE,
 )
 
 cast = Op(
@@ -353,7 +372,16 @@ cast = Op(
     traits=Trait.POINTWISE,
 )
 
-copy = unary("copy", onp.copy, same, lambda dy, y, x: dy, "_copy", "_copyto", "_npi_copy")
+copy = unary(
+    "copy",
+    onp.copy,
+    same,
+    lambda dy, y, x: dy,
+    "_copy",
+    "_copyto",
+    "_npi_copy",
+    traits=Trait.MOVEMENT,
+)
 
 
 def _barrier(name: str) -> Op:

@@ -10,7 +10,7 @@ import numpy as onp
 
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling, Trait
 from minigluon.core.subscripts import ARRAY, Subscript, decode
 from minigluon.core.types import (
     BOOL,
@@ -191,6 +191,7 @@ embedding = Op(
     formula=_embedding,
     weights=lambda shape, input_dim, output_dim: [(input_dim, output_dim)],
     mxnet=Spelling("Embedding", {}, {"dtype": ANY_VALUE, "sparse_grad": ANY_VALUE}),
+    traits=Trait.LAYER,
 )
 
 

@@ -9,7 +9,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.op import REQUIRED, Op
+from minigluon.core.op import REQUIRED, Op, Trait
 from minigluon.core.types import ArrayType, Data, Shape, broadcast_shapes, promote
 from minigluon.ops.checks import expect_bias, expect_dtype_of_weights
 from minigluon.ops.shape import expand_dims, move_axis
@@ -44,7 +44,14 @@ def _matmul_grad(wanted: list[bool], dy: ndarray, y: ndarray, a: ndarray, b: nda
     return [da, db.squeeze(-1) if db is not None and b.ndim == 1 else db]
 
 
-matmul = Op("matmul", infer=_matmul_type, compute=_multiply, grad=_matmul_grad, mxnet="_npi_matmul")
+matmul = Op(
+    "matmul",
+    infer=_matmul_type,
+    compute=_multiply,
+    grad=_matmul_grad,
+    mxnet="_npi_matmul",
+    traits=Trait.CONTRACTION,
+)
 
 
 def _dot(a: ndarray, b: ndarray) -> ndarray:
@@ -57,7 +64,7 @@ def _dot(a: ndarray, b: ndarray) -> ndarray:
     return flat.reshape(a.shape[:-1] + columns.shape[1:])
 
 
-dot = Op("dot", formula=_dot, mxnet="_npi_dot")
+dot = Op("dot", formula=_dot, mxnet="_npi_dot", traits=Trait.CONTRACTION)
 
 DENSE = {"num_hidden": REQUIRED, "no_bias": False, "flatten": True}
 
@@ -122,4 +129,5 @@ fully_connected = Op(
         (num_hidden,),
     ],
     mxnet="FullyConnected",
+    traits=Trait.LAYER | Trait.CONTRACTION,
 )

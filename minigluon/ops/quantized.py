@@ -14,7 +14,7 @@ import numpy as onp
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import GradientError, ShapeError
-from minigluon.core.op import Arrays, Op, Rule
+from minigluon.core.op import Arrays, Op, Rule, Trait
 from minigluon.core.types import (
     FLOAT32,
     INT8,
@@ -72,6 +72,7 @@ quantize = Op[Arrays](
     compute=_quantize,
     outputs=2,
     grad=refuse_gradient,
+    traits=Trait.QUANTIZED,
 )
 
 
@@ -79,7 +80,7 @@ def _dequantize(integers: ndarray, scale: ndarray) -> ndarray:
     return integers.astype(FLOAT32) * (scale if integers.ndim else scale.reshape(()))
 
 
-dequantize = Op("dequantize", formula=_dequantize)
+dequantize = Op("dequantize", formula=_dequantize, traits=Trait.QUANTIZED)
 
 
 def _expect_summable(count: int, what: str) -> None:
@@ -128,7 +129,14 @@ def _layer(
         return y + per_channel(bias[0], sums.ndim, axis) if bias else y
 
     return (
-        Op(f"quantized_{name}", attrs=attrs, infer=infer, compute=compute, grad=refuse_gradient),
+        Op(
+            f"quantized_{name}",
+            attrs=attrs,
+            infer=infer,
+            compute=compute,
+            grad=refuse_gradient,
+            traits=Trait.QUANTIZED,
+        ),
         Op(f"{name}_sums", attrs=attrs, infer=infer_sums, compute=compute_sums, grad=()),
     )
 
@@ -162,5 +170,9 @@ def _batch_dot(a: Data, a_scale: Data, b: Data, b_scale: Data) -> Any:
 
 # `matmul` of (a, its scale, b, its scale). Like a weight, b is signed.
 quantized_batch_dot = Op(
-    "quantized_batch_dot", infer=_batch_dot_type, compute=_batch_dot, grad=refuse_gradient
+    "quantized_batch_dot",
+    infer=_batch_dot_type,
+    compute=_batch_dot,
+    grad=refuse_gradient,
+    traits=Trait.QUANTIZED,
 )

@@ -12,7 +12,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling
+from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, Shape
 from minigluon.ops import quantized, quantized_ranges as ranges
@@ -40,6 +40,7 @@ def _define(name: str, formula: Rule, like: Op | None = None, **more: Any) -> Op
         formula=formula,
         outputs=lambda enable_float_output=False, **_: 1 if enable_float_output else 3,
         mxnet=Spelling(f"_contrib_quantized_{name}", {}, tolerated),
+        traits=Trait.QUANTIZED,
     )
 
 

@@ -12,7 +12,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.op import Arrays, Op, Rule
+from minigluon.core.op import Arrays, Op, Rule, Trait
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, ArrayType, DType, as_dtype
 from minigluon.ops.checks import expect_dtype
 from minigluon.ops.creation import full
@@ -113,7 +113,11 @@ def _to_range(x: ndarray, out_type: str, **calibration: Any) -> Any:
 
 # `quantize_v2` with the results of `quantize`: integers and their scale. The converter emits it.
 quantize_to_range = Op[Arrays](
-    "quantize_to_range", attrs={"out_type": "int8", **CALIBRATED}, formula=_to_range, outputs=2
+    "quantize_to_range",
+    attrs={"out_type": "int8", **CALIBRATED},
+    formula=_to_range,
+    outputs=2,
+    traits=Trait.QUANTIZED,
 )
 
 
@@ -137,6 +141,7 @@ def _converter(
         weights=lambda shape, **_: [(1,), (1,)],
         outputs=3,
         mxnet=f"_contrib_{name}",
+        traits=Trait.QUANTIZED,
     )
 
 
@@ -190,4 +195,5 @@ contrib_dequantize = Op(
     formula=_dequantize,
     weights=lambda shape, **_: [(1,), (1,)],
     mxnet="_contrib_dequantize",
+    traits=Trait.QUANTIZED,
 )

@@ -11,7 +11,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling
+from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling, Trait
 from minigluon.core.types import (
     ArrayType,
     Axes,
@@ -35,6 +35,7 @@ def _new_shape(name: str, shape_of: Rule, attrs: dict[str, Any], *mxnet: str | S
         grad=[lambda dy, y, x, **_: dy.reshape(x.shape)],
         view=True,
         mxnet=mxnet,
+        traits=Trait.MOVEMENT,
     )
 
 
@@ -126,6 +127,7 @@ transpose = Op(
     grad=[lambda dy, y, x, axes: dy.transpose(inverse_permutation(_permutation(x.ndim, axes)))],
     view=True,
     mxnet="_npi_transpose",
+    traits=Trait.MOVEMENT,
 )
 
 
@@ -136,7 +138,13 @@ def _swapaxes(x: ndarray, dim1: int, dim2: int) -> ndarray:
     return x.transpose(order)
 
 
-swapaxes = Op("swapaxes", attrs={"dim1": 0, "dim2": 0}, formula=_swapaxes, mxnet="SwapAxis")
+swapaxes = Op(
+    "swapaxes",
+    attrs={"dim1": 0, "dim2": 0},
+    formula=_swapaxes,
+    mxnet="SwapAxis",
+    traits=Trait.MOVEMENT,
+)
 
 
 def move_axis(x: ndarray, source: Axes, destination: Axes) -> ndarray:
@@ -245,6 +253,7 @@ concatenate = Op(
         for want, subscript in zip(wanted, ranges(parts, dim), strict=True)
     ],
     mxnet=Spelling("Concat", counts_inputs=True),
+    traits=Trait.MOVEMENT,
 )
 
 

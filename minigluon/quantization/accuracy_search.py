@@ -16,7 +16,7 @@ from minigluon.graph.ir import Node
 from minigluon.nn.block import Block
 from minigluon.quantization.blocks import QuantizedBlock, Recipe, recipe_for
 from minigluon.quantization.converter import Options
-from minigluon.quantization.layers import PRODUCTS, WITH_WEIGHTS
+from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS
 from minigluon.quantization.report import relative_error, traced
 
 
@@ -102,7 +102,7 @@ def _sensitivities(recipe: Recipe) -> tuple[dict[Node, float], dict[Node, float]
         length = 1
         if layer.op in WITH_WEIGHTS:
             length = math.prod(converter.network.weights[layer.inputs[1]].shape[1:])
-        elif layer.op in PRODUCTS and seen[layer.inputs[0]]:
+        elif layer.op in MATMULS and seen[layer.inputs[0]]:
             length = seen[layer.inputs[0]][0].shape[-2 if layer.attrs.get("transpose_a") else -1]
         work[layer] = float(length * sum(result.size for result in seen[layer.output]))
     return errors, work

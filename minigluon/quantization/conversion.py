@@ -19,7 +19,7 @@ from minigluon.ops.linear import fully_connected
 from minigluon.ops.quantized_ranges import quantize_to_range
 from minigluon.ops.quantized_simulation import weight_scales
 from minigluon.quantization.calibration import Calibration
-from minigluon.quantization.layers import PRODUCTS
+from minigluon.quantization.layers import MATMULS
 from minigluon.quantization.network import Network, everywhere, new_node
 from minigluon.quantization.plan import Plan, never_negative
 from minigluon.quantization.preparation import bias_name
@@ -129,7 +129,7 @@ class Writer:
 
     def layer(self, node: Node) -> Node:
         """The last node of a layer's INT8 form, which is not yet in the graph."""
-        if node.op in PRODUCTS:
+        if node.op in MATMULS:
             return self._product(node)
         weight = self._weight(node)
         if node.op is embedding:

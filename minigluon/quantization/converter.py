@@ -107,7 +107,7 @@ class Converter:
             options.logger.info("Quantizing %s", ", ".join(names))
 
     def check_weights(self) -> None:
-        for weight in (x.inputs[1] for x in self.layers if x.op not in layers.PRODUCTS):
+        for weight in (x.inputs[1] for x in self.layers if x.op not in layers.MATMULS):
             if not np.isfinite(self.network.weights[weight]).all():
                 raise ArgumentError(f"'{weight.name}' holds NaN or infinity")
 

@@ -35,7 +35,7 @@ class _Simulator(Writer):
         inputs = list(node.inputs)
         for position, value in enumerate(layers.activations(node)):
             inputs[position] = self.integers[value].values
-        if node.op not in layers.PRODUCTS:
+        if node.op not in layers.MATMULS:
             per_row = self.per_row(node)
             inputs[1] = self.emit(
                 simulate_int8_weight, inputs[1:2], node.scope, per_row=per_row

@@ -8,9 +8,11 @@ import warnings
 from collections.abc import Iterable, Sequence
 
 from minigluon.core.errors import ArgumentError
+from minigluon.core.op import Trait
 from minigluon.core.types import FLOAT32
 from minigluon.formats.mxnet import spellings
 from minigluon.formats.mxnet.onednn.names import FUSED_LAYERS
+from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Node, Value
 from minigluon.ops.attention import batch_dot
 from minigluon.ops.convolution import convolution
@@ -19,26 +21,26 @@ from minigluon.ops.linear import fully_connected, matmul
 from minigluon.ops.quantized import LONGEST_SUM
 from minigluon.quantization.network import Network
 
+# The operators that have an INT8 form, besides `embedding`.
 WITH_WEIGHTS = (convolution, fully_connected)
-PRODUCTS = (batch_dot, matmul)  # of two activations
-_ONLY_FLOAT = ("deconvolution", "rnn", "deformable_convolution", "modulated_deformable_convolution")
+MATMULS = (batch_dot, matmul)  # of two activations
 
 
 def is_layer(node: Node) -> bool:
     """Whether it is one of the nodes that a report lists."""
-    return node.op in (*WITH_WEIGHTS, *PRODUCTS, embedding) or node.op.name in _ONLY_FLOAT
+    return Trait.LAYER in node.op.traits or node.op in (*MATMULS, rnn)
 
 
 def activations(layer: Node) -> tuple[Value, ...]:
     """The inputs that an INT8 layer takes as integers."""
-    if layer.op in PRODUCTS:
+    if layer.op in MATMULS:
         return layer.inputs[:2]
     return layer.inputs[:1] if layer.op in WITH_WEIGHTS else ()  # an embedding takes indices
 
 
 def obstacle(network: Network, layer: Node, smart: bool) -> str | None:
     """Why a layer cannot compute in INT8, if it cannot."""
-    if layer.op.name in _ONLY_FLOAT:
+    if layer.op not in (*WITH_WEIGHTS, *MATMULS, embedding):
         return "the operator has no INT8 form"
     if smart and layer.op not in WITH_WEIGHTS:
         return "quantize_mode is 'smart'"
@@ -50,7 +52,7 @@ def obstacle(network: Network, layer: Node, smart: bool) -> str | None:
             return f"it computes in {kind.dtype}"
     if not network.weights.keys().isdisjoint(activations(layer)):
         return "it multiplies by a constant that is not a layer's weight"
-    if layer.op in PRODUCTS:
+    if layer.op in MATMULS:
         if any(kind.ndim < 3 for kind in kinds) or (layer.op is matmul and not kinds):
             return "it is not a batch of matrix products"
         length = max((max(kind.shape[-2:]) for kind in kinds), default=0)

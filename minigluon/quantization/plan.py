@@ -10,45 +10,26 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from minigluon.core.op import Trait
+from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32
 from minigluon.graph.constants import constant_values
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.passes import is_non_negative
+from minigluon.ops.activation import elu, gelu, leaky_relu, mish, prelu, relu, sigmoid
 from minigluon.ops.convolution import convolution
-from minigluon.ops.elementwise import add
+from minigluon.ops.elementwise import add, clip, multiply, tanh
+from minigluon.ops.normalization import batch_norm
 from minigluon.ops.pooling import pooling
 from minigluon.quantization.collectors import Range
-from minigluon.quantization.layers import PRODUCTS, WITH_WEIGHTS, activations
+from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS, activations
 from minigluon.quantization.network import Network, graphs_in, nodes_in
 
-# They only move values, or pick the largest, so rounding may as well come before them.
-_MOVES = (
-    "concatenate",
-    "flatten",
-    "reshape",
-    "classic_Reshape",
-    "transpose",
-    "classic_transpose",
-    "swapaxes",
-    "squeeze",
-    "expand_dims",
-    "copy",
-)
-# The usual steps between a layer and a residual sum.
-_STAGES = (
-    "add",
-    "multiply",
-    "multiply_scalar",
-    "batch_norm",
-    "relu",
-    "clip",
-    "leaky_relu",
-    "prelu",
-    "elu",
-    "gelu",
-    "mish",
-    "sigmoid",
-    "tanh",
-)
+# The usual steps between a layer and a residual sum, besides data movement.
+_EPILOGUE = {
+    *(add, multiply, OPS["multiply_scalar"], batch_norm, pooling),
+    *(relu, clip, leaky_relu, prelu, elu, gelu, mish, sigmoid, tanh),
+}
 _WIDEST_RATIO = 4  # sharing a scale may cost a tensor two bits
 
 
@@ -138,7 +119,7 @@ def _plan_graph(
         if node in plan.layers:
             for value in activations(node):
                 read(node, value)
-            plan.signed.update(node.inputs[1:] if node.op in PRODUCTS else ())
+            plan.signed.update(node.inputs[1:] if node.op in MATMULS else ())
         elif is_excluded(node):
             continue
         elif _only_moves(node):
@@ -156,7 +137,9 @@ def _plan_graph(
 
 
 def _only_moves(node: Node) -> bool:
-    return node.op.name in _MOVES or (node.op is pooling and node.attrs["pool_type"] == "max")
+    """Whether it only moves values or picks the largest, so that rounding may come before it."""
+    is_max = node.op is pooling and node.attrs["pool_type"] == "max"
+    return is_max or Trait.MOVEMENT in node.op.traits
 
 
 def _is_window_mean(node: Node) -> bool:
@@ -169,7 +152,7 @@ def _origins(graph: Graph, layers: list[Node]) -> dict[Value, int]:
     origins = {layer.output: number for number, layer in enumerate(layers)}
     for node in graph.nodes:
         found = [origins[value] for value in node.inputs if value in origins]
-        if found and (node.op is pooling or node.op.name in (*_MOVES, *_STAGES)):
+        if found and (node.op in _EPILOGUE or Trait.MOVEMENT in node.op.traits):
             origins[node.output] = max(found)
     return origins
 
@@ -178,9 +161,7 @@ def never_negative(graph: Graph) -> set[Value]:
     """The values that cannot be negative, whatever the data."""
     found: set[Value] = set()
     for node in nodes_in(graph):
-        rectifies = node.op.name in ("relu", "sigmoid", "softmax")
-        rectifies |= node.op.name == "clip" and node.attrs["a_min"] == 0
-        keeps = node.op in (pooling, add) or node.op.name in _MOVES
-        if rectifies or (keeps and found.issuperset(node.inputs)):
+        keeps = node.op in (pooling, add) or Trait.MOVEMENT in node.op.traits
+        if is_non_negative(node) or (keeps and found.issuperset(node.inputs)):
             found.add(node.output)
     return found

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon.compiler.primitives import fused
 from minigluon.core.array import ndarray
 from minigluon.core.types import Data
 from minigluon.debug.profiler import profile
@@ -142,7 +143,7 @@ def _seconds(block: Any, inputs: Sequence[ndarray]) -> tuple[float, dict[str, fl
             total = time.perf_counter() - start
         by_scope: dict[str, float] = defaultdict(float)
         for step in steps.timings:
-            if not step.node.bodies or step.node.op.name == "fused":
+            if not step.node.bodies or step.node.op is fused:
                 by_scope[step.node.scope] += step.end - step.start
         calls.append((total, by_scope))
     totals, parts = zip(*calls, strict=True)

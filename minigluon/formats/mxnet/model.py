@@ -10,6 +10,7 @@ import numpy as onp
 
 from minigluon.core import tree
 from minigluon.core.errors import FormatError
+from minigluon.core.op import Trait
 from minigluon.core.types import INT8, ArrayType, DType, Shape, as_dtype
 from minigluon.formats.mxnet import attributes, control_flow
 from minigluon.formats.mxnet.onednn import nodes
@@ -101,12 +102,19 @@ class Model:
         auxiliary = self.auxiliary()
         return [value for value in self.graph.inputs if value.name in auxiliary]
 
+    def is_quantized(self) -> bool:
+        """Whether any node computes in INT8, among them MXNet's fused ones."""
+        return any(
+            Trait.QUANTIZED in node.op.traits or node.attrs.get("quantized")
+            for node in all_nodes(self.graph)
+        )
+
     def check_scales(self, arrays: Mapping[str, Any]) -> None:
         """Rounding turns NaN into an integer, so a bad scale of an INT8 weight might never show.
 
         The scales of `NAME` are `NAME_scale`. Either may end in `#NUMBER`.
         """
-        if not any("quantize" in node.op.name for node in all_nodes(self.graph)):
+        if not self.is_quantized():
             return
         stems = {name: name.partition("#")[0] for name in arrays}
         scales = {f"{stems[name]}_scale" for name, x in arrays.items() if x.dtype == INT8}

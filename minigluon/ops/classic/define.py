@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.core.array import ndarray
-from minigluon.core.op import AnyOp, Op, Rule, Spelling
+from minigluon.core.op import AnyOp, Op, Rule, Spelling, Trait
 
 
 def also_spelled(op: Op, *spellings: str | Spelling) -> None:
@@ -19,6 +19,8 @@ def classic(
     formula: Rule,
     outputs: int | Rule | None = None,
     /,
+    *,
+    traits: Any = Trait.NONE,  # a `Trait`; mypy would hold unpacked attributes to that type
     **attrs: Any,
 ) -> AnyOp:
     """A composite that is named after the first of its spellings, with these defaults."""
@@ -30,6 +32,7 @@ def classic(
         formula=formula,
         outputs=outputs,
         mxnet=spellings,
+        traits=traits,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ArgumentError
-from minigluon.core.op import ANY_VALUE, REQUIRED, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Spelling, Trait
 from minigluon.core.registry import OPS
 from minigluon.ops import activation, elementwise
 from minigluon.ops.classic.define import also_spelled, classic, with_dtype_of
@@ -53,7 +53,7 @@ SAME_NAME = (
 
 
 def _of_two_arrays(ours: str, names: str) -> None:
-    classic(names.split(), lambda a, b: with_dtype_of(call(ours, a, b), a))
+    classic(names.split(), lambda a, b: with_dtype_of(call(ours, a, b), a), traits=Trait.POINTWISE)
 
 
 def _with_a_number(ours: str, side: int, names: str) -> None:
@@ -63,7 +63,7 @@ def _with_a_number(ours: str, side: int, names: str) -> None:
         return with_dtype_of(binary(ours, scalar, x) if side else binary(ours, x, scalar), x)
 
     spellings = [Spelling(name, {}, {"is_int": (False, True)}) for name in names.split()]
-    classic(spellings, formula, scalar=REQUIRED)
+    classic(spellings, formula, scalar=REQUIRED, traits=Trait.POINTWISE)
 
 
 def _define_tables() -> None:
@@ -117,10 +117,16 @@ def _where(condition: ndarray, x: ndarray, y: ndarray) -> ndarray:
 classic("round", _round)
 classic("rint", _rint)
 classic("where", _where)
-classic("rsqrt", lambda x: 1 / sqrt(x))
-classic("rcbrt", lambda x: 1 / elementwise.cbrt(x))
+classic("rsqrt", lambda x: 1 / sqrt(x), traits=Trait.POINTWISE)
+classic("rcbrt", lambda x: 1 / elementwise.cbrt(x), traits=Trait.POINTWISE)
 classic("logical_not", lambda x: with_dtype_of(x == 0, x))
-classic("hard_sigmoid", lambda x, alpha, beta: (alpha * x + beta).clip(0, 1), alpha=0.2, beta=0.5)
+classic(
+    "hard_sigmoid",
+    lambda x, alpha, beta: (alpha * x + beta).clip(0, 1),
+    alpha=0.2,
+    beta=0.5,
+    traits=Trait.POINTWISE,
+)
 classic(
     [Spelling(name, counts_inputs=True) for name in ("add_n", "ElementWiseSum")],
     lambda first, *others: sum(others, first) if others else first.copy(),

@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, check_choice
-from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling, Trait
 from minigluon.core.types import ArrayType, Shape, as_tuple
 from minigluon.ops.activation import leaky_relu, log_softmax, prelu, sigmoid, softmax
 from minigluon.ops.checks import expect_float
@@ -81,6 +81,7 @@ def _regression_output(name: str, predict: Op | None, slope: Callable[[ndarray],
         grad=[grad],
         weights=lambda shape, grad_scale: [shape[:1] if shape[1:] == (1,) else shape],
         mxnet=name,
+        traits=Trait.LOSS_HEAD,
     )
 
 
@@ -147,6 +148,7 @@ Op(
     grad=[_cross_entropy_grad],
     weights=_label_shapes,
     mxnet=["SoftmaxOutput", "Softmax"],
+    traits=Trait.LOSS_HEAD,
 )
 
 
@@ -190,6 +192,7 @@ Op(
     grad=[_hinge_grad],
     weights=lambda shape, **_: [shape[:1]],
     mxnet="SVMOutput",
+    traits=Trait.LOSS_HEAD,
 )
 Op(
     "classic_gradientmultiplier",

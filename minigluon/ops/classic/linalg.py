@@ -7,6 +7,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
+from minigluon.core.op import Trait
 from minigluon.ops.classic.define import classic, with_an_axis
 from minigluon.ops.creation import coordinates
 from minigluon.ops.diagonals import diagonal, tril, triu
@@ -104,7 +105,7 @@ def _maketrian(values: ndarray, offset: int, lower: bool) -> ndarray:
 _PRODUCT = {"transpose_a": False, "transpose_b": False, "alpha": 1.0, "axis": -2}
 _TRIANGULAR = {"transpose": False, "rightside": False, "lower": True, "alpha": 1.0}
 
-classic("_linalg_gemm2", _gemm2, **_PRODUCT)
+classic("_linalg_gemm2", _gemm2, **_PRODUCT, traits=Trait.CONTRACTION)
 classic(
     "_linalg_gemm",
     lambda a, b, c, beta, **attrs: _gemm2(a, b, **attrs) + beta * c,

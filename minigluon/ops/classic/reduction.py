@@ -8,7 +8,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.op import Spelling
+from minigluon.core.op import Spelling, Trait
 from minigluon.core.types import Axes, normalize_axes
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis, with_dtype_of
 from minigluon.ops.cumulative import cumsum
@@ -93,5 +93,5 @@ def _l2_normalization(x: ndarray, eps: float, mode: str) -> Any:
     return x / call("sqrt", (x * x).sum(tuple(axes), keepdims=True) + eps)
 
 
-classic(Spelling("dot", {}, _DENSE_RESULT), _dot, **_TRANSPOSES)
+classic(Spelling("dot", {}, _DENSE_RESULT), _dot, **_TRANSPOSES, traits=Trait.CONTRACTION)
 classic("L2Normalization", _l2_normalization, eps=1e-10, mode="instance")

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import REQUIRED, Spelling
+from minigluon.core.op import REQUIRED, Spelling, Trait
 from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
 from minigluon.ops import creation, repetition, shape
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis
@@ -117,7 +117,13 @@ classic(
     **shape.split.attrs,
 )
 classic(
-    ["Reshape", "reshape"], _reshape, shape=(), reverse=False, target_shape=(), keep_highest=False
+    ["Reshape", "reshape"],
+    _reshape,
+    shape=(),
+    reverse=False,
+    target_shape=(),
+    keep_highest=False,
+    traits=Trait.MOVEMENT,
 )
 classic(
     Spelling("_arange", {}, {**ON_ANY_DEVICE, "infer_range": (False,)}),
@@ -128,7 +134,7 @@ classic(
     repeat=1,
     dtype="float32",
 )
-classic("transpose", lambda x, axes: x.transpose(as_tuple(axes)), axes=())
+classic("transpose", lambda x, axes: x.transpose(as_tuple(axes)), axes=(), traits=Trait.MOVEMENT)
 classic("repeat", _repeat, repeats=REQUIRED, axis=None)
 classic("squeeze", lambda x, axis: with_an_axis(x.squeeze(axis)), axis=None)
 classic("slice_axis", _slice_axis, axis=REQUIRED, begin=None, end=None)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.core.array import call
+from minigluon.core.op import AnyOp, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import BOOL, FLOAT32, as_tuple, normalize_axes, normalize_axis
 from minigluon.formats.mxnet.legalize import control_flow, subscripts
@@ -19,16 +20,17 @@ from minigluon.graph.ir import Graph, SizeExpression
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import Trace
 from minigluon.ops import classic  # noqa: F401 (registers the operators of 1.x)
+from minigluon.ops.elementwise import cast, where
 from minigluon.ops.norms import NUMBERED
-from minigluon.ops.pointwise import pointwise
 from minigluon.ops.random import random_key
 
 _RULES = [*subscripts.RULES]
 
 
-def _rule(names: str) -> Callable[[Callable[[Match], Any]], None]:
-    """Decorator that lists a rule for the operators of these names."""
-    return lambda function: _RULES.append(Rule(tuple(OPS[n] for n in names.split()), function))
+def _rule(names: str, *ops: AnyOp) -> Callable[[Callable[[Match], Any]], None]:
+    """Decorator that lists a rule for the operators of these names, and for `ops`."""
+    named = [OPS[name] for name in names.split()]
+    return lambda function: _RULES.append(Rule((*named, *ops), function))
 
 
 @_rule("sort argsort")
@@ -174,10 +176,10 @@ def put_time_first(match: Match) -> Any:
     return y.swapaxes(0, 1) if y.ndim == x.ndim else y
 
 
-_POINTWISE = " ".join(op.name for op in pointwise() if op.name not in ("cast", "where"))
-
-
-@_rule(f"{_POINTWISE} std var linalg_norm gamma gammaln digamma erfinv inv det slogdet solve")
+@_rule(
+    "std var linalg_norm inv det slogdet solve",
+    *(op for op in OPS.values() if Trait.POINTWISE in op.traits and op not in (cast, where)),
+)
 def compute_as_floats(match: Match) -> Any:
     """For integers and booleans, MXNet would give another kind of float, or round the result."""
     if match.node.output.type.dtype != FLOAT32 or any(x.dtype.kind == "f" for x in match.inputs):

@@ -12,14 +12,15 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
-from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling
+from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import INT8, INT32, Shape
 from minigluon.graph.interpreter import Environment, interpret, run_node
 from minigluon.graph.ir import Graph, Node
+from minigluon.graph.passes import is_non_negative
 from minigluon.graph.shape_inference import infer_types
 from minigluon.ops import quantized, quantized_ranges as ranges
-from minigluon.ops.activation import relu, sigmoid
+from minigluon.ops.activation import relu
 from minigluon.ops.convolution import convolution, per_channel
 from minigluon.ops.linear import fully_connected
 from minigluon.ops.normalization import batch_norm
@@ -112,11 +113,7 @@ def _subgraph(*inputs: ndarray, body: Graph, **attrs: Any) -> Sequence[ndarray]:
         )
 
     (y,) = interpret(body, _reals(inputs, count), visit)
-    return _results(y, _is_never_negative(body.nodes[-1]), **attrs)
-
-
-def _is_never_negative(node: Node) -> bool:
-    return node.op in (relu, sigmoid) or (node.op.name == "clip" and node.attrs["a_min"] == 0)
+    return _results(y, is_non_negative(body.nodes[-1]), **attrs)
 
 
 def _subgraph_weights(shape: Shape, body: Graph, **_: Any) -> list[Shape]:
@@ -166,7 +163,12 @@ def _attention(name: str, kind: str, function: Callable[..., Any], count: int) -
 
     attrs = {"heads": REQUIRED, "interleaved": None, **_QUANTIZING}
     return Op[Arrays](
-        name, attrs=attrs, formula=formula, outputs=_count_results, mxnet=_spellings(kind)
+        name,
+        attrs=attrs,
+        formula=formula,
+        outputs=_count_results,
+        mxnet=_spellings(kind),
+        traits=Trait.CONTRACTION,
     )
 
 

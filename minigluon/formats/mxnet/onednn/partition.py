@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from minigluon.core.op import AnyOp
+from minigluon.core.op import AnyOp, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, as_tuple
 from minigluon.formats.mxnet.onednn.nodes import subgraph
@@ -21,7 +21,6 @@ from minigluon.ops.attention import batch_dot
 from minigluon.ops.convolution import convolution
 from minigluon.ops.linear import fully_connected
 from minigluon.ops.normalization import batch_norm
-from minigluon.ops.pointwise import pointwise
 from minigluon.ops.random import dropout
 
 # Those that stand for several nodes, and have their name as their scope.
@@ -109,7 +108,8 @@ def _chain(layer: Node, edges: Edges) -> list[Node]:
             fits = elementwise.add not in ops and _has_alike_inputs(node)
             fits &= layer.op is fully_connected or ops <= {batch_norm}
         else:
-            fits = len(node.inputs) == 1 and (node.op in pointwise() or node.op is dropout)
+            fits = Trait.POINTWISE in node.op.traits or node.op is dropout
+            fits &= len(node.inputs) == 1
         if not fits:
             break
         edges.free.remove(node)

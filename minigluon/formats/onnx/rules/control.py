@@ -10,6 +10,7 @@ from minigluon.core.types import BOOL, INT64
 from minigluon.formats.onnx.builder import Builder, Extent, Layout, Tensor
 from minigluon.formats.onnx.table import writes
 from minigluon.formats.onnx.translator import Body
+from minigluon.ops.creation import full
 
 
 @writes("cond")
@@ -47,7 +48,7 @@ class _Loop:
 
     def never_stops(self) -> bool:
         node = self.body.graph.producers().get(self.body.graph.outputs[0])
-        return node is not None and node.op.name == "full" and node.attrs["value"] == 1
+        return node is not None and node.op is full and node.attrs["value"] == 1
 
     def as_scan(self) -> list[Tensor]:
         dtypes = [value.type.dtype for value in self.body.graph.outputs[1:]]
