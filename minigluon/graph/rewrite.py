@@ -19,8 +19,8 @@ from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.tracer import Trace, TracedArray
 
 
-class _Analyses:
-    """The analyses of the old graph that rules may ask for, each computed on first use."""
+class _Facts:
+    """Analyses of the old graph that rules may ask for, each computed on first use."""
 
     def __init__(self, graph: Graph, fixed: Sequence[bool]) -> None:
         self._graph, self._fixed = graph, list(compress(graph.inputs, fixed))
@@ -44,7 +44,7 @@ class Match:
 
     node: Node
     arrays: Environment
-    analyses: _Analyses
+    facts: _Facts
     trace: Trace
 
     @property
@@ -59,17 +59,17 @@ class Match:
 
     def producer(self, position: int, *ops: AnyOp) -> Match | None:
         """Match the node that computes an input; given `ops`, only if it is one of them."""
-        node = self.analyses.producers.get(self.node.inputs[position])
+        node = self.facts.producers.get(self.node.inputs[position])
         return replace(self, node=node) if node and (not ops or node.op in ops) else None
 
     def source(self, position: int, *ops: AnyOp) -> Match | None:
         """Like `producer`, but only if nothing else uses that input."""
         found = self.producer(position, *ops)
-        return found if found and self.analyses.uses[self.node.inputs[position]] == 1 else None
+        return found if found and self.facts.uses[self.node.inputs[position]] == 1 else None
 
     def is_constant(self, position: int) -> bool:
         """Whether an input follows from the graph's fixed inputs alone."""
-        return self.node.inputs[position] in self.analyses.constants
+        return self.node.inputs[position] in self.facts.constants
 
     def scope(self) -> AbstractContextManager[None]:
         """Attribute new nodes to this node's block."""
@@ -101,7 +101,7 @@ def rewrite(
             by_op.setdefault(op, []).append(each)
     sweep, changed = _retracing_sweep if symbolic else _editing_sweep, True
     while changed and any(node.op in by_op for node in graph.nodes):
-        graph, changed = sweep(graph, by_op, _Analyses(graph, fixed))
+        graph, changed = sweep(graph, by_op, _Facts(graph, fixed))
     return graph
 
 
@@ -117,14 +117,14 @@ def _replacement(match: Match, rules: Sequence[Rule]) -> NodeResult | None:
 
 
 def _retracing_sweep(
-    graph: Graph, rules: dict[AnyOp, list[Rule]], analyses: _Analyses
+    graph: Graph, rules: dict[AnyOp, list[Rule]], facts: _Facts
 ) -> tuple[Graph, bool]:
     """Apply rules while retracing every node, so that size expressions name the new values."""
     trace, changed = Trace(symbolic=True), False
 
     def visit(node: Node, arrays: Environment) -> NodeResult:
         nonlocal changed
-        result = _replacement(Match(node, arrays, analyses, trace), rules.get(node.op, ()))
+        result = _replacement(Match(node, arrays, facts, trace), rules.get(node.op, ()))
         changed |= result is not None
         return run_node(node, arrays) if result is None else result
 
@@ -145,7 +145,7 @@ class _LazyEnvironment(dict[Value, ndarray]):
 
 
 def _editing_sweep(
-    graph: Graph, rules: dict[AnyOp, list[Rule]], analyses: _Analyses
+    graph: Graph, rules: dict[AnyOp, list[Rule]], facts: _Facts
 ) -> tuple[Graph, bool]:
     """Apply rules and keep the other nodes as they are, which costs next to nothing."""
     trace = Trace()
@@ -154,7 +154,7 @@ def _editing_sweep(
     with trace.plain():
         for node in graph.nodes:
             own = rules.get(node.op)
-            result = _replacement(Match(node, arrays, analyses, trace), own) if own else None
+            result = _replacement(Match(node, arrays, facts, trace), own) if own else None
             if result is not None:
                 values = map(trace.value_of, node.op.results(result))
                 moved.update(zip(node.outputs, values, strict=True))
