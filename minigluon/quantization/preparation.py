@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from minigluon.compiler.passes.fold_batch_norm import folded_parameters, is_over_channels
 from minigluon.core.array import ndarray
 from minigluon.core.registry import OPS
 from minigluon.formats.mxnet.onednn.nodes import subgraph
 from minigluon.graph.edits import bypassed, redirected
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.rewrite import Match, Rule, rewrite
-from minigluon.ops.convolution import convolution, per_channel
+from minigluon.ops.convolution import convolution
 from minigluon.ops.linear import dot, fully_connected, matmul
-from minigluon.ops.normalization import batch_norm, gain
+from minigluon.ops.normalization import batch_norm
 from minigluon.ops.random import dropout
 from minigluon.quantization.network import CONTROL_FLOW, Network, everywhere, nodes_in
 
@@ -112,27 +113,20 @@ def _can_fold(network: Network, layer: Node, norm: Node) -> bool:
     parameters = [network.weights.get(value) for value in (*layer.inputs[1:], *norm.inputs[1:])]
     if layer.op not in (convolution, fully_connected):
         return False
-    if any(array is None or array.dtype != "float32" for array in parameters):
-        return False
-    ndim = network.weights[layer.inputs[1]].ndim
-    if layer.op is convolution or layer.attrs["flatten"]:
-        return norm.attrs["axis"] in (1, 1 - ndim)
-    kind = layer.output.known_type
-    return norm.attrs["axis"] in (-1, kind.ndim - 1 if kind else -1)
+    is_float32 = all(array is not None and array.dtype == "float32" for array in parameters)
+    return is_float32 and is_over_channels(norm, layer)
 
 
 def _with_norm(network: Network, layer: Node, norm: Node) -> Node:
-    weight, *bias = (network.weights[value] for value in layer.inputs[1:])
-    gamma, beta, mean, var = (network.weights[value] for value in norm.inputs[1:])
-    factor = gain(gamma, var, **norm.attrs)
-    inputs = (
-        layer.inputs[0],
-        network.add(layer.inputs[1].name, weight * per_channel(factor, weight.ndim, axis=0)),
-        network.add(bias_name(layer), beta + factor * (bias[0] - mean if bias else -mean)),
+    x, weight, *bias = layer.inputs
+    arrays = network.weights
+    vectors = [arrays[value] for value in norm.inputs[1:]]
+    scaled, shift = folded_parameters(
+        layer, arrays[weight], arrays[bias[0]] if bias else None, vectors, norm.attrs
     )
-    return replace(
-        layer, inputs=inputs, attrs=layer.attrs | {"no_bias": False}, outputs=norm.outputs
-    )
+    inputs = x, network.add(weight.name, scaled), network.add(bias_name(layer), shift)
+    attrs = layer.attrs | {"no_bias": False}
+    return replace(layer, inputs=inputs, attrs=attrs, outputs=norm.outputs)
 
 
 def bias_name(layer: Node) -> str:

@@ -5,10 +5,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 from minigluon.core.array import ndarray
+from minigluon.core.op import Attrs, Op
+from minigluon.core.types import ArrayType, as_tuple
+from minigluon.graph.ir import Node
 from minigluon.graph.passes import register_pass
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops.convolution import convolution, convolution_data_grad, per_channel
@@ -21,66 +23,68 @@ from minigluon.ops.precision import amp_cast, narrow
 _TRANSPOSED = (deconvolution, convolution_data_grad)
 
 
-@dataclass
-class _Layer:
-    """A product with weights, and the bias that is added to it."""
-
-    product: Match
-    bias: ndarray | None
-
-    @property
-    def channel_axis(self) -> int:
-        node = self.product.node
-        return node.output.type.ndim - 1 if node.op is fully_connected else 1
-
-    def as_vector(self, operand: ndarray) -> ndarray | None:
-        """An operand of the result as a value for each channel, if that is what it is."""
-        result = self.product.node.output.type
-        channels = result.shape[self.channel_axis]
-        wanted = [channels if axis == self.channel_axis else 1 for axis in range(result.ndim)]
-        padded = [1] * (result.ndim - operand.ndim) + [*operand.type.shape]
-        return operand.reshape(-1) if padded == wanted and operand.dtype == result.dtype else None
-
-    def rebuilt(self, scale: ndarray, bias: ndarray) -> Any:
-        """The layer with its weights scaled, and with another bias."""
-        op, attrs, (x, weight, *_) = self.product.node.op, self.product.attrs, self.product.inputs
-        if op in _TRANSPOSED:  # its weight is (inputs, filters / groups, ...)
-            shape, groups = weight.type.shape, attrs["num_group"]
-            by_group = weight.reshape(groups, shape[0] // groups, shape[1], -1)
-            weight = (by_group * scale.reshape(groups, 1, -1, 1)).reshape(shape)
-        else:
-            weight = weight * per_channel(scale, weight.ndim, axis=0)
-        with self.product.scope():
-            if op is not convolution_data_grad:
-                return op(x, weight, bias, **attrs | {"no_bias": False})
-            return op(x, weight, **attrs) + per_channel(bias, x.ndim)
+def is_over_channels(norm: Node, layer: Node) -> bool:
+    """Whether BatchNorm's axis is that of the layer's channels. The graph may have no types."""
+    axis, kind = norm.attrs["axis"], layer.output.known_type
+    if layer.op is fully_connected:
+        ndim = kind.ndim if kind else 2 if layer.attrs["flatten"] else 0
+        return axis in (-1, ndim - 1)
+    ndim = kind.ndim if kind else 2 + len(as_tuple(layer.attrs["kernel"]))
+    return axis in (1, 1 - ndim)
 
 
-def _layer_before(match: Match) -> _Layer | None:
-    """The layer behind the first input, if nothing else uses its result."""
-    if product := match.source(0, convolution, fully_connected, *_TRANSPOSED):
-        layer = _Layer(product, next(iter(product.inputs[2:]), None))
-    elif (biased := match.source(0, add)) and (product := biased.source(0, convolution_data_grad)):
-        layer = _Layer(product, _Layer(product, None).as_vector(biased.inputs[1]))
-        if layer.bias is None:
+def folded_parameters(
+    layer: Node, weight: ndarray, bias: ndarray | None, vectors: Sequence[ndarray], attrs: Attrs
+) -> tuple[ndarray, ndarray]:
+    """Return the layer's weight and bias with a BatchNorm folded into them."""
+    gamma, beta, mean, var = vectors
+    scale = gain(gamma, var, **attrs)
+    bias = (-mean if bias is None else bias - mean) * scale + beta
+    if layer.op not in _TRANSPOSED:
+        return weight * per_channel(scale, weight.ndim, axis=0), bias
+    shape, groups = weight.type.shape, layer.attrs["num_group"]  # (inputs, filters / groups, ...)
+    by_group = weight.reshape(groups, shape[0] // groups, shape[1], -1)
+    return (by_group * scale.reshape(groups, 1, -1, 1)).reshape(shape), bias
+
+
+def _as_bias(operand: ndarray, result: ArrayType) -> ndarray | None:
+    """Return what is added to a convolution's result as a vector, if it is one value a channel."""
+    wanted = [size if axis == 1 else 1 for axis, size in enumerate(result.shape)]
+    padded = [1] * (result.ndim - operand.ndim) + [*operand.type.shape]
+    return operand.reshape(-1) if padded == wanted and operand.dtype == result.dtype else None
+
+
+def _layer_before(match: Match) -> tuple[Match, ndarray | None] | None:
+    """Find the layer behind the first input, and its bias, if nothing else uses its result."""
+    if layer := match.source(0, convolution, fully_connected, *_TRANSPOSED):
+        bias = next(iter(layer.inputs[2:]), None)
+    elif (biased := match.source(0, add)) and (layer := biased.source(0, convolution_data_grad)):
+        bias = _as_bias(biased.inputs[1], layer.node.output.type)
+        if bias is None:
             return None
     else:
         return None
     # Under AMP, scaled weights would no longer be values of the narrow format.
-    is_narrow = any(product.producer(index, narrow, amp_cast) for index in (0, 1))
-    return None if is_narrow or not product.node.inputs[1].type.size else layer
+    is_narrow = any(layer.producer(index, narrow, amp_cast) for index in (0, 1))
+    return None if is_narrow or not layer.node.inputs[1].type.size else (layer, bias)
 
 
 @rule(batch_norm)
-def fold_batch_norm(norm: Match) -> Any:
-    """With fixed statistics, BatchNorm is (y - mean) gain + beta."""
-    layer, (y, gamma, beta, mean, var) = _layer_before(norm), norm.inputs
-    if layer is None or norm.attrs["axis"] % y.ndim != layer.channel_axis:
+def fold_batch_norm(norm: Match) -> ndarray | None:
+    """Replace a layer and the BatchNorm after it by the layer with other parameters."""
+    found, (y, *vectors) = _layer_before(norm), norm.inputs
+    if found is None or any(vector.dtype != y.dtype for vector in vectors):
         return None
-    if any(x.dtype != y.dtype for x in norm.inputs):
+    layer, bias = found
+    if not is_over_channels(norm.node, layer.node):
         return None
-    scale = gain(gamma, var, **norm.attrs)
-    return layer.rebuilt(scale, (-mean if layer.bias is None else layer.bias - mean) * scale + beta)
+    x, weight, *_ = layer.inputs
+    weight, bias = folded_parameters(layer.node, weight, bias, vectors, norm.attrs)
+    op: Op = layer.node.op
+    with layer.scope():
+        if op is not convolution_data_grad:
+            return op(x, weight, bias, **layer.attrs | {"no_bias": False})
+        return add(op(x, weight, **layer.attrs), per_channel(bias, x.ndim))
 
 
 register_pass("fold_batch_norm", inference_only=True, automatic=True)(fold_batch_norm)

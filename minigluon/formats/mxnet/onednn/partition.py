@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from minigluon.compiler.passes.fold_batch_norm import is_over_channels
 from minigluon.core.op import AnyOp, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, as_tuple
@@ -102,7 +103,7 @@ def _chain(layer: Node, edges: Edges) -> list[Node]:
     while node := edges.after(nodes[-1]):
         value, ops = nodes[-1].output, {each.op for each in nodes[1:]}
         if node.op is batch_norm:
-            fits = not ops and node.inputs[0] is value and _is_over_channels(node, layer)
+            fits = not ops and node.inputs[0] is value and is_over_channels(node, layer)
         elif node.op is elementwise.add:
             # As in MXNet, an activated convolution is left to be the addend of another.
             fits = elementwise.add not in ops and _has_alike_inputs(node)
@@ -115,14 +116,6 @@ def _chain(layer: Node, edges: Edges) -> list[Node]:
         edges.free.remove(node)
         nodes.append(node if node.inputs[0] is value else replace(node, inputs=node.inputs[::-1]))
     return nodes
-
-
-def _is_over_channels(norm: Node, layer: Node) -> bool:
-    axis, kind = norm.attrs["axis"], layer.output.known_type
-    if layer.op is convolution:
-        return axis in (1, -1 - len(as_tuple(layer.attrs["kernel"])))
-    ndim = 2 if layer.attrs["flatten"] else kind.ndim if kind else 0
-    return axis in (-1, ndim - 1)
 
 
 def _has_alike_inputs(node: Node) -> bool:
