@@ -19,6 +19,7 @@ from minigluon.nn.export import capture
 from minigluon.nn.hybridize.cache import signature_of
 
 from onnx_support import free_axes, runtime
+from ops import onnx_limits as limits
 from support import arrays_in, assert_close, block_of, reimported
 
 CASES = [
@@ -99,58 +100,90 @@ def graph_of(case, operands):
     return capture(as_block(case, operands), signature)[0].graph
 
 
-def to_onnx(case, operands, file):
-    """Export with free first axes, or else fixed ones. False if an operator has no ONNX form."""
-    block, arrays = as_block(case, operands), as_arrays(operands).values()
-    try:
-        try:
-            mx.onnx.export_block(block, file, *arrays)
-        except mx.onnx.FixedAxis:
-            mx.onnx.export_block(block, file, *arrays, dynamic=False)
-    except UnsupportedError:
-        return False
-    return True
-
-
-# ONNX leaves open what these make of NaN.
-NAN_IS_UNDEFINED = ("X.max()", "np.sort(X)", "quantize(X")
 ONNX_CASES = [
     case
     for case in CASES
-    if case.traceable
-    and not case.training
-    and not any(text in case.source for text in NAN_IS_UNDEFINED)
+    if case.traceable and not case.training and not case.source.startswith(limits.NAN_IS_UNDEFINED)
 ]
+REFUSED = [case for case in ONNX_CASES if case.source.startswith(limits.REFUSED)]
+EXPORTED = [case for case in ONNX_CASES if not case.source.startswith(limits.REFUSED)]
 
 
 def onnx_operands(case):
     return case.draw() or {"unused": onp.zeros((), "float32")}
 
 
-@pytest.mark.parametrize("case", ONNX_CASES, ids=str)
+def to_onnx(case, file, *, dynamic):
+    operands = onnx_operands(case)
+    arrays = as_arrays(operands).values()
+    mx.onnx.export_block(as_block(case, operands), file, *arrays, dynamic=dynamic)
+
+
+def eager_results(case, operands):
+    results = call(case, as_block(case, operands), as_arrays(operands))
+    return [x.asnumpy() for x in arrays_in(results)]
+
+
+def lengthened(operands, names):
+    return operands | {
+        name: onp.concatenate([operands[name], operands[name][:1]]) for name in names
+    }
+
+
+def goes_together(case, operands):
+    try:
+        eager_results(case, operands)
+    except (MXNetError, IndexError, ValueError):
+        return False
+    return True
+
+
+def test_every_onnx_limit_is_that_of_a_row():
+    for starts, cases in [
+        (limits.NAN_IS_UNDEFINED, CASES),
+        (limits.REFUSED, ONNX_CASES),
+        (limits.FIXED + limits.PARTLY_FIXED + limits.NOT_ONE_LONGER, EXPORTED),
+    ]:
+        assert [x for x in starts if not any(case.source.startswith(x) for case in cases)] == []
+
+
+@pytest.mark.parametrize("case", REFUSED, ids=str)
+def test_onnx_refuses_a_listed_row(case, tmp_path):
+    with pytest.raises(UnsupportedError, match="have no ONNX form"):
+        to_onnx(case, tmp_path / "model.onnx", dynamic=False)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("case", EXPORTED, ids=str)
 def test_onnx_runtime_gives_the_eager_result(case, tmp_path):
     operands, file = onnx_operands(case), tmp_path / "model.onnx"
-    if not to_onnx(case, operands, file):
-        assert list(tmp_path.iterdir()) == []
-        return
-    run, block = runtime(file), as_block(case, operands)
-    longer = {
-        name: onp.concatenate([x, x[:1]]) if axes else x
-        for (name, x), axes in zip(operands.items(), free_axes(file), strict=True)
-    }
-    for inputs in (operands, longer) if any(free_axes(file)) else (operands,):
-        try:
-            expected = [x.asnumpy() for x in arrays_in(call(case, block, as_arrays(inputs)))]
-        except (MXNetError, IndexError):  # the operands' sizes or values no longer go together
-            assert inputs is longer
-            continue
-        found = run(*inputs.values())
+    is_fixed = case.source.startswith(limits.FIXED)
+    if is_fixed:
+        with pytest.raises(MXNetError, match=r"cannot be free in ONNX|follows a free size"):
+            to_onnx(case, file, dynamic=True)
+    to_onnx(case, file, dynamic=not is_fixed)
+
+    samples, with_axes = [operands], [name for name, x in operands.items() if x.ndim]
+    if with_axes and not is_fixed:
+        free = [name for name, axes in zip(operands, free_axes(file), strict=True) if axes]
+        assert free
+        fixed = (name for name in with_axes if name not in free)
+        could_grow = [name for name in fixed if goes_together(case, lengthened(operands, [name]))]
+        assert bool(could_grow) == case.source.startswith(limits.PARTLY_FIXED), could_grow
+        if case.source.startswith(limits.NOT_ONE_LONGER):
+            assert not goes_together(case, lengthened(operands, free))
+        else:
+            samples.append(lengthened(operands, free))
+
+    run = runtime(file)
+    for inputs in samples:
+        found, expected = run(*inputs.values()), eager_results(case, inputs)
         assert_all_close(found, expected, 10 * case.tolerance)
         assert [x.dtype for x in found] == [x.dtype for x in expected]
 
 
 def test_every_onnx_rule_has_a_case(monkeypatch, tmp_path):
-    written, tested = set(), set()
+    written = set()
     for name, entry in RULES.items():
 
         def write(*arguments, _name=name, _write=entry.write, **attrs):
@@ -158,15 +191,12 @@ def test_every_onnx_rule_has_a_case(monkeypatch, tmp_path):
             return _write(*arguments, **attrs)
 
         monkeypatch.setitem(RULES, name, entry._replace(write=write))
-    for case in ONNX_CASES:
-        written.clear()
-        operands = onnx_operands(case)
-        graph = graph_of(case, operands)
+    for case in EXPORTED:
+        graph = graph_of(case, onnx_operands(case))
         lowered = Lowering(graph, [value.type for value in graph.inputs]).graph
-        is_new = any(node.op.name not in tested for node in all_nodes(lowered))
-        if is_new and to_onnx(case, operands, tmp_path / "model.onnx"):
-            tested |= written
-    assert sorted(set(RULES) - tested) == []
+        if any(node.op.name not in written for node in all_nodes(lowered)):
+            to_onnx(case, tmp_path / "model.onnx", dynamic=not case.source.startswith(limits.FIXED))
+    assert sorted(set(RULES) - written) == []
 
 
 def projected(case, block, arrays):

@@ -58,7 +58,8 @@ CASES = [
         nd.nansum(N[:3]), nd.nanprod(N[:3]), nd.contrib.isnan(N), nd.contrib.isinf(N), nd.contrib.isfinite(N) => np.array([5]), np.array([6]), np.isnan(N), np.isinf(N), np.isfinite(N)
         nd.moments(t, (0, 2)), nd.cumsum(t, 1) => t.mean((0, 2)), t.var((0, 2)), t.cumsum(1)
         nd.reshape_like(t, h, 0, 2, 1, 2), nd.split_v2(t, 2, 0, True), nd.split_v2(v, (1, 3)) => t.reshape(6, 4), t[0], t[1], v[:1], v[1:3], v[3:]
-        a * nd.eye(3, 4, 1) + nd.linspace(0, 1, 4, False), nd.diag(v, 1), nd.diag(t, 1, -2, -1), nd.size_array(t) => a * np.eye(3, 4, 1) + np.arange(4) / 4, np.diag(v, 1), t.diagonal(1, 1, 2), np.array([24])
+        a * nd.eye(3, 4, 1) + nd.linspace(0, 1, 4, False), nd.diag(t, 1, -2, -1), nd.size_array(t) => a * np.eye(3, 4, 1) + np.arange(4) / 4, t.diagonal(1, 1, 2), np.array([24])
+        nd.diag(v, 1) => np.diag(v, 1)
         nd.scatter_nd(v[:3], K, (3, 4)), nd.batch_take(a, L), nd.contrib.index_copy(a, L[2:], b[:1]) => assign(np.zeros((3, 4)), tuple(K.astype(int)), v[:3]), a[range(3), [0, 3, 1]], assign(a, 1, b[0])
         nd.ravel_multi_index(K, (3, 4)), nd.unravel_index(L * 3, (-1, 4)), nd.contrib.index_array(a) => np.array([1, 11, 4]), np.array([[0, 2, 0], [0, 1, 3]]), np.indices((3, 4)).transpose(1, 2, 0)
         nd.contrib.boolean_mask(a, L), nd.contrib.quadratic(a, 1, 2, 3) => a[1:], a * a + 2 * a + 3
@@ -84,7 +85,8 @@ CASES = [
                 moments("generalized_negative_binomial", (1, 0.5), 1, 1.5),
                 "nd.mean(nd.random.multinomial(L / 4, 20000, dtype='float32')) => np.array([1.25])",
                 "nd.random.multinomial(nd.one_hot(L, 4), get_prob=True) => L, 0 * L",
-                "nd.mean(nd.random.randint(1, 4, 20000).astype('float32')), nd.sort(nd.shuffle(L)) => np.array([2]), np.sort(L)",
+                "nd.mean(nd.random.randint(1, 4, 20000).astype('float32')) => np.array([2])",
+                "nd.sort(nd.shuffle(L)) => np.sort(L)",
             ]
         ),
         tolerance=0.05,

@@ -48,7 +48,8 @@ CASES = [
         L.eig(ms), L.eigvals(m)
         L.pinv(t), L.pinv(a.T), L.pinv(r @ r.T, 1e-4), L.pinv(m + m.T, hermitian=True)
         L.tensorinv(m.reshape(3, 1, 3, 1)), L.tensorsolve(m.reshape(1, 3, 3), w, axes=(0,))
-        L.matrix_power(ms, 0), L.matrix_power(m, 1), L.matrix_power(ms, 5), L.matrix_power(m, -2)
+        L.matrix_power(ms, 0), L.matrix_power(ms, 1), L.matrix_power(ms, 5)
+        L.matrix_power(m, -2)
         L.multi_dot([w, a, b.T, r]), L.multi_dot([a, b.T, a, v]), L.multi_dot([v, v])
         L.lstsq(a, w, None)
     """),

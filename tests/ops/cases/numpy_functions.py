@@ -33,10 +33,12 @@ ELEMENTWISE = """
 """
 TOTALS = """
     np.prod(t, 1), np.prod(a), np.prod(t, (2, 0), keepdims=True), np.prod(s), np.prod(a[:0], 0), np.prod(J)
-    np.prod(z, 0), np.prod(z, 1), np.cumprod(z, 1), np.cumprod(z), np.cumprod(t, -2)
+    np.prod(z, 0), np.prod(z, 1)
+    np.cumprod(z, 1), np.cumprod(z), np.cumprod(t, -2)
     np.cumsum(t, 1), np.cumsum(a), np.cumsum(s), np.cumsum(M, 0), np.sum(a, 1, initial=2, where=M)
     np.var(t), np.var(t, (0, 2), keepdims=True), np.var(a, 1, ddof=1), np.std(t), np.std(a, -1, ddof=1)
-    np.nansum(n, 1), np.nanprod(n), np.nanmax(n, 0), np.nanmin(n), np.nancumsum(n, 1), np.nancumprod(n)
+    np.nansum(n, 1), np.nanprod(n), np.nanmax(n, 0), np.nanmin(n), np.nancumsum(n, 1)
+    np.nancumprod(n)
     np.ptp(t, 1), np.count_nonzero(M, 0), np.trace(a), np.trace(t, 1, 1, 2)
     np.diff(t), np.diff(a, 2, 0), np.diff(M), np.diff(a, 0), np.diff(a, prepend=1, append=b), np.ediff1d(a, 1, v)
 """
@@ -149,5 +151,6 @@ CASES = [
             ("linspace", "num=3, value_type=0, stop_int=5", "np.linspace(0, 5, 3)"),
         ]
     ),
-    Case("np.nonzero(M), np.where(a > 0), np.flatnonzero(M), a[:, M[0]], a[True]"),
+    Case("np.nonzero(M), np.where(a > 0), np.flatnonzero(M), a[:, M[0]]"),
+    Case("a[True]"),
 ]

@@ -27,10 +27,8 @@ CASES = [
         "v[[2, 2, 2]], J.sum()",
     ),
     Case("np.random.multinomial(7, [0, 1, 0], 2)", "np.array([[0, 7, 0]] * 2)"),
-    Case(
-        "npx.random.bernoulli(M), npx.random.categorical(np.eye(3), 2)",
-        "M * 1.0, np.arange(3).repeat(2).reshape(3, 2)",
-    ),
+    Case("npx.random.bernoulli(M)", "M * 1.0"),
+    Case("npx.random.categorical(np.eye(3), 2)", "np.arange(3).repeat(2).reshape(3, 2)"),
     Case(
         "mx.probability.Binomial(I, M).sample(), mx.probability.Poisson(M * 0).sample()",
         "I * M, M * 0",
