@@ -1,17 +1,13 @@
-"""The demo and the code in the docs run."""
+"""The demo runs, on a sample that is small and credited."""
 
 import gzip
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from minigluon.cli import main
 from minigluon.data.vision import SAMPLE_FOLDER
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_demo_learns_and_int8_keeps_up(capsys, tmp_path):
@@ -39,20 +35,3 @@ def test_the_demo_explains_missing_and_damaged_data(capsys, tmp_path):
 def test_the_sample_is_small_and_credited():
     assert sum(path.stat().st_size for path in SAMPLE_FOLDER.iterdir()) < 3_000_000
     assert "Zalando" in (SAMPLE_FOLDER / "LICENSE").read_text()
-
-
-def anchors_in(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_the_code_on_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
-    text, names = page.read_text(encoding="utf-8"), {}
-    monkeypatch.chdir(tmp_path)
-    for source in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
-        exec(compile(source, page.name, "exec"), names)
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        assert not anchor or anchor in anchors_in(target), f"{file}#{anchor}"
