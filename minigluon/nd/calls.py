@@ -16,6 +16,7 @@ from minigluon.formats.mxnet import attributes, spellings
 from minigluon.formats.mxnet.model import PLAIN_HINTS
 from minigluon.nd import docstrings, table
 from minigluon.nd.table import Signature
+from minigluon.npx.calls import VARIADIC, parse_call
 
 Functions = dict[str, Callable[..., Any]]
 
@@ -41,20 +42,14 @@ def is_hint(key: str) -> bool:
 
 def read_call(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     _, operator, names, order = signature
-    if names == ("*data",):
+    if names == VARIADIC:
         args += tuple(
             kwargs.pop(name) for name in ("data", "weight", "crop_like") if name in kwargs
         )
-        names = tuple(f"arg{n}" for n in range(len(args)))
-        if kwargs.get("sample_type") == "bilinear":
-            names = ("data", "weight")
-        kwargs = {"num_args": len(names)} | kwargs
-    positional = dict(zip((*names, *order), args, strict=False))
-    if len(positional) < len(args) or positional.keys() & kwargs.keys():
-        expected = ", ".join((*names, *order))
-        raise TypeError(f"{operator} got too many arguments, or one twice; it takes {expected}")
-    arguments = positional | kwargs
-    inputs = {name: arguments.pop(name, None) for name in names}
+        is_bilinear = kwargs.get("sample_type") == "bilinear"
+        names = ("data", "weight") if is_bilinear else names
+        kwargs = {"num_args": 2 if is_bilinear else len(args)} | kwargs
+    inputs, arguments = parse_call(operator, names, order, args, kwargs)
     given = {
         "value" if name == "val" else name: _attribute(name, value)
         for name, value in arguments.items()
@@ -162,7 +157,7 @@ def add_methods(cls: type, found: Functions, operands: Any) -> None:
     for special, name in table.ARITHMETIC.items():
         methods[f"__r{special}__"] = operator(name, -1)
     for name, signature in table.FUNCTIONS.items():
-        if name.islower() and signature.inputs and signature.inputs != ("*data",):
+        if name.islower() and signature.inputs and signature.inputs != VARIADIC:
             methods.setdefault(name, found[name])
     for name in methods.keys() - vars(cls).keys():
         setattr(cls, name, methods[name])

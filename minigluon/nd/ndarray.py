@@ -12,6 +12,7 @@ from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
 from minigluon.graph.faces import Face, Link, plain, twin
 from minigluon.graph.tracer import TracedArray
 from minigluon.nd import calls, table
+from minigluon.npx.calls import require_inputs
 
 
 def face(array: ndarray) -> NDArray:
@@ -41,9 +42,7 @@ def apply(signature: table.Signature, /, *args: Any, out: Any = None, **kwargs: 
         for name in {"shape", "dtype"}.intersection(names[len(args) :]):
             kwargs[name] = getattr(out, name) if kwargs.get(name) is None else kwargs[name]
     call = calls.read_call(signature, args, kwargs)
-    for name, array in call.inputs.items():
-        if array is None:
-            raise ArgumentError(f"{call.operator} needs an array for {name!r}")
+    require_inputs(call.operator, call.inputs)
     with resolve_device(device, call.given.get("ctx")):
         results = call.op.results(call.op(*map(plain, call.inputs.values()), **call.attrs))
     if out is None:

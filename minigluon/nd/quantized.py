@@ -33,6 +33,6 @@ def functions(apply: Callable[..., Any]) -> Functions:
         )
         return call
 
-    classic = ROWS["quantized_reshape"]._replace(attributes="shape reverse")
+    classic = ROWS["quantized_reshape"]._replace(attributes=("shape", "reverse"))
     rows = ROWS | {"quantized_reshape": classic}
     return {name: function(name, row) for name, row in rows.items()}

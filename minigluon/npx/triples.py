@@ -8,36 +8,34 @@ from typing import Any, NamedTuple, cast
 
 from minigluon.core.arguments import as_attribute, as_number
 from minigluon.core.array import dtype_name
-from minigluon.core.errors import ArgumentError
 from minigluon.core.introspection import Function
 from minigluon.formats.mxnet import spellings
+from minigluon.npx.calls import VARIADIC, parse_call, require_inputs
 from minigluon.npx.faces import into, one_or_list, takes_out
 
 
 class Row(NamedTuple):
     """An operator's inputs and attributes in the order of a call, and what it does."""
 
-    inputs: str
-    attributes: str
+    name: str
+    inputs: tuple[str, ...]
+    attributes: tuple[str, ...]
     summary: str
 
     def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """The inputs by name, None where they are missing, and the other arguments."""
-        names, order = self.inputs.split(), self.attributes.split()
-        if names == ["*data"]:
-            inputs = {f"arg{index}": array for index, array in enumerate(args)}
-            return inputs, {"num_args": len(args) // 3} | kwargs
-        if kwargs.get("no_bias") and len(args) <= 6 and all(x is not None for x in args):
-            names = [name for name in names if "bias" not in name]  # the ranges close the gap
-        given = dict(zip(names + order, args, strict=False))
-        if len(given) < len(args) or given.keys() & kwargs.keys():
-            raise TypeError(f"got too many arguments, or one twice; expected {names + order}")
-        given = {name: value for name, value in (given | kwargs).items() if value is not None}
-        if given.get("no_bias"):
-            names = [name for name in names if "bias" not in name]
+        """Do `parse_call`, with the ranges and biases of INT8 operators."""
+        names = self.inputs
+        if names == VARIADIC:
+            kwargs = {"num_args": len(args) // 3} | kwargs
+        elif kwargs.get("no_bias") and len(args) <= 6 and all(x is not None for x in args):
+            names = tuple(name for name in names if "bias" not in name)  # the ranges close the gap
+        inputs, given = parse_call(self.name, names, self.attributes, args, kwargs)
+        if given.get("no_bias"):  # a bias is then an unknown argument
+            given |= {name: inputs.pop(name) for name in names if "bias" in name}
+        given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"out_type", "dtype"}:
             given[name] = given[name] if isinstance(given[name], str) else dtype_name(given[name])
-        return {name: given.pop(name, None) for name in names}, given
+        return inputs, given
 
 
 ROWS: dict[str, Row] = {}
@@ -55,7 +53,7 @@ def _row(declaration: Any) -> Row:
             inputs.append("*" * (parameter.kind is parameter.VAR_POSITIONAL) + name)
         elif name not in ("out", "name"):
             attributes.append(name)
-    return Row(" ".join(inputs), " ".join(attributes), inspect.getdoc(declaration) or "")
+    return Row(declaration.__name__, (*inputs,), (*attributes,), inspect.getdoc(declaration) or "")
 
 
 def declared(declaration: Function) -> Function:
@@ -67,9 +65,7 @@ def declared(declaration: Function) -> Function:
     @functools.wraps(declaration)
     def function(*args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
         inputs, given = row.read(args, kwargs)
-        for role, array in inputs.items():
-            if array is None:
-                raise ArgumentError(f"{own} needs an array for {role!r}")
+        require_inputs(own, inputs)
         given = {key: _attribute(value) for key, value in given.items()}
         op, attrs = spellings.resolve(operator, given, own)
         return into(out, one_or_list(op.results(op(*inputs.values(), **attrs))))
