@@ -1,6 +1,7 @@
 """Imports point one way, and importing the package stays light."""
 
 import ast
+import pickle
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,9 @@ MAY_IMPORT = {
     "nn": ["npx", "autograd", "compiler", "train.distributed.batch_norm"],
     "train": ["nn"],
     "aliases": ["core"],
-    "io": ["ops", "aliases"],
-    "image": ["npx", "io"],
+    "iterators": ["ops"],
+    "image": ["npx", "iterators", "aliases"],
+    "io": ["image"],
     "recordio": ["npx"],
     "data": ["nn", "image", "recordio"],
     "debug": ["nn", "backends"],
@@ -77,3 +79,10 @@ npx.set_np()
 print(Dense is nn.Dense, Xavier is init.Xavier, gluon.Block is nn.Block, Dense.__module__)
 """
     assert run_python(script) == "True True True minigluon.nn.layers.basic"
+
+
+@pytest.mark.parametrize("name", [*minigluon.io.__all__, "SampleIter", "ImageRecordIter"])
+def test_pickles_that_name_an_iterator_of_mx_io_still_load(name):
+    kind = getattr(minigluon.io, name)
+    assert pickle.loads(f"cminigluon.io\n{name}\n.".encode()) is kind
+    assert pickle.loads(pickle.dumps(kind)) is kind

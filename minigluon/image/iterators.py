@@ -16,7 +16,7 @@ from minigluon.formats import image_lists, recordio
 from minigluon.formats.validation import reading
 from minigluon.image import functions
 from minigluon.image.augmenters import CreateAugmenter, SequentialAug
-from minigluon.io import DataDesc, SampleIter
+from minigluon.iterators import DataDesc, SampleIter
 
 
 def _offsets(path: PathLike, index: PathLike | None) -> list[int]:

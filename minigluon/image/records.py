@@ -13,7 +13,7 @@ from minigluon.core.files import PathLike
 from minigluon.core.types import Data, Shape, as_dtype
 from minigluon.image import functions
 from minigluon.image.iterators import ImageIter
-from minigluon.io import DataDesc, MXDataIter
+from minigluon.iterators import DataDesc, MXDataIter
 from minigluon.ops.image import color
 from minigluon.ops.image.geometry import by_chance
 from minigluon.ops.random import random_key
