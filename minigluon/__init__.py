@@ -2,7 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from minigluon import aliases, autograd as autograd, np as np, npx as npx, random as random
+from minigluon import (
+    aliases,
+    autograd as autograd,
+    bridges as _bridges,
+    np as np,
+    npx as npx,
+    random as random,
+)
 from minigluon.backends import cpu as _cpu
 from minigluon.core.errors import MXNetError as MXNetError
 from minigluon.core.introspection import offering as _offering

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
@@ -172,7 +171,7 @@ class ndarray(Readable):
 
     def as_nd_ndarray(self) -> Any:
         """Return an `mx.nd` array that shares this one's memory and history."""
-        return import_module("minigluon.nd").from_np(self)
+        raise NotImplementedError  # `bridges.py` attaches the body
 
     # As a Python container
 

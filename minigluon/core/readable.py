@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from importlib import import_module
 from typing import Any
 
 import numpy as onp
 
 from minigluon.core.device import CPU, Device
-from minigluon.core.errors import check_choice
 from minigluon.core.state import state
 from minigluon.core.storage import Storage
 from minigluon.core.types import FLOAT32, ArrayType, Data, DType, DTypeLike, Shape
@@ -76,15 +74,16 @@ class Readable:
             raise ValueError("a minigluon array cannot be given to NumPy without a copy")
         return onp.array(self._read(), dtype, order="C")
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return import_module("minigluon.np.protocols").call_ufunc(ufunc, method, inputs, kwargs)
+    # `np/protocols.py` attaches the bodies of these three.
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return import_module("minigluon.np.protocols").call_function(function, args, kwargs)
+    def __array_ufunc__(self, ufunc: onp.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
-        check_choice("api_version", api_version, None, "2021.10", "2021.12")
-        return import_module("minigluon.np")
+        raise NotImplementedError
 
     def __dlpack__(self, **options: Any) -> Any:
         """Export the memory as a DLPack capsule. Later uses check it for outside writes."""

@@ -24,7 +24,7 @@ from numpy import (
 
 from minigluon.core.array import ndarray as ndarray
 from minigluon.core.introspection import offering as _offering
-from minigluon.np import linalg as linalg, random as random
+from minigluon.np import linalg as linalg, protocols as _protocols, random as random
 from minigluon.np.binary import *
 from minigluon.np.concatenation import *
 from minigluon.np.creation import *

@@ -1,0 +1,17 @@
+"""The bodies of low-level methods whose results belong to `mx.nd` or `mx.sym`.
+
+Those packages are built on the classes that declare the methods, so the link is made here, above
+both. Each is imported at the first call, which keeps `import minigluon` light.
+"""
+
+# ruff: noqa: PLC0415
+
+from minigluon.core.array import ndarray
+from minigluon.core.introspection import implements
+
+
+@implements(ndarray)
+def as_nd_ndarray(self: ndarray) -> ndarray:
+    from minigluon.nd import from_np
+
+    return from_np(self)
