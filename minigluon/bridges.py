@@ -8,6 +8,7 @@ both. Each is imported at the first call, which keeps `import minigluon` light.
 
 from minigluon.core.array import ndarray
 from minigluon.core.introspection import implements
+from minigluon.formats.mxnet.model import Model
 
 
 @implements(ndarray)
@@ -15,3 +16,10 @@ def as_nd_ndarray(self: ndarray) -> ndarray:
     from minigluon.nd import from_np
 
     return from_np(self)
+
+
+@implements(Model)
+def as_symbol(self: Model) -> object:
+    from minigluon.sym import Symbol
+
+    return Symbol.of(self)

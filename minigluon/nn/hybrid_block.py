@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -161,8 +160,7 @@ class HybridBlock(Block):
         if path is not None:
             text = text if model is traced else model_passes.dumps(model)
             return exporting.write(text, arrays, path, epoch)
-        symbol = importlib.import_module("minigluon.sym").Symbol.of(model)  # it is built on blocks
-        return symbol, {name: array.detach().copy() for name, array in arrays.items()}
+        return model.as_symbol(), {name: array.detach().copy() for name, array in arrays.items()}
 
 
 def _types(

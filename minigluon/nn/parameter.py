@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +23,7 @@ from minigluon.core.locks import setting_up
 from minigluon.core.random import PARAMETER_STREAM
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
+from minigluon.formats.mxnet.model import Label, Model
 from minigluon.nn import initializer
 from minigluon.nn.hybridize.guards import Watched
 
@@ -299,14 +299,9 @@ class Parameter(Watched):
 
     def var(self) -> Any:
         """A variable of `mx.sym` with this parameter's name, type and settings."""
-        return importlib.import_module("minigluon.sym").var(
-            self._name,
-            shape=self._shape,
-            dtype=self._dtype,
-            lr_mult=self.lr_mult,
-            wd_mult=self.wd_mult,
-            init=self.init,
-        )
+        hints = {"lr_mult": self.lr_mult, "wd_mult": self.wd_mult, "__init__": self.init}
+        label = Label.of_variable(self._name, self._shape, self._dtype, hints)
+        return Model.of_variable(label).as_symbol()
 
 
 class Constant(Parameter):

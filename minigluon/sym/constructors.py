@@ -10,7 +10,7 @@ from minigluon.core.array import as_attribute
 from minigluon.core.errors import ArgumentError, DTypeError
 from minigluon.core.types import as_dtype, as_tuple
 from minigluon.formats.mxnet import attributes
-from minigluon.formats.mxnet.model import PLAIN_HINTS, VARIABLE, Label, type_hints
+from minigluon.formats.mxnet.model import Label, written_hints
 from minigluon.graph.ir import Node, Value
 from minigluon.nd import calls
 from minigluon.nd.ndarray import require_dense
@@ -20,19 +20,10 @@ from minigluon.sym.symbol import Symbol
 from minigluon.sym.vertex import Vertex
 
 
-def _as_text(value: Any) -> str:
-    """A hint's value. An initializer has a text of its own."""
-    return str(value.dumps() if hasattr(value, "dumps") else value)
-
-
 def _hints(given: Mapping[str, Any]) -> dict[str, str]:
     for key in itertools.filterfalse(calls.is_hint, given):
         raise ArgumentError(f"{key!r} is not a hint; write one of your own as '__{key}__'")
-    return {
-        f"__{key}__" if key in PLAIN_HINTS else key: _as_text(value)
-        for key, value in given.items()
-        if value is not None
-    }
+    return written_hints(given)
 
 
 def var(
@@ -50,15 +41,14 @@ def var(
 
     Shapes are inferred from the hints, and a `SymbolBlock` makes its parameters by them.
     """
-    if not isinstance(name, str):
-        raise TypeError(f"a variable's name is text, not {name!r}")
     require_dense(stype)
-    text = _hints({"lr_mult": lr_mult, "wd_mult": wd_mult, "__init__": init})
-    text |= _hints({**(attr or {}), **kwargs}) | type_hints(
+    hints = _hints({"lr_mult": lr_mult, "wd_mult": wd_mult, "__init__": init})
+    label = Label.of_variable(
+        name,
         None if shape is None else as_tuple(as_attribute(shape)),
         None if dtype is None else as_dtype(dtype),
+        hints | _hints({**(attr or {}), **kwargs}),
     )
-    label = Label(name, VARIABLE, text)
     return Symbol(Vertex(label.variable(), label).heads)
 
 

@@ -51,15 +51,31 @@ class Label:
         known = isinstance(flag, int) and 0 <= flag < len(DTYPE_FLAGS)
         return as_dtype(DTYPE_FLAGS[flag]) if known else None
 
+    @staticmethod
+    def of_variable(
+        name: str, shape: Shape | None, dtype: DType | None, hints: Mapping[str, Any]
+    ) -> Label:
+        if not isinstance(name, str):
+            raise TypeError(f"a variable's name is text, not {name!r}")
+        text = written_hints(hints)
+        if shape is not None:
+            text["__shape__"] = attributes.to_mxnet(shape)
+        if dtype is not None:
+            text["__dtype__"] = str(DTYPE_FLAGS.index(dtype.name))
+        return Label(name, VARIABLE, text)
+
     def variable(self) -> Value:
         shape = self.shape
         return Value(None if shape is None else ArrayType(shape, as_dtype(self.dtype)), self.name)
 
 
-def type_hints(shape: Shape | None, dtype: DType | None) -> dict[str, str]:
-    """The attributes in which a variable has its shape and dtype."""
-    hints = {} if shape is None else {"__shape__": attributes.to_mxnet(shape)}
-    return hints if dtype is None else hints | {"__dtype__": str(DTYPE_FLAGS.index(dtype.name))}
+def written_hints(hints: Mapping[str, Any]) -> dict[str, str]:
+    """Hints as a file has them, but for those that are None. An initializer has its own text."""
+    return {
+        f"__{key}__" if key in PLAIN_HINTS else key: str(x.dumps() if hasattr(x, "dumps") else x)
+        for key, x in hints.items()
+        if x is not None
+    }
 
 
 def flat_structure(count: int) -> tree.Structure:
@@ -87,6 +103,16 @@ class Model:
     frozen: set[str] = field(default_factory=set)  # parameters that are not to be trained
     # For the nodes and inputs that a file or `mx.sym` gave, in the order of the file.
     labels: dict[Node | Value, Label] = field(default_factory=dict)
+
+    @staticmethod
+    def of_variable(label: Label) -> Model:
+        """The model that is one variable."""
+        value = label.variable()
+        return Model(Graph([value], [], [value]), tree.ARRAY, labels={value: label})
+
+    def as_symbol(self) -> Any:
+        """The outputs as an `mx.sym.Symbol`. The model must have all its labels."""
+        raise NotImplementedError  # `bridges.py` attaches the body
 
     def auxiliary(self) -> set[str]:
         """The parameters that MXNet keeps apart because the forward pass updates them."""
@@ -124,8 +150,8 @@ class Model:
                 raise FormatError(f"'{name}' has a scale that is not positive and finite")
 
     def label(self, variable: Value) -> Label:
-        hints = type_hints(*variable.known_type or (None, None))
-        return self.labels.get(variable) or Label(variable.name, VARIABLE, hints)
+        shape, dtype = variable.known_type or (None, None)
+        return self.labels.get(variable) or Label.of_variable(variable.name, shape, dtype, {})
 
     def dtypes(self, given: Mapping[str, DType]) -> dict[Value, DType]:
         """The inputs' dtypes: those given by name, and the hinted ones."""
