@@ -1,8 +1,8 @@
 """What it takes to write a pass of one's own, for `optimize_for`. See docs/passes.md."""
 
-from minigluon.compiler.passes import fold_batch_norm as _folding  # noqa: F401 (registers its pass)
+from minigluon.compiler.passes import fold_batch_norm as _fold_batch_norm  # noqa: F401 (registers its pass)
 from minigluon.core.registry import OPS
-from minigluon.formats.mxnet.onednn import partition as _partitioning  # noqa: F401 (registers the backends)
+from minigluon.formats.mxnet.onednn import partition as _partition  # noqa: F401 (registers the backends)
 from minigluon.graph.edits import bypassed
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import BACKENDS, PASSES, Pass, register_backend, register_pass

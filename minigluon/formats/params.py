@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import Data
-from minigluon.formats.mxnet import arrays as mxnet_arrays
+from minigluon.formats.mxnet.arrays import MAGIC, read, write
 from minigluon.formats.validation import (
     MOST_EXPANSION,
     Reader,
@@ -27,7 +27,6 @@ from minigluon.formats.validation import (
     reading,
 )
 
-DTYPE_FLAGS = mxnet_arrays.DTYPE_FLAGS
 _SAFETENSORS_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
     for kind, sizes in {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}.items()
@@ -38,7 +37,7 @@ _SAFETENSORS_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
 def save_mxnet(path: PathLike, arrays: Mapping[str, Data] | list[Data]) -> None:
     """Write the layout that both MXNet 1.x and 2.0 import."""
     with replacing(path) as file:
-        mxnet_arrays.write(file, arrays)
+        write(file, arrays)
 
 
 def save_npz(path: PathLike, arrays: Mapping[str, Data]) -> None:
@@ -83,8 +82,8 @@ def load(path: PathLike) -> Data | list[Data] | dict[str, Data]:
             return read_npz(content)
         if content.startswith(npy.MAGIC_PREFIX):
             return read_npy(content)
-        if content.startswith(mxnet_arrays.MAGIC):
-            return mxnet_arrays.read(content)
+        if content.startswith(MAGIC):
+            return read(content)
         if content[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
             raise FormatError("it is JSON; expected MXNet's parameters. Are the files swapped?")
         raise FormatError(

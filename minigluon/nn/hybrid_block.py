@@ -18,7 +18,7 @@ from minigluon.formats.params import without_role
 from minigluon.graph.faces import call_plainly
 from minigluon.graph.ir import Value
 from minigluon.graph.passes import Step, plan
-from minigluon.nn import export as exporting
+from minigluon.nn import export
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.cache import GraphCache, signature_of
 
@@ -151,7 +151,7 @@ class HybridBlock(Block):
                 f"{type(self).__name__} has not been traced: hybridize() it and call it once first"
             )
         signature = self._graph_cache.last_call._replace(amp=state.amp_in_blocks)
-        text, arrays = exporting.contents(self, signature)
+        text, arrays = export.contents(self, signature)
         model = traced = symbol_file.loads(text)
         if remove_amp_cast:
             model = model_passes.without_amp_casts(model)
@@ -159,7 +159,7 @@ class HybridBlock(Block):
             model = model_passes.optimized(model, steps, _types(model, signature.types, arrays))
         if path is not None:
             text = text if model is traced else model_passes.dumps(model)
-            return exporting.write(text, arrays, path, epoch)
+            return export.write(text, arrays, path, epoch)
         return model.as_symbol(), {name: array.detach().copy() for name, array in arrays.items()}
 
 

@@ -11,11 +11,12 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.formats.mxnet.model import Model
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.quantization import layers, plan as planning
+from minigluon.quantization import layers
 from minigluon.quantization.calibration import Calibration, calibrate, tensor_names
 from minigluon.quantization.collectors import CalibrationCollector, collector_for
 from minigluon.quantization.conversion import Scheme, Writer
 from minigluon.quantization.network import nodes_in, unused
+from minigluon.quantization.plan import Plan, plan
 from minigluon.quantization.preparation import has_foreign_bodies, prepare
 
 CALIB_MODES = "none", "naive", "entropy", "percentile", "mse", "custom"
@@ -116,30 +117,28 @@ class Converter:
         chosen: Collection[Node],
         calibrated: Callable[[Value], bool],
         on_floats: Collection[Node] = (),
-    ) -> planning.Plan:
+    ) -> Plan:
         def is_excluded(node: Node) -> bool:
             return node in on_floats or self._exclusions.reason(node) is not None
 
-        return planning.plan(
-            self.network, dict.fromkeys(chosen), calibrated, is_excluded, self._smart
-        )
+        return plan(self.network, dict.fromkeys(chosen), calibrated, is_excluded, self._smart)
 
     def calibrate(self, batches: Iterable[Sequence[ndarray]], count: int | None) -> None:
-        plan = self._plan(self.layers, lambda value: True)
+        full = self._plan(self.layers, lambda value: True)
         collector = self.options.collector()
-        self.calibration = calibrate(self.network, plan, self.names, collector, batches, count)
+        self.calibration = calibrate(self.network, full, self.names, collector, batches, count)
         if self.options.logger is not None:
-            self.options.logger.info("Calibrated %s", ", ".join(tensor_names(plan, self.names)))
+            self.options.logger.info("Calibrated %s", ", ".join(tensor_names(full, self.names)))
 
     def writer(self, in_float: Collection[Node] = (), kind: type[Writer] = Writer) -> Writer:
         chosen = [layer for layer in self.layers if layer not in in_float]
         per_channel = self.options.quantize_granularity == "channel-wise"
         scheme = Scheme(self.options.quantized_dtype, per_channel, self.calibration)
         ranges = self.calibration.ranges
-        plan = self._plan(chosen, ranges.__contains__)
-        if coarsening := plan.coarsening(ranges):
-            plan = self._plan(chosen, ranges.__contains__, coarsening)
-        return kind(self.network, plan, scheme)
+        planned = self._plan(chosen, ranges.__contains__)
+        if coarsening := planned.coarsening(ranges):
+            planned = self._plan(chosen, ranges.__contains__, coarsening)
+        return kind(self.network, planned, scheme)
 
 
 def _tensor_names(graph: Graph) -> dict[Value, str]:

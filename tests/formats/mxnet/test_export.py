@@ -13,6 +13,7 @@ import minigluon as mx
 from minigluon import autograd, gluon, nn, np, npx
 from minigluon.core.errors import FormatError, ShapeError, TraceError
 from minigluon.formats import params
+from minigluon.formats.mxnet.arrays import DTYPE_FLAGS
 
 from support import assert_close, block_of, chain, reimported, scrambled
 
@@ -162,9 +163,7 @@ def test_swapped_files_and_wrong_names(files):
 @pytest.mark.parametrize("save", [params.save_mxnet, params.save_npz])
 def test_arrays_of_every_kind_round_trip_and_no_truncation_passes(save, tmp_path):
     path = tmp_path / "arrays"
-    arrays = {
-        f"{name} ü": onp.arange(6).reshape(2, 3).T.astype(name) for name in params.DTYPE_FLAGS
-    }
+    arrays = {f"{name} ü": onp.arange(6).reshape(2, 3).T.astype(name) for name in DTYPE_FLAGS}
     arrays |= {"file": onp.array(1.5, "f"), "empty": onp.zeros((0, 2), "f")}
     save(path, arrays)
     onp.testing.assert_equal(params.load(path), arrays)

@@ -9,7 +9,7 @@ from typing import Any
 from minigluon.core.array import call, ndarray
 from minigluon.core.types import ArrayType
 from minigluon.formats.mxnet import control_flow
-from minigluon.graph.control_flow import branch as branching, loop as looping
+from minigluon.graph.control_flow import branch, loop
 from minigluon.graph.control_flow.body import Flat, replay
 from minigluon.graph.ir import Graph, Node, Value, sampled
 from minigluon.graph.rewrite import Match, Rule
@@ -22,7 +22,7 @@ from minigluon.ops.indexing import take
 def rules(legalize: Callable[[Graph], Graph]) -> list[Rule]:
     """`legalize` is applied to the bodies."""
     writer = _Writer(legalize)
-    return [Rule((branching.cond,), writer.branch), Rule((looping.scan,), writer.loop)]
+    return [Rule((branch.cond,), writer.branch), Rule((loop.scan,), writer.loop)]
 
 
 @dataclass(frozen=True)
@@ -158,8 +158,8 @@ def _has_static_shapes(body: Graph) -> bool:
     """MXNet's `foreach` needs them, and does not infer them through a branch or a `while`."""
     return not any(
         node.op.dynamic
-        or node.op is branching.cond
-        or (node.op is looping.scan and not node.attrs["sequences"])
+        or node.op is branch.cond
+        or (node.op is loop.scan and not node.attrs["sequences"])
         or not all(map(_has_static_shapes, node.bodies.values()))
         for node in body.nodes
     )
@@ -168,7 +168,7 @@ def _has_static_shapes(body: Graph) -> bool:
 def _is_constant(nodes: Sequence[Node], value: Value) -> bool:
     """It is the "yes" or the "no limit" that `iterate` fills in."""
     node = next((node for node in reversed(nodes) if value in node.outputs), None)
-    filled_in = (True, looping._NO_LIMIT)
+    filled_in = (True, loop._NO_LIMIT)
     return node is not None and node.op is full and sampled(node.attrs["value"]) in filled_in
 
 
