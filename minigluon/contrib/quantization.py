@@ -228,13 +228,9 @@ class _Feed:
 
 
 def _written(converter: Converter) -> Quantized:
-    network = converter.writer().write()
-    graph, inputs = network.closed()
-    arrays = {
-        value.name: network.weights[weight].as_nd_ndarray() for weight, value in inputs.items()
-    }
-    model = replace(converter.model, graph=graph, frozen=set(arrays))
-    result = _symbol(model, _node_names(graph, converter.names))
+    model, weights = converter.writer().write().as_model(converter.model)
+    arrays = {name: array.as_nd_ndarray() for name, array in weights.items()}
+    result = _symbol(model, _node_names(model.graph, converter.names))
     states = result.list_auxiliary_states()
     arguments = {name: array for name, array in arrays.items() if name not in states}
     return result, arguments, {name: arrays[name] for name in states}

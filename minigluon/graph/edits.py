@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from minigluon.core.op import AnyOp
 from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves
 
 Renaming = Mapping[Value, Value]
+
+
+def new_node(op: AnyOp, inputs: Iterable[Value], scope: str, /, **attrs: Any) -> Node:
+    """A node with new, untyped results. Attributes that are left out get their defaults."""
+    attrs = op.attrs | attrs
+    outputs = tuple(Value() for _ in range(op.count_outputs(attrs)))
+    return Node(op, tuple(inputs), attrs, outputs, scope)
 
 
 def moved(attribute: Any, renaming: Renaming) -> Any:
@@ -36,18 +44,23 @@ def with_nodes(graph: Graph, nodes: list[Node], renaming: Renaming) -> Graph:
     return Graph(list(graph.inputs), nodes, [renaming.get(v, v) for v in graph.outputs], guards)
 
 
+def renamed(graph: Graph, renaming: Renaming) -> Graph:
+    """Substitute the values that the graph's nodes, outputs and guards read."""
+    return with_nodes(graph, [redirected(node, renaming) for node in graph.nodes], renaming)
+
+
 def with_bodies(node: Node, transform: Callable[[Graph], Graph]) -> Node:
     """The node with `transform` applied to each graph that it holds."""
     bodies = {name: transform(body) for name, body in node.bodies.items()}
     return replace(node, attrs=node.attrs | bodies) if bodies else node
 
 
-def all_nodes(graph: Graph) -> Iterator[Node]:
-    """The graph's nodes, and those of the bodies in it."""
+def all_nodes(graph: Graph, inside: Container[AnyOp] | None = None) -> Iterator[Node]:
+    """The graph's nodes, and those of the bodies in it: of all, or of the operators `inside`."""
     for node in graph.nodes:
         yield node
-        for body in node.bodies.values():
-            yield from all_nodes(body)
+        for body in node.bodies.values() if inside is None or node.op in inside else ():
+            yield from all_nodes(body, inside)
 
 
 def bypassed(graph: Graph, is_identity: Callable[[Node], bool]) -> Graph:

@@ -12,7 +12,6 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
-from minigluon.formats.mxnet.model import Model
 from minigluon.graph.ir import Node
 from minigluon.nn.block import Block
 from minigluon.nn.export import capture
@@ -80,11 +79,8 @@ class NetworkBlock(SymbolBlock):
     """Runs a network with copies of its weights, of which those named in `frozen` cannot train."""
 
     def __init__(self, network: Network, recipe: Recipe, frozen: set[str] | None) -> None:
-        graph, inputs = network.closed()
-        arrays = {value.name: network.weights[weight] for weight, value in inputs.items()}
-        model = Model(
-            graph, recipe.converter.model.structure, set(arrays if frozen is None else frozen)
-        )
+        model, arrays = network.as_model(recipe.converter.model)
+        model.frozen = model.frozen if frozen is None else frozen
         super().__init__(model, [value.name for value in network.graph.inputs])
         self.load_dict(arrays)
         self._recipe = recipe

@@ -11,6 +11,7 @@ from minigluon.core.errors import ArgumentError
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import OPS
 from minigluon.core.types import INT8
+from minigluon.graph.edits import new_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops import quantized
 from minigluon.ops.convolution import convolution, per_channel
@@ -20,7 +21,7 @@ from minigluon.ops.quantized_ranges import quantize_to_range
 from minigluon.ops.quantized_simulation import weight_scales
 from minigluon.quantization.calibration import Calibration
 from minigluon.quantization.layers import MATMULS
-from minigluon.quantization.network import Network, everywhere, new_node
+from minigluon.quantization.network import Network, everywhere
 from minigluon.quantization.plan import Plan, never_negative
 from minigluon.quantization.preparation import bias_name
 

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from minigluon.core.array import ndarray
-from minigluon.core.op import AnyOp, Arrays, Op
+from minigluon.core.op import Arrays, Op
 from minigluon.core.state import modes, state
+from minigluon.formats.mxnet.model import Model
 from minigluon.graph import sizes
 from minigluon.graph.control_flow.branch import cond
 from minigluon.graph.control_flow.loop import scan
-from minigluon.graph.edits import Renaming, redirected, with_bodies, with_nodes
+from minigluon.graph.edits import all_nodes, new_node, redirected, renamed, with_bodies, with_nodes
 from minigluon.graph.interpreter import interpret, run_node
 from minigluon.graph.ir import Graph, Node, Value, measured
 
@@ -33,11 +34,8 @@ def graphs_in(graph: Graph) -> Iterator[Graph]:
 
 
 def nodes_in(graph: Graph) -> Iterator[Node]:
-    """All nodes in the order in which they run."""
-    for node in graph.nodes:
-        yield node
-        for body in node.bodies.values() if node.op in CONTROL_FLOW else ():
-            yield from nodes_in(body)
+    """The nodes that conversion can reach: those in other kinds of body are left out."""
+    return all_nodes(graph, inside=CONTROL_FLOW)
 
 
 def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
@@ -52,12 +50,6 @@ def everywhere(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
     return replace(graph, nodes=nodes)
 
 
-def new_node(op: AnyOp, inputs: Sequence[Value], scope: str, **attrs: Any) -> Node:
-    attrs = op.attrs | attrs
-    outputs = tuple(Value() for _ in range(op.count_outputs(attrs)))
-    return Node(op, tuple(inputs), attrs, outputs, scope)
-
-
 def unused(name: str, taken: Container[str]) -> str:
     """`name`, with a number after it if it is taken."""
     candidate, number = name, 0
@@ -65,10 +57,6 @@ def unused(name: str, taken: Container[str]) -> str:
         number += 1
         candidate = f"{name}#{number}"
     return candidate
-
-
-def _renamed(graph: Graph, renaming: Renaming) -> Graph:
-    return with_nodes(graph, [redirected(node, renaming) for node in graph.nodes], renaming)
 
 
 @dataclass
@@ -128,7 +116,7 @@ class Network:
             pairs = zip(body.inputs[::-1], passed[::-1], strict=False)
             renaming = {inner: outer for inner, outer in pairs if outer in self.weights}
             inputs = [value for value in body.inputs if value not in renaming]
-            return replace(_renamed(body, renaming), inputs=inputs)
+            return replace(renamed(body, renaming), inputs=inputs)
 
         kept = [value for value in passed if value not in self.weights]
         return replace(with_bodies(node, opened), inputs=(*node.inputs[:first], *kept))
@@ -144,6 +132,12 @@ class Network:
             taken.add(value.name)
         return graph, inputs
 
+    def as_model(self, original: Model) -> tuple[Model, dict[str, ndarray]]:
+        """`original` with the closed graph, in which no weight trains, and the weights by name."""
+        graph, inputs = self.closed()
+        arrays = {value.name: self.weights[weight] for weight, value in inputs.items()}
+        return replace(original, graph=graph, frozen=set(arrays)), arrays
+
     def _used(self, graphs: Sequence[Graph]) -> list[Value]:
         read = (value for graph in graphs for part in graphs_in(graph) for value in part.uses())
         return list(dict.fromkeys(value for value in read if value in self.weights))
@@ -156,7 +150,7 @@ class Network:
 
         nodes = [closed(node) if node.op in CONTROL_FLOW else node for node in graph.nodes]
         fresh = {weight: Value() for weight in weights}
-        return _renamed(replace(graph, inputs=[*graph.inputs, *fresh.values()], nodes=nodes), fresh)
+        return renamed(replace(graph, inputs=[*graph.inputs, *fresh.values()], nodes=nodes), fresh)
 
     def runner(
         self, watchers: Sequence[tuple[Value, Watcher]] = ()

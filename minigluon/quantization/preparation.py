@@ -11,7 +11,8 @@ from minigluon.compiler.passes.fold_batch_norm import folded_parameters, is_over
 from minigluon.core.array import ndarray
 from minigluon.core.registry import OPS
 from minigluon.formats.mxnet.onednn.nodes import subgraph
-from minigluon.graph.edits import bypassed, redirected
+from minigluon.formats.mxnet.onednn.subgraphs import parts
+from minigluon.graph.edits import bypassed
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.ops.convolution import convolution
@@ -56,12 +57,9 @@ def unfused(graph: Graph) -> Graph:
         if node.op is not subgraph or node.attrs["quantized"]:
             nodes.append(node)
             continue
-        body = node.attrs["body"]
-        outer = dict(zip([*body.inputs, *body.outputs], node.inputs + node.outputs, strict=True))
-        for number, part in enumerate(body.nodes, 1):
-            outputs = tuple(outer.setdefault(value, Value()) for value in part.outputs)
-            scope = node.scope if number == len(body.nodes) else f"{node.scope}.{number}"
-            nodes.append(replace(redirected(part, outer), outputs=outputs, scope=scope))
+        *inner, last = parts(node)
+        nodes += [replace(part, scope=f"{node.scope}.{n}") for n, part in enumerate(inner, 1)]
+        nodes.append(replace(last, scope=node.scope))
     return replace(graph, nodes=nodes)
 
 

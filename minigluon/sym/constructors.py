@@ -11,7 +11,7 @@ from minigluon.core.errors import ArgumentError, DTypeError
 from minigluon.core.types import as_dtype, as_tuple
 from minigluon.formats.mxnet import attributes
 from minigluon.formats.mxnet.model import Label, written_hints
-from minigluon.graph.ir import Node, Value
+from minigluon.graph.edits import new_node
 from minigluon.nd import calls
 from minigluon.nd.ndarray import require_dense
 from minigluon.nd.table import Signature
@@ -82,8 +82,7 @@ def apply(
     for role, given in call.inputs.items():
         symbol = var(f"{name}_{role}", hints) if given is None else given
         heads.append(_checked(symbol, f"{role} of {name}").sole_output(f"{role} of {name}"))
-    outputs = tuple(Value() for _ in range(call.op.count_outputs(call.attrs)))
-    node = Node(call.op, tuple(head.value for head in heads), call.attrs, outputs, name)
+    node = new_node(call.op, (head.value for head in heads), name, **call.attrs)
     text = {key: attributes.to_mxnet(value) for key, value in call.given.items()}
     label = Label(name, call.operator, text | hints)
     return Symbol(Vertex(node, label, tuple(head.vertex for head in heads)).heads)

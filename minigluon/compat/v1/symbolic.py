@@ -15,7 +15,7 @@ from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.state import modes
 from minigluon.formats.mxnet.model import Label
 from minigluon.formats.mxnet.symbol import _write_operator
-from minigluon.graph.ir import Node, Value
+from minigluon.graph.edits import new_node
 from minigluon.nn.layers.windows import Windowed
 from minigluon.sym import names
 from minigluon.sym.symbol import Symbol
@@ -66,12 +66,11 @@ class _SymbolTrace:
             x.symbol.sole_output(op.name) if isinstance(x, _SymbolArray) else _refuse()
             for x in inputs
         ]
-        outputs = tuple(Value() for _ in range(op.count_outputs(attrs)))
-        operands = tuple(head.value for head in heads)
-        operator, text = _write_operator(Node(op, operands, attrs, outputs), _refuse)
+        node = new_node(op, (head.value for head in heads), "", **attrs)
+        operator, text = _write_operator(node, _refuse)
         stem = re.sub("^_np[ix]?|_", "", operator).lower()
         name, self._next_name = names.new_name(self._next_name, stem), None
-        node = Node(op, operands, attrs, outputs, name)
+        node.scope = name
         vertex = Vertex(node, Label(name, operator, text), tuple(head.vertex for head in heads))
         return op.bare([_SymbolArray(Symbol([head])) for head in vertex.heads])
 
