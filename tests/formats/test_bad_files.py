@@ -9,13 +9,13 @@ import zipfile
 import fuzzing
 import numpy as onp
 import pytest
-from formats.mxnet.test_mxnet_files import MXNET, graph, imported
 
 import minigluon as mx
 from minigluon import nn, np, npx
 from minigluon.core.errors import FormatError
 from minigluon.formats.mxnet import arrays, parser
 
+from file_support import MXNET, graph, imported
 from support import assert_close, chain
 
 

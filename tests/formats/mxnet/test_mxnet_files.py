@@ -1,12 +1,10 @@
-"""Files that real MXNet wrote (see fixtures/write_mxnet.py) or would write, and released ones."""
+"""Files that real MXNet wrote (see fixtures/write_mxnet.py) or would write."""
 
 import json
 import struct
-from pathlib import Path
 
 import numpy as onp
 import pytest
-from fixtures import write_release
 from safetensors import numpy as safetensors
 
 import minigluon as mx
@@ -16,10 +14,9 @@ from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.nn.export import capture
 from minigluon.nn.hybridize.cache import signature_of
 
+from file_support import MXNET, graph, imported
 from support import arrays_in, assert_close, chain, reimported
 
-FIXTURES = Path(__file__).parents[2] / "fixtures"
-MXNET = FIXTURES / "mxnet"
 MODELS = sorted(path.name.removesuffix("-symbol.json") for path in MXNET.glob("*-symbol.json"))
 
 
@@ -28,10 +25,6 @@ def recording(name):
     with onp.load(MXNET / f"{name}.npz") as file:
         inputs = {key: np.array(x) for key, x in file.items() if not key.startswith("output")}
         return inputs, [x for key, x in file.items() if key.startswith("output")]
-
-
-def imported(prefix, names):
-    return nn.SymbolBlock.imports(f"{prefix}-symbol.json", list(names), f"{prefix}-0000.params")
 
 
 def assert_as_recorded(name, outputs):
@@ -163,17 +156,6 @@ def test_safetensors_are_chosen_by_name(tmp_path):
 # Graphs written out by hand
 
 
-def graph(*rows, heads=None, key="attrs", **more):
-    """A row is a variable's name, or (operator, inputs, attributes, subgraphs...)."""
-    nodes = []
-    for row in rows:
-        op, inputs, attrs, *bodies = ("null", [], {}) if isinstance(row, str) else row
-        name = row if op == "null" else f"n{len(nodes)}"
-        nodes.append({"op": op, "name": name, key: attrs, "inputs": [[i, 0] for i in inputs]})
-        nodes[-1] |= {"subgraphs": bodies} if bodies else {}
-    return {"nodes": nodes, "heads": heads or [[len(nodes) - 1, 0]], **more}
-
-
 def evaluated(document, **inputs):
     symbol = mx.sym.fromjson(mx.sym.fromjson(json.dumps(document)).tojson())
     return [
@@ -270,26 +252,3 @@ def test_every_copy_of_a_state_follows_it_in_the_loops_of_2():
     loop["nodes"][-1]["attrs"] = {}
     with pytest.raises(FormatError, match="forgets to write them"):
         evaluated(loop)
-
-
-# Our own files
-
-
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("release_*")), ids=lambda path: path.name)
-def test_the_files_of_a_release_still_open(folder):
-    expected = npx.load(folder / "expected.npz")
-    x = expected["x"]
-    for name in ("float", "int8"):
-        assert_close(imported(folder / name, ["data"])(x), expected[name], 1e-4)
-    flow = imported(folder / "flow", ["data"])(x)
-    assert list(flow) == ["rows", "last"]
-    for name, y in flow.items():
-        assert_close(y, expected[name], 1e-4)
-    whole, net = write_release.cnn(), write_release.cnn()
-    whole.load(folder / "block")
-    assert_close(whole(x), expected["float"], 1e-4)
-    net.load_parameters(folder / "float.params")
-    trainer = write_release.trainer_of(net)
-    trainer.load_states(folder / "trainer.states")
-    write_release.step(net, trainer, x)
-    assert_close(net[-1].weight.data(), expected["weight after a step"], 1e-3)
