@@ -13,6 +13,7 @@ import numpy as onp
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.op import Trait
 from minigluon.core.state import modes
+from minigluon.core.types import as_tuple
 from minigluon.graph.edits import all_nodes, redirected, with_bodies, with_nodes
 from minigluon.graph.ir import Graph, Node, SizeExpression, Value, measured, sampled
 from minigluon.graph.rewrite import Match, Rule, rewrite
@@ -20,6 +21,7 @@ from minigluon.graph.tracer import COUNTER, Trace, result_types
 from minigluon.graph.verifier import PassError, is_typed, verify
 from minigluon.ops.creation import declared_type, full
 from minigluon.ops.elementwise import clip
+from minigluon.ops.linear import fully_connected
 
 Transform = Callable[..., Graph]
 _MOST_REPLACEMENTS = 100  # for each node that a rule is offered at first
@@ -234,6 +236,16 @@ def is_repeatable(node: Node) -> bool:
 def is_non_negative(node: Node) -> bool:
     """Whether the node's result is never negative, whatever its inputs."""
     return Trait.NON_NEGATIVE in node.op.traits or (node.op is clip and node.attrs["a_min"] == 0)
+
+
+def is_over_channels(norm: Node, layer: Node) -> bool:
+    """Whether BatchNorm's axis is that of the layer's channels. The graph may have no types."""
+    axis, kind = norm.attrs["axis"], layer.output.known_type
+    if layer.op is fully_connected:
+        ndim = kind.ndim if kind else 2 if layer.attrs["flatten"] else 0
+        return axis in (-1, ndim - 1)
+    ndim = kind.ndim if kind else 2 + len(as_tuple(layer.attrs["kernel"]))
+    return axis in (1, 1 - ndim)
 
 
 @register_pass("constant_folding", automatic=True)

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from minigluon.compiler.passes.fold_batch_norm import folded_parameters, is_over_channels
+from minigluon.compiler.passes.fold_batch_norm import folded_parameters
 from minigluon.core.array import ndarray
 from minigluon.core.registry import OPS
 from minigluon.formats.mxnet.onednn.nodes import subgraph
 from minigluon.formats.mxnet.onednn.subgraphs import parts
 from minigluon.graph.edits import bypassed
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.passes import is_over_channels
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.ops.convolution import convolution
 from minigluon.ops.linear import dot, fully_connected, matmul

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from minigluon.core.array import ndarray
 from minigluon.core.op import Attrs, Op
-from minigluon.core.types import ArrayType, as_tuple
+from minigluon.core.types import ArrayType
 from minigluon.graph.ir import Node
-from minigluon.graph.passes import register_pass
+from minigluon.graph.passes import is_over_channels, register_pass
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops.convolution import convolution, convolution_data_grad, per_channel
 from minigluon.ops.deconvolution import deconvolution
@@ -21,16 +21,6 @@ from minigluon.ops.normalization import batch_norm, gain
 from minigluon.ops.precision import amp_cast, narrow
 
 _TRANSPOSED = (deconvolution, convolution_data_grad)
-
-
-def is_over_channels(norm: Node, layer: Node) -> bool:
-    """Whether BatchNorm's axis is that of the layer's channels. The graph may have no types."""
-    axis, kind = norm.attrs["axis"], layer.output.known_type
-    if layer.op is fully_connected:
-        ndim = kind.ndim if kind else 2 if layer.attrs["flatten"] else 0
-        return axis in (-1, ndim - 1)
-    ndim = kind.ndim if kind else 2 + len(as_tuple(layer.attrs["kernel"]))
-    return axis in (1, 1 - ndim)
 
 
 def folded_parameters(

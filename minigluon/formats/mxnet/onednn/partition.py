@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from minigluon.compiler.passes.fold_batch_norm import is_over_channels
 from minigluon.core.op import AnyOp, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, as_tuple
@@ -16,7 +15,7 @@ from minigluon.formats.mxnet.onednn.nodes import subgraph
 from minigluon.formats.mxnet.onednn.subgraphs import describe, grouped
 from minigluon.graph.edits import with_nodes
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.graph.passes import register_backend, register_pass
+from minigluon.graph.passes import is_over_channels, register_backend, register_pass
 from minigluon.ops import activation, elementwise, shape
 from minigluon.ops.attention import batch_dot
 from minigluon.ops.convolution import convolution
