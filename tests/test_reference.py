@@ -108,9 +108,9 @@ def test_an_int8_declaration_has_its_operators_defaults(name):
 
 
 def test_a_deferred_declaration_has_numpys_parameters():
-    for name in np.deferred.__all__:
-        if not inspect.isfunction(inspect.unwrap(getattr(onp, name))):
-            continue  # written in C
+    names = [x for x in np.deferred.__all__ if inspect.isfunction(inspect.unwrap(getattr(onp, x)))]
+    assert len(names) > len(np.deferred.__all__) / 2  # the others are written in C
+    for name in names:
         ours, theirs = (inspect.signature(getattr(x, name)).parameters for x in (np, onp))
         for key in ours.keys() - {"options", "keepdims"}:
             assert ours[key].default == theirs[key].default, (name, key)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as onp
+import onnxruntime
 import pytest
 from safetensors.numpy import load_file
 
@@ -180,7 +181,6 @@ class Small(gluon.HybridBlock):
 
 
 def test_a_1x_model_is_quantized_and_exported_to_onnx(tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime")
     net, x = Small(), nd.random.uniform(shape=(8, 3, 6, 6))
     net.initialize(mx.init.Xavier())
     expected = net(x).asnumpy()

@@ -98,7 +98,8 @@ def test_packed_images_are_bgr_and_datasets_rgb(pixels):
     assert recordio.unpack_img(gray, 1)[1].shape == (8, 8, 3)
     write([record] * 4 + [recordio.pack((0, 0, 0, 0), b"text")])
     dataset = vision.ImageRecordDataset("a.rec")
-    for images, labels in DataLoader(dataset.take(4), 2, num_workers=2):
+    first, second = DataLoader(dataset.take(4), 2, num_workers=2)
+    for images, labels in (first, second):
         assert (images.asnumpy() == pixels[..., ::-1]).all()
         assert labels.tolist() == [3, 3]
     with pytest.raises(FormatError, match=r"record 4.*expected an image"):

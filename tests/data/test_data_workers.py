@@ -15,7 +15,7 @@ import minigluon as mx
 from minigluon import autograd, np
 from minigluon.data import DataLoader, SimpleDataset
 from minigluon.data.vision import transforms
-from minigluon.data.workers import WorkerError
+from minigluon.data.workers import WorkerError, _attend
 
 from support import run_python
 
@@ -36,7 +36,7 @@ def nothing_is_left_running():
     yield
     assert multiprocessing.active_children() == []
     for thread in set(threading.enumerate()) - before:
-        if "_attend" in thread.name:
+        if _attend.__name__ in thread.name:
             thread.join(60)
             assert not thread.is_alive()
 

@@ -167,7 +167,7 @@ def test_any_path_works_and_a_file_keeps_its_permissions(tmp_path):
     assert_close(block(np.ones((1, 1))), y)
 
 
-@pytest.mark.parametrize("failing", [(arrays, "write"), (os, "fsync")])
+@pytest.mark.parametrize("failing", ["minigluon.formats.params.write", "os.fsync"])
 def test_a_failed_export_leaves_both_files(failing, tmp_path, monkeypatch):
     nets = [chain(nn.Dense(units, in_units=1)) for units in (2, 3)]
     for net in nets:
@@ -178,7 +178,7 @@ def test_a_failed_export_leaves_both_files(failing, tmp_path, monkeypatch):
     def disk_is_full(*args):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(*failing, disk_is_full)
+    monkeypatch.setattr(failing, disk_is_full)
     with pytest.raises(OSError, match="No space"):
         nets[1].export(tmp_path / "m")
     assert len(os.listdir(tmp_path)) == 2

@@ -74,6 +74,7 @@ def sizes_from_outside(self, flow, x):
 PROGRAMS = pytest.mark.parametrize(
     "program", [branches, recurrence, halving, nested, sizes_from_outside]
 )
+UNUSED = {halving: "norm", nested: "norm", sizes_from_outside: ("norm", "dense")}  # not exported
 
 
 def build(program, flow):
@@ -110,13 +111,15 @@ def observe(block, values):
 def test_values_gradients_statistics_and_draws(program, mode, rng, tmp_path):
     oracle, block = build(program, Plain), build(program, npx)
     block.hybridize(mode != "eager")
+    left_out = ()
     if mode == "imported":
-        block = reimported(block, tmp_path, np.ones((2, 2, 3)))
+        block, left_out = reimported(block, tmp_path, np.ones((2, 2, 3))), UNUSED.get(program, ())
     for shift, steps in ((1, 4), (-1, 4), (0.5, 3)):
         values = rng.standard_normal((steps, 5, 3), "float32") + shift
         with mx.core.state.modes(reference=mode == "reference"):
             found = observe(block, values)
         expected = observe(oracle, values)
+        assert found.keys() == {name for name in expected if not str(name).startswith(left_out)}
         for name, array in found.items():
             assert_close(array, expected[name], 1e-4)
 

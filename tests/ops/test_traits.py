@@ -1,5 +1,6 @@
 """Passes, AMP and file code go by an operator's traits, whatever it is called."""
 
+import inspect
 from types import SimpleNamespace
 
 import numpy as onp
@@ -8,7 +9,7 @@ import pytest
 import minigluon as mx
 from minigluon import amp, np
 from minigluon.core import tree
-from minigluon.core.op import Op, Trait
+from minigluon.core.op import REQUIRED, Op, Trait
 from minigluon.core.registry import OPS
 from minigluon.formats.mxnet.model import Model
 from minigluon.graph.interpreter import interpret
@@ -93,16 +94,18 @@ def test_amp_lists_every_contraction(define):
     assert "inner" in amp.list_lp16_ops("float16")
 
 
+def is_unary(op):
+    """Whether it takes one float array and needs no attribute."""
+    parameters = inspect.signature(op.infer or op.formula).parameters.values()
+    inputs = [x for x in parameters if x.name not in op.attrs and x.kind is not x.VAR_KEYWORD]
+    needed = [x for x in inputs if x.default is x.empty and x.kind is not x.VAR_POSITIONAL]
+    others = "bitwise_not", "classic_Reshape"  # one takes integers, and one needs its shape
+    return len(needed) <= 1 and REQUIRED not in op.attrs.values() and op.name not in others
+
+
 def unary_operators(trait):
-    """Those with the trait that take one float array and need no attribute."""
-    found = []
-    for op in OPS.values():
-        if trait in op.traits:
-            try:
-                op(np.ones((1, 2, 3)))
-            except (mx.MXNetError, TypeError):
-                continue
-            found.append(op)
+    found = [op for op in OPS.values() if trait in op.traits and is_unary(op)]
+    assert found
     return found
 
 

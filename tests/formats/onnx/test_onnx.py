@@ -28,9 +28,9 @@ def normal(*shape):
     return np.random.normal(size=shape)
 
 
-def assert_matches(file, net, *calls, tolerance=1e-4):
+def assert_matches(file, net, first, *others, tolerance=1e-4):
     run = runtime(file)
-    for call in calls:
+    for call in (first, *others):
         inputs = call if isinstance(call, tuple) else (call,)
         expected = arrays_in(net(*inputs))
         for got, want in zip(run(*arrays_in(inputs)), expected, strict=True):

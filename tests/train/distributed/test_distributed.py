@@ -19,8 +19,9 @@ MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.wh
 
 
 def run_ranks(program):
-    if MPIEXEC is None:
-        pytest.skip("needs mpiexec")
+    if MPIEXEC is None and sys.platform == "win32":
+        pytest.skip("the dev extra has no mpiexec for Windows")
+    assert MPIEXEC, "install the dev extra, which brings mpiexec"
     paths = os.pathsep.join(map(str, [TESTS.parent, TESTS]))
     done = subprocess.run(
         [MPIEXEC, "-n", "2", sys.executable, PROGRAMS, program],
