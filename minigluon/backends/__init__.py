@@ -1,1 +1,1 @@
-"""One package for each kind of device. See `core.backend`."""
+"""One package for each kind of device. See `compiler.backend`."""
