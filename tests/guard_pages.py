@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from collections import namedtuple
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
@@ -10,7 +11,7 @@ from unittest import mock
 from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, SCRATCH_BYTES, Call
 from minigluon.backends.cpu.runtime.allocator import scratch
 from minigluon.backends.cpu.runtime.control import ZERO
-from minigluon.backends.cpu.runtime.program import Program
+from minigluon.backends.cpu.runtime.program import Binding, Layout, Program
 from minigluon.backends.cpu.runtime.table import Table
 
 
@@ -24,18 +25,17 @@ def guarded(size, at_end):
     return memory, start + (inner - size) * at_end
 
 
-def run_guarded(steps, sources):
-    """Each buffer lies alone, arena slots too. It holds zeros unless `sources` has its address."""
-    buffers = dict.fromkeys(view.buffer for step in steps for view in step.views)
-    numbers = {buffer: number for number, buffer in enumerate(buffers)}
-    # Without work, no call goes to other threads, whose scratch memory is not guarded.
-    steps = [replace(step, work=0) if isinstance(step, Call) else step for step in steps]
-    table = Table(steps, lambda view: (numbers[view.buffer], view.offset))
+# A program's layout, and that of a second table for its steps, in which each buffer lies alone.
+Guarded = namedtuple("Guarded", [*Layout._fields, "own_variables", "own_fallbacks", "sizes"])
+
+
+def run_guarded(table, sizes, sources):
+    """Buffers hold zeros unless `sources` has their address. Arena slots are buffers too."""
     for at_end in (False, True) if sys.platform != "win32" else ():
         own = guarded(CACHE_LINE + SCRATCH_BYTES, at_end)
-        blocks = {buffer: guarded(buffer.size, at_end) for buffer in buffers}
+        blocks = {buffer: guarded(size, at_end) for buffer, size in sizes.items()}
         for buffer in blocks.keys() & sources:
-            ctypes.memmove(blocks[buffer][1], sources[buffer], buffer.size)
+            ctypes.memmove(blocks[buffer][1], sources[buffer], sizes[buffer])
         addresses = [0 if buffer is ZERO else address for buffer, (_, address) in blocks.items()]
         with mock.patch.object(scratch, "address", own[1]):
             table((ctypes.c_int64 * len(blocks))(*addresses))
@@ -44,19 +44,30 @@ def run_guarded(steps, sources):
 @contextmanager
 def guard_pages():
     """Programs built in here first run between guard pages, on copies of their real inputs."""
-    init, run, inputs_of = Program.__init__, Program.run, {}
+    init, run = Program.__init__, Binding.run
 
-    def building(self, graph, inputs, *others, **options):
-        init(self, graph, inputs, *others, **options)
-        inputs_of[self] = inputs
+    def building(self, *arguments, **options):
+        init(self, *arguments, **options)
+        sizes = {view.buffer: view.buffer.size for step in self.steps for view in step.views}
+        numbers = {buffer: number for number, buffer in enumerate(sizes)}
+        # Without work, no call goes to other threads, whose scratch memory is not guarded.
+        steps = [replace(step, work=0) if isinstance(step, Call) else step for step in self.steps]
+        table = self.own_table = Table(steps, lambda view: (numbers[view.buffer], view.offset))
+        self.layout = Guarded(*self.layout, table.variables, table.fallbacks, sizes)
 
-    def running(self, first, bound):
-        if (views := inputs_of.get(self)) is not None:
-            given = [x.ctypes.data - view.offset for x, view in zip(first, views, strict=False)]
-            addresses = [*given, *bound[len(given) : len(views)]]
-            buffers = [view.buffer for view in views]
-            run_guarded(self.steps, dict(zip(buffers, addresses, strict=True)))
-        return run(self, first, bound)
+    def running(self, first, last):
+        program, layout = self.program, self.layout
+        if isinstance(layout, Guarded):
+            pairs = zip([*self.created, *first], layout.input_offsets, strict=False)
+            given = [x.ctypes.data - offset for x, offset in pairs]
+            addresses = [*given, *last[len(given) : len(program.inputs)]]
+            sources = dict(zip([view.buffer for view in program.inputs], addresses, strict=True))
+            table = program.own_table.filled(layout.own_variables, layout.own_fallbacks)
+            run_guarded(table, layout.sizes, sources)
+        return run(self, first, last)
 
-    with mock.patch.multiple(Program, __init__=building, run=running):
+    with (
+        mock.patch.object(Program, "__init__", building),
+        mock.patch.object(Binding, "run", running),
+    ):
         yield

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import starmap
+from typing import Any
 
 from minigluon.compiler.function import Compile, GraphFunction
+from minigluon.compiler.variants import Pattern, Sizes, Variants
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import BACKENDS
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType, Data, DType, Shape, memory_of, type_of
+from minigluon.graph.ir import Graph
 from minigluon.graph.tracer import COUNTER, Trace
 
 
@@ -38,8 +40,8 @@ class Backend:
         """Run one operator as a compiled graph, and put it on the tape if that is recording."""
         types = tuple(map(type_of, map(memory_of, inputs)))
         modes = state.recording, state.training
-        function = _operator_function(self, op, types, tuple(attrs.items()), *modes)
-        return function([*inputs, COUNTER] if function.draws else [*inputs])
+        function, sizes = _operator_function(self, op, types, tuple(attrs.items()), *modes)
+        return function([*inputs, COUNTER] if function.draws else [*inputs], sizes)
 
 
 def backend_of(device: Device) -> Backend:
@@ -50,20 +52,48 @@ def backend_of(device: Device) -> Backend:
 
 
 @functools.lru_cache(maxsize=1024)
+def _operator_variants(*key: object) -> Variants[GraphFunction]:
+    return Variants()
+
+
+@functools.lru_cache(maxsize=1024)
 def _operator_function(
     backend: Backend,
     op: AnyOp,
     types: tuple[tuple[Shape, DType], ...],
-    attrs: tuple[tuple[str, object], ...],
+    items: tuple[tuple[str, Any], ...],
     recording: bool,
     training: bool,
-) -> GraphFunction:
-    """Trace one call. All layers of these types share the graph, so no input counts as a weight."""
-    trace = Trace()
-    with trace.active(recording=recording, training=training):
-        results = op.results(op(*map(trace.input, starmap(ArrayType, types)), **dict(attrs)))
-    counter = len(types) if id(COUNTER) in trace.captured else None
-    written = [] if counter is None else [counter]
-    graph = trace.graph([*results, *[COUNTER] * len(written)])
-    weights = [False] * len(graph.inputs)
-    return GraphFunction(backend.compile, graph, weights, written, counter, name=op.name)
+) -> tuple[GraphFunction, Sizes]:
+    """Find or trace the graph for one call, and the values of its symbols.
+
+    Layers with the same channels and weights' shapes share their graphs. So no input counts as a
+    weight, and their kernels are specialized to the channels alone.
+    """
+    attrs = dict(items)
+    shapes, dtypes = zip(*types, strict=True)
+    layer = [shape[1:2] for shape in shapes if "kernel" in attrs] + [*shapes[1:2]] * bool(
+        op.weights
+    )
+    if "shape" in attrs:  # of a gradient's result, which varies like the inputs' shapes
+        shapes += (attrs.pop("shape"),)
+    key = backend, op, dtypes, tuple(map(len, shapes)), *attrs.items(), recording, training
+    variants = _operator_variants(*key, *layer)
+
+    def run(pattern: Pattern) -> tuple[Graph, bool]:
+        trace, shapes = Trace(), pattern.shapes
+        with trace.active(recording=recording, training=training):
+            inputs = map(trace.input, map(ArrayType, shapes, dtypes))
+            more = dict(zip(["shape"], shapes[len(dtypes) :], strict=False))
+            results = op.results(op(*inputs, **attrs, **more))
+        draws = id(COUNTER) in trace.captured
+        return trace.graph([*results, *[COUNTER] * draws]), draws
+
+    while (found := variants.find(shapes)) is None:
+        pattern, (graph, draws) = variants.trace(shapes, run)
+        written, counter = ([len(dtypes)], len(dtypes)) if draws else ([], None)
+        graph, weights = pattern.simplified(graph), [False] * len(graph.inputs)
+        variants.add(
+            pattern, GraphFunction(backend.compile, graph, weights, written, counter, op.name)
+        )
+    return found

@@ -1,27 +1,30 @@
-"""Graphs as callable functions: compiled or interpreted, with their writes and their VJPs."""
+"""Graphs as callable functions: compiled, with their writes and their VJPs."""
 
 from __future__ import annotations
 
+import abc
 import functools
 import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 from minigluon.compiler.primitives import laid_out
+from minigluon.compiler.variants import MOST_VARIANTS, Sizes
 from minigluon.core import random, tape
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import current_device
 from minigluon.core.errors import GradientError, TraceError
+from minigluon.core.locks import setting_up
+from minigluon.core.size_functions import size_function
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, memory_of
 from minigluon.graph.autodiff import Backward, backpropagate, dependents, differentiate, sources
-from minigluon.graph.interpreter import Environment, NodeResult, interpret, run_node
+from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import common_subexpressions
+from minigluon.graph.specialization import resampled, specialized
 from minigluon.graph.tracer import next_key
-from minigluon.ops.elementwise import detach
 
 Mask = tuple[bool, ...]
 
@@ -36,10 +39,13 @@ class Executable(Protocol):
 
     @property
     def optimized(self) -> tuple[Graph, Graph]:
-        """The graph that prepares the fixed inputs, and the graph of kernels."""
+        """The graph that prepares the fixed inputs, and the graph of kernels, at the samples."""
 
-    def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
-        """Run on all the graph's inputs. The outputs that are not written are in new memory."""
+    def __call__(self, arrays: Sequence[ndarray], sizes: Sizes = ()) -> list[Data]:
+        """Run on all the graph's inputs, and the values of its symbols.
+
+        The outputs that are not written are in new memory.
+        """
 
 
 class Compile(Protocol):
@@ -56,11 +62,37 @@ class Compile(Protocol):
         """
 
 
-class GraphFunction:
+class Invocation(abc.ABC):
+    """Calling a graph that may draw random numbers, at least so many `keys`.
+
+    `counter` is the number of the input that takes the position in the random stream, if any.
+    """
+
+    def __init__(self, counter: int | None, keys: int) -> None:
+        self._counter, self._keys, self.draws = counter, keys, counter is not None
+
+    def __call__(self, arrays: list[ndarray], sizes: Sizes = ()) -> list[ndarray]:
+        if self._counter is None:
+            return self._call(arrays, sizes)
+        # Keys are reserved ahead, so that other threads get others. Loops and branches take theirs
+        # on top, since only running them shows how many.
+        stream = random.current_stream()
+        counter = stream.advance(self._keys)
+        reserved = int(counter[1]) + self._keys
+        outputs = self._call(
+            [*arrays[: self._counter], wrap(counter), *arrays[self._counter + 1 :]], sizes
+        )
+        stream.advance(int(counter[1]) - reserved)
+        return outputs
+
+    @abc.abstractmethod
+    def _call(self, arrays: list[ndarray], sizes: Sizes) -> list[ndarray]: ...
+
+
+class GraphFunction(Invocation):
     """Calls a graph whose last outputs are new values for the inputs numbered in `written`.
 
     `weights` marks the inputs that seldom change between calls, unless they are being trained.
-    `counter` is the number of the input that takes the position in the random stream, if any.
     """
 
     def __init__(
@@ -72,52 +104,42 @@ class GraphFunction:
         counter: int | None,
         name: str = "a hybridized block",
     ) -> None:
-        self._compile, self._name, self.draws = compile, name, counter is not None
-        self.graph, self._weights, self._written, self._counter = graph, weights, written, counter
-        self._keys = sum(node.op is next_key for node in graph.nodes)
+        super().__init__(counter, keys=sum(node.op is next_key for node in graph.nodes))
+        self._compile, self._name = compile, name
+        self.graph, self._weights, self._written = graph, weights, written
         self._fixed = [weight and i not in written for i, weight in enumerate(weights)]
         reached = sources(graph, graph.outputs)
         self._differentiable = [value in reached for value in graph.inputs]
         self.inference = compile(common_subexpressions(graph), self._fixed)
-        self._recorded: dict[Mask, Recorded] = {}
+        self._recorded: dict[Mask, list[Recorded]] = {}
 
-    def __call__(self, arrays: list[ndarray]) -> list[ndarray]:
-        if self._counter is None:
-            return self._call(arrays)
-        # Keys are reserved ahead, so that other threads get others. Loops and branches take theirs
-        # on top, since only running them shows how many.
-        stream = random.current_stream()
-        counter = stream.advance(self._keys)
-        reserved = int(counter[1]) + self._keys
-        outputs = self._call(
-            [*arrays[: self._counter], wrap(counter), *arrays[self._counter + 1 :]]
-        )
-        stream.advance(int(counter[1]) - reserved)
-        return outputs
-
-    def _call(self, arrays: list[ndarray]) -> list[ndarray]:
+    def _call(self, arrays: list[ndarray], sizes: Sizes) -> list[ndarray]:
         check_writes(arrays, self._written)
-        recorded = self.recorded(arrays) if state.recording else None
-        found = (recorded.forward if recorded else self.inference)(arrays)
+        recorded = self.recorded(arrays, sizes) if state.recording else None
+        found = (recorded.forward if recorded else self.inference)(arrays, sizes)
         device = arrays[0].device if arrays else current_device()
         outputs = [wrap(data, Storage(device)) for data in found[: len(self.graph.outputs)]]
         if recorded:
-            recorded.record(arrays, outputs, found)
+            recorded.record(arrays, sizes, outputs, found)
         return apply_writes(arrays, self._written, outputs)
 
-    def compile(self, arrays: list[ndarray]) -> None:
+    def compile(self, arrays: list[ndarray], sizes: Sizes = ()) -> None:
         """Get ready for inference on arrays like these, without drawing or writing anything."""
-        self.inference(arrays)
+        self.inference(arrays, sizes)
 
-    def recorded(self, arrays: Sequence[ndarray]) -> Recorded | None:
+    def recorded(self, arrays: Sequence[ndarray], sizes: Sizes = ()) -> Recorded | None:
         """Return the forward and VJPs for the gradients that these arrays want, if any."""
         pairs = zip(self._differentiable, arrays, strict=True)
         wanted = tuple([reached and array._is_on_tape() for reached, array in pairs])
         if not any(wanted):
             return None
-        if wanted not in self._recorded:
-            self._recorded[wanted] = Recorded(self, wanted)
-        return self._recorded[wanted]
+        known = self._recorded.get(wanted, [])
+        for recorded in known:
+            if recorded.holds(*sizes):
+                return recorded
+        recorded = Recorded(self, wanted, sizes)
+        self._recorded[wanted] = [*known[1 - MOST_VARIANTS :], recorded]
+        return recorded
 
 
 class _Pullback(NamedTuple):
@@ -127,13 +149,18 @@ class _Pullback(NamedTuple):
     saved: list[int]  # where its saved inputs are among the forward call's inputs and outputs
     returned: list[int]  # the variables whose gradients it returns
     in_place: list[int]  # the variables whose gradients it writes into their buffers
+    holds: Callable[..., bool | None]  # for these values of the symbols
 
 
 class Recorded:
-    """A function under `autograd.record()`: a forward graph that saves residuals, and its VJPs."""
+    """A function under `autograd.record()`: a forward graph that saves residuals, and its VJPs.
 
-    def __init__(self, function: GraphFunction, wanted: Mask) -> None:
-        self._graph = graph = function.graph
+    Gradient rules may leave guards of their own, so it `holds` for some of the function's sizes.
+    """
+
+    def __init__(self, function: GraphFunction, wanted: Mask, sizes: Sizes) -> None:
+        self._env, graph = resampled(function.graph, sizes)
+        self._graph = graph
         self._compile, self._name, self._wanted = function._compile, function._name, wanted
         self._variables = list(compress(graph.inputs, wanted))
         self._weights = set(compress(graph.inputs, function._weights))
@@ -144,6 +171,7 @@ class Recorded:
             saved = self.whole_backward().saved
         except GradientError:  # backward will raise it, unless it asks for less
             saved = [*graph.inputs, *graph.producers()]
+        self.holds = size_function(self._env, True)
 
         known = {*graph.inputs, *graph.outputs}
         extended = graph.pruned([*graph.outputs, *(v for v in saved if v not in known)])
@@ -165,9 +193,17 @@ class Recorded:
 
     def whole_backward(self) -> Backward:
         """The VJP from all heads to all variables."""
-        return differentiate(self._graph, self._variables, self._heads)
+        return self._differentiate(self._variables, self._heads)
 
-    def record(self, inputs: list[ndarray], outputs: list[ndarray], found: list[Data]) -> None:
+    def _differentiate(self, variables: list[Value], heads: list[Value]) -> Backward:
+        with setting_up, self._env:
+            backward = differentiate(self._graph, variables, heads)
+        backward.graph.symbols = self._graph.symbols
+        return backward
+
+    def record(
+        self, inputs: list[ndarray], sizes: Sizes, outputs: list[ndarray], found: list[Data]
+    ) -> None:
         """Put a call on the tape. `found` are all the outputs of `forward`."""
         given = inputs.copy()
         for number in self._copied:
@@ -176,7 +212,7 @@ class Recorded:
         saved = {number: values[number] for number in self._saved}
         tape.record(
             self._name,
-            functools.partial(self._backward, saved, given, self._versions(given)),
+            functools.partial(self._backward, saved, given, sizes, self._versions(given)),
             list(compress(inputs, self._wanted)),
             list(compress(outputs, self._is_head)),
             map(visible.__getitem__, self._visible),
@@ -188,7 +224,7 @@ class Recorded:
     def _compile_vjp(self, wanted: Mask, arrived: Mask, has_buffer: Mask) -> _Pullback:
         """Compile the VJP for the wanted variables, from the heads whose gradients have arrived."""
         variables, heads = compress(self._variables, wanted), compress(self._heads, arrived)
-        backward = differentiate(self._graph, list(variables), list(heads))
+        backward = self._differentiate(list(variables), list(heads))
         graph = backward.graph
         gradients = dict(zip(backward.reached, graph.outputs, strict=True))
         for variable in filter(self._weights.__contains__, backward.reached):
@@ -202,12 +238,14 @@ class Recorded:
         first = len(graph.inputs)
         graph.inputs += [Value(self._variables[number].type) for number in in_place]
         executable = self._compile(graph, written=range(first, len(graph.inputs)))
-        return _Pullback(executable, [self._numbers[x] for x in backward.saved], returned, in_place)
+        saved = [self._numbers[value] for value in backward.saved]
+        return _Pullback(executable, saved, returned, in_place, size_function(self._env, True))
 
     def _backward(
         self,
         saved: Mapping[int, Data],
         inputs: Sequence[ndarray],
+        sizes: Sizes,
         versions: list[tuple[Storage, int]],
         wanted: Sequence[bool],
         heads: Sequence[ndarray | None],
@@ -217,38 +255,39 @@ class Recorded:
         """Run the VJP for the tape. Gradients that have a buffer are written into it."""
         arrived = tuple(map(_is_given, heads))
         given = [head for head in heads if head is not None]
-        if state.recording:
+        key = tuple(wanted), arrived, tuple(map(_is_given, buffers))
+        vjp = None if state.recording else self._vjps.get(key) or self._compile_vjp(*key)
+        if vjp is None or not self._vjps.setdefault(key, vjp).holds(*sizes):
             if versions != self._versions(inputs):
                 raise tape.overwritten(self._name)
-            return self._eager_vjp(inputs, wanted, list(compress(self._heads, arrived)), given)
-        key = tuple(wanted), arrived, tuple(map(_is_given, buffers))
-        if (vjp := self._vjps.get(key)) is None:
-            vjp = self._vjps[key] = self._compile_vjp(*key)
+            return self._eager_vjp(inputs, sizes, wanted, arrived, given)
         gradients: list[Any] = [None] * len(buffers)
         given += map(wrap, map(saved.__getitem__, vjp.saved))
         for number in vjp.in_place:
             gradients[number] = buffers[number]
             given.append(gradients[number])
-        for number, data in zip(vjp.returned, vjp.executable(given), strict=True):
+        for number, data in zip(vjp.returned, vjp.executable(given, sizes), strict=True):
             gradients[number] = wrap(data, Storage(given[0].device))
         return gradients
 
     def _eager_vjp(
         self,
         inputs: Sequence[ndarray],
+        sizes: Sizes,
         wanted: Sequence[bool],
-        heads: list[Value],
+        arrived: Mask,
         head_gradients: list[ndarray],
     ) -> list[ndarray | None]:
         """Run forward and backward eagerly, since a higher order needs the gradient on the tape."""
-        graph = self._graph.pruned(heads)
+        graph = specialized(self._graph, sizes)
+        variables = list(compress(graph.inputs, self._wanted))
+        graph = graph.pruned(list(compress(compress(graph.outputs, self._is_head), arrived)))
         values = [*graph.inputs, *graph.producers()]
         with modes(training=False):
             arrays = dict(zip(values, interpret(graph.pruned(values), inputs), strict=True))
-            variables = list(compress(self._variables, wanted))
-            given = zip(heads, head_gradients, strict=True)
-            found = backpropagate(graph, variables, given, arrays.__getitem__)
-        return [*map(found.get, self._variables)]
+            given = zip(graph.outputs, head_gradients, strict=True)
+            found = backpropagate(graph, [*compress(variables, wanted)], given, arrays.__getitem__)
+        return [*map(found.get, variables)]
 
 
 def check_writes(arrays: Sequence[ndarray], written: Sequence[int]) -> None:
@@ -273,26 +312,3 @@ def apply_writes(
     for index, value in zip(written, outputs[results:], strict=True):
         arrays[index]._assign(value)
     return outputs[:results]
-
-
-@dataclass
-class InterpretedFunction:
-    """Calls a symbolic graph's operators eagerly. Its last outputs go to the `written` inputs."""
-
-    graph: Graph
-    written: Sequence[int]
-
-    def __call__(self, arrays: list[ndarray]) -> list[ndarray]:
-        check_writes(arrays, self.written)
-        # The tape must keep the values that are about to be overwritten.
-        inputs = [x.copy() if index in self.written else x for index, x in enumerate(arrays)]
-        with modes(training=False):
-            outputs = [array.copy() for array in interpret(self.graph, inputs, _run_or_detach)]
-        return apply_writes(arrays, self.written, outputs)
-
-    def compile(self, arrays: list[ndarray]) -> None:
-        """There is nothing to compile ahead: each large operator compiles when it runs."""
-
-
-def _run_or_detach(node: Node, arrays: Environment) -> NodeResult:
-    return arrays[node.inputs[0]].detach() if node.op is detach else run_node(node, arrays)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from minigluon.compiler.primitives import assemble, laid_out
+from minigluon.compiler.primitives import assemble, laid_out, windows
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp, Attrs
-from minigluon.core.subscripts import decode
-from minigluon.core.types import Shape
+from minigluon.core.sizes import hint, same
+from minigluon.core.subscripts import ELLIPSIS, Span, Subscript, by_axis
+from minigluon.core.types import Shape, as_tuple
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.elementwise import copy
+from minigluon.ops.indexing import slice_
+from minigluon.ops.shape import broadcast_to, expand_dims, flatten, reshape, squeeze, transpose
 
 _SCATTERED = 16  # a gap of more than one in so many elements, across the dense axis
 Order = Sequence[int]  # axes as they lie in memory, outermost first
@@ -40,12 +43,37 @@ def natural_order(shape: Shape, operands: Sequence[View]) -> Order:
     """Choose the largest operand's axis order, so channels-last spreads from a convolution."""
 
     def weight(order: Order) -> tuple[int, bool]:
-        return math.prod(shape[axis] for axis in order), order != sorted(order)
+        return math.prod(hint(shape[axis]) for axis in order), order != sorted(order)
 
     order = max((view.broadcast_to(shape).order for view in operands), key=weight, default=[])
     if order == sorted(order):
         return range(len(shape))
     return [*order[:-1], *(axis for axis in range(len(shape)) if axis not in order), order[-1]]
+
+
+def _windows(view: View, node: Node) -> View:
+    attrs, own = node.attrs, view.strides[2:]
+    offset = view.offset + sum(map(operator.mul, attrs["start"], own))
+    steps = (*map(operator.mul, attrs["stride"], own), *map(operator.mul, attrs["dilate"], own))
+    return View(view.buffer, offset, node.output.type.shape, view.strides[:2] + steps, view.dtype)
+
+
+def _transposed(view: View, node: Node) -> View:
+    axes = node.attrs["axes"]
+    return view.transposed(range(len(view.shape))[::-1] if axes is None else as_tuple(axes))
+
+
+# What each operator that moves no data makes of a view; None if it needs a row-major one.
+_VIEWS: dict[AnyOp, Callable[[View, Node], View | None]] = {
+    **dict.fromkeys(
+        (reshape, squeeze, expand_dims, flatten),
+        lambda view, node: view.reshaped(node.output.type.shape),
+    ),
+    transpose: _transposed,
+    broadcast_to: lambda view, node: view.broadcast_to(node.output.type.shape),
+    slice_: lambda view, node: view[node.attrs["subscript"]],
+    windows: _windows,
+}
 
 
 def with_last(order: Order, *last: int) -> Order:
@@ -83,7 +111,7 @@ class Lowering(Generic[Target, Step]):
                 self._destinations |= {piece: (node, i) for i, piece in enumerate(node.inputs[1:])}
         origins: list[Node] = []
         for node in graph.nodes:
-            default = Lowering._add_view if node.op.view else Lowering._add_fallback
+            default = Lowering._add_view if node.op in _VIEWS else Lowering._add_fallback
             self._rules.get(node.op, default)(self, node)
             origins += [node] * (len(self.steps) - len(origins))
         taken, outputs = {view.buffer for view in inputs}, []
@@ -104,9 +132,7 @@ class Lowering(Generic[Target, Step]):
         """Allocate a value's memory. A piece of an `assemble` gets its region of the result."""
         whole, index = self._destinations.get(value, (None, 0))
         if whole is not None and whole.output.type.ndim == value.type.ndim:
-            self.views[value] = self._place_assembly(whole, order)[
-                decode(whole.attrs["regions"][index])
-            ]
+            self.views[value] = self._place_assembly(whole, order)[whole.attrs["regions"][index]]
         else:
             self.views[value] = View.allocate(value.type, order)
         return self.views[value]
@@ -115,7 +141,7 @@ class Lowering(Generic[Target, Step]):
         axes = range(len(view.shape))
         if innermost is None:
             return view if view.is_row_major else self.copied(view, axes)
-        if view.strides[innermost] == view.dtype.itemsize:
+        if same(view.strides[innermost], view.dtype.itemsize):
             return view
         return self.copied(view, with_last(axes, innermost))
 
@@ -125,7 +151,7 @@ class Lowering(Generic[Target, Step]):
         return result
 
     def copy(self, source: View, destination: View) -> None:
-        if destination.size:
+        if not same(destination.size, 0):
             self.steps.append(self._copy_step(self.target, source, destination))
 
     def _place_assembly(self, node: Node, order: Order) -> View:
@@ -136,10 +162,11 @@ class Lowering(Generic[Target, Step]):
                 self._destinations.pop(node.output, None)  # an outer one would impose its order
                 order = with_last(order, innermost)
             whole = self.place(node.output, order)
-            gaps = [gap for gap in map(whole.__getitem__, _gaps(node)) if gap.size]
+            gaps = [gap for gap in map(whole.__getitem__, _gaps(node)) if not same(gap.size, 0)]
             # Filling all of it is faster than visiting every cache line for a few bytes.
             is_scattered = any(
-                gap.size * _SCATTERED > whole.size and gap.order[-1:] != whole.order[-1:]
+                hint(gap.size) * _SCATTERED > hint(whole.size)
+                and gap.order[-1:] != whole.order[-1:]
                 for gap in gaps
             )
             for gap in [whole] if is_scattered else gaps:
@@ -153,38 +180,41 @@ class Lowering(Generic[Target, Step]):
             node, natural_order(first[0].shape, first) if first else range(ndim)
         )
         for piece, region in zip(pieces, node.attrs["regions"], strict=True):
-            if whole[decode(region)] != piece:
-                self.copy(piece, whole[decode(region)])
+            if not whole[region].is_same(piece):
+                self.copy(piece, whole[region])
 
     def _add_layout(self, node: Node) -> None:
         self.views[node.output] = self.laid_out(self.inputs(node)[0], node.attrs["innermost"])
 
     def _add_view(self, node: Node) -> None:
-        assert node.op.compute is not None
-        (source,), function = self.inputs(node), functools.partial(node.op.compute, **node.attrs)
-        view = source.rearranged(function) or self.laid_out(source).rearranged(function)
+        (source,), rule = self.inputs(node), _VIEWS[node.op]
+        if same(node.output.type.size, 0):
+            view: View | None = View.allocate(node.output.type)
+        else:
+            view = rule(source, node) or rule(self.laid_out(source), node)
         assert view is not None
         self.views[node.output] = view
 
     def _add_fallback(self, node: Node) -> None:
         inputs, outputs = self.inputs(node), []
         for value in node.outputs:
-            alike = [view for view in inputs if view.shape == value.type.shape]
+            alike = [view for view in inputs if same(view.shape, value.type.shape)]
             outputs.append(self.place(value, natural_order(value.type.shape, alike)))
         self.steps.append(Fallback(node.op, node.attrs, inputs, outputs))
 
 
-def _gaps(node: Node) -> list[tuple[slice, ...]]:
+def _gaps(node: Node) -> list[Subscript]:
     """Subscripts that cover what the pieces of an `assemble` leave: a border, or else all of it."""
     shape, regions = node.attrs["shape"], node.attrs["regions"]
-    if sum(piece.type.size for piece in node.inputs[1:]) == math.prod(shape):
-        return []
-    boxed = len(regions) == 1 and len(regions[0]) == len(shape)
-    if not (boxed and all(isinstance(item, tuple) and item[2] == 1 for item in regions[0])):
-        return [(slice(None),) * len(shape)]
-    spans = [slice(*item).indices(size) for item, size in zip(regions[0], shape, strict=True)]
+    items: list[Any] = by_axis(regions[0], shape) if len(regions) == 1 else [None]
+    spans = [item for item in items if item != ELLIPSIS]
+    if not all(isinstance(span, Span) and same(span.step, 1) for span in spans):
+        # The phases of a strided gradient always add up, but not term by term: that takes a guard.
+        left = math.prod(shape) - sum(piece.type.size for piece in node.inputs[1:])
+        return [] if same(left, 0) or (len(regions) > 1 and not hint(left) and not left) else [()]
+    inside = [(start, start + count, 1) for start, _, count in spans]
     return [
-        (*(slice(*span) for span in spans[:axis]), side)
-        for axis, (start, stop, _) in enumerate(spans)
-        for side in (slice(0, start), slice(stop, None))
+        (*inside[:axis], side)
+        for axis, (start, stop, _) in enumerate(inside)
+        for side in ((0, start, 1), (stop, None, 1))
     ]

@@ -19,26 +19,28 @@ from minigluon.ops.normalization import batch_norm
 
 
 def optimize(
-    graph: Graph, fixed: Sequence[bool], device: Capabilities, direct: bool
+    graph: Graph, fixed: Sequence[bool], device: Capabilities, direct: bool, is_body: bool = False
 ) -> tuple[Graph, Graph]:
     """Return a graph that prepares the fixed inputs, and the graph of kernels for every call.
 
     The second takes the other inputs, then the first one's outputs. For `direct`, see
-    `Capabilities.layer_rules`.
+    `Capabilities.layer_rules`. A body is prepared once a call, so also for that call's sizes.
     """
     graph = _compile_bodies(graph, fixed, device)
     graph = _fold_layers(graph)
     graph = _canonicalize(graph, device)
     graph = _fuse_attention(graph, device)
     graph = _select_kernels(graph, fixed, device, direct)
-    preparation, graph = split_constants(graph, list(compress(graph.inputs, fixed)))
+    preparation, graph = split_constants(graph, list(compress(graph.inputs, fixed)), not is_body)
     graph = fuse(graph, device)
     return preparation, device.fuse_kernels(graph)
 
 
 def _compile_bodies(graph: Graph, fixed: Sequence[bool], device: Capabilities) -> Graph:
     """Optimize loop and branch bodies, by direct methods only: a stray NaN might steer them."""
-    compiler = BodyCompiler(device, lambda body, own: optimize(body, own, device, direct=True))
+    compiler = BodyCompiler(
+        device, lambda body, own: optimize(body, own, device, True, is_body=True)
+    )
     return compiler.compile(graph, fixed)
 
 

@@ -13,8 +13,18 @@ from numpy.lib.stride_tricks import as_strided
 from minigluon.core import random
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.op import REQUIRED, Arrays, Op, Trait
+from minigluon.core.sizes import same
 from minigluon.core.subscripts import Subscript, decode
-from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT32, ArrayType, Data, Shape, as_dtype
+from minigluon.core.types import (
+    BFLOAT16_BITS,
+    FLOAT32,
+    INT32,
+    ArrayType,
+    Data,
+    Shape,
+    as_dtype,
+    broadcast_shapes,
+)
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
 from minigluon.ops import precision, reduction
@@ -111,7 +121,7 @@ at_most = internal_op("at_most", infer=minimum.infer, compute=onp.minimum)
 
 def padded_to(x: ndarray, shape: Shape, innermost: int | None = None) -> ndarray:
     """Pad the end of each axis of `x` with zeros, up to `shape`."""
-    if shape == x.shape:
+    if same(shape, x.shape):
         return x
     region = tuple((0, size, 1) for size in x.shape)
     return assemble(scalar_like(0, x), x, shape=shape, regions=(region,), innermost=innermost)
@@ -141,7 +151,7 @@ def _uniform_at(first: Data, second: Data, *offsets: Data) -> Data:
 # One element of a uniform draw, from the key's two halves and offsets that sum to its position.
 uniform_at = internal_op(
     "uniform_at",
-    infer=lambda *inputs: ArrayType(onp.broadcast_shapes(*(x.shape for x in inputs)), FLOAT32),
+    infer=lambda *inputs: ArrayType(broadcast_shapes(*(x.shape for x in inputs)), FLOAT32),
     compute=_uniform_at,
 )
 

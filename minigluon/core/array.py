@@ -21,6 +21,7 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import DTypeError, GradientError, TraceError, check_choice
 from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
+from minigluon.core.sizes import is_static
 from minigluon.core.state import state
 from minigluon.core.storage import Storage, latest_write, untouched_zeros
 from minigluon.core.types import (
@@ -86,9 +87,12 @@ def from_values(
 
 
 def _holds_arrays(values: ArrayLike) -> TypeGuard[Sequence[ArrayLike]]:
+    """Whether nested lists hold arrays, or symbolic sizes, which a graph has to follow."""
     if not isinstance(values, list | tuple):
         return False
-    return any(isinstance(item, ndarray) or _holds_arrays(item) for item in values)
+    return any(
+        isinstance(item, ndarray) or not is_static(item) or _holds_arrays(item) for item in values
+    )
 
 
 def as_array(values: ArrayLike) -> ndarray:

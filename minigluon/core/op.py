@@ -13,6 +13,7 @@ from minigluon.core import dispatch
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, GradientError, MXNetError
 from minigluon.core.registry import OPS
+from minigluon.core.sizes import same
 from minigluon.core.types import ArrayType, Shape
 
 Attrs: TypeAlias = dict[str, Any]
@@ -188,11 +189,10 @@ def _lookup(name: str) -> AnyOp:
 def _fit(gradient: ndarray, wanted: ArrayType) -> ndarray:
     """Undo the broadcasting and promotion that an input went through."""
     shape, dtype = gradient.type
-    if shape != wanted.shape:
+    if len(shape) != wanted.ndim or shape != wanted.shape:
         padded = (1,) * (len(shape) - wanted.ndim) + wanted.shape
         spread = tuple(axis for axis, size in enumerate(shape) if size != padded[axis])
         gradient = gradient.sum(spread) if spread else gradient
-        gradient = (
-            gradient if gradient.type.shape == wanted.shape else gradient.reshape(wanted.shape)
-        )
+        if not same(gradient.type.shape, wanted.shape):
+            gradient = gradient.reshape(wanted.shape)
     return gradient if dtype == wanted.dtype else gradient.astype(wanted.dtype)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias
 import numpy as onp
 
 from minigluon.core.errors import DTypeError, ShapeError
+from minigluon.core.sizes import same
 
 if TYPE_CHECKING:
     from minigluon.core.array import ndarray
@@ -114,11 +115,17 @@ def floating(dtype: DType) -> DType:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    try:
-        return onp.broadcast_shapes(*shapes)
-    except ValueError:
-        named = " and ".join(map(str, shapes))
-        raise ShapeError(f"shapes {named} cannot be broadcast together") from None
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, -len(shape)):
+            if same(size, 1):
+                continue
+            if same(result[axis], 1) or (result[axis] != size and result[axis] == 1):
+                result[axis] = size
+            elif size not in (result[axis], 1):
+                named = " and ".join(map(str, shapes))
+                raise ShapeError(f"shapes {named} cannot be broadcast together")
+    return tuple(result)
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
@@ -151,7 +158,7 @@ type_of = operator.attrgetter("shape", "dtype")  # equal to the `ArrayType`
 
 
 def ceil_div(size: int, divisor: int) -> int:
-    return -(-size // divisor)
+    return (size + divisor - 1) // divisor
 
 
 def rounded_up(size: int, multiple: int) -> int:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as onp
 
 from minigluon.compiler.backend import backend_of
-from minigluon.compiler.function import InterpretedFunction
+from minigluon.compiler.function import GraphFunction
+from minigluon.compiler.variants import Sizes
 from minigluon.core import random, tree
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.device import current_device
@@ -20,6 +21,7 @@ from minigluon.core.types import Data
 from minigluon.debug.graphs import traced
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.specialization import at_samples, specialized
 from minigluon.graph.tracer import COUNTER
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
@@ -58,7 +60,7 @@ def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: obj
     keeps in attributes and the random stream are left as they were.
     """
     fresh, arguments = traced(block, args, kwargs)
-    graph = fresh.traced.graph
+    graph = at_samples(fresh.traced.graph)
     if isinstance(block, HybridBlock):
         stale = _find_stale(block._graph_cache.peek(signature_of(args, kwargs)[1]), graph)
         if not stale:
@@ -87,9 +89,7 @@ def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: obj
             results = backend.compile(graph.pruned(outputs), weights)(inputs)
         return _difference(results, [values[value] for value in outputs], tolerance)
 
-    if not isinstance(fresh.function, InterpretedFunction) and (
-        problem := miscompiled(graph.outputs)
-    ):
+    if isinstance(fresh.function, GraphFunction) and (problem := miscompiled(graph.outputs)):
         first = bisect.bisect_left(
             graph.nodes, True, key=lambda node: bool(miscompiled(node.outputs))
         )
@@ -105,8 +105,9 @@ def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: obj
     return Verdict(problem and f"the graph {problem}; does forward compute anything in Python?")
 
 
-def _find_stale(cached: CachedGraph | None, graph: Graph) -> Verdict:
-    old = cached.traced.graph if cached and cached.function else graph
+def _find_stale(cached: tuple[CachedGraph, Sizes] | None, graph: Graph) -> Verdict:
+    is_whole = cached is not None and isinstance(cached[0].function, GraphFunction)
+    old = specialized(cached[0].traced.graph, cached[1]) if cached and is_whole else graph
     for before, now in itertools.zip_longest(old.nodes, graph.nodes):
         if before is None or now is None or _fingerprint(before) != _fingerprint(now):
             return Verdict(

@@ -11,6 +11,7 @@ from minigluon.core.state import modes, state
 from minigluon.debug.picture import Picture
 from minigluon.debug.table import Table
 from minigluon.graph.ir import Graph, Value
+from minigluon.graph.specialization import at_samples
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.hybridize.cache import CachedGraph, signature_of
@@ -54,22 +55,25 @@ def traced(
 ) -> tuple[CachedGraph, list[ndarray]]:
     """Trace a call afresh, leaving the block's cache alone. Return the graph and the arrays."""
     arrays, signature = signature_of(args, kwargs)
-    graph = CachedGraph(block, signature)
+    graph = CachedGraph(block, signature, arrays)
     if graph.function is None:
-        raise TraceError(f"{type(block).__name__} has no graph while blocks inside it have hooks")
+        raise TraceError(
+            f"{type(block).__name__} has no graph while blocks inside it have hooks, or a size "
+            "depends on the data in a loop or a branch"
+        )
     return graph, arrays
 
 
 def _compiled(graph: CachedGraph) -> GraphFunction:
     if not isinstance(graph.function, GraphFunction):
-        raise TraceError("this graph runs one operator at a time: a size in it depends on the data")
+        raise TraceError("this graph is compiled in segments: a size in it depends on the data")
     return graph.function
 
 
 def traced_graph(block: Block, /, *args: object, **kwargs: object) -> ShownGraph:
     """The graph of `block(*args, **kwargs)` in the current mode, as it was traced."""
     graph, arrays = traced(block, args, kwargs)
-    return _shown(graph.traced.graph, len(arrays))
+    return _shown(at_samples(graph.traced.graph), len(arrays))
 
 
 def optimized_graph(block: Block, /, *args: object, **kwargs: object) -> ShownGraph:

@@ -4,24 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from minigluon.core.sizes import hint
 from minigluon.graph.ir import Graph, Node, Value
 
 
-def constant_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
-    """Return the fixed inputs, and all values computed from them alone."""
+def constant_values(
+    graph: Graph, fixed: Collection[Value], at_any_size: bool = False
+) -> set[Value]:
+    """Return the fixed inputs, and all values computed from them alone.
+
+    Those that follow a symbolic size count too, unless they must be constant `at_any_size`.
+    """
     found = set(fixed)
     for node in graph.nodes:
-        if node.op.pure and not node.bodies and found.issuperset(node.reads()):
+        is_constant = node.op.pure and not node.bodies and found.issuperset(node.reads())
+        if is_constant and not (at_any_size and hint(node.attrs) is not node.attrs):
             found.update(node.outputs)
     return found
 
 
-def split_constants(graph: Graph, fixed: Collection[Value]) -> tuple[Graph, Graph]:
+def split_constants(
+    graph: Graph, fixed: Collection[Value], at_any_size: bool = False
+) -> tuple[Graph, Graph]:
     """Split a graph in two: one computes the constants, one takes them after the other inputs.
 
     Views of constants stay in the second graph, where they are free and keep their strides.
     """
-    constant = constant_values(graph, fixed)
+    constant = constant_values(graph, fixed, at_any_size)
     needed = dict.fromkeys(graph.roots())
     main: list[Node] = []
     for node in reversed(graph.nodes):

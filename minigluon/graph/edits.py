@@ -41,7 +41,8 @@ def redirected(node: Node, renaming: Renaming) -> Node:
 def with_nodes(graph: Graph, nodes: list[Node], renaming: Renaming) -> Graph:
     """The graph with other nodes, and with its outputs and guards following `renaming`."""
     guards = [replace(guard, formula=moved(guard.formula, renaming)) for guard in graph.guards]
-    return Graph(list(graph.inputs), nodes, [renaming.get(v, v) for v in graph.outputs], guards)
+    outputs = [renaming.get(value, value) for value in graph.outputs]
+    return Graph(list(graph.inputs), nodes, outputs, guards, symbols=graph.symbols)
 
 
 def renamed(graph: Graph, renaming: Renaming) -> Graph:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from minigluon.core.expressions import Expr
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.types import ArrayType
 
@@ -85,13 +86,15 @@ class Node:
 class Graph:
     """A function from `inputs` to `outputs`, as nodes in the order in which they run.
 
-    It is valid for the sizes that meet its `guards`.
+    It is valid for the sizes that meet its `guards`. Its types and attributes may hold sizes that
+    follow from `symbols`, whose values each call then gives.
     """
 
     inputs: list[Value]
     nodes: list[Node]
     outputs: list[Value]
     guards: list[Guard] = field(default_factory=list)
+    symbols: Sequence[Expr] = field(default=(), kw_only=True)
 
     def roots(self) -> list[Value]:
         """The values that are always live: the outputs, and those that guards measure."""

@@ -12,6 +12,7 @@ import numpy as onp
 
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.op import Trait
+from minigluon.core.sizes import Size
 from minigluon.core.state import modes
 from minigluon.core.types import as_tuple
 from minigluon.graph.edits import all_nodes, redirected, with_bodies, with_nodes
@@ -209,6 +210,8 @@ def _exact(attribute: Any) -> Any:
     """A key that tells apart what `==` does not: 0.0 and -0.0, and 1, 1.0 and True."""
     if type(attribute) in (int, str) or attribute is None:
         return attribute
+    if type(attribute) is Size:
+        return attribute.expr
     if isinstance(attribute, tuple):
         return tuple, *map(_exact, attribute)
     if isinstance(attribute, SizeExpression):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from minigluon.core import sizes
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.graph.ir import Guard, SizeExpression, Value, map_leaves, measured
@@ -116,7 +117,7 @@ def as_formula(leaf: Any) -> Any:
 
 
 def pinned(leaf: Any) -> Any:
-    return leaf.pin() if type(leaf) is Size else leaf
+    return leaf.pin() if type(leaf) is Size else sizes.pinned(leaf)
 
 
 def resolve(attribute: Any, arrays: Mapping[Value, ndarray]) -> Any:

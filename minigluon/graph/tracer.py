@@ -34,8 +34,8 @@ next_key = Op[Arrays](
 )
 
 
-class NeedsSymbolicSizes(Exception):
-    """A size depends on the data, which only a symbolic trace can follow."""
+class NeedsEagerRun(Exception):
+    """No graph can do what the traced code does, so it has to run eagerly."""
 
 
 @dataclass
@@ -96,6 +96,8 @@ class Trace:
 
     for_export = False
     for_types = False  # its graph will be thrown away
+    # Finds the result types of a `dynamic` operator, from its inputs and attributes.
+    measure: Callable[[Trace, AnyOp, Sequence[Value], Attrs], Sequence[ArrayType]] | None = None
 
     def __init__(self, *, symbolic: bool = False, parent: Trace | None = None) -> None:
         self.symbolic, self.parent = symbolic, parent
@@ -148,7 +150,11 @@ class Trace:
     def graph(self, outputs: Iterable[ndarray]) -> Graph:
         with self.plain():
             values = [self.value_of(array) for array in outputs]
-        return Graph(self.inputs, self.nodes, values, self.guards).pruned()
+        # Python may have read a measured size, even if nothing reads the array.
+        kept = [node.output for node in self.nodes if self.measure and node.op.dynamic]
+        return replace(
+            Graph(self.inputs, self.nodes, values + kept, self.guards).pruned(), outputs=values
+        )
 
     def stand_in(self, array: ndarray) -> TracedArray:
         if isinstance(array, TracedArray) and array._trace is self:
@@ -202,8 +208,6 @@ class Trace:
         if keeps_mode or (op.infer is None and not self.symbolic):
             assert op.formula is not None
             return op.formula(*inputs, **attrs)
-        if op.dynamic and not (self.symbolic or self.outermost.for_types):
-            raise NeedsSymbolicSizes
         if op is random_key and not self.symbolic:
             key, following = next_key(COUNTER)
             self.assign(COUNTER, following)
@@ -213,7 +217,12 @@ class Trace:
         if self.symbolic:
             attrs = {name: map_leaves(self._localized, value) for name, value in attrs.items()}
             plain = {name: sampled(value) for name, value in attrs.items()}
-        types = result_types(op, [value.type for value in values], plain)
+        if not op.dynamic or self.symbolic or self.outermost.for_types:
+            types: Sequence[ArrayType] = result_types(op, [value.type for value in values], plain)
+        elif self.measure:
+            types = self.measure(self, op, values, attrs)
+        else:  # in a loop, each step might give another size
+            raise NeedsEagerRun
         outputs = self._emit(op, values, attrs, types)
         if state.paused:
             outputs = tuple(map(self._detached_value, outputs))

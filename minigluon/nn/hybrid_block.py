@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigluon.compiler.passes import fold_batch_norm  # noqa: F401 (registers its pass)
+from minigluon.compiler.segments import OtherSizes
+from minigluon.compiler.variants import Shapes
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import MXNetError
@@ -26,8 +28,9 @@ from minigluon.nn.hybridize.cache import GraphCache, signature_of
 class HybridBlock(Block):
     """A block that, after `hybridize()`, runs as a graph and can be exported.
 
-    `forward` is then called once for each kind of call (shapes, dtypes, other arguments, mode), on
-    arrays without values. It gives the eager result or raises; see docs/hybridize.md.
+    `forward` is then called on arrays without values: once for each kind of call (dtypes, other
+    arguments, mode), and again when an axis first changes its size. It gives the eager result or
+    raises; see docs/hybridize.md.
     """
 
     _pass_steps: tuple[Step, ...] = ()  # from `optimize_for`
@@ -47,10 +50,18 @@ class HybridBlock(Block):
             with modes(amp=None):
                 return self._run_graph(args, kwargs)
         arrays, signature = signature_of(args, kwargs)
-        graph = self._graph_cache.get(self, signature)
-        if graph.function is None:
-            return self._settle_and_forward(args, kwargs)
-        return graph(arrays, (args, kwargs))
+        known: Shapes = ()
+        while True:
+            graph, sizes = self._graph_cache.get(self, signature, arrays, known)
+            if graph.function is None:
+                break
+            try:
+                return graph(arrays, sizes, (args, kwargs))
+            except OtherSizes as found:
+                if len(found.shapes) <= len(known):  # rounding has given the trace another size
+                    break
+                known = found.shapes
+        return self._settle_and_forward(args, kwargs)
 
     def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if state.amp_in_blocks is None or state.trace is not None:  # a trace has set its own
@@ -71,7 +82,7 @@ class HybridBlock(Block):
         """Run as a compiled graph from the next call on, or with `active=False` eagerly again.
 
         The other arguments tune MXNet's executor and have no effect: every graph here is
-        inlined, and planned for its shapes.
+        inlined, and has its memory planned.
         """
         self._active = active
         self._graph_cache.clear()
@@ -117,9 +128,9 @@ class HybridBlock(Block):
     def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.hybridize()
         arrays, signature = signature_of(args, kwargs)
-        graph = self._graph_cache.get(self, signature)
+        graph, sizes = self._graph_cache.get(self, signature, arrays)
         if graph.function is not None:
-            graph.function.compile([*arrays, *graph.traced.captured])
+            graph.function.compile([*arrays, *graph.traced.captured], sizes)
 
     def cast(self, dtype: Any) -> None:
         """Convert all parameters to another dtype. For "bfloat16", see `ndarray.astype`."""

@@ -34,7 +34,7 @@ def _transposed(x: ndarray, weight: ndarray, pad: Any, adj: Any, **attrs: Any) -
             x.shape[2:], *columns, adj, strict=True
         )
     )
-    if min(*sizes, *x.shape[2:]) < 1:
+    if any(size < 1 for size in (*sizes, *x.shape[2:])):
         raise ShapeError(
             f"deconvolution: the input of shape {x.shape} is too small; it would give {sizes}"
         )
@@ -44,7 +44,7 @@ def _transposed(x: ndarray, weight: ndarray, pad: Any, adj: Any, **attrs: Any) -
 
 def _cropped(y: ndarray, target: Shape) -> ndarray:
     spare = [size - wanted for size, wanted in zip(y.shape[2:], target, strict=True)]
-    if min(spare) < 0:
+    if any(size < 0 for size in spare):
         raise ShapeError(f"deconvolution: target_shape is {target}; the most is {y.shape[2:]}")
     starts = [(size + 1) // 2 for size in spare]
     return y[(..., *(slice(at, at + size) for at, size in zip(starts, target, strict=True)))]
@@ -60,7 +60,8 @@ def _deconvolve(
     **attrs: Any,
 ) -> ndarray:
     expected = _weight_shapes(x.shape, num_filter, **attrs)[0]
-    expect_shape(f"deconvolution: for an input of {x.shape}, the weight", weight.type, expected)
+    if weight.shape != expected:
+        expect_shape(f"deconvolution: for an input of {x.shape}, the weight", weight.type, expected)
     expect_dtype_of_weights(x.type, weight.type)
     expect_bias(tuple(array.type for array in bias), no_bias, num_filter, x.dtype)
     if any(as_tuple(target_shape)):

@@ -11,7 +11,7 @@ import numpy as onp
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling, Trait
-from minigluon.core.subscripts import ARRAY, Subscript, decode
+from minigluon.core.subscripts import ARRAY, Subscript, decode, selected_shape
 from minigluon.core.types import (
     BOOL,
     INT64,
@@ -32,8 +32,7 @@ SUBSCRIPT = {"subscript": REQUIRED}
 
 
 def _selected(x: ArrayType, *positions: ArrayType, subscript: Subscript) -> ArrayType:
-    stand_ins = [index.with_dtype(INT64).dummy() for index in positions]
-    return x.with_shape(x.with_dtype(BOOL).dummy()[decode(subscript, stand_ins)].shape)
+    return x.with_shape(selected_shape(subscript, x.shape, [index.shape for index in positions]))
 
 
 def _spread(dy: ndarray, y: ndarray, x: ndarray, *positions: ndarray, subscript: Subscript) -> Any:

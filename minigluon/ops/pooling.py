@@ -69,7 +69,9 @@ def _divisors(shape: Shape, count_include_pad: bool | None, dtype: str = "", **a
 pool_divisors = Op(
     "pool_divisors",
     attrs={**POOLING, "shape": (), "dtype": "float32"},
-    infer=lambda dtype, **attrs: ArrayType(_divisors(**attrs).shape, onp.dtype(dtype)),
+    infer=lambda dtype, **attrs: ArrayType(
+        window.output_size(pool_slides(**attrs)), onp.dtype(dtype)
+    ),
     compute=_divisors,
     in_files=False,
 )

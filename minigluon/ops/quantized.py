@@ -83,9 +83,9 @@ def _dequantize(integers: ndarray, scale: ndarray) -> ndarray:
 dequantize = Op("dequantize", formula=_dequantize, traits=Trait.QUANTIZED)
 
 
-def _expect_summable(count: int, what: str) -> None:
+def _expect_summable(count: int, what: str, shape: Shape) -> None:
     if count > LONGEST_SUM:
-        raise ShapeError(f"sums over {what} could overflow int32")
+        raise ShapeError(f"sums over {what} of shape {shape} could overflow int32")
 
 
 def _expect_scale(what: str, scale: ArrayType, size: int = 1) -> None:
@@ -102,7 +102,7 @@ def _layer(
         shape: Shape = shape_of(x, weight, **attrs)
         expect_dtype("the input", x, INT8, UINT8)
         expect_dtype("the weight", weight, INT8)
-        _expect_summable(math.prod(weight.shape[1:]), f"a weight of shape {weight.shape}")
+        _expect_summable(math.prod(weight.shape[1:]), "a weight", weight.shape)
         return ArrayType(shape, INT32)
 
     def infer(
@@ -159,7 +159,7 @@ def _batch_dot_type(a: ArrayType, a_scale: ArrayType, b: ArrayType, b_scale: Arr
     expect_dtype("the right operand", b, INT8)
     _expect_scale("left operand", a_scale)
     _expect_scale("right operand", b_scale)
-    _expect_summable(a.shape[-1], f"the last axis of shape {a.shape}")
+    _expect_summable(a.shape[-1], "the last axis", a.shape)
     return result.with_dtype(FLOAT32)
 
 

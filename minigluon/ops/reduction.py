@@ -10,6 +10,7 @@ import numpy as onp
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.core.op import Op, Rule, Spelling
+from minigluon.core.sizes import is_static, max_size
 from minigluon.core.types import (
     BOOL,
     FLOAT32,
@@ -111,8 +112,8 @@ def _average(x: ndarray, axis: Axes, keepdims: bool, dtype: str | None, ddof: in
     result = as_dtype(dtype, floating(x.dtype))
     wide = onp.promote_types(result, FLOAT32)  # a float16 sum overflows long before its mean does
     total = x.astype(wide, copy=False).sum(axis, keepdims=keepdims)
-    count = max(reduced_count(x.shape, axis) - ddof, 0)
-    return (total if count == 1 else total / count).astype(result, copy=False)
+    count = max_size(reduced_count(x.shape, axis) - ddof, 0)
+    return (total if is_static(count) and count == 1 else total / count).astype(result, copy=False)
 
 
 def _variance(x: ndarray, axis: Axes, keepdims: bool, dtype: str | None, ddof: int) -> ndarray:

@@ -39,12 +39,15 @@ def _new_shape(name: str, shape_of: Rule, attrs: dict[str, Any], *mxnet: str | S
     )
 
 
+class _Misfit(Exception):
+    """The sizes of a new shape do not fit the old one."""
+
+
 def _reshaped(shape: Shape, newshape: Shape | int, reverse: bool) -> Shape:
     """Besides sizes: -1 infer, -2 copy, -3 drop a 1, -4 copy the rest, -5 merge two, -6 split."""
     is_plain = type(newshape) is tuple and all(type(x) is int and x >= 0 for x in newshape + shape)
     if is_plain and math.prod(as_tuple(newshape)) == math.prod(shape):
         return as_tuple(newshape)
-    problem = ShapeError(f"cannot give an array of shape {shape} the shape {newshape}")
     expect_at_least("newshape", newshape, -6)
     step = -1 if reverse else 1
     old, codes = iter(shape[::step]), iter(as_tuple(newshape)[::step])
@@ -55,27 +58,27 @@ def _reshaped(shape: Shape, newshape: Shape | int, reverse: bool) -> Shape:
                 sizes.append(next(old))
             elif code == -3:
                 if next(old) != 1:
-                    raise problem
+                    raise _Misfit
             elif code == -4:
                 sizes += old
             elif code == -5:
                 sizes.append(next(old) * next(old))
             elif code == -6:
-                sizes += _completed([next(codes), next(codes)], next(old), problem)
+                sizes += _completed([next(codes), next(codes)], next(old))
             else:
                 sizes.append(code)
                 next(old, None)
-    except StopIteration:
-        raise problem from None
-    return _completed(sizes, math.prod(shape), problem)[::step]
+        return _completed(sizes, math.prod(shape))[::step]
+    except (StopIteration, _Misfit):
+        raise ShapeError(f"cannot give an array of shape {shape} the shape {newshape}") from None
 
 
-def _completed(sizes: list[int], total: int, problem: ShapeError) -> Shape:
+def _completed(sizes: list[int], total: int) -> Shape:
     known = math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and known:
         sizes[sizes.index(-1)] = total // known
-    if math.prod(sizes) != total or min(sizes, default=0) < 0:
-        raise problem
+    if math.prod(sizes) != total or any(size < 0 for size in sizes):
+        raise _Misfit
     return tuple(sizes)
 
 
@@ -83,7 +86,7 @@ def _squeezed(shape: Shape, axis: Axes) -> Shape:
     axes = normalize_axes(axis, len(shape))
     if axis is not None and any(shape[index] != 1 for index in axes):
         raise ShapeError(f"axis {axis} of shape {shape} is not of size 1")
-    return tuple(size for index, size in enumerate(shape) if size != 1 or index not in axes)
+    return tuple(size for index, size in enumerate(shape) if index not in axes or size != 1)
 
 
 def _expanded(shape: Shape, axis: Axes) -> Shape:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
+from minigluon.core.sizes import upper_bound
 from minigluon.core.types import Data, Shape, as_tuple
 from minigluon.ops.checks import expect_at_least
 
@@ -40,9 +41,9 @@ class Slide:
 
     @property
     def padding(self) -> tuple[int, int]:
-        """The elements that windows read before and after the input."""
+        """The elements that windows read before and after the input; if that varies, the most."""
         end = (self.count - 1) * self.stride + self.span
-        return self.pad, max(0, end - self.pad - self.size)
+        return self.pad, max(0, upper_bound(end - self.pad - self.size))
 
     def touched_by(self, tap: int) -> slice:
         """The elements of the padded input that one tap of the window visits."""

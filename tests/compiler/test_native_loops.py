@@ -38,7 +38,7 @@ def programs(monkeypatch):
 
 def in_bodies(compiled):
     """The label of each kernel and fallback inside a loop or branch."""
-    steps = zip(compiled._paths, compiled.steps, strict=True)
+    steps = zip(compiled.paths, compiled.steps, strict=True)
     return [
         path[-1].label for path, step in steps if path[1:] and isinstance(step, Call | Fallback)
     ]
@@ -209,7 +209,7 @@ def test_a_step_of_an_lstm_is_one_gemm_and_one_pointwise_kernel_each_way(program
     for compiled in programs:
         assert (len(in_bodies(compiled)), gemms_in_bodies(compiled)) == (2, 1)
         assert not any(isinstance(step, Fallback) for step in compiled.steps)
-    assert not any("laid_out" in path[-1].label for path in programs[0]._paths)  # packed once
+    assert not any("laid_out" in path[-1].label for path in programs[0].paths)  # packed once
     net(np.ones((500, BATCH, SIZE)))
     assert len(programs[-1].steps) == len(programs[0].steps)
 
@@ -293,7 +293,7 @@ def test_an_unread_output_takes_no_memory(programs):
     )
     net.hybridize()
     assert net(np.ones(1000))[0] == 1001
-    assert programs[0].arena_size < 5 * 999 * 4
+    assert programs[0].layout.arena_size < 5 * 999 * 4
 
 
 def test_a_loop_resumes_where_it_returned_to_python(monkeypatch):

@@ -319,10 +319,7 @@ def test_a_function_must_give_a_gradient_for_each_input():
 
 @pytest.mark.parametrize("mode", ["hybridized", "imported"])
 def test_sizes_that_depend_on_the_data(mode, tmp_path):
-    calls = []
-
     def forward(self, x):
-        calls.append(1)
         positive = self.norm(x[x > 0].reshape(-1, 1))
         total = npx.foreach(lambda row, s: (None, s + np.unique(row).sum()), positive, x[0] * 0)[1]
         return total / positive.shape[0] + np.square(positive).sum(), np.nonzero(x)[0]
@@ -340,19 +337,19 @@ def test_sizes_that_depend_on_the_data(mode, tmp_path):
     )
     block.hybridize()
     block = reimported(block, tmp_path, np.ones(4)) if mode == "imported" else block
-    for turn, values in enumerate(([6, -1, 0, 2], [1, 2, -5, 6], [3, 1, 4, 2])):
+    for values in ([6, -1, 0, 2], [1, 2, -5, 6], [3, 1, 4, 2]):
         expected = run(eager, values)
-        calls.clear()
         for got, want in zip(run(block, values), expected, strict=True):
             assert_close(got, want)
-        assert not (turn and calls)
 
 
-def test_such_a_size_may_not_steer_python():
+def test_such_a_size_may_steer_python_in_a_block_but_not_in_a_file(tmp_path):
     block = block_of(lambda self, x: x * len(x[x > 0]))
-    block.hybridize()
+    imported = reimported(block, tmp_path, np.array([1, 2]))
+    assert block(np.array([1, -1])).tolist() == [1, -1]
+    assert block(np.array([1, 3])).tolist() == [2, 6]
     with pytest.raises(ShapeError, match=r"a size steered Python at test_control_flow\.py"):
-        block(np.array([1, -1]))
+        imported(np.array([1, -1]))
 
 
 @pytest.mark.parametrize("hybridize", [False, True])

@@ -17,6 +17,7 @@ from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.compiler.passes.loops.bodies import native_branch, native_loop
 from minigluon.compiler.view import Buffer, View
+from minigluon.core.sizes import same
 from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import INT64, ArrayType, rounded_up
 from minigluon.graph.control_flow.loop import parts
@@ -59,7 +60,7 @@ class _Listing:
         self.steps += [(self.path, step) for step in steps]
 
     def copy(self, source: View, destination: View) -> None:
-        if destination.size:
+        if not same(destination.size, 0):
             self.add(copy_step(self.target, source, destination))
 
     def clear(self, destination: View) -> None:
@@ -95,12 +96,7 @@ class _Body:
     def deliver(self, result: Value, rows: View, index: Buffer = ZERO) -> View:
         """Put a result in a row of an array: compute it there if possible, or else copy it."""
         view = self.made[result]
-        axes = zip(view.shape, view.strides, rows.strides[1:], strict=True)
-        if (
-            result not in self.placed
-            and view.fills_buffer
-            and all(n == 1 or a == b for n, a, b in axes)
-        ):
+        if result not in self.placed and view.fills_buffer and view.has_strides(rows.strides[1:]):
             self.placed.add(result)
             return self._listing.point(view, rows, index)
         self._copies.append((view, self._listing.row(rows, index)))
@@ -142,7 +138,7 @@ def _takes_one_row(step: Fallback) -> bool:
     subscript, rank = step.attrs["subscript"], len(result.shape) + len(position.shape)
     return (
         subscript == (*[(None, None, None)] * (len(subscript) - 1), ARRAY)
-        and (position.size, position.dtype) == (1, INT64)
+        and same((position.size, position.dtype), (1, INT64))
         and all(view.dtype == result.dtype for view in arrays)
         and (step.op is gather or len(arrays[-1].shape) < rank)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.primitives import gemm
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import same, surely_at_most
 from minigluon.core.types import normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
 
@@ -40,7 +42,7 @@ def _is_convolution(node: Node) -> bool:
     if len(node.outputs) > 1 or [each.attrs["roles"] for each in anchors] != ["rcrr"]:
         return False
     panels = anchors[0].inputs[1].type
-    is_shallow = panels.size // panels.shape[0] * panels.dtype.itemsize <= PANEL_BYTES
+    is_shallow = surely_at_most(math.prod(panels.shape[1:]) * panels.dtype.itemsize, PANEL_BYTES)
     return is_shallow and not any(each.op is windows for each in node.attrs["body"].nodes)
 
 
@@ -50,10 +52,10 @@ def _is_stencil(node: Node, views: Value) -> bool:
     shape = views.type.shape
     return (
         len(anchors) == 1
-        and anchors[0].inputs[0].type.shape == shape
+        and same(anchors[0].inputs[0].type.shape, shape)
         and sorted(normalize_axes(anchors[0].attrs["axis"], 6)) == [4, 5]
-        and shape[4] * shape[5] <= MOST_TAPS
-        and all(value.type.shape == shape[:4] for value in node.outputs)
+        and surely_at_most(shape[4] * shape[5], MOST_TAPS)
+        and all(same(value.type.shape, shape[:4]) for value in node.outputs)
     )
 
 

@@ -6,6 +6,7 @@ import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from minigluon.backends.cpu import gemm, pooling
 from minigluon.backends.cpu.conv_stencil_fusion import fuse_conv_stencil
@@ -13,20 +14,25 @@ from minigluon.backends.cpu.kernels import attention, epilogue, stencil
 from minigluon.backends.cpu.kernels.target import Target, current_target
 from minigluon.backends.cpu.packed_weights import Prepared, prepare
 from minigluon.backends.cpu.runtime.allocator import Words
-from minigluon.backends.cpu.runtime.program import Program
+from minigluon.backends.cpu.runtime.program import Binding, Program
 from minigluon.compiler.capabilities import Capabilities
+from minigluon.compiler.input_strides import InputStrides, has_strides
 from minigluon.compiler.pipeline import optimize
+from minigluon.compiler.variants import Sizes
 from minigluon.compiler.view import View
 from minigluon.core.array import Storage, ndarray
 from minigluon.core.locks import setting_up
+from minigluon.core.size_functions import size_function
 from minigluon.core.state import modes, state
 from minigluon.core.storage import latest_write
-from minigluon.core.types import Data, Shape, memory_of, type_of
+from minigluon.core.types import ArrayType, Data, Shape, memory_of, type_of
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
+from minigluon.graph.specialization import at_samples, resampled, specialized
 
-_MOST_PROGRAMS = 16  # each for inputs that lie in memory in another way
+_MOST_VERSIONS = 16
+_MOST_RECENT = 32  # bindings
 _strides_of = operator.attrgetter("strides")
 
 
@@ -41,15 +47,47 @@ def _capabilities(target: Target) -> Capabilities:
     )
 
 
+class _Version:
+    """The graph compiled for inputs that lie in memory in one way, and for a range of sizes.
+
+    Passes and lowering leave guards of their own, which bound that range.
+    """
+
+    def __init__(self, owner: CpuExecutable, sizes: Sizes, inputs: Sequence[Data]) -> None:
+        env, graph = resampled(owner.graph, sizes)
+        types = [value.type for value in itertools.compress(graph.inputs, owner._variable)]
+        written = [sum(owner._variable[:index]) for index in owner._written]
+        earlier = owner._versions[-1]._strides if owner._versions else None
+        with env:
+            self._strides: InputStrides = InputStrides(env, types, inputs, earlier)
+            self.preparation, main = owner._optimize(graph) if sizes else owner.optimized
+            views = [*map(View.strided, types, self._strides.expected)]
+            views += [View.allocate(value.type) for value in self.preparation.outputs]
+            self.program = Program(main, views, owner._target, written)
+        self._evaluate = size_function(env, (types, self._strides.expected, self.program.layout))
+
+    def bind(self, sizes: Sizes, inputs: Sequence[Data]) -> _Bound | None:
+        """Bind the program to a call, or return None if it does not serve it."""
+        found = self._evaluate(*sizes, *self._strides.values(inputs))
+        if found is None or not has_strides(inputs, found[1]):
+            return None
+        return _Bound(self, found[0], Binding(self.program, found[2]))
+
+
+class _Bound(NamedTuple):
+    version: _Version
+    types: list[ArrayType]
+    binding: Binding
+
+
 @dataclass
 class _Weights:
-    """One version of the prepared weights, and for each input layout a program bound to them."""
+    """One state of the fixed inputs, and what each version of the program has prepared from it."""
 
     arrays: list[ndarray]
-    versions: list[tuple[Storage, int]]
-    prepared: list[Prepared]
-    checked_at: object = None  # the latest write when the versions were last found the same
-    bound: dict[tuple[Shape, ...], tuple[Program, Words]] = field(default_factory=dict)
+    writes: list[tuple[Storage, int]]
+    checked_at: object = None  # the latest write when `writes` were last found the same
+    prepared: dict[_Version, tuple[list[Prepared], Words]] = field(default_factory=dict)
 
 
 class CpuExecutable:
@@ -75,53 +113,74 @@ class CpuExecutable:
         self._target = target or current_target()
         self._fixed = list(fixed) or [False] * len(graph.inputs)
         self._variable = [not is_fixed for is_fixed in self._fixed]
-        self._types = [value.type for value in itertools.compress(graph.inputs, self._variable)]
         self._optimized: tuple[Graph, Graph] | None = None
         self._direct_fallback: CpuExecutable | None = None
         self._weights: _Weights | None = None
-        self._programs: dict[tuple[Shape, ...], Program] = {}
+        self._versions: list[_Version] = []
+        self._recent: dict[tuple[Sizes, tuple[Shape, ...]], _Bound] = {}
 
     @property
     def optimized(self) -> tuple[Graph, Graph]:
         """The graph that prepares the weights, and the graph of kernels. See `optimize`."""
         with setting_up:
             if self._optimized is None:
-                direct = self._direct or not self._can_repeat()
-                self._optimized = optimize(
-                    self.graph, self._fixed, _capabilities(self._target), direct
-                )
+                self._optimized = self._optimize(at_samples(self.graph))
             return self._optimized
+
+    def _optimize(self, graph: Graph) -> tuple[Graph, Graph]:
+        direct = self._direct or not self._can_repeat()
+        return optimize(graph, self._fixed, _capabilities(self._target), direct)
 
     def _can_repeat(self) -> bool:
         uses = self.graph.uses() if self._written else {}
         reads_written = any(self.graph.inputs[index] in uses for index in self._written)
         return not reads_written and all(node.op.pure for node in all_nodes(self.graph))
 
-    def __call__(self, arrays: Sequence[ndarray]) -> list[Data]:
+    def __call__(self, arrays: Sequence[ndarray], sizes: Sizes = ()) -> list[Data]:
         """The outputs, each in new memory."""
         if state.reference:
             with modes(recording=False, training=False):
-                results = [array._data.copy() for array in interpret(self.graph, arrays)]
+                results = [
+                    x._data.copy() for x in interpret(specialized(self.graph, sizes), arrays)
+                ]
             for index in reversed(self._written):
                 arrays[index]._data[...] = results.pop()
             return results
-        weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
         inputs = [*map(memory_of, itertools.compress(arrays, self._variable))]
-        if [*map(type_of, inputs)] != self._types:  # kernels would not notice
-            raise AssertionError(f"a graph for {self._types} was given other types")
-        strides = tuple(map(_strides_of, inputs))
-        if (ready := weights.bound.get(strides)) is None:
-            program = self.program(strides)
-            addresses = program.bind([x.data for x in weights.prepared])
-            ready = weights.bound[strides] = program, addresses
-        outputs = ready[0].run(inputs, ready[1])
+        key = sizes, tuple(map(_strides_of, inputs))
+        if (bound := self._recent.get(key)) is None:
+            if len(self._recent) >= _MOST_RECENT:
+                self._recent.clear()
+            bound = self._recent[key] = self._bind(sizes, inputs)
+        if [*map(type_of, inputs)] != bound.types:  # kernels would not notice
+            raise AssertionError(f"a graph for {bound.types} was given other types")
+        weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
+        if (ready := weights.prepared.get(bound.version)) is None:
+            with setting_up:
+                prepared = prepare(bound.version.preparation, weights.arrays)
+            addresses = bound.version.program.with_last([each.data for each in prepared])
+            ready = weights.prepared[bound.version] = prepared, addresses
+        outputs = bound.binding.run(inputs, ready[1])
         if outputs is not None:
             return outputs
         if self._direct_fallback is None:
             self._direct_fallback = CpuExecutable(
                 self.graph, self._fixed, self._target, self._written, True
             )
-        return self._direct_fallback(arrays)
+        return self._direct_fallback(arrays, sizes)
+
+    def _bind(self, sizes: Sizes, inputs: Sequence[Data]) -> _Bound:
+        for version in self._versions:
+            if bound := version.bind(sizes, inputs):
+                return bound
+        with setting_up:
+            if len(self._versions) >= _MOST_VERSIONS:
+                self._versions, self._recent, self._weights = [], {}, None
+            version = _Version(self, sizes, inputs)
+            self._versions.append(version)
+        bound = version.bind(sizes, inputs)
+        assert bound is not None
+        return bound
 
     def _current_weights(self, arrays: list[ndarray]) -> _Weights:
         weights, now = self._weights, latest_write[0]
@@ -129,24 +188,9 @@ class CpuExecutable:
             return weights
         for array in arrays:
             array._storage.captured = True
-        versions = [(array._storage, array._storage.version) for array in arrays]
-        if weights is None or weights.versions != versions:
-            with setting_up:
-                prepared = prepare(self.optimized[0], arrays)
-            weights = self._weights = _Weights(arrays, versions, prepared)
+        writes = [(array._storage, array._storage.version) for array in arrays]
+        if weights is None or weights.writes != writes:
+            weights = self._weights = _Weights(arrays, writes)
         weights.arrays = arrays
         weights.checked_at = None if any(array._storage.is_exposed for array in arrays) else now
         return weights
-
-    def program(self, strides: tuple[Shape, ...]) -> Program:
-        """The program for variable inputs with these strides."""
-        with setting_up:
-            if strides not in self._programs:
-                if len(self._programs) >= _MOST_PROGRAMS:
-                    self._programs, self._weights = {}, None
-                preparation, main = self.optimized
-                views = [*map(View.strided, self._types, strides)]
-                views += [View.allocate(value.type) for value in preparation.outputs]
-                written = [sum(self._variable[:index]) for index in self._written]
-                self._programs[strides] = Program(main, views, self._target, written)
-            return self._programs[strides]

@@ -15,6 +15,7 @@ from minigluon.backends.cpu.winograd import Plan
 from minigluon.compiler.primitives import NARROWINGS, laid_out, padded_to, upper_half, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import same, typical
 from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT32, UINT8, rounded_up
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.ops import convolution as conv, linear, quantized, window
@@ -81,14 +82,16 @@ def _convolve_colours(
     halo = move_axis(sliding_window.with_halo(x, padding, zero, _COLOURS), 1, -1)
     taps = rounded_up(last.kernel * _COLOURS, WORD // x.dtype.itemsize)
     views = windows(
-        halo.reshape(len(x), 1, *halo.shape[1:-2], -1),
+        halo.reshape(x.shape[0], 1, *halo.shape[1:-2], -1),
         start=(0,) * rank,
         count=window.output_size(tuple(axes)),
         stride=(*(axis.stride for axis in rest), last.stride * _COLOURS),
         kernel=(*(axis.kernel for axis in rest), taps),
         dilate=tuple(axis.dilate for axis in axes),
     )
-    b = weight.transpose(*range(2, 2 + rank), 1, 0).reshape(*weight.shape[2:-1], -1, len(weight))
+    b = weight.transpose(*range(2, 2 + rank), 1, 0).reshape(
+        *weight.shape[2:-1], -1, weight.shape[0]
+    )
     return _multiply(target, "rc" + "r" * rank, views[:, 0], b)
 
 
@@ -165,7 +168,9 @@ def _padded_to_words(x: ndarray) -> ndarray:
 
 
 def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
-    if len(weight) >= _MANY_COLUMNS and x.dtype == FLOAT32:  # a gradient's is transposed
+    if (
+        typical(weight.shape[0]) >= _MANY_COLUMNS and x.dtype == FLOAT32
+    ):  # a gradient's is transposed
         x = laid_out(x, innermost=x.ndim - 1)
     return _multiply(target, "r" * (x.ndim - 1) + "c", _padded_to_words(x), weight.T)
 
@@ -177,9 +182,9 @@ def _dense_input(x: ndarray, flatten: bool) -> ndarray:
 
 def _is_cheaper_transposed(x: ndarray, weight: ndarray) -> bool:
     """Whether to pack the data, not the weight, although the result then lies transposed."""
-    units, depth = weight.shape
+    rows, units, depth = typical((x.shape[0], *weight.shape))
     is_plain = x.ndim == 2 and x.dtype == FLOAT32
-    return is_plain and (units - len(x)) * depth >= _TRANSPOSE_COST * len(x) * units
+    return is_plain and (units - rows) * depth >= _TRANSPOSE_COST * rows * units
 
 
 def fully_connected(
@@ -208,7 +213,7 @@ def _matmul(target: Target, a: ndarray, b: ndarray) -> ndarray:
             roles="b" * len(batch) + "rc",
             columns=b.shape[-1],
         )
-    return y if y.shape == shape else y.reshape(shape)
+    return y if same(y.shape, shape) else y.reshape(shape)
 
 
 def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:

@@ -12,6 +12,7 @@ from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import copy_step
 from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.view import Buffer, View
+from minigluon.core.sizes import same
 from minigluon.graph.ir import Node
 
 Steps = list[tuple[Node, Call | Fallback]]
@@ -27,12 +28,12 @@ def overwrite(steps: Steps, pairs: Sequence[tuple[View, View]], target: Target) 
         for buffer in {view.buffer for view in step.views}:
             turns[buffer].append(turn)
     for result, old in pairs:
-        if not result.size:
+        if same(result.size, 0):
             continue
         own = turns[result.buffer]
         moved = replace(result, buffer=old.buffer)
         if (
-            moved == old
+            moved.is_same(old)
             and result.fills_buffer
             and all(turn <= own[0] for turn in turns[old.buffer])
             and all(isinstance(steps[turn][1], Call) for turn in own)
@@ -57,5 +58,5 @@ def _reads_as_it_writes(step: Call | Fallback, result: Buffer, old: Buffer) -> b
     if not any(view.buffer is old for view in step.views):
         return True
     is_elementwise = isinstance(step, Call) and isinstance(step.kernel, ElementwiseKernel)
-    places = {_rebased(view, result, old) for view in step.views if view.buffer in (result, old)}
-    return is_elementwise and len(places) == 1 and places.pop().is_plain
+    first, *others = (_rebased(x, result, old) for x in step.views if x.buffer in (result, old))
+    return is_elementwise and all(map(first.is_same, others)) and first.is_plain

@@ -28,6 +28,8 @@ from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp, Trait
+from minigluon.core.sizes import same
+from minigluon.core.subscripts import ELLIPSIS
 from minigluon.core.types import FLOAT32, normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.elementwise import copy
@@ -151,7 +153,9 @@ def _lower_conv_stencil(
     others, epilogue = _program(lowering, [total.output], late, results)
     outputs = [lowering.place(value, (0, 2, 3, 1)) for value in results]
     arrays = [None if value is views else lowering.views[value] for value in loaded]
-    arrays += [view.broadcast_to(outputs[0].shape)[..., None, None] for view in (*others, *outputs)]
+    arrays += [
+        view.broadcast_to(outputs[0].shape)[ELLIPSIS, None, None] for view in (*others, *outputs)
+    ]
     # Without padding, no value of the fill is ever read.
     fill = (
         lowering.views[between[0].inputs[0]]
@@ -212,5 +216,5 @@ def _program(
 
 def _split_around(reduction: Node, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
     """Split nodes into a reduction's prologue (those of its operand's shape) and its epilogue."""
-    early = [node for node in nodes if node.output.type.shape == reduction.inputs[0].type.shape]
+    early = [node for node in nodes if same(node.output.type.shape, reduction.inputs[0].type.shape)]
     return early, [node for node in nodes if node not in early and node is not reduction]

@@ -11,7 +11,7 @@ import numpy as onp
 
 from minigluon.backends.cpu.kernels.target import current_target
 from minigluon.backends.cpu.runtime.allocator import allocate
-from minigluon.backends.cpu.runtime.program import Program
+from minigluon.backends.cpu.runtime.program import Binding, Program
 from minigluon.backends.cpu.winograd import transform
 from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.compiler.primitives import laid_out
@@ -95,5 +95,5 @@ def _evaluate(node: Node, inputs: list[Data], buffer: Data | None) -> Sequence[D
     views = View.strided(node.inputs[0].type, source.strides), View.allocate(kind)
     graph = Graph([*node.inputs, Value(kind)], [node], [node.output])
     program = Program(graph, views, current_target(), written=[1])
-    program.run([source, result], program.bind([]))
+    Binding(program, program.layout).run([source, result], program.with_last([]))
     return [result]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from minigluon.backends.cpu import sliding_window
 from minigluon.core.array import ndarray
+from minigluon.core.sizes import same
 from minigluon.core.types import FLOAT32, INT8, INT16, UINT8
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops import pooling as ops
@@ -69,7 +70,7 @@ def unpool_by_phases(match: Match) -> ndarray | None:
             return shares(own.reshape(()), *(view.squeeze(taps) for view in views))
         return shares(own, *views).sum(taps)
 
-    if all(axis.kernel == axis.size and not axis.pad for axis in axes):
+    if all(same(axis.kernel, axis.size) and not axis.pad for axis in axes):
         return shares(numbers, dy, *winners) if winners else broadcast_to(dy, shape=shape)
     return sliding_window.transposed(axes, shape, match.inputs, piece)
 

@@ -10,7 +10,8 @@ from types import EllipsisType
 
 from minigluon.compiler.primitives import assemble, laid_out, windows
 from minigluon.core.array import ndarray
-from minigluon.core.types import Shape
+from minigluon.core.sizes import max_size, same, typical, upper_bound
+from minigluon.core.types import Shape, ceil_div
 from minigluon.ops.creation import scalar_like
 from minigluon.ops.window import Slide
 
@@ -26,10 +27,10 @@ def with_halo(
 
     With `channels`, it is widened to that many, and they are last in memory however few.
     """
-    innermost = 1 if channels or x.shape[1] >= _FEW_CHANNELS else None
-    padding = [(0, 0), (0, max(0, channels - x.shape[1])), *padding]
+    innermost = 1 if channels or typical(x.shape[1]) >= _FEW_CHANNELS else None
+    padding = [(0, 0), (0, max_size(0, channels - x.shape[1])), *padding]
     shape = tuple(size + sum(pad) for size, pad in zip(x.shape, padding, strict=True))
-    if shape == x.shape:
+    if same(shape, x.shape):
         return laid_out(x, innermost=innermost) if innermost else x
     region = tuple((pad[0], pad[0] + size, 1) for size, pad in zip(x.shape, padding, strict=True))
     return assemble(scalar_like(fill, x), x, shape=shape, regions=(region,), innermost=innermost)
@@ -81,7 +82,7 @@ def _phases(axis: Slide) -> list[Phase]:
             (tap for tap, offset in offsets.items() if offset % axis.stride == 0), default=-1
         )
         if last >= 0:
-            count = len(range(first, axis.size, axis.stride))
+            count = ceil_div(axis.size - first, axis.stride)
             taps = range(last, -1, -(axis.stride // common))
             result.append(
                 Phase(first, count, taps, offsets[last] // axis.stride, axis.dilate // common)
@@ -102,7 +103,10 @@ def transposed(
     """
     phases = [_phases(axis) for axis in axes]
     padding = [
-        (max([0, *(-p.start for p in own)]), max([0, *(p.stop - axis.count for p in own)]))
+        (
+            max([0, *(-p.start for p in own)]),
+            max([0, *(upper_bound(p.stop - axis.count) for p in own)]),
+        )
         for own, axis in zip(phases, axes, strict=True)
     ]
     halos = [with_halo(array, padding, 0) for array in arrays]
@@ -115,6 +119,6 @@ def transposed(
         pieces.append(piece(taps, *views))
         steps = zip(chosen, axes, strict=True)
         regions.append(("...", *((phase.first, None, axis.stride) for phase, axis in steps)))
-    if len(pieces) == 1 and pieces[0].shape == shape:
+    if len(pieces) == 1 and same(pieces[0].shape, shape):
         return pieces[0]
     return assemble(scalar_like(0, arrays[0]), *pieces, shape=shape, regions=tuple(regions))

@@ -23,6 +23,7 @@ from minigluon.backends.cpu.primitives import gemm, pack
 from minigluon.compiler.primitives import internal_op, padded_to, required, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import REQUIRED, Trait
+from minigluon.core.sizes import is_static, typical, upper_bound
 from minigluon.core.types import (
     FLOAT32,
     INT16,
@@ -139,7 +140,9 @@ def choose(
     target: Target, x: ArrayType, filters: int, axes: Sequence[Slide], fixed: bool, largest: int
 ) -> Plan | None:
     """The cheapest plan, or None for the direct method."""
-    (batch, channels), size = x.shape[:2], x.dtype.itemsize
+    if not is_static(x.shape[1], filters, *(axis.kernel for axis in axes)):
+        return None
+    (batch, channels), size, axes = typical(x.shape[:2]), x.dtype.itemsize, typical(axes)
     weights = x.with_shape((filters, channels, *(axis.kernel for axis in axes)))
     matrix = channels * rounded_up(filters, target.panel_width(filters))
     taps, pixels = math.prod(weights.shape[2:]), math.prod(axis.count for axis in axes)
@@ -165,7 +168,7 @@ def _cut(x: ndarray, padding: Sequence[int], counts: Shape, plan: Plan, sizes: S
     """Patches of `sizes`, as (position..., image, down, across, channel), in whole words."""
     stride = tuple(each.outputs for each in plan)
     margins = [
-        (before, max(0, (count - 1) * step + size - before - length))
+        (before, max(0, upper_bound((count - 1) * step + size - before - length)))
         for before, count, step, size, length in zip(
             padding, counts, stride, sizes, x.shape[2:], strict=True
         )
@@ -187,7 +190,9 @@ def convolve(
     padded = padded_to(weight, (filters, patches.shape[5], *taps))
     in_words = padded.reshape(filters, -1, WORD // x.dtype.itemsize, *taps)
     panels = pack(in_words.transpose(1, 3, 4, 2, 0), 0, target)
-    transformed = not _transforms_weights_itself(math.prod(patches.shape[2:5]), weight.type)
+    transformed = not _transforms_weights_itself(
+        typical(math.prod(patches.shape[2:5])), weight.type
+    )
     if transformed:
         count, _, width, group = panels.shape
         cells = panels.reshape(count, -1, *taps, width * group).transpose(0, 2, 3, 1, 4)

@@ -7,6 +7,7 @@ from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
 from minigluon.compiler.primitives import internal_op
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.op import REQUIRED, AnyOp
+from minigluon.core.sizes import is_static, same, surely_at_most
 from minigluon.core.types import FLOAT32, ArrayType, Data
 from minigluon.graph.ir import Value
 from minigluon.graph.rewrite import Match, Rule
@@ -59,7 +60,7 @@ def _pointwise_chain(
         return [source]
     if device.is_fusible(node):
         for index, value in enumerate(node.inputs):
-            if value.type == node.output.type and (
+            if same(value.type, node.output.type) and (
                 found := _pointwise_chain(device, source, index, start, room - 1)
             ):
                 return [*found, source]
@@ -82,8 +83,9 @@ def rule(device: Capabilities) -> Rule:
         if (
             any(x.ndim < 2 or x.dtype != FLOAT32 or not x.size for x in (queries, keys, values))
             or weights[0].attrs["axis"] not in (-1, len(shape) - 1)
-            or result.shape[:-1] != shape[:-1]
-            or shape[-2] < _FEWEST_QUERIES
+            or not same(result.shape[:-1], shape[:-1])
+            or surely_at_most(shape[-2], _FEWEST_QUERIES - 1)
+            or not is_static(queries.shape[-1], values.shape[-1])
             or not device.fits_attention(shape[-1], max(queries.shape[-1], values.shape[-1]))
         ):
             return None

@@ -9,11 +9,13 @@ from minigluon.compiler.primitives import NARROWINGS, at_least, at_most, uniform
 from minigluon.core.array import ndarray
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
+from minigluon.core.sizes import is_static
 from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8
 from minigluon.graph.rewrite import Match, Rule, rule
 from minigluon.ops import elementwise, precision, reduction
 from minigluon.ops.creation import coordinates, full
 from minigluon.ops.random import standard_uniform
+from minigluon.ops.shape import broadcast_to
 
 _BOUNDS = {elementwise.maximum: at_least, elementwise.minimum: at_most}
 _COMPARISONS = (
@@ -38,6 +40,17 @@ def specialize_narrow(match: Match) -> ndarray | None:
     return NARROWINGS[match.attrs["dtype"]](*match.inputs)
 
 
+@rule(full)
+def broadcast_symbolic_fill(match: Match) -> ndarray | None:
+    """Broadcast one number, instead of filling an array for each new size."""
+    shape = match.node.output.type.shape
+    return (
+        None
+        if is_static(*shape)
+        else broadcast_to(full(**match.attrs | {"shape": ()}), shape=shape)
+    )
+
+
 @rule(standard_uniform)
 def draw_pointwise(match: Match) -> ndarray | None:
     """Make a uniform draw pointwise, so that a dropout mask fuses into the kernel that uses it."""
@@ -52,7 +65,8 @@ def draw_pointwise(match: Match) -> ndarray | None:
 
 @rule(OPS["power_scalar"])
 def expand_small_powers(match: Match) -> ndarray | None:
-    (x,), power = match.inputs, _POWERS.get(match.attrs["scalar"])
+    (x,), exponent = match.inputs, match.attrs["scalar"]
+    power = _POWERS.get(exponent) if is_static(exponent) else None
     return power(x) if power and x.dtype == FLOAT32 else None
 
 
@@ -83,11 +97,11 @@ def _scalar_as_array(binary: Op, side: int) -> Rule:
     def replace(match: Match) -> ndarray | None:
         (x,), scalar, result = match.inputs, match.attrs["scalar"], match.node.output.type.dtype
         dtype = x.dtype if x.dtype.kind == "f" or result == BOOL else result
-        is_small_integer = abs(scalar) < 2**31 and scalar == int(scalar)
-        if dtype != FLOAT32 and not (dtype in (INT32, INT64) and is_small_integer):
+        is_small_integer = dtype in (INT32, INT64) and abs(scalar) < 2**31 and scalar % 1 == 0
+        if dtype != FLOAT32 and not is_small_integer:
             return None
         number = full(shape=(), value=scalar, dtype=dtype.name)
-        if binary in _BOUNDS and not math.isnan(scalar):
+        if binary in _BOUNDS and scalar == scalar:  # not NaN; `isnan` would pin a size
             return _BOUNDS[binary](x, number)
         return binary(number, x) if side else binary(x, number)
 
@@ -97,6 +111,7 @@ def _scalar_as_array(binary: Op, side: int) -> Rule:
 
 RULES = [
     specialize_narrow,
+    broadcast_symbolic_fill,
     draw_pointwise,
     expand_small_powers,
     reduce_bools_as_bytes,

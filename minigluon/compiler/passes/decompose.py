@@ -9,6 +9,7 @@ from minigluon.compiler.primitives import assemble
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
+from minigluon.core.sizes import same
 from minigluon.graph.control_flow.custom_gradient import custom_gradient
 from minigluon.graph.rewrite import Match, Rule, rule
 from minigluon.ops import elementwise, indexing, reduction, shape
@@ -19,7 +20,7 @@ from minigluon.ops.creation import scalar_like
 def drop_identity(match: Match) -> ndarray | None:
     """Drop a copy or a detach: a graph overwrites no value, and is differentiated by now."""
     (x,) = match.inputs
-    return x if x.type == match.node.output.type else None
+    return x if x.dtype == match.node.output.type.dtype else None
 
 
 @rule(custom_gradient)
@@ -30,7 +31,7 @@ def drop_custom_gradient(match: Match) -> list[ndarray]:
 @rule(reduction.sum_, reduction.max_, reduction.min_)
 def drop_empty_reduction(match: Match) -> ndarray | None:
     (x,), result = match.inputs, match.node.output.type
-    if reduction.reduced_count(x.shape, match.attrs["axis"]) != 1:
+    if not same(reduction.reduced_count(x.shape, match.attrs["axis"]), 1):
         return None
     return x.reshape(result.shape).astype(result.dtype, copy=False)
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from minigluon.core.array import ndarray
 from minigluon.core.op import Attrs, Op
+from minigluon.core.sizes import same
 from minigluon.core.types import ArrayType
 from minigluon.graph.ir import Node
 from minigluon.graph.passes import is_over_channels, register_pass
@@ -41,7 +42,11 @@ def _as_bias(operand: ndarray, result: ArrayType) -> ndarray | None:
     """Return what is added to a convolution's result as a vector, if it is one value a channel."""
     wanted = [size if axis == 1 else 1 for axis, size in enumerate(result.shape)]
     padded = [1] * (result.ndim - operand.ndim) + [*operand.type.shape]
-    return operand.reshape(-1) if padded == wanted and operand.dtype == result.dtype else None
+    return (
+        operand.reshape(-1)
+        if same((*padded,), (*wanted,)) and operand.dtype == result.dtype
+        else None
+    )
 
 
 def _layer_before(match: Match) -> tuple[Match, ndarray | None] | None:

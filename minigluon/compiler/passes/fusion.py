@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.primitives import COMBINERS, fused
 from minigluon.core.op import Trait
+from minigluon.core.sizes import is_static, same
 from minigluon.core.types import Shape
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.ops.reduction import reduced_count
 
 _MOST_NODES = 48  # bounds a kernel's compile time and the addresses that it keeps
 
@@ -85,7 +86,7 @@ def _epilogue_values(graph: Graph, device: Capabilities) -> set[Value]:
     found: set[Value] = set()
     for node in graph.nodes:
         shape = node.output.type.shape
-        follows = any(value in found and value.type.shape == shape for value in node.inputs)
+        follows = any(value in found and same(value.type.shape, shape) for value in node.inputs)
         if Trait.GEMM in node.op.traits or (
             follows and node.op not in COMBINERS and _iteration_shape(node, device)
         ):
@@ -107,10 +108,11 @@ def _can_join(
         return False  # the GEMM's epilogue had better store it
     # A GEMM reads its operands from memory, many times each.
     if shape is None or any(
-        Trait.GEMM in reader.op.traits or group.shapes[reader] != node.output.type.shape
+        Trait.GEMM in reader.op.traits or not same(group.shapes[reader], node.output.type.shape)
         for reader in readers
     ):
         return False
     if node.op in COMBINERS:  # only a short one has a kernel with an epilogue
-        return not group.anchor and 1 < math.prod(shape) // node.output.type.size <= most_taps
+        taps = reduced_count(shape, node.attrs["axis"])
+        return not group.anchor and is_static(taps) and 1 < taps <= most_taps
     return not group.anchor if Trait.GEMM in node.op.traits else len(group.nodes) < _MOST_NODES

@@ -52,9 +52,9 @@ def gather_clipped_rows(match: Match) -> ndarray | None:
     top = match.producer(1, OPS["minimum_scalar"]) if _indexes_rows(match) else None
     floor = top and top.producer(0, OPS["maximum_scalar"])
     table, numbers, *_ = match.inputs
-    if not (top and floor and floor.attrs["scalar"] >= 0 <= top.attrs["scalar"] < len(table)):
+    if not (top and floor and floor.attrs["scalar"] >= 0 <= top.attrs["scalar"] < table.shape[0]):
         return None
-    rows = take_rows(table.reshape(len(table), -1), numbers.reshape(-1))
+    rows = take_rows(table.reshape(table.shape[0], -1), numbers.reshape(-1))
     return rows.reshape(match.node.output.type.shape)
 
 

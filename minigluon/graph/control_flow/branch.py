@@ -42,11 +42,11 @@ def choose(
     if state.trace is None:
         return [tied(array, *inputs) for array in (then() if test else otherwise())]
     bodies = Body(then), Body(otherwise)
-    first, second = ([str(array.type) for array in body.results] for body in bodies)
+    first, second = ([array.type for array in body.results] for body in bodies)
     if first != second:
         raise ShapeError(
-            f"one branch gives {first} and the other {second}; in a graph, both must give the "
-            "same shapes and dtypes"
+            f"one branch gives {[*map(str, first)]} and the other {[*map(str, second)]}; in a "
+            "graph, both must give the same shapes and dtypes"
         )
     captured = list({id(x): x for body in bodies for x in body.captured}.values())
     written = list({id(x): x for body in bodies for x in body.written}.values())

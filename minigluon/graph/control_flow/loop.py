@@ -66,7 +66,7 @@ def iterate(
     `length` is that of the sequences unless it is given.
     """
     lengths = [array.type.shape[:1] for array in sequences]
-    if () in lengths or len(set(lengths)) > 1:
+    if () in lengths or any(own != lengths[0] for own in lengths):
         shapes = " and ".join(str(array.type.shape) for array in sequences)
         raise ShapeError(f"cannot loop over shape {shapes}; expected first axes of one length")
     if length is None and not sequences:
@@ -93,7 +93,7 @@ def _step_types(states: Sequence[ndarray], sequences: Sequence[ndarray]) -> list
 
 def length_of(sequences: Sequence[ndarray | ArrayType | Data], length: int | None) -> int:
     """The most steps that a loop can take: `length`, or else that of its sequences."""
-    return int(sequences[0].shape[0]) if length is None else length
+    return sequences[0].shape[0] if length is None else length
 
 
 def _rows(length: int, limit: ndarray | Data, reverse: bool) -> range:
@@ -152,8 +152,8 @@ def _trace_loop(
     """Add a loop node. Outer arrays that a step writes, such as running statistics, are carried."""
     body, count = Body(step, _step_types(states, sequences)), len(states)
     again, *results = body.results
-    before, after = ([str(x.type) for x in arrays] for arrays in (states, results[:count]))
-    if before != after:
+    if [x.type for x in states] != [x.type for x in results[:count]]:
+        before, after = ([str(x.type) for x in arrays] for arrays in (states, results[:count]))
         raise ShapeError(
             f"a step turns the states {before} into {after}; in a graph, each must keep its "
             "shape and dtype"

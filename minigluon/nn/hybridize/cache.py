@@ -8,25 +8,30 @@ import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as onp
 
 from minigluon.compiler.backend import backend_of
-from minigluon.compiler.function import GraphFunction, InterpretedFunction
+from minigluon.compiler.function import GraphFunction
+from minigluon.compiler.segments import Measure, SegmentedFunction
+from minigluon.compiler.variants import Pattern, Shapes, Sizes, Variants
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device, current_device
 from minigluon.core.errors import DTypeError, TraceError
 from minigluon.core.locks import Locked
 from minigluon.core.state import state
-from minigluon.graph.tracer import COUNTER, NeedsSymbolicSizes
+from minigluon.core.types import ArrayType
+from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Snapshot
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
-from minigluon.nn.hybridize.trace import BlockTrace, HasHooks, Signature, Traced, passes_due
+from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_due
 
-_MOST_GRAPHS = 64
+_MOST_FAMILIES = 64
+_MOST_RECENT = 64
 _MOST_RETRACES = 32  # before a warning
 _IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
 
@@ -61,32 +66,41 @@ def signature_of(
 class CachedGraph:
     """One trace of a block, its compiled `function`, and the `snapshot` that guards it.
 
-    `function` is None if the block has to run eagerly for the sake of hooks inside it.
+    `function` is None if the block has to run eagerly: for the sake of hooks inside it, or
+    because a size depends on the data in a loop or a branch.
     """
 
-    def __init__(self, block: Block, signature: Signature) -> None:
-        self.function: GraphFunction | InterpretedFunction | None = None
-        # Passes of the user's get the kind of graph that they get in an export.
-        symbolic = not all(step.named.automatic for step in passes_due(block, signature))
-        trace = BlockTrace(block, symbolic=symbolic, live=True)
-        with suppress(HasHooks):
-            try:
-                self.traced = trace.run(signature)
-                if symbolic:
-                    self.traced = self.traced.concrete(signature.recording)
-                self.function = _compiled(self.traced, (*signature.devices, current_device())[0])
-            except NeedsSymbolicSizes:
-                if not symbolic:
-                    trace = BlockTrace(block, symbolic=True, live=True)
-                    self.traced = trace.run(signature)
-                self.function = InterpretedFunction(self.traced.graph, self.traced.written)
+    def __init__(
+        self,
+        block: Block,
+        signature: Signature,
+        arrays: list[ndarray],
+        variants: Variants[CachedGraph] | None = None,
+    ) -> None:
+        self.pattern, (trace, traced) = (variants or Variants()).trace(
+            _split(signature)[1], lambda pattern: _trace(block, signature, arrays, pattern)
+        )
+        self.function: GraphFunction | SegmentedFunction | None = None
+        if traced:
+            self.traced = replace(traced, graph=self.pattern.simplified(traced.graph))
+            self.function = self._compiled((*signature.devices, current_device())[0])
         self.snapshot = Snapshot(trace.watched, trace.edited)
         for changed, name in trace.changed:  # as a first-call flag is: this graph serves one call
             changed._touch(name)
 
-    def __call__(self, arrays: list[ndarray], arguments: object) -> Any:
+    def _compiled(self, device: Device) -> GraphFunction | SegmentedFunction:
+        graph, captured = self.traced.graph, self.traced.captured
+        arguments = len(graph.inputs) - len(captured)
+        weights = [False] * arguments + [True] * len(captured)
+        counter = next((n for n, x in enumerate(captured, arguments) if x is COUNTER), None)
+        given = backend_of(device).compile, graph, weights, self.traced.written, counter
+        if any(node.op.dynamic for node in graph.nodes):
+            return SegmentedFunction(*given, self.pattern)
+        return GraphFunction(*given)
+
+    def __call__(self, arrays: list[ndarray], sizes: Sizes, arguments: object) -> Any:
         assert self.function is not None
-        outputs = self.function([*arrays, *self.traced.captured])
+        outputs = self.function([*arrays, *self.traced.captured], sizes)
         result, values, edits = tree.unflatten(self.traced.structure, outputs)
         if values:
             _store_all(dict(zip(self.traced.stored, values, strict=True)))
@@ -101,12 +115,22 @@ class CachedGraph:
         return result
 
 
-def _compiled(traced: Traced, device: Device) -> GraphFunction:
-    arguments = len(traced.graph.inputs) - len(traced.captured)
-    weights = [False] * arguments + [True] * len(traced.captured)
-    counter = (i for i, array in enumerate(traced.captured, arguments) if array is COUNTER)
-    compile = backend_of(device).compile
-    return GraphFunction(compile, traced.graph, weights, traced.written, next(counter, None))
+def _trace(
+    block: Block, signature: Signature, arrays: list[ndarray], pattern: Pattern
+) -> tuple[BlockTrace, Traced | None]:
+    """Trace a call on the pattern's shapes. There is no graph if the block must run eagerly."""
+    types = tuple(map(ArrayType.with_shape, signature.types, pattern.shapes))
+    # Passes of the user's get the kind of graph that they get in an export.
+    symbolic = not all(step.named.automatic for step in passes_due(block, signature))
+    trace = BlockTrace(block, symbolic=symbolic, live=True)
+    with suppress(NeedsEagerRun):
+        if not symbolic:
+            trace.measure = Measure(pattern, arrays)
+            return trace, trace.run(signature._replace(types=types))
+        traced, replaying = trace.run(signature), Trace()
+        replaying.measure = Measure(pattern, [*arrays, *traced.captured])
+        return trace, traced.replayed(replaying, types, signature.recording)
+    return trace, None
 
 
 def _store_all(values: dict[tuple[Block, str], object]) -> None:
@@ -139,7 +163,8 @@ class GraphCache(Locked):
         self.last_call: Signature | None = None
         self.history = History()
         self._was_cleared = False  # since the last trace
-        self._graphs: dict[Signature, CachedGraph] = {}
+        self._families: dict[Signature, Variants[CachedGraph]] = {}  # by all but the sizes
+        self._recent: dict[Signature, tuple[CachedGraph, Sizes]] = {}
 
     def __reduce__(self) -> tuple[type[GraphCache], tuple[()]]:
         return GraphCache, ()
@@ -151,29 +176,65 @@ class GraphCache(Locked):
 
     def clear(self) -> None:
         with self._lock:
-            self._was_cleared |= bool(self._graphs)
-            self._graphs.clear()
+            self._was_cleared |= bool(self._families)
+            self._families.clear()
+            self._recent.clear()
 
-    def peek(self, signature: Signature) -> CachedGraph | None:
-        """The graph that such a call would run without tracing."""
-        graph = self._graphs.get(signature)
-        return None if graph is None or graph.snapshot.change() else graph
+    def peek(self, signature: Signature) -> tuple[CachedGraph, Sizes] | None:
+        """The graph that such a call would run without tracing, and the values of its symbols."""
+        family, shapes = _split(signature)
+        found = self._families.get(family, Variants()).find(shapes)
+        return None if found is None or found[0].snapshot.change() else found
 
-    def get(self, block: Block, signature: Signature) -> CachedGraph:
+    def get(
+        self, block: Block, signature: Signature, arrays: list[ndarray], shapes: Shapes = ()
+    ) -> tuple[CachedGraph, Sizes]:
+        """Return the graph for a call, and the values of its symbols. Trace it if need be.
+
+        `shapes` are those of an `OtherSizes` that the last graph for this call raised.
+        """
         with self._lock:
-            graph = self._graphs.pop(signature, None)
-            change = graph and graph.snapshot.change()
-            if graph is None or change:
-                graph = CachedGraph(block, signature)
-                reason = (
-                    f"{change} changed" if change else retrace_reason(self.last_call, signature)
-                )
-                self.history.add(block, "it was hybridized again" if self._was_cleared else reason)
-                self._was_cleared = False
-            if len(self._graphs) >= _MOST_GRAPHS:
-                del self._graphs[next(iter(self._graphs))]
-            self._graphs[signature], self.last_call = graph, signature
-            return graph
+            found = None if shapes else self._recent.get(signature)
+            if found is None or found[0].snapshot.change():
+                if len(self._recent) >= _MOST_RECENT:
+                    self._recent.clear()
+                graph = self._find_or_trace(block, signature, arrays, shapes)
+                sizes = graph.pattern.match(_split(signature)[1])
+                assert sizes is not None
+                found = self._recent[signature] = graph, sizes
+            self.last_call = signature
+            return found
+
+    def _find_or_trace(
+        self, block: Block, signature: Signature, arrays: list[ndarray], known: Shapes
+    ) -> CachedGraph:
+        family, shapes = _split(signature)
+        variants = self._families[family] = self._families.pop(family, Variants())
+        if len(self._families) > _MOST_FAMILIES:
+            del self._families[next(iter(self._families))]
+        reason = ""
+        while found := variants.find(known or shapes):
+            if not (change := found[0].snapshot.change()):
+                return found[0]
+            reason = f"{change} changed"
+            variants.discard(found[0])
+        if not reason:
+            reason = retrace_reason(self.last_call, signature)
+            reason = f"the data gave a result of shape {known[-1]}" if known else reason
+            if line := variants.failed_guard(known or shapes):
+                reason += f", and a size steers Python at {line}"
+        graph = CachedGraph(block, signature, arrays, variants)
+        self.history.add(block, "it was hybridized again" if self._was_cleared else reason)
+        self._was_cleared = False
+        self._recent.clear()  # which lets go of the graphs that were dropped
+        variants.add(graph.pattern, graph)
+        return graph
+
+
+def _split(signature: Signature) -> tuple[Signature, Shapes]:
+    """Separate a call's shapes from the rest of its signature, which keeps only their lengths."""
+    ranks: Any = tuple([(len(shape), dtype) for shape, dtype in signature.types])
+    return signature._replace(types=ranks), tuple([shape for shape, _ in signature.types])
 
 
 class History:
@@ -188,9 +249,9 @@ class History:
         if number == _MOST_RETRACES:
             warnings.warn(
                 f"{type(block).__name__} has been traced {number} times, now because {reason}. "
-                "Pass numbers that vary as arrays, and pad inputs to a few shapes; "
+                "Pass numbers that vary as arrays, and sizes only to operators; "
                 "minigluon.debug.retraces(block) lists the reasons",
-                stacklevel=5,
+                stacklevel=6,
             )
 
 

@@ -14,6 +14,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Attrs
+from minigluon.core.sizes import map_sizes
 from minigluon.core.state import CALLERS_MODE, Precision, state
 from minigluon.core.types import ArrayType
 from minigluon.graph.control_flow.body import replay
@@ -21,7 +22,7 @@ from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Graph
 from minigluon.graph.passes import Step, run_steps
 from minigluon.graph.sizes import pinned
-from minigluon.graph.tracer import COUNTER, Trace, TracedArray
+from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace, TracedArray
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Watched
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
@@ -55,10 +56,6 @@ class _Before(NamedTuple):
     containers: Containers
 
 
-class HasHooks(Exception):
-    """A block inside has hooks. They must see real arrays, so the caller has to run eagerly."""
-
-
 @dataclass
 class Traced:
     """A block's graph, and how to call it.
@@ -74,11 +71,11 @@ class Traced:
     stored: list[tuple[Block, str]]  # attributes in which `forward` left arrays
     written: list[int]
 
-    def concrete(self, recording: bool) -> Traced:
-        """Specialize a symbolic trace to the shapes of this call."""
-        trace = Trace()
+    def replayed(self, trace: Trace, types: Sequence[ArrayType], recording: bool) -> Traced:
+        """Replay a symbolic trace on arguments of these types, to get a graph that compiles."""
+        types = [*types, *(array.type for array in self.captured)]
         with trace.active(training=False, recording=recording):
-            inputs = [trace.input(value.type, value.name) for value in self.graph.inputs]
+            inputs = [*map(trace.input, types, (value.name for value in self.graph.inputs))]
             outputs = replay(self.graph, inputs)
         if not trace.captured:
             return replace(self, graph=trace.graph(outputs))
@@ -155,7 +152,7 @@ class BlockTrace(Trace):
 
     def _refuse_hooks(self, candidates: Sequence[Watched]) -> None:
         if not self.for_export and self.hooked(candidates):
-            raise HasHooks
+            raise NeedsEagerRun  # hooks must see real arrays
 
     def run(self, signature: Signature) -> Traced:
         self._refuse_hooks(self.watched)
@@ -219,6 +216,8 @@ class BlockTrace(Trace):
 
     def _note_change(self, block: Watched, name: str, was: object, now: object) -> None:
         """Note a changed attribute. Counters and logs are exempt: each call would retrace."""
+        if (plain := map_sizes(pinned, now)) is not now and not isinstance(now, list | dict):
+            vars(block)[name] = now = plain  # a size, which only a trace can set
         if type(was) in (int, float) and type(now) in (int, float):
             if was != now and not name.startswith("_"):
                 warnings.warn(

@@ -12,7 +12,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, gluon, nn, np
-from minigluon.backends.cpu.runtime.table import Table
+from minigluon.backends.cpu.runtime.table import FilledTable
 
 from support import assert_close, block_of, chain, run_python, scrambled
 
@@ -173,14 +173,14 @@ def test_every_kind_of_block_is_copied_after_a_compiled_call(kind, duplicate):
 
 def interrupting(monkeypatch):
     """Ctrl-C as it shows during native code: raised once that has run."""
-    run = Table.__call__
+    run = FilledTable.__call__
 
     def interrupted(table, buffers):
         run(table, buffers)
         monkeypatch.undo()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Table, "__call__", interrupted)
+    monkeypatch.setattr(FilledTable, "__call__", interrupted)
     return pytest.raises(KeyboardInterrupt)
 
 

@@ -12,6 +12,7 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, debug, gluon, nn, np, npx
 from minigluon.core.errors import DTypeError, TraceError
+from minigluon.nn.hybridize.cache import signature_of
 
 from support import assert_close, block_of, chain, kernels_of, scrambled
 
@@ -130,9 +131,13 @@ def test_packed_weights_are_shared_between_batch_sizes():
     for rows in (1, 7):
         net(np.ones((rows, 64)))
     first, second = (
-        graph.function.inference._weights.prepared for graph in net._graph_cache._graphs.values()
+        [id(each.data) for each in prepared]
+        for graph, _ in (
+            net._graph_cache.peek(signature_of((np.ones((n, 64)),), {})[1]) for n in (1, 7)
+        )
+        for prepared, _ in graph.function.inference._weights.prepared.values()
     )
-    assert [id(each.data) for each in first] == [id(each.data) for each in second]
+    assert first == second
 
 
 def test_nested_keyword_and_scalar_arguments():

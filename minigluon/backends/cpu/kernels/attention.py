@@ -26,6 +26,7 @@ from minigluon.backends.cpu.kernels.microkernel import Depth, Microkernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.sizes import same
 from minigluon.core.types import FLOAT32, ceil_div
 
 _QUERIES, _KEYS, _VALUES, _OUTPUT, _OPERANDS = range(5)
@@ -63,7 +64,7 @@ class AttentionKernel:
 
     def generate(self) -> Builder:
         count, rank = _OPERANDS + len(self.follows_queries), self.batch_axes + 2
-        code, tasks, addresses, sizes = open_kernel(count, rank * (1 + count))
+        code, tasks, addresses, sizes = open_kernel(self, count, rank * (1 + count))
         (*batch, queries, keys), *strides = (
             sizes[n : n + rank] for n in range(0, len(sizes), rank)
         )
@@ -174,7 +175,7 @@ def plan_attention(
         Axis(keys.shape[-1], keys.strides[-1:]),
         values.shape[-1],
         values.strides[-2],
-        tuple(view.strides[-2] != 0 for view in operands),
+        tuple(not same(view.strides[-2], 0) for view in operands),
     )
     sizes = [*shape, *(stride for view in views for stride in view.strides)]
     tasks = math.prod(shape[:-2]) * ceil_div(shape[-2], kernel.width)

@@ -14,10 +14,12 @@ from typing import Literal, TypeAlias
 
 import numpy as onp
 
+from minigluon.core.expressions import Atom, Expr, constant_of, evaluate
 from minigluon.core.types import BOOL, INT32, INT64, UINT8, DType
 
 POINTER = onp.dtype("V8")
-Number: TypeAlias = "Reg | int"
+_MASKABLE = 4  # bytes in a lane, for which all x86 targets have masked loads and stores
+Number: TypeAlias = "Reg | int"  # where a kernel's description has an int, it may have an `Expr`
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Type:
     def element(self) -> str:
         names = {"b": "i1", "f": "float", "V": "ptr"}
         return self.spelling or names.get(self.dtype.kind, f"i{8 * self.dtype.itemsize}")
+
+    @property
+    def mangled(self) -> str:
+        """As the name of an intrinsic has it."""
+        return f"v{self.lanes}{'f32' if self.element == 'float' else self.element}"
 
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
@@ -97,7 +104,7 @@ class Reg:
     __sub__, __rsub__ = _operator("-"), _operator("-", -1)
     __mul__, __rmul__ = _operator("*"), _operator("*", -1)
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", -1)
-    __floordiv__ = __truediv__
+    __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
     __rshift__, __lshift__ = _operator(">>"), _operator("<<")
     __and__, __or__, __xor__ = map(_operator, "&|^")
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
@@ -114,6 +121,8 @@ class Reg:
         return quotient, self - quotient * divisor
 
     def like(self, value: Reg | float) -> Reg:
+        if isinstance(value, Expr):
+            return self.code.index(value)
         return value if isinstance(value, Reg) else self.code.constant(self.type, value)
 
     def intrinsic(self, name: str, *others: Reg | float) -> Reg:
@@ -193,6 +202,8 @@ class Reg:
     def plus(self, distance: Number) -> Reg:
         if isinstance(distance, int) and not distance:
             return self
+        if isinstance(distance, Expr) and (fixed := constant_of(distance)):
+            return self.plus(distance - fixed).plus(fixed)  # which an instruction can hold
         return self.code.emit(ADDRESS, f"getelementptr i8, {self}, {self.code.index(distance)}")
 
     def load(self, kind: Type) -> Reg:
@@ -214,23 +225,33 @@ class Reg:
         """Load a vector whose lanes lie `stride` apart."""
         if kind.dtype == BOOL:  # a byte in memory, a bit in a register
             return self.gather(Type(UINT8, kind.lanes), stride).to(BOOL)
-        if stride == kind.dtype.itemsize or kind.lanes == 1:
+        code, is_dense = self.code, stride == kind.dtype.itemsize
+        if kind.lanes == 1 or (is_dense and not code.is_masked):
             return self.load(kind)
         if stride == 0:
             return self.load(Type(kind.dtype, 1)).shuffle([0] * kind.lanes)
+        if is_dense and stride >= _MASKABLE:
+            name, zeros = f"llvm.masked.load.{kind.mangled}.p0", code.constant(kind, 0)
+            return code.call(
+                name, kind, self, code.constant(Type(INT32), 1), code.mask(kind), zeros
+            )
         vector = Reg(self.code, kind, "poison")
         for lane in range(kind.lanes):
-            element = self.plus(lane * stride).load(Type(kind.dtype))
+            element = self.plus(code.lane(lane) * stride).load(Type(kind.dtype))
             vector = self.code.emit(kind, f"insertelement {vector}, {element}, i32 {lane}")
         return vector
 
     def scatter(self, vector: Reg, stride: int) -> None:
         vector = vector.to(UINT8) if vector.dtype == BOOL else vector
-        if stride == vector.dtype.itemsize:
+        code, kind, is_dense = self.code, vector.type, stride == vector.dtype.itemsize
+        if is_dense and not code.is_masked:
             self.store(vector)
+        elif is_dense and stride >= _MASKABLE:
+            name, alignment = f"llvm.masked.store.{kind.mangled}.p0", code.constant(Type(INT32), 1)
+            code.do(code.declare(name, "void", vector, self, alignment, code.mask(kind)))
         else:
-            for lane in range(vector.lanes):
-                self.plus(lane * stride).store(vector.shuffle([lane]))
+            for lane in reversed(range(vector.lanes)):  # so a masked lane's store is overwritten
+                self.plus(code.lane(lane) * stride).store(vector.shuffle([lane]))
 
 
 def joined(vectors: Sequence[Reg]) -> Reg:
@@ -285,6 +306,9 @@ class Builder:
         self._declarations: dict[str, str] = {}
         self._frame: list[str] = []
         self._body: list[str] = []
+        self.symbols: dict[Atom, Reg] = {}  # loaded before the first loop
+        self._sizes: dict[Expr, Reg] = {}
+        self._active: Reg | None = None  # the number of lanes that reach memory, if not all
 
     def __str__(self) -> str:
         parameters = ", ".join(map(str, self.parameters))
@@ -306,7 +330,44 @@ class Builder:
         return Reg(self, kind, f"splat ({kind.element} {text})" if kind.lanes else text)
 
     def index(self, value: Number) -> Reg:
-        return value if isinstance(value, Reg) else self.constant(INDEX, value)
+        if not isinstance(value, Expr):
+            return value if isinstance(value, Reg) else self.constant(INDEX, value)
+        if value not in self._sizes:
+            with self.at_entry():
+                self._sizes[value] = evaluate(
+                    value, self.symbols, lambda call, *given: call(*given)
+                )
+        return self._sizes[value]
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Emit at the start of the function, so that the results can be used anywhere."""
+        body, self._body = self._body, self._frame
+        yield
+        self._body = body
+
+    @contextmanager
+    def masked(self, count: Reg) -> Iterator[None]:
+        """Have `gather` and `scatter` touch memory for the first `count` lanes only, 1 or more."""
+        self._active = count
+        yield
+        self._active = None
+
+    @property
+    def is_masked(self) -> bool:
+        return self._active is not None
+
+    def mask(self, kind: Type) -> Reg:
+        """Make a vector that is true in the active lanes."""
+        assert self._active is not None
+        count = self._active.to(INT32).reinterpreted(Type(INT32, 1)).shuffle([0] * kind.lanes)
+        return (
+            Reg(self, count.type, f"<{', '.join(map('i32 {}'.format, range(kind.lanes)))}>") < count
+        )
+
+    def lane(self, number: int) -> Number:
+        """The lane whose memory this one uses: itself, or if it is masked, the last active one."""
+        return number if self._active is None else (self._active - 1).at_most(number)
 
     def stack(self, kind: Type, count: int = 1) -> Reg:
         address = Reg(self, ADDRESS, f"%v{next(self._numbers)}")
@@ -372,7 +433,8 @@ class Builder:
 
     def repeat(self, count: int, unroll_up_to: int = 1) -> Iterator[Number]:
         """Loop over `range(count)`, unrolled if it is short."""
-        return iter(range(count)) if count <= unroll_up_to else self.loop(0, count)
+        is_short = isinstance(count, int) and count <= unroll_up_to
+        return iter(range(count)) if is_short else self.loop(0, count)
 
 
 def _float_literal(value: float) -> str:

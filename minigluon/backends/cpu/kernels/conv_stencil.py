@@ -31,6 +31,7 @@ from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import is_static, same
 from minigluon.core.types import DType, Shape, ceil_div
 
 _BAND_BYTES = 256 * 1024
@@ -83,7 +84,7 @@ class ConvStencilKernel:
     dtype: DType
 
     def generate(self) -> Builder:
-        code, tasks, addresses, sizes = open_kernel(len(self.images.strides), 4)
+        code, tasks, addresses, sizes = open_kernel(self, len(self.images.strides), 4)
         (bands, parts, runs, panel_bytes), down = sizes, self.down
         columns, split = self.gemm.columns.size, len(self.gemm.columns.strides)
         pixel_bytes = self.channels * self.dtype.itemsize
@@ -148,7 +149,9 @@ def _rows_in_band(width: int, dtype: DType, down: Window, across: Window) -> int
 
 
 def can_fuse(target: Target, channels: int, dtype: DType, down: Window, across: Window) -> bool:
-    """Whether the channels fill whole vectors, and bands share few of their rows."""
+    """Whether only the batch varies, the channels fill whole vectors, and bands share few rows."""
+    if not is_static(channels, *down, *across):
+        return False
     rows = _rows_in_band(target.panel_width(channels), dtype, down, across)
     repeats_little = rows >= down.positions or (
         rows > 0 and down.reach(rows) <= _MOST_REPEATED * rows * down.stride
@@ -186,7 +189,7 @@ def plan_conv_stencil(
     pixel, row = channels * dtype.itemsize, across.padded * channels * dtype.itemsize
 
     bands = ceil_div(down.positions, _rows_in_band(tile.width, dtype, down, across))
-    if images == 1 and down.size * across.size >= 2 * _FEWEST_PIXELS:
+    if same(images, 1) and down.size * across.size >= 2 * _FEWEST_PIXELS:
         bands = min(down.positions, bands + bands % 2)
     pixels, height = [*_pixels_by_band(bands, down, across)], target.most_rows(tile.width)
     if line := Rows.of_line(across.size, height, steps):

@@ -24,11 +24,13 @@ from minigluon.backends.cpu.kernels.kernel import (
     merged,
     open_kernel,
     strips,
+    strips_between,
 )
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import is_static, same, surely_at_most, typical
 from minigluon.core.types import DType, ceil_div
 from minigluon.ops.elementwise import add, maximum
 
@@ -56,7 +58,7 @@ class ElementwiseKernel:
     across: bool = False
 
     def generate(self) -> Builder:
-        code, tasks, addresses, sizes = open_kernel(len(self.vector.strides), 4)
+        code, tasks, addresses, sizes = open_kernel(self, len(self.vector.strides), 4)
         cells, length, block_length, part_stride = sizes
         for task in tasks:
             block, cell = divmod(task, cells)
@@ -73,7 +75,7 @@ class ElementwiseKernel:
 
     def _along_strips(self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg]) -> None:
         for strip, lanes in self._strips(code, origin, span):
-            if self._interleaves:
+            if self._interleaves and not code.is_masked:
                 self._interleave(strip, lanes)
                 continue
             total = self._neutral(code, lanes) if self.combine else None
@@ -89,7 +91,7 @@ class ElementwiseKernel:
             return False
         (size, strides), step = self.inner[0], self._last_dtype.itemsize
         is_dense = (strides[-1], self.vector.strides[-1]) == (step, size * step)
-        return is_dense and size <= _TOO_FEW_LANES
+        return is_dense and isinstance(size, int) and 0 < size <= _TOO_FEW_LANES
 
     def _interleave(self, strip: list[Reg], lanes: int) -> None:
         (axis,) = self.inner
@@ -123,28 +125,26 @@ class ElementwiseKernel:
         arrays = list(zip(here, self.vector.strides, strict=True))
         results = self._results(here, lanes)
         if total is not None:
-            total.set(self._combined(total.get(), results.pop()))
+            code, combined = here[0].code, self._combined(total.get(), results.pop())
+            if code.is_masked:
+                combined = code.mask(combined.type).select(combined, total.get())
+            total.set(combined)
         for (at, step), result in zip(arrays[len(self.body.inputs) :], results, strict=False):
             at.scatter(result, step)
 
     def _widths(self) -> list[int]:
-        if self.vector.size == OPEN:
-            return [self.width, 1]
+        if self.vector.size == OPEN or not isinstance(self.vector.size, int):
+            return [self.width]
         whole, rest = divmod(self.vector.size, self.width)
         return [self.width] * bool(whole) + [rest] * bool(rest)
 
     def _strips(
         self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg]
     ) -> Iterator[tuple[list[Reg], int]]:
-        """Yield each strip's addresses and lanes. An open axis's tail goes a lane at a time."""
-        if self.vector.size == OPEN:
-            start, stop = span
-            middle = start + (stop - start) // self.width * self.width
-            for first, last, lanes in ((start, middle, self.width), (middle, stop, 1)):
-                for position in code.loop(first, last, lanes):
-                    yield self.vector.advance(origin, position), lanes
-            return
-        for offset, lanes in strips(code, self.vector.size, self.width):
+        """Yield each strip's addresses and lanes."""
+        size, width = self.vector.size, self.width
+        own = strips_between(*span, width) if size == OPEN else strips(code, size, width)
+        for offset, lanes in own:
             yield self.vector.advance(origin, offset), lanes
 
     def _combined(self, a: Reg, b: Reg) -> Reg:
@@ -192,7 +192,7 @@ def loops_over(views: Sequence[View], leader: View) -> list[Axis]:
 def split_off_outer(axes: list[Axis], elements: int) -> tuple[list[Axis], list[Axis]]:
     """Split axes into a grid of tasks, and enough loops in each task to be worth locating."""
     outer: list[Axis] = []
-    while len(axes) > 1 and elements < _SMALLEST_TASK:
+    while len(axes) > 1 and typical(elements) < _SMALLEST_TASK:
         outer.insert(0, axes.pop())
         elements *= outer[0].size
     return axes, outer
@@ -210,20 +210,24 @@ def plan_elementwise(
     views = [*(view.broadcast_to(shape) for view in inputs), *outputs]
     *axes, vector = loops_over(views, outputs[0])
     inner: list[Axis] = []
-    if vector.size <= _TOO_FEW_LANES and axes and axes[-1].size >= 2 * target.lanes:
+    is_narrow = surely_at_most(vector.size, _TOO_FEW_LANES)
+    if is_narrow and axes and not surely_at_most(axes[-1].size, 2 * target.lanes - 1):
         inner, vector = [vector], axes.pop()  # as when an image's three colours move last
     for index, view in enumerate(views):
         # In a transpose, a strip gathers from many cache lines; use them up before moving on.
-        dense = [axis for axis in axes if axis.strides[index] == view.dtype.itemsize]
-        if abs(vector.strides[index]) >= CACHE_LINE and dense and not inner:
-            inner = [axes.pop(axes.index(dense[0]))]
+        dense = [n for n, axis in enumerate(axes) if same(axis.strides[index], view.dtype.itemsize)]
+        if abs(typical(vector.strides[index])) >= CACHE_LINE and dense and not inner:
+            inner = [axes.pop(dense[0])]
     length = block = vector.size
-    if length > _BLOCK or not (axes or inner):
+    blocks = 1
+    if not surely_at_most(length, _BLOCK) or not (axes or inner):
         vector, block = vector.opened(), _BLOCK // 64 if inner else _BLOCK
-    grid, outer = split_off_outer(axes, block * math.prod(axis.size for axis in inner))
+        blocks = ceil_div(length, block)
+    in_block = block if is_static(length) else min(typical((block, length)))
+    grid, outer = split_off_outer(axes, in_block * math.prod(axis.size for axis in inner))
     cells = math.prod(axis.size for axis in grid)
     kernel = ElementwiseKernel(
         body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes
     )
-    tasks = cells * ceil_div(length, block)
-    return Call(kernel, views, (cells, length, block, 0), tasks, work_of(body, outputs[0].size))
+    work = work_of(body, outputs[0].size)
+    return Call(kernel, views, (cells, length, block, 0), cells * blocks, work)

@@ -26,7 +26,7 @@ class GatherKernel:
     adds: bool
 
     def generate(self) -> Builder:
-        code, tasks, (table, *arrays), (height, count) = open_kernel(3, 2)
+        code, tasks, (table, *arrays), (height, count) = open_kernel(self, 3, 2)
         width = CACHE_LINE // self.dtype.itemsize
 
         def pair(index: Reg) -> list[Reg]:

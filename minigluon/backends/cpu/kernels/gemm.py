@@ -38,6 +38,7 @@ from minigluon.backends.cpu.kernels.microkernel import (
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.sizes import deferred, hint, is_static, min_size, same, typical
 from minigluon.core.types import ceil_div
 
 _CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
@@ -66,9 +67,10 @@ class GemmKernel:
     line: Rows | None  # the tiles along the last axis of `rows`, if none runs on into the next
     blocked: bool = False
     in_cache: bool = False  # whether the outputs are in cache, and so need no prefetch
+    last_row: int | None = None  # of a line or of all, if a tile may hang over and must repeat it
 
     def generate(self) -> Builder:
-        code, tasks, addresses, sizes = open_kernel(len(self.columns.strides), 7)
+        code, tasks, addresses, sizes = open_kernel(self, len(self.columns.strides), 7)
         tiles, tall, chunks, groups, runs, block, panel_bytes = sizes
         for task in tasks:
             rest, group = divmod(task, groups)
@@ -116,8 +118,11 @@ class GemmKernel:
         if self.line:
             number, tile = divmod(tile, self.line.tiles)
             top, tall = top + number * self.rows[-1].size, top.like(self.line.tall)
-        first, is_tall = top + first_row(tile, self.height, tall), tile < tall
+        first, is_tall = first_row(tile, self.height, tall), tile < tall
         rows = rows_of(self.height, is_tall)
+        if self.last_row is not None:
+            rows = [row.at_most(self.last_row - first) for row in rows]
+        first = top + first
         if self.line or len(self.rows) == 1:
             start = locate(origin, first, self.rows)
             return [self.rows[-1].advance(start, row) for row in rows], is_tall
@@ -126,7 +131,8 @@ class GemmKernel:
     def _prefetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
         """Prefetch what the epilogue reads and writes, so that it arrives during the multiply."""
         for index, stride in enumerate(self.columns.strides):
-            if 0 < stride <= WORD and any(axis.strides[index] for axis in self.rows):
+            is_dense = isinstance(stride, int) and 0 < stride <= WORD
+            if is_dense and any(axis.strides[index] for axis in self.rows):
                 for line in lines:
                     for offset in range(0, columns * stride, CACHE_LINE):
                         line[index].plus(offset).prefetch()
@@ -154,29 +160,36 @@ def microkernel_for(target: Target, a: View, b: View, outer: int) -> tuple[Micro
     axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][outer:]
     group = WORD // a.dtype.itemsize
     if group > 1:
-        assert axes[-1].strides == (a.dtype.itemsize,) and axes[-1].size % group == 0
+        assert same((*axes[-1].strides, axes[-1].size % group), (a.dtype.itemsize, 0))
         axes[-1] = Axis(axes[-1].size // group, (WORD,))
     return Microkernel(
         target.dot_for(a.dtype), target.lanes, b.shape[-2], Depth.over(axes)
     ), b.shape[-3]
 
 
-def _partition(
-    tile: Microkernel, rows: Rows, batches: int, panels: int, row_bytes: int, steps: int
-) -> tuple[int, int]:
-    """Count the chunks of rows and the groups of panels. Threads divide the chunks first."""
+def _cached_groups(width: int, panels: int, steps: int) -> int:
+    return ceil_div(panels, max(1, _GROUP_BYTES // (steps * width * WORD)))
+
+
+def _count_chunks(
+    width: int, height: int, tiles: int, batches: int, panels: int, row_bytes: int, steps: int
+) -> int:
+    """Count the chunks of rows, which threads divide before they divide the panels."""
     fewest, most = _CHUNK_TILES
-    tiles = min(max(fewest, _CHUNK_BYTES // (rows.height * max(row_bytes, 1))), most)
-    chunks = ceil_div(rows.tiles, tiles)
-    groups = ceil_div(panels, max(1, _GROUP_BYTES // (steps * tile.width * WORD)))
+    chunks = ceil_div(tiles, min(max(fewest, _CHUNK_BYTES // (height * max(row_bytes, 1))), most))
     # Threads that divide the rows all read `b`. Those that divide the columns all read `a`, and
     # leave each row of the result in several caches.
-    columns = panels * tile.width
-    if steps * columns < _SHARING_COST * rows.tiles * rows.height * (steps + columns):
-        unit = max(2, _ENOUGH_TASKS // math.gcd(_ENOUGH_TASKS, batches * groups))
-        wanted = unit * ceil_div(chunks, unit)  # whole rounds, so that threads finish together
-        chunks = min(rows.tiles, wanted, max(chunks, 2 * ceil_div(_ENOUGH_TASKS, batches * groups)))
-    return chunks, min(panels, max(groups, ceil_div(_ENOUGH_TASKS, batches * chunks)))
+    columns, others = panels * width, batches * _cached_groups(width, panels, steps)
+    if steps * columns >= _SHARING_COST * tiles * height * (steps + columns):
+        return chunks
+    unit = max(2, _ENOUGH_TASKS // math.gcd(_ENOUGH_TASKS, others))
+    wanted = unit * ceil_div(chunks, unit)  # whole rounds, so that threads finish together
+    return min(tiles, wanted, max(chunks, 2 * ceil_div(_ENOUGH_TASKS, others)))
+
+
+def _count_groups(width: int, chunks: int, panels: int, steps: int) -> int:
+    """Count the groups of panels, given the chunks of the whole batch."""
+    return min(panels, max(_cached_groups(width, panels, steps), ceil_div(_ENOUGH_TASKS, chunks)))
 
 
 def plan_gemm(
@@ -201,7 +214,7 @@ def plan_gemm(
         operands = next(a_strides) if role != "c" else 0, next(b_strides) if role == "b" else 0
         axes[role].append(Axis(shape[index], (*operands, *(view.strides[index] for view in rest))))
     batch, (columns,) = merged(axes["b"]), axes["c"]
-    row_axes = merged(sorted(axes["r"], key=lambda axis: -abs(axis.strides[0])))
+    row_axes = merged(sorted(axes["r"], key=lambda axis: -abs(hint(axis.strides[0]))))
     batches, row_count = (math.prod(axis.size for axis in own) for own in (batch, row_axes))
 
     tile, steps = microkernel_for(target, a, b, len(roles) - 1)
@@ -212,14 +225,17 @@ def plan_gemm(
     if line:
         rows = line._replace(tiles=row_count // row_axes[-1].size * line.tiles)
     runs = steps // tile.depth.run_length
-    is_strided = abs(a.strides[-1]) >= CACHE_LINE
-    blocks = min(
+    is_strided = abs(typical(a.strides[-1])) >= CACHE_LINE
+    blocks = min_size(
         runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // (width * WORD))
     )
     row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
-    chunks, groups = _partition(tile, rows, batches, panels, row_bytes, steps)
-    if blocks > 1:
-        groups = panels
+    given = width, rows.height, rows.tiles, batches, panels, row_bytes, steps
+    chunks, is_blocked = deferred(_count_chunks, *given), not same(blocks, 1)
+    groups = (
+        panels if is_blocked else deferred(_count_groups, width, chunks * batches, panels, steps)
+    )
+    in_tiles = row_axes[-1].size if line else row_count
 
     kernel = GemmKernel(
         tile,
@@ -229,7 +245,8 @@ def plan_gemm(
         flattened(row_axes),
         columns,
         line,
-        blocks > 1,
+        is_blocked,
+        last_row=None if is_static(in_tiles) else in_tiles - 1,
     )
     sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks), b.strides[-4]
     work = outputs[0].size * (steps + 8) // (2 * target.lanes)

@@ -2,13 +2,15 @@
 
 A kernel is `void kernel(int64 *arguments, void **buffers, int64 begin, int64 end, void *scratch)`.
 It does tasks `begin` to `end`, which are independent of each other. `arguments` holds a buffer's
-number and an offset for each array, then the sizes that are left open so that other batch sizes
-reuse the code. `scratch` is memory of the calling thread's own.
+number and an offset for each array, then the call's `sizes`, then the symbolic sizes in the
+kernel's description. `scratch` is memory of the calling thread's own.
 Kernels check no bounds: their views must come from verified types.
 """
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -23,9 +25,11 @@ from minigluon.backends.cpu.kernels.builder import (
     Variable,
 )
 from minigluon.compiler.view import View
+from minigluon.core.expressions import Expr, symbol
+from minigluon.core.sizes import map_sizes, same, size_of
 from minigluon.core.types import FLOAT32, INT16, UINT8, ArrayType
 
-OPEN = 0  # the size of an axis that the kernel learns when it runs
+OPEN = 0  # the size of an axis that is divided among tasks, or that the kernel never needs
 SCRATCH_BYTES = 1 << 21
 CACHE_LINE = 64
 
@@ -52,10 +56,33 @@ class Call:
     work: int  # roughly in CPU cycles; decides how many threads are worth their wake-up
 
 
-def open_kernel(arrays: int, sizes: int) -> tuple[Builder, Iterable[Reg], list[Reg], list[Reg]]:
+@functools.cache
+def _argument(number: int) -> Expr:
+    """The symbol for one of a kernel's symbolic sizes. Its sample only has to be large."""
+    return symbol(f"size{number}", 1 << 20, -math.inf)
+
+
+def lifted(kernel: Kernel) -> tuple[Kernel, list[int]]:
+    """Lift the symbolic sizes out of a description, so that it is the same in every graph.
+
+    Each becomes an `Expr` for an argument. Return the description, and the arguments.
+    """
+    numbers: dict[Expr, int] = {}
+    general = map_sizes(lambda size: _argument(numbers.setdefault(size.expr, len(numbers))), kernel)
+    return general, [*map(size_of, numbers)]
+
+
+def open_kernel(
+    kernel: Kernel, arrays: int, sizes: int
+) -> tuple[Builder, Iterable[Reg], list[Reg], list[Reg]]:
     """Start a kernel. Returns its builder, its loop over tasks, its addresses and its sizes."""
     code = Builder("kernel", ADDRESS, ADDRESS, INDEX, INDEX, ADDRESS)
     arguments, buffers, begin, end, _ = code.parameters
+    found: list[Expr] = []
+    map_sizes(found.append, kernel, Expr)
+    with code.at_entry():
+        for number, argument in enumerate(dict.fromkeys(found), 2 * arrays + sizes):
+            code.symbols[argument.atom] = arguments.word(number)  # type: ignore[index]
     addresses = [
         buffers.plus(arguments.word(2 * index) * 8)
         .load(ADDRESS)
@@ -110,9 +137,11 @@ def merged(axes: Iterable[Axis]) -> list[Axis]:
     """Coalesce axes into the fewest loops that visit the same elements in the same order."""
     result: list[Axis] = []
     for axis in axes:
-        if axis.size == 1:
+        if same(axis.size, 1):
             continue
-        if result and result[-1].strides == tuple(axis.size * stride for stride in axis.strides):
+        if result and same(
+            result[-1].strides, tuple(axis.size * stride for stride in axis.strides)
+        ):
             result[-1] = Axis(result[-1].size * axis.size, axis.strides)
         else:
             result.append(axis)
@@ -139,9 +168,20 @@ def share(part: Reg, parts: Number, total: Number) -> tuple[Reg, Reg]:
 
 
 def strips(code: Builder, size: int, width: int) -> Iterator[tuple[Number, int]]:
-    """Yield the start and lanes of whole strips, then of the tail, so that none needs a mask."""
+    """Yield the start and lanes of whole strips, then of the tail, which is masked if it varies."""
+    if not isinstance(size, int):
+        yield from strips_between(code.index(0), code.index(size), width)
+        return
     whole, rest = divmod(size, width)
     for strip in code.repeat(whole):
         yield strip * width, width
     if rest:
         yield whole * width, rest
+
+
+def strips_between(start: Reg, stop: Reg, width: int) -> Iterator[tuple[Number, int]]:
+    code, middle = start.code, start + (stop - start) // width * width
+    for position in code.loop(start, middle, width):
+        yield position, width
+    with code.when(middle < stop), code.masked(stop - middle):
+        yield middle, width

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from minigluon.backends.cpu.kernels.builder import Number, Reg, Type, Variable
 from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, Axis, flattened, locate, merged
 from minigluon.backends.cpu.kernels.target import WORD, Dot
+from minigluon.core.sizes import is_static, max_size, same, surely_at_most, typical
 from minigluon.core.types import ceil_div
 
 _MOST_STEPS = 9  # that are unrolled
@@ -37,23 +38,25 @@ class Depth:
     def over(axes: Sequence[Axis]) -> Depth:
         """The loops for axes that count words. The outermost stays open: it may be the batch."""
         runs, steps = merged(axes), [0]
-        while runs and runs[-1].size * len(steps) <= _MOST_STEPS:
+        while runs and is_static(runs[-1].size) and runs[-1].size * len(steps) <= _MOST_STEPS:
             size, (stride,) = runs.pop()
             steps = [index * stride + step for index in range(size) for step in steps]
         run = Axis(1, (0,))
         if runs and len(steps) == 1:
             size, (stride,) = runs.pop()
-            steps = [
-                index * stride for index in range(next(n for n in (4, 3, 2, 1) if size % n == 0))
-            ]
+            unrolled = next(n for n in (4, 3, 2, 1) if same(size % n, 0))
+            steps = [index * stride for index in range(unrolled)]
             runs.append(Axis(size // len(steps), (len(steps) * stride,)))
-        if len(runs) > 1 and runs[-1].size * len(steps) <= _LONGEST_RUN:
+        if len(runs) > 1 and typical(runs[-1].size) * len(steps) <= _LONGEST_RUN:
             run = runs.pop()
         return Depth(flattened(runs), run, tuple(steps))
 
 
 class Rows(NamedTuple):
-    """Rows in tiles of `height`, then in tiles of one less, so that none hangs over the end."""
+    """Rows in tiles of `height`, then in tiles of one less, so that none hangs over the end.
+
+    A symbolic count gets the greatest height. If it turns out small, the last tile does hang over.
+    """
 
     height: int
     tiles: int
@@ -62,8 +65,8 @@ class Rows(NamedTuple):
     @staticmethod
     def split(count: int, most: int) -> Rows:
         tiles = ceil_div(count, most)
-        height = ceil_div(count, tiles)
-        return Rows(height, tiles, count - tiles * (height - 1))
+        height = ceil_div(count, tiles) if is_static(count) else most
+        return Rows(height, tiles, max_size(count - tiles * (height - 1), 0))
 
     @staticmethod
     def of_line(count: int, most: int, steps: int) -> Rows | None:
@@ -72,7 +75,8 @@ class Rows(NamedTuple):
         More tiles are then short, but their rows lie at constant distances. For the shortest sums,
         finding unrelated rows in every array takes a third of a tile's instructions.
         """
-        return Rows.split(count, most) if count >= 2 * most and steps <= _SHORT_SUM else None
+        pays = typical(count) >= 2 * most and surely_at_most(steps, _SHORT_SUM)
+        return Rows.split(count, most) if pays else None
 
 
 def first_row(tile: Reg, height: int, tall: Reg) -> Reg:
@@ -86,14 +90,18 @@ def rows_of(height: int, is_tall: Reg) -> list[Reg]:
 
 
 def panels_in(span: tuple[Reg, Reg], columns: int, width: int) -> Iterator[tuple[Reg, int]]:
-    """Yield each panel of a range and its columns: whole ones in a loop, then a narrower tail."""
-    code, (whole, rest) = span[0].code, divmod(columns, width)
+    """Yield each panel of a range and its columns: whole ones, then a narrow or masked tail."""
+    code, whole, rest = span[0].code, columns // width, columns % width
     if whole:
         for panel in code.loop(span[0], span[1].at_most(whole)):
             yield panel, width
     if rest:
         with code.when(span[1] > whole):
-            yield code.index(whole), rest
+            if isinstance(rest, int):
+                yield code.index(whole), rest
+            else:
+                with code.masked(code.index(rest)):
+                    yield code.index(whole), width
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,21 @@ from minigluon.backends.cpu.kernels.elementwise import (
     split_off_outer,
     work_of,
 )
-from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, Call, flattened
+from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, Axis, Call, flattened
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import max_size, same, surely_at_most, typical
 from minigluon.core.types import ArrayType, ceil_div
 
 _PART = 32768  # elements behind one partial result of a long reduction
 _LONGEST_SUM = 4 * _PART  # in one piece; rounding errors grow with the length
 _ENOUGH_TASKS = 32
+
+
+def _is_reduced(axis: Axis) -> bool:
+    return same(axis.strides[-1], 0)
 
 
 def plan_reduction(
@@ -43,32 +48,34 @@ def plan_reduction(
     result = outputs[-1]
     views = [view.broadcast_to(leader.shape) for view in (*inputs, *outputs)]
     *axes, vector = loops_over(views, leader)
-    if vector.strides[-1] == 0 and vector.size < target.lanes and result.size > 1:
+    is_short = _is_reduced(vector) and surely_at_most(vector.size, target.lanes - 1)
+    if is_short and not same(result.size, 1):
         # Too short to fill a vector: gather along the nearest kept axis instead.
-        nearest = max(index for index, axis in enumerate(axes) if axis.strides[-1])
+        nearest = max(index for index, axis in enumerate(axes) if not _is_reduced(axis))
         axes, vector = [*axes[:nearest], *axes[nearest + 1 :], vector], axes[nearest]
-    across = vector.strides[-1] == 0
-    inner = [axis for axis in axes if axis.strides[-1] == 0]
-    kept = [axis for axis in axes if axis.strides[-1] != 0]
+    across = _is_reduced(vector)
+    inner = [axis for axis in axes if _is_reduced(axis)]
+    kept = [axis for axis in axes if not _is_reduced(axis)]
     per_cell = vector.size * math.prod(axis.size for axis in inner)
     grid, outer = split_off_outer(kept, per_cell)
     cells = math.prod(axis.size for axis in grid)
 
-    length, is_long = 1, len(inner) == 1 and vector.size > _PART
-    if inner and inner[0].size > 8:
+    length, is_long = 1, len(inner) == 1 and typical(vector.size) > _PART
+    if inner and not surely_at_most(inner[0].size, 8):
         length, inner[0] = inner[0].size, inner[0].opened()
-    elif across and (is_long if inner else vector.size > _BLOCK or not grid):
+    elif across and (is_long if inner else not (surely_at_most(vector.size, _BLOCK) and grid)):
         length, vector = vector.size, vector.opened()
-    wants_parts = in_parts and (cells < _ENOUGH_TASKS or (across and per_cell > _LONGEST_SUM))
-    block = max(32, _PART * length // per_cell) if wants_parts else length
-    parts = ceil_div(length, block)
+    is_lengthy = across and typical(per_cell) > _LONGEST_SUM
+    wants_parts = in_parts and (typical(cells) < _ENOUGH_TASKS or is_lengthy)
+    block = max_size(32, _PART // (per_cell // length)) if wants_parts else length
+    parts = 1 if surely_at_most(length, block) else ceil_div(length, block)
 
     width = 4 * target.lanes if len(body.instructions) < 4 else 2 * target.lanes
     kernel = ElementwiseKernel(
         body, flattened(grid), tuple(outer), vector, tuple(inner), width, combine, across
     )
     work = work_of(body, leader.size)
-    if parts == 1:
+    if same(parts, 1):
         return [Call(kernel, views, (cells, length, block, 0), cells, work)]
     # Each partial result has the strides of the whole, so the same kernel writes either.
     reach = View.strided(result.type, result.strides).buffer.size

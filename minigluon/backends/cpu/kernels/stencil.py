@@ -12,7 +12,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from minigluon.backends.cpu.kernels.builder import Builder, Number, Reg, Type
 from minigluon.backends.cpu.kernels.elementwise import loops_over
@@ -21,7 +21,9 @@ from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate,
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.expressions import sample_of
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import is_static, same, surely_at_most, typical
 from minigluon.core.types import FLOAT32, ceil_div
 from minigluon.ops.elementwise import add, multiply
 
@@ -42,16 +44,36 @@ class StencilKernel:
     grid: tuple[Axis, ...]
     line: Axis
     vector: Axis
-    taps: tuple[tuple[int, ...], ...]  # the offset of each in every input of the prologue
+    window: tuple[Axis, ...]
     width: int
+    may_be_short: bool  # whether a line may turn out to have fewer pixels than a task
 
     def generate(self) -> Builder:
-        code, tasks, addresses, (parts, length) = open_kernel(len(self.vector.strides), 2)
+        code, tasks, addresses, (parts, length) = open_kernel(self, len(self.vector.strides), 2)
         for task in tasks:
-            origin = self.locate(addresses, task, parts, length)
-            for start, lanes in strips(code, self.vector.size, self.width):
-                self.emit(origin, start, lanes)
+            if not self.may_be_short:
+                self._emit_task(addresses, task, parts, length)
+                continue
+            with code.either(length >= self.line.size) as otherwise:
+                self._emit_task(addresses, task, parts, length)
+                otherwise()
+                single = replace(self, line=Axis(1, self.line.strides))
+                for pixel in code.loop(task * length, (task + 1) * length):
+                    single._emit_task(addresses, pixel, length, length)
         return code
+
+    def _emit_task(self, addresses: Sequence[Reg], task: Reg, parts: Reg, length: Reg) -> None:
+        origin = self.locate(addresses, task, parts, length)
+        for start, lanes in strips(task.code, self.vector.size, self.width):
+            self.emit(origin, start, lanes)
+
+    def _taps(self) -> Iterator[list[int]]:
+        """Yield each tap's offset in every input of the prologue."""
+        for tap in itertools.product(*(range(axis.size) for axis in self.window)):
+            yield [
+                sum(n * axis.strides[index] for n, axis in zip(tap, self.window, strict=True))
+                for index in range(len(self.prologue.inputs))
+            ]
 
     def locate(self, addresses: Sequence[Reg], task: Reg, parts: Reg, length: Number) -> list[Reg]:
         cell, part = divmod(task, parts)
@@ -78,12 +100,12 @@ class StencilKernel:
         terms = [
             ([offset + pixel * step for offset, step in zip(tap, steps, strict=True)], pixel)
             for pixel in range(self.line.size)
-            for tap in self.taps
+            for tap in self._taps()
         ]
         # In the order of the image's memory, an element's uses follow each other.
         image = next((index for index, step in enumerate(steps) if step), 0)
         totals: dict[int, Reg] = {}
-        for offsets, pixel in sorted(terms, key=lambda term: term[0][image]):
+        for offsets, pixel in sorted(terms, key=lambda term: sample_of(term[0][image])):
             values = [load(index, offset) for index, offset in enumerate(offsets)]
             for op, operands, dtype in self.prologue.instructions:
                 values.append(compute(op, dtype, *(values[index] for index in operands)))
@@ -116,21 +138,25 @@ def stencil_over(
     reduced: Sequence[Axis],
 ) -> tuple[StencilKernel, int]:
     """The kernel for these axes, and the number of tasks in a line."""
-
-    def offsets(tap: Sequence[int]) -> Iterator[int]:
-        for index in range(len(prologue.inputs)):
-            yield sum(n * axis.strides[index] for n, axis in zip(tap, reduced, strict=True))
-
-    taps = [tuple(offsets(tap)) for tap in itertools.product(*(range(x.size) for x in reduced))]
+    taps, length = math.prod(axis.size for axis in reduced), typical(line.size)
     # The length of the code for one pixel.
-    terms = len(taps) * max(1, len(prologue.instructions) - 2) + len(epilogue.instructions)
-    parts = ceil_div(line.size, min(_MOST_PIXELS, max(1, _MOST_TERMS // terms)))
-    pixels = Axis(ceil_div(line.size, parts), line.strides)
+    terms = taps * max(1, len(prologue.instructions) - 2) + len(epilogue.instructions)
+    parts = ceil_div(length, min(_MOST_PIXELS, max(1, _MOST_TERMS // terms)))
+    pixels = Axis(ceil_div(length, parts), line.strides)
     width = target.lanes * WORD // min(WORD, epilogue.inputs[0].itemsize)
+    may_be_short = not surely_at_most(pixels.size, line.size)
     kernel = StencilKernel(
-        prologue, combine, epilogue, flattened(grid), pixels, vector, (*taps,), width
+        prologue,
+        combine,
+        epilogue,
+        flattened(grid),
+        pixels,
+        vector,
+        (*reduced,),
+        width,
+        may_be_short,
     )
-    return kernel, parts
+    return kernel, ceil_div(line.size, pixels.size)
 
 
 def plan_stencil(
@@ -148,15 +174,12 @@ def plan_stencil(
     """
     views = [view.broadcast_to(leader.shape) for view in (*inputs, *others)]
     axes = loops_over(views, leader)
-    reduced = [axis for axis in axes if not axis.strides[-1]]
-    grid = [axis for axis in axes if axis.strides[-1]]
-    is_along_vectors = not axes[-1].strides[-1] and axes[-1].size >= target.lanes
-    if (
-        leader.size > MOST_TAPS * others[-1].size
-        or len(prologue.outputs) > 1
-        or is_along_vectors
-        or not grid
-    ):
+    reduced = [axis for axis in axes if same(axis.strides[-1], 0)]
+    grid = [axis for axis in axes if not same(axis.strides[-1], 0)]
+    taps = math.prod(axis.size for axis in reduced)
+    if not is_static(taps) or taps > MOST_TAPS or len(prologue.outputs) > 1 or not grid:
+        return None
+    if same(axes[-1].strides[-1], 0) and axes[-1].size >= target.lanes:  # along whole vectors
         return None
     vector, line = grid.pop(), grid.pop() if grid else Axis(1, (0,) * len(views))
     kernel, parts = stencil_over(target, prologue, combine, epilogue, grid, line, vector, reduced)

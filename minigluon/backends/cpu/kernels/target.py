@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from minigluon.backends.cpu.kernels.builder import Reg, Type
 from minigluon.core.errors import check_choice
+from minigluon.core.sizes import is_static
 from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT16, INT32, UINT8, DType
 
 WORD = 4  # bytes in a lane of an accumulator
@@ -78,6 +79,8 @@ class Target:
 
     def panel_width(self, columns: int) -> int:
         """The columns of a tile."""
+        if not is_static(columns):
+            return self.lanes * self.tile_vectors
         return self.lanes * min(self.tile_vectors, max(1, -(-columns // self.lanes)))
 
     def most_rows(self, width: int) -> int:

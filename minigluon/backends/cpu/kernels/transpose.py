@@ -11,6 +11,7 @@ from minigluon.backends.cpu.kernels.elementwise import loops_over
 from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate, open_kernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.view import View
+from minigluon.core.sizes import hint, is_static, same, surely_at_most, typical
 from minigluon.core.types import FLOAT32, ceil_div
 
 _BLOCK = 64  # the side of a task
@@ -27,35 +28,48 @@ class TransposeKernel:
     rows: tuple[Axis, ...]
     columns: tuple[Axis, ...]
     side: int
+    may_be_small: bool  # whether a side may turn out shorter than a square's
 
     def generate(self) -> Builder:
-        code, tasks, addresses, (rows, columns) = open_kernel(2, 2)
-
-        def starts(block: Reg, size: Reg) -> Iterator[Reg]:
-            for start in code.loop(block * _BLOCK, ((block + 1) * _BLOCK).at_most(size), self.side):
-                yield start.at_most(size - self.side)
-
+        code, tasks, addresses, (rows, columns) = open_kernel(self, 2, 2)
         for task in tasks:
             rest, across = divmod(task, (columns + (_BLOCK - 1)) // _BLOCK)
             cell, down = divmod(rest, (rows + (_BLOCK - 1)) // _BLOCK)
-            origin = locate(addresses, cell, self.grid)
-            for row in starts(down, rows):
-                lines = [locate(origin, row + n, self.rows)[1] for n in range(self.side)]
-                source = [origin[0].plus(row * WORD), origin[1]]
-                for column in starts(across, columns):
-                    loads = (locate(source, column + n, self.columns)[0] for n in range(self.side))
-                    square = transposed([at.load(Type(FLOAT32, self.side)) for at in loads])
-                    for line, vector in zip(lines, square, strict=True):
-                        line.plus(column * WORD).store(vector)
+            block = locate(addresses, cell, self.grid), (down, rows), (across, columns)
+            if not self.may_be_small:
+                self._emit_block(*block, self.side)
+                continue
+            with code.either(rows.at_most(columns) >= self.side) as otherwise:
+                self._emit_block(*block, self.side)
+                otherwise()
+                self._emit_block(*block, 1)
         return code
+
+    def _emit_block(
+        self, origin: list[Reg], down: tuple[Reg, Reg], across: tuple[Reg, Reg], side: int
+    ) -> None:
+        def starts(block: Reg, size: Reg) -> Iterator[Reg]:
+            for start in size.code.loop(block * _BLOCK, ((block + 1) * _BLOCK).at_most(size), side):
+                yield start.at_most(size - side)
+
+        for row in starts(*down):
+            lines = [locate(origin, row + n, self.rows)[1] for n in range(side)]
+            source = [origin[0].plus(row * WORD), origin[1]]
+            for column in starts(*across):
+                loads = (locate(source, column + n, self.columns)[0] for n in range(side))
+                square = [at.load(Type(FLOAT32, side)) for at in loads]
+                for line, vector in zip(
+                    lines, transposed(square) if side > 1 else square, strict=True
+                ):
+                    line.plus(column * WORD).store(vector)
 
 
 def plan_transpose(target: Target, source: View, destination: View) -> Call | None:
     """Plan a copy as a transpose, or return None if it is not one."""
-    if source.dtype.itemsize != WORD or source.shape != destination.shape:
+    if source.dtype.itemsize != WORD or not same(source.shape, destination.shape):
         return None
-    if min(source.strides, default=0) < 0:
-        flip = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in source.strides)
+    if min(strides := hint(source.strides), default=0) < 0:
+        flip = tuple((None, None, -1 if stride < 0 else 1) for stride in strides)
         source, destination = source[flip], destination[flip]
     grid, side = loops_over([source, destination], destination), min(8, target.lanes)
     chains: tuple[list[Axis], list[Axis]] = [], []
@@ -64,17 +78,21 @@ def plan_transpose(target: Target, source: View, destination: View) -> Call | No
         return math.prod(axis.size for axis in chains[which])
 
     def extend(which: int) -> bool:
-        found = [axis for axis in grid if axis.strides[which] == length(which) * WORD]
-        if found and length(which) < _BLOCK:
-            chains[which].insert(0, grid.pop(grid.index(found[0])))
+        found = [
+            n for n, axis in enumerate(grid) if same(axis.strides[which], length(which) * WORD)
+        ]
+        if found and surely_at_most(length(which), _BLOCK - 1):
+            chains[which].insert(0, grid.pop(found[0]))
             return True
         return False
 
-    while any(extend(which) for which in sorted((0, 1), key=length)):
+    while any(extend(which) for which in sorted((0, 1), key=lambda which: typical(length(which)))):
         pass
     sizes = length(0), length(1)
-    if min(sizes) < side:
+    if any(surely_at_most(size, side - 1) for size in sizes):
         return None
-    kernel = TransposeKernel(flattened(grid), flattened(chains[0]), flattened(chains[1]), side)
+    kernel = TransposeKernel(
+        flattened(grid), flattened(chains[0]), flattened(chains[1]), side, not is_static(*sizes)
+    )
     tasks = math.prod(axis.size for axis in grid) * math.prod(ceil_div(n, _BLOCK) for n in sizes)
     return Call(kernel, [source, destination], sizes, tasks, source.size // 2)

@@ -41,6 +41,7 @@ from minigluon.backends.cpu.kernels.winograd_matrices import Algorithm
 from minigluon.backends.cpu.kernels.winograd_transform import Transform, times
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
+from minigluon.core.sizes import deferred, is_static
 from minigluon.core.types import FLOAT32, Shape, ceil_div
 
 _CHUNK_BYTES = 240 * 1024  # of a chunk's transformed patches and sums, to stay in the L2 cache
@@ -102,13 +103,16 @@ class WinogradKernel:
         return self.block_offset + (self.positions * self.block_plane_bytes if self.filters else 0)
 
     def generate(self) -> Builder:
-        code, tasks, (*addresses, non_finite), sizes = open_kernel(len(self.columns.strides) + 1, 4)
-        (tiles, tall, chunks, panel_bytes), check = sizes, FiniteCheck(code)
+        code, tasks, (*addresses, non_finite), sizes = open_kernel(
+            self, len(self.columns.strides) + 1, 5
+        )
+        (count, tiles, tall, chunks, panel_bytes), check = sizes, FiniteCheck(code)
         block, sums = (scratch_of(code).plus(at) for at in (self.block_offset, self.sums_offset))
         for task in tasks:
             chunk, panel = divmod(task, ceil_div(self.columns.size, self.tile.width))
             own = share(chunk, chunks, tiles)
-            first, stop = (first_row(tile, self.height, tall) for tile in own)
+            # What a tile makes of rows past the end stays in scratch memory.
+            first, stop = (first_row(tile, self.height, tall).at_most(count) for tile in own)
             with code.when(memo_of(code).word(0).differs(chunk + 1)):
                 memo_of(code).store(chunk + 1)
                 for patch in code.loop(first, stop):
@@ -218,7 +222,8 @@ class WinogradKernel:
                 check.add(outputs[0] + outputs[-1])
             for column, total in enumerate(outputs):
                 inside = left * horizontal.outputs + column < across.size
-                always = column <= (across.size - 1) % horizontal.outputs
+                last = (across.size - 1) % horizontal.outputs
+                always = column <= (last if isinstance(last, int) else 0)
                 with code.when(always or inside):
                     here = across.advance(down.advance(corner, line), column)
                     emit_epilogue(
@@ -242,6 +247,14 @@ def _tiles_in(size: int, target: Target, positions: int, row_bytes: int, columns
 
 def fits_in_scratch(target: Target, positions: int, row_bytes: int, columns: int) -> bool:
     return _tiles_in(_MOST_BYTES, target, positions, row_bytes, columns) >= _FEWEST_TILES
+
+
+def _count_chunks(tiles: int, best: int, most: int) -> int:
+    """Count the chunks for so many tiles. None has more than `most`, or than twice the `best`."""
+    chunks = ceil_div(tiles, best)
+    if chunks < 8:  # a power of two, so that few threads have to share one
+        chunks = max(1 << chunks.bit_length() - 1, ceil_div(tiles, most))
+    return chunks
 
 
 def _strides(source: Shape, across: int, plane: int) -> tuple[Shape, ...]:
@@ -301,10 +314,10 @@ def plan_winograd(
         _tiles_in(size, target, positions, row_bytes, shape[1])
         for size in (_CHUNK_BYTES, _MOST_BYTES)
     )
-    chunks = ceil_div(rows.tiles, max(best, _FEWEST_TILES))
-    if chunks < 8:  # a power of two, so that few threads have to share one
-        chunks = max(1 << chunks.bit_length() - 1, ceil_div(rows.tiles, most))
-    in_chunk = ceil_div(rows.tiles, chunks) * rows.height  # patches, at most
+    best = max(best, _FEWEST_TILES)
+    chunks = deferred(_count_chunks, rows.tiles, best, most)
+    most_tiles = ceil_div(rows.tiles, chunks) if is_static(chunks) else min(2 * best, most)
+    in_chunk = most_tiles * rows.height  # patches, at most
     strides = _strides(patches.strides[:2], algorithms[1].size, in_chunk * block * WORD)
     channels = Axis(block * WORD // patches.dtype.itemsize, (patches.dtype.itemsize,) * 2)
     kernel = WinogradKernel(
@@ -325,5 +338,5 @@ def plan_winograd(
     assert kernel.sums_offset + in_chunk * kernel.sums_bytes <= SCRATCH_BYTES
     work = count * positions * shape[1] * (words + 8) // (2 * target.lanes)
     views = [patches, weights, *rest, NON_FINITE]
-    sizes = rows.tiles, rows.tall, chunks, weights.strides[0]
+    sizes = count, rows.tiles, rows.tall, chunks, weights.strides[0]
     return Call(kernel, views, sizes, chunks * panels, work)

@@ -112,7 +112,7 @@ class TransformKernel:
     checked: bool
 
     def generate(self) -> Builder:
-        code, tasks, addresses, _ = open_kernel(2 + self.checked, 0)
+        code, tasks, addresses, _ = open_kernel(self, 2 + self.checked, 0)
         check = FiniteCheck(code) if self.checked else None
         for task in tasks:
             source, destination = locate(addresses[:2], task, self.grid)

@@ -17,6 +17,7 @@ from minigluon.core.types import UINT8, Data
 
 SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
 _MOST_SPARE = 256
+_MOST_EXCESS = 2  # times the size asked for, so that a block serves calls at other sizes
 
 Words: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
@@ -71,7 +72,7 @@ class Blocks:
         try:
             for _ in range(len(self._spare)):
                 block = self._spare.pop()
-                if len(block) == size:
+                if size <= len(block) <= size * _MOST_EXCESS:
                     return block
                 self._spare.appendleft(block)
             in_use = size + sum(len(block) for block, _ in list(self._lent.values()))

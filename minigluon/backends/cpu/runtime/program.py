@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as onp
 
@@ -17,33 +19,52 @@ from minigluon.backends.cpu.runtime.allocator import SMALL, Words, address_of, a
 from minigluon.backends.cpu.runtime.control import ZERO, Control
 from minigluon.backends.cpu.runtime.table import Table
 from minigluon.compiler.memory_plan import plan_arena
-from minigluon.compiler.view import Buffer, View
+from minigluon.compiler.view import Buffer, Extent, View
+from minigluon.core.op import Attrs
 from minigluon.core.state import state
-from minigluon.core.types import Data
-from minigluon.graph.ir import Graph
+from minigluon.core.types import Data, DType
+from minigluon.graph.ir import Graph, Node
+from minigluon.graph.passes import common_subexpressions
+
+
+class Layout(NamedTuple):
+    """All that a program needs to run that may follow symbolic sizes."""
+
+    variables: Sequence[int]  # of the table
+    fallbacks: Any
+    creations: list[tuple[Any, Attrs, DType]]  # of arrays from sizes, such as `arange(length)`
+    input_offsets: list[int]
+    outputs: list[Extent]
+    arena_size: int
+    non_finite: int | None  # the flag's offset in the arena
 
 
 class Program:
-    """Runs a graph of kernels on inputs with the given strides. Threads may run it at once.
+    """A lowered graph of kernels, for inputs with the given strides. `bind` it to run it.
 
-    Buffers are numbered: the inputs, the outputs, the arena, then the registers of control steps.
-    Each run takes its own arena and outputs, and passes their addresses to the kernels. The graph's
-    last outputs are stored over the inputs numbered in `written`.
+    Buffers are numbered: the arrays made from sizes, the inputs, the outputs, the arena, then the
+    registers of control steps. The graph's last outputs are stored over the inputs numbered in
+    `written`.
     """
 
     def __init__(
         self, graph: Graph, inputs: Sequence[View], target: Target, written: Sequence[int] = ()
     ) -> None:
-        origins, self._outputs = lower(graph, inputs, target)
+        graph, creating = _without_creations(graph)
+        created = {node.output: View.allocate(node.output.type) for node in creating.nodes}
+        overwritten = [inputs[number] for number in written]
+        self.inputs = [*created.values(), *inputs]
+        origins, outputs = lower(
+            graph, [*map(created.__getitem__, creating.outputs), *inputs], target
+        )
         if written:
-            pairs = zip(self._outputs[-len(written) :], (inputs[i] for i in written), strict=True)
+            pairs = zip(outputs[-len(written) :], overwritten, strict=True)
             origins = overwrite(origins, list(pairs), target)
-            del self._outputs[-len(written) :]
+            del outputs[-len(written) :]
         listing = inline_bodies(origins, target)
-        self._paths, self.steps = [path for path, _ in listing], [step for _, step in listing]
-        self._input_offsets = [view.offset for view in inputs]
-        numbers = {view.buffer: n for n, view in enumerate((*inputs, *self._outputs))}
-        arena = len(numbers)
+        self.paths, self.steps = [path for path, _ in listing], [step for _, step in listing]
+        numbers = {view.buffer: n for n, view in enumerate((*self.inputs, *outputs))}
+        self.arena = arena = len(numbers)
         controls = [step for step in self.steps if isinstance(step, Control)]
         registers = dict.fromkeys(step.register or ZERO for step in controls)
         numbers |= {register: n for n, register in enumerate(registers, arena + 1)}
@@ -54,44 +75,78 @@ class Program:
                     lifetimes[view.buffer] = lifetimes.get(view.buffer, (turn,))[0], turn
         if NON_FINITE.buffer in lifetimes:
             lifetimes[NON_FINITE.buffer] = 0, len(self.steps)
-        offsets, self.arena_size = plan_arena(lifetimes)
-        self._non_finite, self._arena = offsets.get(NON_FINITE.buffer), arena
-        # NumPy makes a small, dense output in one step.
-        self._are_small = [
-            view.buffer.size < SMALL and view.is_row_major and view.fills_buffer
-            for view in self._outputs
-        ]
-        self._addresses = ctypes.c_int64 * (len(numbers) + 1)
+        offsets, arena_size = plan_arena(lifetimes)
+        self.are_dense = [view.is_row_major and view.fills_buffer for view in outputs]
+        self.addresses = ctypes.c_int64 * (len(numbers) + 1)
 
         def locate(view: View) -> tuple[int, int]:
             return numbers.get(view.buffer, arena), offsets.get(view.buffer, 0) + view.offset
 
-        self._table = Table(self.steps, locate)
+        self.table = Table(self.steps, locate)
+        self.layout = Layout(
+            self.table.variables,
+            self.table.fallbacks,
+            [(node.op.compute, node.attrs, node.output.type.dtype) for node in creating.nodes],
+            [view.offset for view in self.inputs],
+            [view.extent for view in outputs],
+            arena_size,
+            offsets.get(NON_FINITE.buffer),
+        )
 
-    def bind(self, last: Sequence[Data]) -> Words:
+    def with_last(self, last: Sequence[Data]) -> Words:
         """Make a table of addresses with the last inputs filled in. The caller keeps them alive."""
-        buffers = self._addresses()
-        for number, data in enumerate(last, len(self._input_offsets) - len(last)):
-            buffers[number] = address_of(data) - self._input_offsets[number]
+        buffers = self.addresses()
+        buffers[len(self.inputs) - len(last) : len(self.inputs)] = [*addresses_of(last)]
         return buffers
 
-    def run(self, first: Sequence[Data], bound: Words) -> list[Data] | None:
+
+def _without_creations(graph: Graph) -> tuple[Graph, Graph]:
+    """Turn the nodes without inputs, whose results follow from sizes, into the first inputs.
+
+    The second graph makes those inputs, with a node for each distinct one.
+    """
+
+    def creates(node: Node) -> bool:
+        return not node.inputs and node.op.pure and node.op.outputs is None
+
+    nodes = [*filter(creates, graph.nodes)]
+    made = [node.output for node in nodes]
+    distinct = common_subexpressions(Graph([], nodes, made))
+    rest = [node for node in graph.nodes if not creates(node)]
+    return replace(graph, inputs=[*made, *graph.inputs], nodes=rest), distinct
+
+
+class Binding:
+    """A program at some sizes, given its `layout` at those. Threads may run it at once.
+
+    Each run takes its own arena and outputs, and passes their addresses to the kernels.
+    """
+
+    def __init__(self, program: Program, layout: Layout) -> None:
+        self.program, self.layout = program, layout
+        self._table = program.table.filled(layout.variables, layout.fallbacks)
+        self.created = [
+            onp.asarray(compute(**attrs), dtype, "C") for compute, attrs, dtype in layout.creations
+        ]
+
+    def run(self, first: Sequence[Data], last: Words) -> list[Data] | None:
         """Return the outputs, or None if a kernel has set the non-finite flag."""
-        buffers = self._addresses.from_buffer_copy(bound)
+        program, layout = self.program, self.layout
+        buffers, given = program.addresses.from_buffer_copy(last), [*self.created, *first]
+        buffers[: len(given)] = [*map(operator.sub, addresses_of(given), layout.input_offsets)]
         outputs: list[Data] = []
-        buffers[: len(first)] = [*map(operator.sub, addresses_of(first), self._input_offsets)]
-        for number, view in enumerate(self._outputs, len(self._input_offsets)):
-            if self._are_small[len(outputs)]:
-                outputs.append(onp.empty(view.shape, view.dtype))
-                buffers[number] = address_of(outputs[-1]) - view.offset
+        for number, extent in enumerate(layout.outputs, len(program.inputs)):
+            if extent.size < SMALL and program.are_dense[len(outputs)]:
+                outputs.append(onp.empty(extent.shape, extent.dtype))  # in one step
+                buffers[number] = address_of(outputs[-1]) - extent.offset
             else:
-                memory, buffers[number] = blocks.take(view.buffer.size)
-                outputs.append(view.on(memory))
-        arena, buffers[self._arena] = blocks.take(self.arena_size)
-        if self._non_finite is not None:
-            arena[self._non_finite] = 0
+                memory, buffers[number] = blocks.take(extent.size)
+                outputs.append(extent.on(memory.data))
+        arena, buffers[program.arena] = blocks.take(layout.arena_size)
+        if layout.non_finite is not None:
+            arena[layout.non_finite] = 0
         if state.timings is not None:
-            self._table.run_timed(buffers, self._paths, state.timings)
+            self._table.run_timed(buffers, program.paths, state.timings)
         else:
             self._table(buffers)
-        return None if self._non_finite is not None and arena[self._non_finite] else outputs
+        return None if layout.non_finite is not None and arena[layout.non_finite] else outputs

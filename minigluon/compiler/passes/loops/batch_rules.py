@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp, Op, Trait
+from minigluon.core.sizes import same
 from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import normalize_axes
 from minigluon.graph.ir import Node, Value
@@ -26,7 +27,7 @@ def _fold_steps(x: ndarray) -> ndarray:
 
 def _dense(node: Node, x: ndarray, *weights: ndarray) -> ndarray:
     kept, features = dense_split(node.inputs[0].type.shape, node.attrs["flatten"])
-    rows = x.reshape(len(x), *kept, features)
+    rows = x.reshape(x.shape[0], *kept, features)
     return fully_connected(rows, *weights, **(node.attrs | {"flatten": False}))
 
 
@@ -40,7 +41,7 @@ def _convolution(node: Node, x: ndarray, *weights: ndarray) -> ndarray:
 
 def _data_gradient(node: Node, dy: ndarray, weight: ndarray) -> ndarray:
     rows = _fold_steps(dy)
-    merged = (len(rows), *node.attrs["shape"][1:])
+    merged = (rows.shape[0], *node.attrs["shape"][1:])
     return convolution_data_grad(rows, weight, **(node.attrs | {"shape": merged}))
 
 
@@ -60,7 +61,7 @@ def _slice(node: Node, x: ndarray) -> ndarray:
 
 def _unslice(node: Node, x: ndarray) -> ndarray:
     subscript = ((None, None, None), *node.attrs["subscript"])
-    return indexing.unslice(x, subscript=subscript, shape=(len(x), *node.attrs["shape"]))
+    return indexing.unslice(x, subscript=subscript, shape=(x.shape[0], *node.attrs["shape"]))
 
 
 def _sum(node: Node, x: ndarray) -> ndarray:
@@ -74,7 +75,7 @@ def _reshape(node: Node, x: ndarray) -> ndarray:
 
 def _concatenate(node: Node, *parts: ndarray) -> ndarray:
     rank = node.output.type.ndim
-    length = next(len(x) for x in parts if x.ndim > rank)
+    length = next(x.shape[0] for x in parts if x.ndim > rank)
     stacks = [shape.broadcast_to(x, shape=(length, *x.shape[-rank:])) for x in parts]
     return shape.join(stacks, 1 + node.attrs["dim"] % rank)
 
@@ -82,7 +83,7 @@ def _concatenate(node: Node, *parts: ndarray) -> ndarray:
 def _pointwise(node: Node, *operands: ndarray) -> ndarray:
     rank = node.output.type.ndim
     aligned = [
-        x.reshape(len(x), *[1] * (rank - own.type.ndim), *own.type.shape)
+        x.reshape(x.shape[0], *[1] * (rank - own.type.ndim), *own.type.shape)
         if x.ndim > own.type.ndim
         else x
         for x, own in zip(operands, node.inputs, strict=True)
@@ -126,7 +127,7 @@ def can_batch(node: Node, constant: Collection[Value]) -> bool:
 def apply_batched(node: Node, inputs: Sequence[ndarray], length: int) -> ndarray:
     result = _BATCH_RULES.get(node.op, _pointwise)(node, *inputs)
     wanted = (length, *node.output.type.shape)
-    return result if result.shape == wanted else result.reshape(wanted)
+    return result if same(result.shape, wanted) else result.reshape(wanted)
 
 
 def _summed_matmul(node: Node, a: ndarray, b: ndarray) -> ndarray:

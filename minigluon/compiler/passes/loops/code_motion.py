@@ -20,6 +20,7 @@ from minigluon.compiler.passes.loops.batch_rules import (
 )
 from minigluon.core.array import ndarray
 from minigluon.core.op import Attrs, Op
+from minigluon.core.sizes import hint
 from minigluon.core.types import FLOAT32
 from minigluon.graph.constants import constant_values
 from minigluon.graph.control_flow.loop import parts
@@ -129,7 +130,7 @@ class _BatchedBody:
 
     def _fit(self, values: Sequence[Value]) -> bool:
         sizes = (value.type.size * value.type.dtype.itemsize for value in values)
-        return all(0 < size * self._loop.length <= _MOST_BYTES for size in sizes)
+        return all(size and hint(size * self._loop.length) <= _MOST_BYTES for size in sizes)
 
     def early_matmuls(self) -> list[Value]:
         made = self._producers.items()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from minigluon.core.array import ndarray
 from minigluon.core.op import Attrs
-from minigluon.core.subscripts import ELLIPSIS, Subscript
+from minigluon.core.sizes import hint, same
+from minigluon.core.subscripts import ELLIPSIS, Subscript, span_of
 from minigluon.core.types import Shape
 from minigluon.graph.constants import constant_values
 from minigluon.graph.control_flow.loop import parts
@@ -23,12 +24,12 @@ def _range_of(subscript: Subscript, shape: Shape) -> tuple[int, int, int] | None
         subscript = ((None, None, None),) * (len(shape) - len(subscript) + 1) + subscript[1:]
     if not all(isinstance(item, tuple) for item in subscript):
         return None
-    spans = [slice(*item).indices(size) for item, size in zip(subscript, shape, strict=False)]
-    axes = [axis for axis, span in enumerate(spans) if span != (0, shape[axis], 1)]
+    spans = [*map(span_of, subscript, shape)]
+    axes = [axis for axis, span in enumerate(spans) if not same(span, (0, 1, shape[axis]))]
     if len(axes) != 1:
         return None
-    start, stop, step = spans[axes[0]]
-    return (axes[0], start, stop) if step == 1 and start < stop else None
+    start, step, count = spans[axes[0]]
+    return (axes[0], start, start + count) if step == 1 and count else None
 
 
 @rule(add)
@@ -36,17 +37,17 @@ def concatenate_slice_gradients(match: Match) -> ndarray | None:
     """Turn a sum of neighbouring zero-padded slices into one concatenation, padded once."""
     shape, pieces = match.node.output.type.shape, []
     for source in (match.source(0, unslice), match.source(1, unslice)):
-        if source is None or source.node.output.type != match.node.output.type:
+        if source is None or not same(source.node.output.type, match.node.output.type):
             return None
         span = _range_of(source.attrs["subscript"], shape)
         if span is None:
             return None
         pieces.append((span, source))
-    ((axis, start, middle), left), (span, right) = sorted(pieces, key=lambda piece: piece[0])
-    if span[:2] != (axis, middle):
+    ((axis, start, middle), left), (span, right) = sorted(pieces, key=lambda piece: hint(piece[0]))
+    if not same(span[:2], (axis, middle)):
         return None
     joined = join([*_parts_along(axis, left), *_parts_along(axis, right)], axis)
-    if joined.shape == shape:
+    if same(joined.shape, shape):
         return joined
     return unslice(joined, subscript=along(axis, start, span[2]), shape=shape)
 
@@ -97,7 +98,7 @@ def split_matmuls(body: Graph, attrs: Attrs) -> Graph:
 
         def columns(user: Match, position: int) -> ndarray | None:
             term = user.source(position, add, matmul, reshape)
-            if term is None or term.node.output.type != kind:
+            if term is None or not same(term.node.output.type, kind):
                 return None
             if term.node.op is matmul:
                 a, b = term.inputs

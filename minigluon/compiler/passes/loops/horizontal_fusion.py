@@ -8,6 +8,7 @@ from dataclasses import replace
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.passes.fusion import fuse
 from minigluon.compiler.primitives import fused
+from minigluon.core.sizes import same
 from minigluon.core.types import Shape
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.elementwise import copy
@@ -55,7 +56,7 @@ def _find_partner(nodes: list[Node], node: Node, device: Capabilities) -> int | 
     shape, read = _pointwise_shape(node, device), set[Value]()
     for index in range(len(nodes))[::-1][:_REACH] if shape is not None else ():
         earlier = nodes[index]
-        if _pointwise_shape(earlier, device) == shape and read.isdisjoint(earlier.outputs):
+        if same(_pointwise_shape(earlier, device), shape) and read.isdisjoint(earlier.outputs):
             arrays = {*earlier.inputs, *earlier.outputs, *node.inputs, *node.outputs}
             count = len(earlier.attrs["body"].nodes) + len(node.attrs["body"].nodes)
             if len(arrays) <= _MOST_ARRAYS and count <= _MOST_INSTRUCTIONS:
