@@ -3,5 +3,4 @@
 from minigluon.data import batchify as batchify, vision as vision
 from minigluon.data.dataset import *
 from minigluon.data.loader import DataLoader as DataLoader
-from minigluon.data.records import RecordFileDataset as RecordFileDataset
 from minigluon.data.sampler import *

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as onp
 
 from minigluon.core.array import from_values, ndarray
 from minigluon.core.errors import ArgumentError
+from minigluon.core.files import PathLike
 from minigluon.data.sampler import FilterSampler
+from minigluon.formats.recordio import read_index, read_indexed_record
 
-__all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
+__all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
 
 
 class Dataset:
@@ -117,3 +120,24 @@ class _OnFirst:
 
     def __call__(self, first: Any, *rest: Any) -> Any:
         return (self._fn(first), *rest) if rest else self._fn(first)
+
+
+class RecordFileDataset(Dataset):
+    """The records of NAME.rec as bytes, in the order in which NAME.idx lists them."""
+
+    def __init__(self, filename: PathLike) -> None:
+        self.filename = Path(filename).expanduser().absolute()
+        self.idx_file = self.filename.with_suffix(".idx")
+        for path in (self.filename, self.idx_file):
+            if not path.is_file():
+                raise FileNotFoundError(
+                    f"'{path.parent}' has no {path.name}; put {self.filename.name} and "
+                    f"{self.idx_file.name} there, as recordio.MXIndexedRecordIO writes them"
+                )
+        self._offsets = [offset for _, offset in read_index(self.idx_file, self.filename, str)]
+
+    def __getitem__(self, idx: int) -> Any:
+        return read_indexed_record(self.filename, self._offsets[idx])[0]
+
+    def __len__(self) -> int:
+        return len(self._offsets)

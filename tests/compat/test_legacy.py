@@ -165,7 +165,7 @@ def test_a_layer_that_needs_shapes_refuses_a_symbol():
 
 
 def test_image_data_sets_hand_out_classic_arrays():
-    folder = minigluon.data.vision.mnist.SAMPLE_FOLDER
+    folder = minigluon.data.vision.SAMPLE_FOLDER
     images = gluon.data.vision.FashionMNIST(folder, False, lambda x, y: (x.reshape((0, -3)), y))
     assert isinstance(images[0][0], nd.NDArray) and images[0][0].shape == (28, 28)
 
