@@ -1,8 +1,7 @@
 """Turning a float network into one that computes in INT8. `converter.py` shows the steps."""
 
 from minigluon.quantization.accuracy_search import tune_net
-from minigluon.quantization.api import quantize_net
-from minigluon.quantization.blocks import QuantizedBlock
+from minigluon.quantization.blocks import QuantizedBlock, quantize_net
 from minigluon.quantization.collectors import CalibrationCollector
 from minigluon.quantization.fake_quantization import AwareBlock, quantization_aware
 from minigluon.quantization.report import LayerReport, Report

@@ -15,8 +15,8 @@ from minigluon.quantization import layers
 from minigluon.quantization.calibration import Calibration, calibrate, tensor_names
 from minigluon.quantization.collectors import CalibrationCollector, collector_for
 from minigluon.quantization.conversion import Scheme, Writer
-from minigluon.quantization.network import nodes_in, unused
-from minigluon.quantization.plan import Plan, plan
+from minigluon.quantization.network import graphs_in, nodes_in, unused
+from minigluon.quantization.plan import Plan, plan_graph
 from minigluon.quantization.preparation import has_foreign_bodies, prepare
 
 CALIB_MODES = "none", "naive", "entropy", "percentile", "mse", "custom"
@@ -121,7 +121,10 @@ class Converter:
         def is_excluded(node: Node) -> bool:
             return node in on_floats or self._exclusions.reason(node) is not None
 
-        return plan(self.network, dict.fromkeys(chosen), calibrated, is_excluded, self._smart)
+        plan = Plan(dict.fromkeys(chosen))
+        for graph in graphs_in(self.network.graph):
+            plan_graph(plan, graph, self.network.weights, calibrated, is_excluded, self._smart)
+        return plan
 
     def calibrate(self, batches: Iterable[Sequence[ndarray]], count: int | None) -> None:
         full = self._plan(self.layers, lambda value: True)

@@ -23,7 +23,7 @@ from minigluon.ops.normalization import batch_norm
 from minigluon.ops.pooling import pooling
 from minigluon.quantization.collectors import Range
 from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS, activations
-from minigluon.quantization.network import Network, graphs_in, nodes_in
+from minigluon.quantization.network import nodes_in
 
 # The usual steps between a layer and a residual sum, besides data movement.
 _EPILOGUE = {
@@ -59,24 +59,7 @@ class Plan:
         return {node for node in self.carriers if is_uneven(self.groups[node.output])}
 
 
-def plan(
-    network: Network,
-    layers: Collection[Node],
-    is_calibrated: Callable[[Value], bool],
-    is_excluded: Callable[[Node], bool],
-    smart: bool,
-) -> Plan:
-    """A tensor whose range is only known at run time is rounded for the layers that read it alone.
-
-    If `smart`, nothing is rounded earlier than a layer needs it unless an INT8 layer made it.
-    """
-    result = Plan(layers)
-    for graph in graphs_in(network.graph):
-        _plan_graph(result, graph, network.weights, is_calibrated, is_excluded, smart)
-    return result
-
-
-def _plan_graph(
+def plan_graph(
     plan: Plan,
     graph: Graph,
     weights: Collection[Value],
@@ -84,6 +67,11 @@ def _plan_graph(
     is_excluded: Callable[[Node], bool],
     smart: bool,
 ) -> None:
+    """Add the tensors of one graph, without those of its bodies, to `plan`.
+
+    A tensor whose range is only known at run time is rounded for the layers that read it alone.
+    If `smart`, nothing is rounded earlier than a layer needs it unless an INT8 layer made it.
+    """
     layers = [node for node in graph.nodes if node in plan.layers]
     origins = _origins(graph, layers)
     wanted = {value for layer in layers for value in activations(layer)}
