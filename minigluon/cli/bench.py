@@ -23,13 +23,8 @@ _PROFILE_ROWS = 15
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_files.add_arguments(parser)
     inputs.add_arguments(parser)
-    parser.add_argument(
-        "--runs",
-        type=options.positive,
-        metavar="N",
-        help=f"default: as fit in {_SECONDS:g} seconds",
-    )
-    parser.add_argument("--threads", type=options.positive, metavar="N", help="default: see info")
+    options.add_count(parser, "--runs", f"default: as fit in {_SECONDS:g} seconds")
+    options.add_count(parser, "--threads", "default: see info")
     parser.add_argument("--profile", action="store_true", help="also list the slowest kernels")
 
 

@@ -27,14 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "output", type=Path, metavar="OUTPUT", help=f"ends in .onnx, {', '.join(_WRITERS)}"
     )
     inputs.add_arguments(parser)
-    parser.add_argument(
-        "--free",
-        type=options.named(options.axes),
-        action="append",
-        default=[],
-        metavar="[NAME=]AXES",
-        help="the axes of an ONNX input that take any size, such as 0,2,3 or none (default: 0)",
-    )
+    about = "the axes of an ONNX input that take any size, such as 0,2,3 or none (default: 0)"
+    options.add_named(parser, "--free", options.axes, "AXES", about)
 
 
 def _freed(name: str, shape: Shape, axes: Sequence[int]) -> list[int | None]:

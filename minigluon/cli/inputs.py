@@ -26,18 +26,9 @@ FILES_HELP = "an .npy, an .npz with the inputs by name, an image or a folder of 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    for flag, parse, example in (
-        ("shape", options.shape, "1,3,224,224"),
-        ("dtype", options.dtype, "int32"),
-    ):
-        parser.add_argument(
-            f"--{flag}",
-            type=options.named(parse),
-            action="append",
-            default=[],
-            metavar=f"[NAME=]{flag.upper()}",
-            help=f"of an input, such as {example}; repeat it for several inputs",
-        )
+    about = "of an input, such as {}; repeat it for several inputs"
+    options.add_named(parser, "--shape", options.shape, "SHAPE", about.format("1,3,224,224"))
+    options.add_named(parser, "--dtype", options.dtype, "DTYPE", about.format("int32"))
 
 
 def named_file(source: str) -> tuple[str, Path]:

@@ -1,17 +1,14 @@
-"""The values of flags. argparse reports what these refuse."""
+"""Kinds of flags, and the parsers of their values. argparse reports what these refuse."""
 
 from __future__ import annotations
 
 import math
 import re
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
-from typing import TypeVar
 
 from minigluon.core.errors import MXNetError
 from minigluon.core.types import DType, Shape, as_dtype
-
-T = TypeVar("T")
 
 
 def positive(text: str) -> int:
@@ -47,11 +44,22 @@ def numbers(text: str) -> tuple[float, ...]:
     return values
 
 
-def named(parse: Callable[[str], T]) -> Callable[[str], tuple[str, T]]:
-    """A parser of `[NAME=]VALUE`."""
+def add_count(
+    parser: ArgumentParser, flag: str, help: str, default: int | None = None, metavar: str = "N"
+) -> None:
+    """Add a flag that takes a positive number."""
+    parser.add_argument(flag, type=positive, default=default, metavar=metavar, help=help)
 
-    def parse_named(text: str) -> tuple[str, T]:
+
+def add_named(
+    parser: ArgumentParser, flag: str, parse: Callable[[str], object], metavar: str, help: str
+) -> None:
+    """Add a flag that takes `[NAME=]VALUE`, and collects such pairs when it is repeated."""
+
+    def parse_named(text: str) -> tuple[str, object]:
         name, _, value = text.rpartition("=")
         return name, parse(value)
 
-    return parse_named
+    parser.add_argument(
+        flag, type=parse_named, action="append", default=[], metavar=f"[NAME=]{metavar}", help=help
+    )

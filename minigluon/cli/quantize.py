@@ -27,16 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"typical inputs: {inputs.FILES_HELP}; may be repeated",
     )
     inputs.add_arguments(parser)
-    parser.add_argument(
-        "--samples",
-        type=options.positive,
-        default=256,
-        metavar="N",
-        help="use at most so many, evenly spaced (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--batch-size", type=options.positive, default=16, metavar="N", help="default: %(default)s"
-    )
+    about = "use at most so many, evenly spaced (default: %(default)s)"
+    options.add_count(parser, "--samples", about, default=256)
+    options.add_count(parser, "--batch-size", "default: %(default)s", default=16)
     parser.add_argument(
         "--exclude", action="append", metavar="LAYER", help="leave it in float; may be repeated"
     )

@@ -32,19 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="an .npz for the outputs, or .npy for one"
     )
-    parser.add_argument(
-        "--batch-size",
-        type=options.positive,
-        metavar="N",
-        help=f"rows in one call (default: {_IMAGES_AT_ONCE} images, or all of an array)",
-    )
-    parser.add_argument(
-        "--top",
-        type=options.positive,
-        default=5,
-        metavar="K",
-        help="how many of a row's largest values to show (default: %(default)s)",
-    )
+    about = f"rows in one call (default: {_IMAGES_AT_ONCE} images, or all of an array)"
+    options.add_count(parser, "--batch-size", about)
+    about = "how many of a row's largest values to show (default: %(default)s)"
+    options.add_count(parser, "--top", about, default=5, metavar="K")
     parser.add_argument("--classes", type=Path, metavar="FILE", help="a class's name on each line")
     pictures.add_arguments(parser)
 
