@@ -86,7 +86,12 @@ class MultiFactorScheduler(LRScheduler):
 
 class _Decay(LRScheduler):
     def __init__(
-        self, max_update: int, base_lr: float, final_lr: float, *warmup: Any, **options: Any
+        self,
+        max_update: int,
+        base_lr: float = 0.01,
+        final_lr: float = 0,
+        *warmup: Any,
+        **options: Any,
     ) -> None:
         super().__init__(base_lr, *warmup, **options)
         if max_update <= self.warmup_steps:
@@ -122,16 +127,6 @@ class PolyScheduler(_Decay):
 
 class CosineScheduler(_Decay):
     """From `base_lr` to `final_lr` at `max_update`, along half a cosine wave."""
-
-    def __init__(
-        self,
-        max_update: int,
-        base_lr: float = 0.01,
-        final_lr: float = 0,
-        *warmup: Any,
-        **options: Any,
-    ) -> None:
-        super().__init__(max_update, base_lr, final_lr, *warmup, **options)
 
     def _remaining(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2

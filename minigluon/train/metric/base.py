@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as onp
 
 from minigluon.core.arguments import listed
-from minigluon.core.errors import ArgumentError, ShapeError, check_choice
+from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.named import Named
 from minigluon.core.types import Data
 
@@ -142,10 +142,7 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
         return create(options.pop("metric", None), *args, **options)
     if isinstance(metric, list | tuple):
         return CompositeEvalMetric([create(each, *args, **kwargs) for each in metric])
-    if isinstance(metric, str):
-        check_choice("the metric", metric.lower(), *sorted(_named.classes))
-        return _named.classes[metric.lower()](*args, **kwargs)
-    if isinstance(metric, EvalMetric):
+    if isinstance(metric, str | EvalMetric):
         return _named.create(metric, *args, **kwargs)
     if callable(metric):
         return CustomMetric(metric, *args, **kwargs)
