@@ -58,8 +58,19 @@ class LARS(MomentumOptimizer):
 
 class _Trusting(MomentsOptimizer):
     default_learning_rate = 0.001
-    lower_bound: float | None
-    upper_bound: float | None
+
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, beta1, beta2, epsilon, **kwargs)
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
     def _size(self, weight: Any) -> Any:
         bounds = self.lower_bound, self.upper_bound
@@ -84,10 +95,7 @@ class LAMB(_Trusting):
         bias_correction: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
-        self.lower_bound = lower_bound
-        self.upper_bound = upper_bound
+        super().__init__(learning_rate, beta1, beta2, epsilon, lower_bound, upper_bound, **kwargs)
         self.bias_correction = bias_correction
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
@@ -104,20 +112,6 @@ class LANS(_Trusting):
 
     The step is β₁ times `LAMB`'s, plus 1 - β₁ times the one that has g in place of m.
     """
-
-    def __init__(
-        self,
-        learning_rate: float | None = None,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-6,
-        lower_bound: float | None = None,
-        upper_bound: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
-        self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
         slope = _norm(grad)

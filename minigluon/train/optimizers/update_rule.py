@@ -96,9 +96,17 @@ class MomentsOptimizer(FormulaOptimizer):
     """Keeps the running moments  m ← β₁ m + (1 - β₁) g  and  v ← β₂ v + (1 - β₂) g²."""
 
     _slots = 2
-    beta1: float
-    beta2: float
-    epsilon: float
+
+    def __init__(
+        self,
+        learning_rate: float | None = None,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
 
     def _moments(self, grad: Any, state: Sequence[Any]) -> tuple[Any, Any]:
         return blend(state[0], grad, self.beta1), blend(state[1], np.square(grad), self.beta2)
