@@ -5,12 +5,7 @@ from typing import TYPE_CHECKING
 from minigluon import aliases
 from minigluon.image.augmenters import *
 from minigluon.image.functions import *
-from minigluon.image.functions import (
-    _get_interp_method,
-    as_size as as_size,
-    check_zoom as check_zoom,
-    crop_ranges as crop_ranges,
-)
+from minigluon.image.functions import _get_interp_method
 from minigluon.image.iterators import ImageIter as ImageIter
 
 if not TYPE_CHECKING:

@@ -29,9 +29,12 @@ from minigluon.ops.image.geometry import Box, scale_down
 from minigluon.ops.random import random_key
 
 __all__ = [
+    "as_size",
     "center_crop",
+    "check_zoom",
     "color_normalize",
     "copyMakeBorder",
+    "crop_ranges",
     "fixed_crop",
     "imdecode",
     "imread",
