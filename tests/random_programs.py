@@ -1,12 +1,13 @@
-"""Random programs, run in every way and compared with eager NumPy.
+"""Random programs, run in every way and at several sizes in a row, and compared with eager NumPy.
 
-`python tests/random_programs.py FIRST COUNT` runs many; the tests run a few hundred.
+`python tests/random_programs.py FIRST COUNT` runs many; the tests run a hundred.
 """
 
 import random
 import sys
 import tempfile
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as onp
@@ -14,26 +15,32 @@ import numpy as onp
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
 
+from guard_pages import guard_pages
 from support import arrays_in, assert_close, block_of, reimported
 
-# All values are (batch, 4, 3, 3), which keeps the number of distinct kernels small.
-SHAPE = (4, 3, 3)
+# All values are (batch, channels, side, side). The sizes lie around lanes, tiles and panels.
+CHANNELS = (4, 4, 4, 16, 22)
+BATCHES = (2, 2, 3, 3, 4, 5, 6, 7, 9)
+SIDES = (2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 31, 32, 33)
 
 # fmt: off
 EXPRESSIONS = [
     "{a} + {b}", "{a} - {b} * 0.5", "{a} * np.tanh({b})", "{a} / (1 + abs({b}))", "npx.sigmoid({a}) * 2",
     "npx.relu({a} + 0.1)", "np.maximum({a}, {b} + 0.3)", "np.where({a} > 0.2, {b}, {c})", "np.sin({a})",
     "{a} + {b}.mean(0)", "{a} * {b}.mean((2, 3), keepdims=True)", "{a} - {b}[0, :, :1]", "{a} + {b}.sum() / {b}.size",
-    "{a} * self.gain.data()", "{a} + np.arange(3) / 3", "{a} + np.array([[1], [0], [-1]])",
-    "{a}.swapaxes(2, 3)", "{a}[:, ::-1]", "{a}[::-1]", "{a}[:, [1, 1, 3, 0]]", "{a}.reshape({a}.shape[0], 9, 4).swapaxes(1, 2).reshape({a}.shape)",
-    "np.concatenate([{a}[:, :1], {b}[:, 1:]], 1)", "np.stack([{a}, {b}]).mean(0)", "{a} @ {b} / 3", "npx.softmax({a}, axis=1)",
-    "{a}.detach() * {b}", "npx.stop_gradient({a}) + {b}", "{a} + np.random.uniform(size=(4, 1, 1))",
-    "self.conv({a})", "self.conv({a})", "self.grouped({a})", "self.depthwise({a})", "self.dense({a})", "self.twin({a})",
+    "{a} * self.gain.data()", "{a} + np.arange(side) / side", "{a} + np.array([1, 0] * (channels // 2))[:, None, None]",
+    "{a}.swapaxes(2, 3)", "{a}[:, ::-1]", "{a}[::-1]", "{a}[:, [1, 1, 3, *range(channels - 3)]]", "{a}.reshape({a}.shape[0], side**2, channels).swapaxes(1, 2).reshape({a}.shape)",
+    "np.concatenate([{a}[:, :1], {b}[:, 1:]], 1)", "np.stack([{a}, {b}]).mean(0)", "{a} @ {b} / side", "npx.softmax({a}, axis=1)",
+    "npx.softmax({a} @ {b}.mT / side) @ {c}", "np.tril({a})", "np.concatenate([{a}[..., side // 2:], {b}[..., :side // 2]], 3)", "{a} - {b}.max(3, keepdims=True)",
+    "{a} * 0.5 if side > 8 else {b} + 0.1", "{a} + {b}[:3].sum(0) * (side % 2)", "{a} / len(str(side))", "{a} + {b}[{c}[:, 0, 0, 0] > 0].sum(0) / 4",
+    "{a}.detach() * {b}", "npx.stop_gradient({a}) + {b}", "{a} + np.random.uniform(size=(channels, side, 1))",
+    "self.conv({a})", "self.conv({a})", "self.grouped({a})", "self.depthwise({a})", "self.dense({a}.swapaxes(1, 3)).swapaxes(1, 3)", "self.twin({a}.swapaxes(1, 3)).swapaxes(1, 3)",
     "self.norm({a})", "self.norm(self.conv({a}))", "npx.relu(self.norm(self.grouped({a})) + {b})", "self.drop({a})",
-    "self.average({a})", "self.largest({a} + np.arange(9).reshape(3, 3) / 7)", "{a} + self.strided({b}).mean(2, keepdims=True)[..., :1]",
+    "self.average({a})", "self.largest({a} + np.arange(side**2).reshape(side, side) % 9 / 7)", "{a} + self.strided({b}).mean(2, keepdims=True)[..., :1]",
+    "self.up(self.strided({a}))[:, :, :side, :side]",
 ]
 WRITES = [
-    "{t} += {a}", "{t} *= 0.5", "{t}[0] = {a}[-1]", "{t}[:, 1] = 0.25", "{t}[..., ::2] = {a}[..., :2]",
+    "{t} += {a}", "{t} *= 0.5", "{t}[0] = {a}[-1]", "{t}[:, 1] = 0.25", "{t}[..., ::2] = {a}[..., :(side + 1) // 2]",
     "view = {t}[1:]; view -= {a}[:1]", "view = {t}[0]; {t} += 1; {t}[-1] = view * 0.5", "view = {t}.detach(); view *= 2",
     "view = {t}[:, 0]; view += 9", "{t}[{a} > 0.3] = 0",
 ]
@@ -49,7 +56,13 @@ class Writer:
         self.training = self.rng.random() < 0.6
         # A file leaves out what the results do not depend on, with its draws and statistics.
         self.uses_all = self.rng.random() < 0.6
-        self.lines, self.count = ["def forward(self, x, y):"], 0
+        self.channels = self.rng.choice(CHANNELS)
+        # Both axes change at the second call. Some programs also get a size of 1, or of 0 at last.
+        self.sizes = [*zip(self.rng.sample(BATCHES[1:], 5), self.rng.sample(SIDES, 5), strict=True)]
+        self.sizes[0] = 2, 3
+        self.sizes += self.rng.choice([[(1, 5), (1, 8)], [(3, 1)], [(0, 4)], *[[]] * 9])
+        self.lines = ["def forward(self, x, y):", "    _, channels, side, _ = x.shape"]
+        self.count = 0
         names = self.statements(["x", "y"], 1, self.rng.randint(2, 7))
         self.add(1, f"return {names[-1]}, [{self.rng.choice(names)} * 1]")
 
@@ -125,37 +138,41 @@ class Writer:
         self.add(depth, self.fill(f"{name} = {call}", names))
 
 
-def build(source, seed):
+def build(writer, seed):
+    source, channels = "\n".join(writer.lines), writer.channels
     scope = {"np": np, "npx": npx, "autograd": autograd}
     exec(source, scope)
     mx.random.seed(seed)
-    dense = nn.Dense(3, flatten=False, in_units=3, weight_initializer="xavier")
+    dense = nn.Dense(channels, flatten=False, in_units=channels, weight_initializer="xavier")
     return block_of(
         scope["forward"],
-        conv=nn.Conv2D(4, 3, padding=1, in_channels=4, weight_initializer="xavier"),
+        conv=nn.Conv2D(channels, 3, padding=1, in_channels=channels, weight_initializer="xavier"),
         grouped=nn.Conv2D(
-            4, 1, groups=2, use_bias=False, in_channels=4, weight_initializer="xavier"
+            channels, 1, groups=2, use_bias=False, in_channels=channels, weight_initializer="xavier"
         ),
-        depthwise=nn.Conv2D(4, 3, padding=2, dilation=2, groups=4, in_channels=4),
-        strided=nn.Conv2D(4, 2, strides=2, padding=1, in_channels=4),
+        depthwise=nn.Conv2D(
+            channels, 3, padding=2, dilation=2, groups=channels, in_channels=channels
+        ),
+        strided=nn.Conv2D(channels, 2, strides=2, padding=1, in_channels=channels),
+        up=nn.Conv2DTranspose(channels, 2, 2, in_channels=channels),
         dense=dense,
-        twin=nn.Dense(3, "tanh", flatten=False, in_units=3).share_parameters(
+        twin=nn.Dense(channels, "tanh", flatten=False, in_units=channels).share_parameters(
             {"weight": dense.weight}
         ),
-        norm=nn.BatchNorm(epsilon=0.1, in_channels=4, beta_initializer="uniform"),
+        norm=nn.BatchNorm(epsilon=0.1, in_channels=channels, beta_initializer="uniform"),
         drop=nn.Dropout(0.25),
         average=nn.AvgPool2D(3, 1, 1, count_include_pad=False),
         largest=nn.MaxPool2D(3, 1, 1),
-        gain=nn.Parameter(shape=(4, 1, 1), init=mx.init.Normal(1)),
+        gain=nn.Parameter(shape=(channels, 1, 1), init=mx.init.Normal(1)),
     )
 
 
 def observe(block, writer, seed, nudge=0):
-    """Everything that two calls leave behind."""
+    """Everything that a call at each size leaves behind."""
     rng, found = onp.random.default_rng(seed), {}
     mx.random.seed(seed)
-    for call, batch in enumerate((2, 3)):
-        values = rng.standard_normal((2, batch, *SHAPE), "float32")
+    for call, (batch, side) in enumerate(writer.sizes):
+        values = rng.standard_normal((2, batch, writer.channels, side, side), "float32")
         x, y = np.array(values * (1 + nudge * rng.standard_normal(values.shape, "float32")))
         x, y = x.copy(), y.copy()
         x.attach_grad()
@@ -185,25 +202,31 @@ def check_program(seed, folder):
     """False if the program is too sensitive to rounding to judge; raises if it is judged wrong."""
     writer = Writer(seed)
     source = "\n".join(writer.lines)
-    sample = np.ones((2, 1, *SHAPE))
+    sample = np.ones((2, 2, writer.channels, 3, 3))
     with debug.reference():
-        expected = observe(build(source, seed), writer, seed)
-    blocks = [build(source, seed)]
+        try:
+            expected = observe(build(writer, seed), writer, seed)
+        except (IndexError, ZeroDivisionError, mx.MXNetError):
+            assert writer.sizes.pop()[0] == 0  # which has no first row, and no mean
+            expected = observe(build(writer, seed), writer, seed)
+    blocks = [build(writer, seed)]
     if seed % 2:
         blocks[0].hybridize()
     else:
         blocks[0].optimize_for(*sample, backend="ONEDNN")
     updates_always = "train_mode" in source and "norm" in source  # which a file cannot do
-    if writer.uses_all and not updates_always:
-        blocks.append(reimported(build(source, seed), folder, *(x.copy() for x in sample)))
+    steers_python = "side > 8" in source or "len(" in source
+    if writer.uses_all and not (updates_always or steers_python) and seed % 4 < 2:
+        blocks.append(reimported(build(writer, seed), folder, *(x.copy() for x in sample)))
     try:
         for block in blocks:
-            compare(observe(block, writer, seed), expected)
+            with guard_pages() if seed % 5 == 0 else nullcontext():
+                compare(observe(block, writer, seed), expected)
     except AssertionError as error:
         try:
             for nudge in (3e-7, -3e-7, 1e-6, -1e-6):
                 with debug.reference():
-                    compare(observe(build(source, seed), writer, seed, nudge), expected, 1e-4)
+                    compare(observe(build(writer, seed), writer, seed, nudge), expected, 1e-4)
         except AssertionError:
             return False
         raise AssertionError(f"seed {seed}, block {blocks.index(block)}:\n{source}") from error

@@ -13,7 +13,7 @@ import math
 import operator
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 Function: TypeAlias = Callable[..., Any]
@@ -25,7 +25,7 @@ Term: TypeAlias = Any  # an `Expr` or a Python number
 _UNBOUNDED: Bounds = -math.inf, math.inf
 _HIGHEST_POWER = 4  # that is multiplied out
 _serials = itertools.count()
-_serial_of = operator.attrgetter("serial")
+_serial_of, _sample_of = operator.attrgetter("serial"), operator.attrgetter("sample")
 
 
 class Atom:
@@ -34,7 +34,16 @@ class Atom:
     `owner` is whatever made the symbols in it.
     """
 
-    __slots__ = ("bounds", "function", "name", "operands", "owner", "sample", "serial")
+    __slots__ = (
+        "__weakref__",
+        "bounds",
+        "function",
+        "name",
+        "operands",
+        "owner",
+        "sample",
+        "serial",
+    )
 
     def __init__(
         self,
@@ -66,21 +75,16 @@ class Expr:
     One whose sample is a float or a bool is a single atom.
     """
 
-    __slots__ = ("__weakref__", "bounds", "owner", "sample", "terms")
+    __slots__ = ("__weakref__", "owner", "sample", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.owner = next(atom.owner for monomial in terms for atom in monomial)
-        self.sample: Any = _total(terms, operator.attrgetter("sample"))
-        low: float = 0
-        high: float = 0
-        for monomial, factor in terms.items():
-            bounds: Bounds = factor, factor
-            for atom in monomial:
-                corners = [a * b if a and b else 0 for a in bounds for b in atom.bounds]
-                bounds = min(corners), max(corners)
-            low, high = low + bounds[0], high + bounds[1]
-        self.bounds = low, high
+        self.sample: Any = _total(terms, _sample_of)
+
+    @property
+    def bounds(self) -> Bounds:
+        return _bounds(self.terms)
 
     @property
     def atom(self) -> Atom | None:
@@ -104,6 +108,8 @@ class Expr:
     __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, -1)
 
 
+# Keys hold ids, since an atom's owner would keep the value alive.
+_calls: weakref.WeakValueDictionary[object, Atom] = weakref.WeakValueDictionary()
 _interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
 
 
@@ -117,21 +123,31 @@ def sample_of(term: Term) -> Any:
 
 
 def bounds_of(term: Term) -> Bounds:
-    """Bound an integer expression, using that `d * (x // d)` is within `d - 1` of `x`."""
-    if type(term) is not Expr:
-        return term, term
-    (low, high), quotient = term.bounds, _quotient_in(term)
-    if quotient is None or len(term.terms) - (() in term.terms) == 1:
+    return term.bounds if type(term) is Expr else (term, term)
+
+
+def _bounds(terms: Terms) -> Bounds:
+    """Bound each term alone, and again using that `d * (x // d)` is within `d - 1` of `x`."""
+    low: float = 0
+    high: float = 0
+    for monomial, factor in terms.items():
+        least: float = factor
+        most: float = factor
+        for atom in monomial:
+            corners = [a * b if a and b else 0 for a in (least, most) for b in atom.bounds]
+            least, most = min(corners), max(corners)
+        low, high = low + least, high + most
+    if math.isfinite(low) or math.isfinite(high) or not (quotient := _quotient_in(terms)):
         return low, high
-    factor, (top, step) = term.terms[quotient,], quotient.operands
-    least, most = bounds_of(step * (term - factor * of_atom(quotient)) + factor * top)
+    factor, (top, step) = terms[quotient,], quotient.operands
+    least, most = _bounds(_combination(terms | {(quotient,): 0}, step, top.terms, factor))
     slack = sorted((0, -factor * (step - 1)))
-    return max(low, -_floor(-least - slack[0], step)), min(high, _floor(most + slack[1], step))
+    return -_floor(-least - slack[0], step), _floor(most + slack[1], step)
 
 
-def _quotient_in(term: Expr) -> Atom | None:
+def _quotient_in(terms: Terms) -> Atom | None:
     """Find the newest term that is a multiple of a floor division by a number."""
-    atoms = (monomial[0] for monomial in term.terms if len(monomial) == 1)
+    atoms = (monomial[0] for monomial in terms if len(monomial) == 1)
     found = (x for x in atoms if x.function is operator.floordiv and type(x.operands[1]) is int)
     return max(found, key=_serial_of, default=None)
 
@@ -161,12 +177,12 @@ def apply(function: Function, *operands: Term) -> Term:
 
 def opaque(function: Function, operands: tuple[Term, ...], bounds: Bounds = _UNBOUNDED) -> Expr:
     """Make the atom for a call, without simplifying it."""
-    key = function, *(x if type(x) is Expr else repr(x) for x in operands)
-    if (found := _interned.get(key)) is None:
+    key = function, *(id(x) if type(x) is Expr else repr(x) for x in operands)
+    if (found := _calls.get(key)) is None:
         owner = next(x.owner for x in operands if type(x) is Expr)
         sample, name = function(*map(sample_of, operands)), getattr(function, "__name__", "call")
-        found = _interned[key] = of_atom(Atom(function, operands, sample, bounds, owner, name))
-    return found
+        found = _calls[key] = Atom(function, operands, sample, bounds, owner, name)
+    return of_atom(found)
 
 
 def atoms_in(terms: Iterable[Term], known: Mapping[Atom, object]) -> list[Atom]:
@@ -197,13 +213,13 @@ def evaluate(term: Term, values: dict[Atom, Any], call: Function = apply) -> Any
 
 
 def _total(terms: Terms, value_of: Callable[[Atom], Any]) -> Any:
-    def products() -> Iterator[Any]:
-        for monomial, factor in terms.items():
-            parts = [*map(value_of, monomial), *[factor] * (factor != 1 or not monomial)]
-            yield math.prod(parts[1:], start=parts[0])
-
-    first, *rest = products()
-    return sum(rest, first)
+    total = None
+    for monomial, factor in terms.items():
+        product = factor if factor != 1 or not monomial else None
+        for atom in monomial:
+            product = value_of(atom) if product is None else value_of(atom) * product
+        total = product if total is None else total + product
+    return total
 
 
 # Polynomials
@@ -214,10 +230,11 @@ def _terms(term: Term) -> Terms:
 
 
 def _polynomial(terms: Terms) -> Term:
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    if 0 in terms.values():
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
     if not any(terms):
         return terms.get((), 0)
-    key = frozenset(terms.items())
+    key = frozenset([(factor, *map(id, monomial)) for monomial, factor in terms.items()])
     if (found := _interned.get(key)) is None:
         found = _interned[key] = Expr(terms)
     return found
@@ -233,14 +250,21 @@ def _rank(term: tuple[Monomial, int]) -> tuple[int, ...]:
     return len(term[0]), *map(_serial_of, term[0])
 
 
+def _combination(a: Terms, times: int, b: Terms, other_times: int) -> Terms:
+    terms = {monomial: times * factor for monomial, factor in a.items()}
+    for monomial, factor in b.items():
+        terms[monomial] = terms.get(monomial, 0) + other_times * factor
+    return {monomial: factor for monomial, factor in terms.items() if factor}
+
+
 def _add(a: Term, b: Term, sign: int = 1) -> Term:
-    terms = dict(_terms(a))
-    for monomial, factor in _terms(b).items():
-        terms[monomial] = terms.get(monomial, 0) + sign * factor
-    return _polynomial(terms)
+    return a if b == 0 else _polynomial(_combination(_terms(a), 1, _terms(b), sign))
 
 
 def _multiply(a: Term, b: Term) -> Term:
+    if type(a) is not Expr or type(b) is not Expr:
+        expr, number = (a, b) if type(a) is Expr else (b, a)
+        return expr if number == 1 else _polynomial(_combination(expr.terms, number, {}, 0))
     terms: Terms = {}
     for (left, x), (right, y) in itertools.product(_terms(a).items(), _terms(b).items()):
         monomial = tuple(sorted(left + right, key=_serial_of, reverse=True))
@@ -283,7 +307,7 @@ def _floor_divide(top: Term, bottom: Term) -> Term:
     if (common := math.gcd(_common_factor(rest), bottom)) > 1:
         return whole + rest // common // (bottom // common)
     # (a // b + c) // d is (a + b c) // (b d), so a stack of strided layers has one division each.
-    if (quotient := _quotient_in(rest)) and rest.terms[quotient,] == 1:
+    if (quotient := _quotient_in(rest.terms)) and rest.terms[quotient,] == 1:
         inner, step = quotient.operands
         return whole + (inner + step * (rest - of_atom(quotient))) // (step * bottom)
     low, high = (_floor(bound, bottom) for bound in rest.bounds)
@@ -299,11 +323,15 @@ def _power(base: Term, exponent: Term) -> Term:
 def _extreme(function: Function, sign: int) -> Function:
     """Make `max` or `min`, which leave out what the bounds show can never win."""
 
+    def beats(a: Term, b: Term) -> bool:
+        is_ahead = sign * (sample_of(a) - sample_of(b)) >= 0  # which settles half of all pairs
+        return is_ahead and _bounds(_combination(_terms(a), sign, _terms(b), -sign))[0] >= 0
+
     def extreme(*operands: Term) -> Term:
         kept: list[Term] = []
         for each in operands:
-            if not any(bounds_of(sign * (other - each))[0] >= 0 for other in kept):
-                kept = [other for other in kept if bounds_of(sign * (each - other))[0] < 0] + [each]
+            if not any(beats(other, each) for other in kept):
+                kept = [*(other for other in kept if not beats(each, other)), each]
         low, high = map(function, zip(*map(bounds_of, kept), strict=True))
         return kept[0] if len(kept) == 1 else opaque(function, tuple(kept), (low, high))
 
