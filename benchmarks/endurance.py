@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -55,9 +54,8 @@ def calls() -> None:
 
 
 def shapes() -> None:
-    """Images of new sizes, which unlike new batch sizes need new kernels."""
+    """Images of ever new sizes."""
     net = small_cnn()
-    warnings.filterwarnings("ignore", ".*has been traced")
     follow("shapes", lambda n: net(np.ones((1, 3, 16 + n // 50, 16 + n % 50))), 2000)
 
 

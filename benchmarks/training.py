@@ -15,8 +15,8 @@ from turns import Contender, race, serve
 SETTINGS = {"learning_rate": 1e-4, "momentum": 0.9}
 
 
-def play(role, model, path, eager):
-    """One process's part. Ours leaves the task in a file for the peer."""
+def ready(role, model, path, eager):
+    """One process's step and its batch. Ours leaves the task in a file for the peer."""
     if role == "torch":
         import training_torch  # noqa: PLC0415 (each interpreter has only its own framework)
 
@@ -35,7 +35,7 @@ def play(role, model, path, eager):
         weights = {name: param.data() for name, param in net.collect_params().items()}
         onp.savez(path, x=x, y=y, **SETTINGS, **weights)
         step = training_models.training_step(net, **SETTINGS, hybridize=not eager)
-    serve(lambda: step(x, y))
+    return step, x, y
 
 
 def main():
@@ -48,7 +48,8 @@ def main():
     parser.add_argument("--role", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.role:
-        play(*options.role, options.eager)
+        step, x, y = ready(*options.role, options.eager)
+        serve(lambda: step(x, y))
         return
     ratios = []
     for model in options.models:

@@ -213,7 +213,7 @@ def evaluate(term: Term, values: dict[Atom, Any], call: Function = apply) -> Any
 
 
 def _total(terms: Terms, value_of: Callable[[Atom], Any]) -> Any:
-    total = None
+    total: Any = None
     for monomial, factor in terms.items():
         product = factor if factor != 1 or not monomial else None
         for atom in monomial:
