@@ -12,6 +12,7 @@ import numpy as onp
 from minigluon.core.array import as_array, as_attribute, call, deliver, from_values, ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.methods import on_axis
+from minigluon.core.sizes import is_static
 from minigluon.np.arguments import operands
 from minigluon.ops import shape as ops
 
@@ -115,9 +116,16 @@ def _places(obj: Any) -> Any:
     return places.astype(int) if places.dtype.kind == "f" else places
 
 
+def _is_index_in_varying(array: ndarray, obj: Any) -> bool:
+    """Whether `obj` is one index into an array of symbolic size, which NumPy cannot number."""
+    return isinstance(obj, int) and not isinstance(obj, bool) and not is_static(array.type.size)
+
+
 def delete(arr: Any, obj: Any, axis: int | None = None) -> ndarray:
     """Without the slices at an index, a slice, indices or a mask."""
     array, axis = on_axis(as_array(arr), axis)
+    if _is_index_in_varying(array, obj):
+        return call("np_delete", array, axis=axis, int_ind=obj)
     return array.take(onp.delete(_numbered([array.shape[axis]]), _places(obj)), axis)
 
 
@@ -125,6 +133,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> ndarray:
     """With `values` put before the slices at an index, a slice or indices."""
     arr, axis = on_axis(as_array(arr), axis)
     new = from_values(values, arr.dtype)
+    if _is_index_in_varying(arr, obj) and -arr.shape[axis] <= obj <= arr.shape[axis]:
+        return call("np_insert", arr, new, axis=axis, int_ind=obj)
     old = _numbered(arr.shape)
     order = onp.insert(old, _places(obj), _numbered(new.shape, old.size), axis)
     return concatenate([arr, new], None).take(order)

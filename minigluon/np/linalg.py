@@ -13,6 +13,7 @@ import numpy as onp
 from minigluon import np
 from minigluon.core.array import as_array, as_attribute, call, deliver, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
+from minigluon.core.sizes import hint, max_size
 from minigluon.core.types import FLOAT32, as_tuple, normalize_axes, promote
 from minigluon.ops import factorization, linalg as ops, norms
 from minigluon.ops.linalg import LinAlgError
@@ -177,7 +178,7 @@ def _tolerance(a: ndarray, rtol: Any) -> ndarray:
     if rtol is not None and not isinstance(rtol, int | float):
         return as_array(rtol)
     if rtol is None:
-        rtol = max(a.shape[-2:]) * _epsilon(a)
+        rtol = max_size(*a.shape[-2:]) * _epsilon(a)
     return np.full((), rtol, promote(a.dtype, FLOAT32))
 
 
@@ -267,7 +268,9 @@ def multi_dot(arrays: Sequence[Any], *, out: ndarray | None = None) -> ndarray:
     shapes = [x.type.shape for x in factors]
     if len(shapes) < 2 or {*map(len, shapes)} - {1, 2} or {*map(len, shapes[1:-1])} - {2}:
         raise ShapeError(f"multi_dot: got shapes {shapes}; expected two or more matrices")
-    sizes = [math.prod(shapes[0][:-1]), *(x[0] for x in shapes[1:]), math.prod(shapes[-1][1:])]
+    sizes = hint(
+        [math.prod(shapes[0][:-1]), *(x[0] for x in shapes[1:]), math.prod(shapes[-1][1:])]
+    )
 
     @functools.cache
     def best(start: int, stop: int) -> tuple[int, int]:

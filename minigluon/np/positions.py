@@ -77,7 +77,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
 def diag_indices_from(arr: Any) -> tuple[ndarray, ...]:
     """The subscript of the main diagonal of a square or a cube."""
     arr = as_array(arr)
-    if arr.ndim < 2 or len(set(arr.type.shape)) > 1:
+    if arr.ndim < 2 or arr.type.shape[1:] != arr.type.shape[:-1]:
         raise ShapeError(f"the array has shape {arr.type.shape}; expected a square or a cube")
     return tuple(arange(size, dtype=INT64, device=arr.device) for size in arr.shape)
 

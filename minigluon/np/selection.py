@@ -8,6 +8,7 @@ from typing import Any, overload
 from minigluon.core import methods
 from minigluon.core.array import as_array, as_attribute, call, from_values, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.core.sizes import min_size
 from minigluon.np.arguments import as_function, operands
 from minigluon.ops.creation import arange
 
@@ -86,10 +87,10 @@ def triu(m: Any, k: int = 0) -> ndarray:
 
 def fill_diagonal(a: ndarray, val: Any, wrap: bool = False) -> None:
     """Write values, repeated as needed, to a[i, ..., i]. `wrap` starts over in a tall matrix."""
-    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+    if a.ndim < 2 or (a.ndim > 2 and a.shape[1:] != a.shape[:-1]):
         raise ShapeError(f"the array has shape {a.type.shape}; expected a matrix or a cube")
     rows, columns = a.shape[:2]
-    steps = arange(stop=min(rows, columns), dtype="int64")
+    steps = arange(stop=min_size(rows, columns), dtype="int64")
     key = (steps,) * a.ndim
     if wrap and a.ndim == 2:
         key = divmod(arange(stop=rows * columns, step=columns + 1, dtype="int64"), columns)

@@ -36,7 +36,7 @@ def average(
             return mean
         return mean, call("full_like", mean, fill_value=reduced_count(a.shape, axis))
     weights, axes = as_array(weights), normalize_axes(axis, a.ndim)
-    if weights.type.shape != a.type.shape:
+    if weights.ndim != a.ndim or weights.type.shape != a.type.shape:
         if weights.type.shape != tuple(a.type.shape[each] for each in axes):
             raise ShapeError(
                 f"the weights have shape {weights.type.shape}; expected that of the array, "

@@ -162,7 +162,7 @@ def add_n(*args: ndarray, out: ndarray | None = None, name: str | None = None) -
     if not args:
         raise ArgumentError("add_n needs at least one array")
     shapes = [array.type.shape for array in args]
-    if len(set(shapes)) > 1:
+    if shapes[1:] != shapes[:-1]:
         raise ShapeError(f"add_n got the shapes {shapes}; expected them to be equal")
     return into(out, functools.reduce(operator.add, args) if args[1:] else args[0].copy())
 

@@ -106,12 +106,14 @@ def _delete(x: ndarray, *places: ndarray, axis: int | None, int_ind: Any, **boun
         kept = np.ones(x.shape[axis], "bool")
         kept[places] = False
         return x.take(kept.nonzero()[0], axis)
-    every = range(x.shape[axis])
-    if int_ind is not None and not -len(every) <= int_ind < len(every):
+    size = x.shape[axis]
+    if int_ind is None:
+        gaps = sorted(range(size)[bounds["start"] : bounds["stop"] : bounds["step"]])
+    elif -size <= int_ind < size:
+        gaps = [int_ind + size if int_ind < 0 else int_ind]
+    else:
         raise ShapeError(f"delete: axis {axis} of shape {x.shape} has no index {int_ind}")
-    span = slice(bounds["start"], bounds["stop"], bounds["step"])
-    gaps = sorted(every[span]) if int_ind is None else [every[int_ind]]
-    edges = itertools.pairwise([-1, *gaps, len(every)])
+    edges = itertools.pairwise([-1, *gaps, size])
     return join([cut(x, axis, before + 1, after) for before, after in edges], axis)
 
 

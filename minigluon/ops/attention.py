@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,7 +49,7 @@ def _part(x: ndarray, heads: int, index: int, count: int) -> ndarray:
 
 
 def _scores(queries: ndarray, keys: ndarray) -> ndarray:
-    return _batch_dot(queries * (1 / math.sqrt(queries.shape[2])), keys, False, True)
+    return _batch_dot(queries * (1 / queries.shape[2] ** 0.5), keys, False, True)
 
 
 def _context(x: ndarray, attention: ndarray, heads: int, count: int) -> ndarray:

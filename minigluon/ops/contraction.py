@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling, Trait
+from minigluon.core.sizes import hint
 from minigluon.core.types import Shape, as_tuple, normalize_axes, promote
 
 Label: TypeAlias = "str | int"  # a letter, or the place from the right within an ellipsis
@@ -34,7 +35,7 @@ class _Term(NamedTuple):
         """With one axis for each group of labels."""
         array = self.ordered([label for group in groups for label in group])
         shape = tuple(math.prod(self.sizes(group)) for group in groups)
-        return array if shape == array.shape else array.reshape(shape)
+        return array if len(shape) == array.ndim and shape == array.shape else array.reshape(shape)
 
     def summed_to(self, needed: Collection[Label]) -> _Term:
         axes = tuple(axis for axis, label in enumerate(self.labels) if label not in needed)
@@ -115,7 +116,7 @@ def _einsum(*arrays: ndarray, subscripts: str) -> ndarray:
 
     def result_size(pair: tuple[int, int]) -> int:
         labels = {label for index in pair for label in terms[index].labels}
-        return math.prod(sizes.get(label, 1) for label in labels & needed_besides(pair))
+        return hint(math.prod(sizes.get(label, 1) for label in labels & needed_besides(pair)))
 
     while len(terms) > 1:
         first, second = min(itertools.combinations(range(len(terms)), 2), key=result_size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.core.op import Op
+from minigluon.core.sizes import min_size
 from minigluon.ops.creation import tri
 from minigluon.ops.elementwise import select
 from minigluon.ops.shape import along, cut, move_axis
@@ -13,8 +14,9 @@ from minigluon.ops.shape import along, cut, move_axis
 def _run(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
     """The start, stop and step of a diagonal in the flattened matrix."""
     row, column = max(-offset, 0), max(offset, 0)
-    start, length = row * columns + column, max(min(rows - row, columns - column), 0)
-    return start, start + length * (columns + 1), columns + 1
+    start, length = row * columns + column, max(min_size(rows - row, columns - column), 0)
+    stop = start + length * (columns + 1) - columns if length else start  # never past the end
+    return start, stop, columns + 1
 
 
 def _diagonal(x: ndarray, offset: int, axis1: int, axis2: int) -> ndarray:

@@ -12,6 +12,7 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.op import Arrays, Op, Spelling
+from minigluon.core.sizes import min_size
 from minigluon.core.types import ArrayType, Data
 from minigluon.ops.creation import arange, full_like
 from minigluon.ops.elementwise import select
@@ -68,7 +69,7 @@ cholesky = Op(
 def _thin_types(a: ArrayType) -> tuple[ArrayType, ArrayType, ArrayType]:
     """For m × n matrices and k = min(m, n): the types of m × k, k and k × n."""
     *batch, rows, columns = matrices(a).shape
-    kind, rank = matrices(a), min(rows, columns)
+    kind, rank = matrices(a), min_size(rows, columns)
     return (
         kind.with_shape((*batch, rows, rank)),
         kind.with_shape((*batch, rank)),

@@ -12,6 +12,7 @@ import numpy as onp
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Spelling, Trait
+from minigluon.core.sizes import min_size
 from minigluon.core.types import (
     ArrayType,
     Axes,
@@ -292,7 +293,7 @@ split = Op[Arrays](
 
 def _array_split(x: ndarray, axis: int, sections: int) -> tuple[ndarray, ...]:
     size, rest = divmod(x.shape[normalize_axis(axis, x.ndim)], sections)
-    return _split(x, axis, 0, tuple(size * index + min(index, rest) for index in range(sections)))
+    return _split(x, axis, 0, tuple(size * n + min_size(n, rest) for n in range(sections)))
 
 
 array_split = Op[Arrays](

@@ -73,7 +73,6 @@ FIXED = (
     "np.pad(v, (9, 7), 'reflect')",
     *_each("npx.", "deformable_convolution( modulated_deformable_convolution( gather_nd("),
     *_each(_OP, "np_cross' np_gumbel' np_laplace' np_logistic' np_polyval'"),
-    f"{_OP}np_delete'](a, int_ind=-2)",
     *_each(_OP, "np_normal'](a, np_normal'](v,"),
 )
 

@@ -10,6 +10,7 @@ import numpy as onp
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
+from minigluon.core.sizes import deferred, is_static
 from minigluon.core.types import Shape
 from minigluon.ops.checks import expect_at_least, expect_float
 from minigluon.ops.classic.define import classic
@@ -40,8 +41,12 @@ def _pixels(old: int, new: int) -> tuple[ndarray, ndarray]:
     return arange(stop=old, dtype="float64")[:, None], arange(stop=new, dtype="float64")
 
 
-def _scaled(size: int, scale: float) -> int:
+def _whole_product(size: float, scale: float) -> int:
     return int(onp.float32(size) * onp.float32(scale))  # where it is cut depends on the precision
+
+
+def _scaled(size: int, scale: Any) -> int:
+    return deferred(_whole_product, size, scale)
 
 
 # From a size, and its scale if there is one, to the new size.
@@ -92,9 +97,11 @@ def _adaptive_average(x: ndarray, output_size: Shape) -> Any:
     """The means of `output_size` cells that cover the image, and overlap where a pixel is cut."""
     old = image_size("AdaptiveAvgPooling2D", x)
     new = (1, 1) if output_size == () else per_axis("output_size", output_size, 2, 1)
-    if old[0] % new[0] or old[1] % new[1]:
+    if old[0] % new[0] + old[1] % new[1]:
         return _resampled(x, new, _shares_of_cells)
     cell = (old[0] // new[0], old[1] // new[1])
+    if new != (1, 1) and not is_static(*cell):  # a pooling kernel is compiled for one window
+        return x.reshape(*x.shape[:2], new[0], cell[0], new[1], cell[1]).mean((3, 5))
     return pooling(x, pool_type="avg", kernel=cell, stride=cell, global_pool=new == (1, 1))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 from minigluon.core.array import call, ndarray
@@ -34,7 +35,7 @@ _CODES = {0: -2, -2: -4, -3: -5, -4: -6}
 def _reshape(
     x: ndarray, shape: Shape, reverse: bool, target_shape: Shape, keep_highest: bool
 ) -> ndarray:
-    codes = [_CODES.get(code, code) for code in as_tuple(shape)]
+    codes = [code if code > 0 else _CODES.get(code, code) for code in as_tuple(shape)]
     if not codes:  # in the oldest files, where 0 is the size to infer
         codes = [size or -1 for size in as_tuple(target_shape)]
         codes[:keep_highest] = x.shape[:keep_highest]
@@ -72,7 +73,7 @@ def _broadcast_axis(x: ndarray, axis: Axes, size: Shape) -> ndarray:
 
 
 def _expect_blocks(name: str, x: ndarray, block: int, divisors: Shape) -> None:
-    if x.ndim != 4 or block < 1 or any(map(int.__mod__, x.shape, divisors)):
+    if x.ndim != 4 or block < 1 or any(map(operator.mod, x.shape, divisors)):
         raise ShapeError(f"{name}: shape {x.shape} is not made of images with blocks of {block}")
 
 

@@ -14,6 +14,7 @@ from minigluon.core import random
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.op import REQUIRED, Op, Rule
+from minigluon.core.sizes import deferred, is_static, min_size
 from minigluon.core.types import INT64, ArrayType, Data, Shape, as_tuple
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import full
@@ -47,7 +48,7 @@ def cut(x: ndarray, box: ndarray | Box, size: Shape, interp: int) -> ndarray:
 def _resize(x: ndarray, size: Any, keep_ratio: bool, interp: int) -> ndarray:
     old, new = size_of(x), as_tuple(size)
     if len(new) == 1:
-        new = tuple(side * new[0] // min(old) for side in old) if keep_ratio else new * 2
+        new = tuple(side * new[0] // min_size(*old) for side in old) if keep_ratio else new * 2
     return cut(x, (0, 0, old[0], old[1]), new, interp)
 
 
@@ -73,11 +74,17 @@ def scale_down(src_size: Shape, size: Shape) -> Shape:
     """`size`, shrunk in proportion if it does not fit in `src_size`. Both are (width, height)."""
     expect_at_least("the size", tuple(size), 1)
     (most_wide, most_high), (width, height) = src_size, size
+    if not is_static(most_wide, most_high):
+        return tuple(deferred(_scaled_side, axis, *src_size, *size) for axis in (0, 1))
     if width <= most_wide and height <= most_high:
         return width, height
     if width * most_high > height * most_wide:
         return most_wide, max(1, height * most_wide // width)
     return max(1, width * most_high // height), most_high
+
+
+def _scaled_side(axis: int, *sizes: int) -> int:
+    return scale_down(sizes[:2], sizes[2:])[axis]
 
 
 def centred_box(image: Shape, size: Shape) -> Box:
