@@ -1,12 +1,16 @@
 """The operator table. Each file in `cases/` adds rows to it in a list named `CASES`."""
 
+import importlib
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as onp
 
 import minigluon as mx
+
+from support import block_of
 
 
 def normal(*shape, dtype="float32"):
@@ -89,3 +93,16 @@ def assign(array, key, value):
 def like_numpy(sources, **options):
     """A case for each line: an expression that means the same in NumPy."""
     return [Case(line.strip(), **options) for line in sources.strip().splitlines()]
+
+
+def all_cases():
+    paths = sorted(Path(__file__).with_name("cases").glob("*.py"))
+    return [case for x in paths for case in importlib.import_module(f"ops.cases.{x.stem}").CASES]
+
+
+def variables_of(operands):
+    return [name for name, x in operands.items() if name.islower() and x.dtype.kind == "f"]
+
+
+def as_block(case, names):
+    return block_of(lambda self, *inputs: case.run(dict(zip(names, inputs, strict=True))))

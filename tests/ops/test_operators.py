@@ -1,8 +1,5 @@
 """Every check, for every row of the operator table."""
 
-import importlib
-from pathlib import Path
-
 import numpy as onp
 import pytest
 
@@ -20,18 +17,11 @@ from minigluon.nn.hybridize.cache import signature_of
 
 from onnx_support import free_axes, runtime
 from ops import onnx_limits as limits
+from ops.table import all_cases, as_block, variables_of
 from support import arrays_in, assert_close, block_of, reimported
 
-CASES = [
-    case
-    for path in sorted(Path(__file__).with_name("cases").glob("*.py"))
-    for case in importlib.import_module(f"ops.cases.{path.stem}").CASES
-]
+CASES = all_cases()
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
-
-
-def variables_of(operands):
-    return [name for name, x in operands.items() if name.islower() and x.dtype.kind == "f"]
 
 
 differentiable_cases = pytest.mark.parametrize(
@@ -41,10 +31,6 @@ differentiable_cases = pytest.mark.parametrize(
 
 def as_arrays(operands):
     return {name: np.array(values, values.dtype) for name, values in operands.items()}
-
-
-def as_block(case, names):
-    return block_of(lambda self, *inputs: case.run(dict(zip(names, inputs, strict=True))))
 
 
 def leaves(nested):
