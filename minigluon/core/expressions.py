@@ -4,6 +4,7 @@ An integer expression is a polynomial over *atoms*. An atom is a symbol, or a ca
 polynomial, such as a floor division. Polynomials are canonical and interned, so two that are equal
 term by term are one object, and a sum of any length is flat. Every expression has a `sample`, its
 value in the call that was traced, and bounds. What the bounds decide is folded to a number.
+What would grow long by being multiplied out stays a call, so that no expression blows up.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ Term: TypeAlias = Any  # an `Expr` or a Python number
 
 _UNBOUNDED: Bounds = -math.inf, math.inf
 _HIGHEST_POWER = 4  # that is multiplied out
+_LONG = 256  # the `length` beyond which simplifying may not make an expression longer
 _serials = itertools.count()
 _serial_of, _sample_of = operator.attrgetter("serial"), operator.attrgetter("sample")
 
@@ -38,6 +40,7 @@ class Atom:
         "__weakref__",
         "bounds",
         "function",
+        "length",
         "name",
         "operands",
         "owner",
@@ -56,6 +59,7 @@ class Atom:
     ) -> None:
         self.function, self.operands, self.sample = function, operands, sample
         self.bounds, self.owner, self.name, self.serial = bounds, owner, name, next(_serials)
+        self.length = sum(map(_length, operands)) or 1
 
     def __repr__(self) -> str:
         return f"{self.name}({', '.join(map(repr, self.operands))})" if self.function else self.name
@@ -72,15 +76,17 @@ def _binary(function: Function, step: int = 1) -> Callable[[Expr, Term], Term]:
 class Expr:
     """A polynomial that is not a constant. `==` compares the terms, and there is no `<`.
 
-    One whose sample is a float or a bool is a single atom.
+    One whose sample is a float or a bool is a single atom. `length` counts the symbols that it
+    would have if it were written out as a tree.
     """
 
-    __slots__ = ("__weakref__", "owner", "sample", "terms")
+    __slots__ = ("__weakref__", "length", "owner", "sample", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.owner = next(atom.owner for monomial in terms for atom in monomial)
         self.sample: Any = _total(terms, _sample_of)
+        self.length: int = sum([atom.length for monomial in terms for atom in monomial])
 
     @property
     def bounds(self) -> Bounds:
@@ -122,6 +128,10 @@ def sample_of(term: Term) -> Any:
     return term.sample if type(term) is Expr else term
 
 
+def _length(term: Term) -> int:
+    return term.length if type(term) is Expr else 0
+
+
 def bounds_of(term: Term) -> Bounds:
     return term.bounds if type(term) is Expr else (term, term)
 
@@ -147,6 +157,8 @@ def _bounds(terms: Terms) -> Bounds:
 
 def _quotient_in(terms: Terms) -> Atom | None:
     """Find the newest term that is a multiple of a floor division by a number."""
+    if sum([atom.length for monomial in terms for atom in monomial]) > _LONG:
+        return None  # the callers recurse for each one
     atoms = (monomial[0] for monomial in terms if len(monomial) == 1)
     found = (x for x in atoms if x.function is operator.floordiv and type(x.operands[1]) is int)
     return max(found, key=_serial_of, default=None)
@@ -166,7 +178,10 @@ def apply(function: Function, *operands: Term) -> Term:
     if not any(type(operand) is Expr for operand in operands):
         return function(*operands)
     if function in _ON_INTEGERS and all(type(sample_of(x)) in (int, bool) for x in operands):
-        return _ON_INTEGERS[function](*operands)
+        result = _ON_INTEGERS[function](*operands)
+        if _length(result) > _LONG and result.length > sum(map(_length, operands)):
+            return opaque(function, operands, result.bounds)
+        return result
     quotient = operands[0].atom if function in (math.floor, math.ceil) else None
     if quotient and quotient.function is operator.truediv:
         sign, (top, bottom) = 1 if function is math.floor else -1, quotient.operands
@@ -213,13 +228,16 @@ def evaluate(term: Term, values: dict[Atom, Any], call: Function = apply) -> Any
 
 
 def _total(terms: Terms, value_of: Callable[[Atom], Any]) -> Any:
-    total: Any = None
+    """Add the terms in pairs, which keeps shallow whatever their values build."""
+    parts: list[Any] = []
     for monomial, factor in terms.items():
         product = factor if factor != 1 or not monomial else None
         for atom in monomial:
             product = value_of(atom) if product is None else value_of(atom) * product
-        total = product if total is None else total + product
-    return total
+        parts.append(product)
+    while len(parts) > 2:
+        parts = [*map(operator.add, parts[::2], parts[1::2]), *parts[len(parts) // 2 * 2 :]]
+    return parts[0] + parts[1] if parts[1:] else parts[0]
 
 
 # Polynomials
@@ -265,6 +283,8 @@ def _multiply(a: Term, b: Term) -> Term:
     if type(a) is not Expr or type(b) is not Expr:
         expr, number = (a, b) if type(a) is Expr else (b, a)
         return expr if number == 1 else _polynomial(_combination(expr.terms, number, {}, 0))
+    if min(counts := (len(a.terms), len(b.terms))) > 1 and math.prod(counts) > _LONG:
+        return opaque(operator.mul, (a, b))
     terms: Terms = {}
     for (left, x), (right, y) in itertools.product(_terms(a).items(), _terms(b).items()):
         monomial = tuple(sorted(left + right, key=_serial_of, reverse=True))
@@ -277,15 +297,15 @@ def _common_factor(term: Expr) -> int:
 
 
 def _exact_quotient(top: Term, bottom: Expr) -> Term:
-    """Divide polynomials by long division. Return None if there is a remainder."""
+    """Divide polynomials by long division. Return None for a remainder, or a long quotient."""
     quotient, (lead, unit) = 0, max(bottom.terms.items(), key=_rank)
     while terms := _terms(top):
         monomial, factor = max(terms.items(), key=_rank)
         rest = tuple((Counter(monomial) - Counter(lead)).elements())
-        if len(rest) != len(monomial) - len(lead) or factor % unit:
+        if len(rest) != len(monomial) - len(lead) or factor % unit or _length(quotient) > _LONG:
             return None
         part = _polynomial({rest: factor // unit})
-        quotient, top = quotient + part, top - part * bottom
+        quotient, top = quotient + part, top - _multiply(bottom, part)
     return quotient
 
 

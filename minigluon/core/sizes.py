@@ -46,6 +46,8 @@ class ShapeEnv:
     A guard is an expression that must equal its sample. `source` says where it was needed.
     """
 
+    scalars: tuple[type, ...] = onp.int64, onp.float64  # NumPy's that count as Python's numbers
+
     def __init__(self, source: Callable[[], str] = str) -> None:
         self.symbols: list[Expr] = []
         self.guards: dict[Expr, str] = {}
@@ -70,6 +72,19 @@ class ShapeEnv:
             self.guards[expr] = self._source()
         return expr.sample
 
+    def call(self, function: Function, *operands: Any) -> Any:
+        """Apply a function to this environment's sizes and Python's numbers."""
+        # Guards come first for what would raise, or give a result of another type, at other sizes.
+        if function in _DIVISIONS and not operands[1]:
+            raise ZeroDivisionError("division by zero")
+        if function is operator.pow and (operands[0] < 0 or operands[1] < 0 >= operands[0]):
+            return function(*map(pinned, operands))
+        return size_of(expressions.apply(function, *map(term_of, operands)))
+
+    def shown(self, size: Size) -> Any:
+        """Return the number for the `repr` of a size."""
+        return pinned(size)
+
 
 class Size:
     """A symbolic number. `isinstance` takes it for its sample."""
@@ -85,6 +100,9 @@ class Size:
 
     def __bool__(self) -> bool:
         return bool(_combined(operator.ne, self, 0))
+
+    def __repr__(self) -> str:
+        return repr(self.expr.owner.shown(self))
 
     def __pos__(self) -> Size:
         return self
@@ -106,26 +124,26 @@ class Size:
         return self.__class__, (pinned(self),)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        is_plain = all(type(x) in (Size, int, float, onp.int64, onp.float64) for x in operands)
+        is_plain = all(type(x) in (Size, int, float) or isinstance(x, onp.number) for x in operands)
         if is_plain and ufunc in _UFUNCS and method == "__call__" and not options:
             return _combined(_UFUNCS[ufunc], *operands)
         return getattr(ufunc, method)(*map(pinned, operands), **options)
 
 
+_CLOSED = ShapeEnv()
+
+
 def _combined(function: Function, *operands: Any) -> Any:
     """Apply a function to sizes and numbers."""
-    terms = [x.item() if type(x) in (onp.int64, onp.float64) else term_of(x) for x in operands]
-    owners = {term.owner for term in terms if type(term) is Expr}
-    if len(owners) > 1 or not all(type(term) in (Expr, int, float, bool) for term in terms):
+    owners = [x.expr.owner for x in operands if type(x) is Size and x.expr.owner.is_open]
+    env = owners[0] if owners else _CLOSED
+    plain = [x.item() if issubclass(type(x), env.scalars) else x for x in operands]
+    is_plain = all(type(x) in (Size, int, float, bool) for x in plain)
+    if not is_plain or owners.count(env) < len(owners):
         if not all(isinstance(x, numbers.Number | onp.generic) for x in operands):
             return NotImplemented
         return function(*map(pinned, operands))
-    # Guards come first for what would raise, or give a result of another type, at other sizes.
-    if function in _DIVISIONS and not operands[1]:
-        raise ZeroDivisionError("division by zero")
-    if function is operator.pow and (operands[0] < 0 or operands[1] < 0 >= operands[0]):
-        return function(*map(pinned, operands))
-    result = size_of(expressions.apply(function, *terms))
+    result = env.call(function, *plain)
     return pinned(result) if function in _COMPARISONS else result
 
 
@@ -138,7 +156,7 @@ def _define_methods() -> None:
 
     unary = operator.neg, operator.abs, math.floor, math.ceil, math.trunc
     bitwise = operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift
-    plain = int, float, complex, hash, repr, str, format, operator.index, operator.invert
+    plain = int, float, complex, hash, str, format, operator.index, operator.invert
     for make, functions, reflected in (
         (symbolic, (*_ARITHMETIC, *_COMPARISONS, *unary), _ARITHMETIC),
         (pinning, (*bitwise, *plain), bitwise),
@@ -274,11 +292,21 @@ def substitution(symbols: Sequence[Expr], sizes: Sequence[int]) -> Callable[[Any
 def solved(env: ShapeEnv) -> list[Term]:
     """Restate each symbol in as few symbols as the guards allow, such as one batch size for all."""
     known: dict[Any, Term] = {symbol.atom: symbol for symbol in env.symbols}
+
+    def restated(term: Term) -> Term:
+        """A solution may hold symbols that were solved after it."""
+        while True:
+            values = {x: known[x] for x in expressions.atoms_in([term], {}) if x in known}
+            settled = all(type(value) is Expr and value.atom is x for x, value in values.items())
+            term = expressions.evaluate(term, values)
+            if settled:
+                return term
+
     for guard in env.guards:
-        zero = expressions.evaluate(_difference(guard), dict(known))
-        if type(zero) is Expr and (solution := _solution(zero)):
-            values = {atom: expressions.of_atom(atom) for atom in known} | solution
-            known = {atom: expressions.evaluate(term, values) for atom, term in known.items()}
+        if type(zero := restated(_difference(guard))) is Expr:
+            known |= _solution(zero)
+    for atom, term in known.items():  # oldest first, so that each takes one step
+        known[atom] = restated(term)
     return list(known.values())
 
 

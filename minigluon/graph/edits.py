@@ -6,8 +6,9 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from minigluon.core.expressions import Expr
 from minigluon.core.op import AnyOp
-from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves
+from minigluon.graph.ir import Graph, Guard, Node, Value, map_dimensions
 
 Renaming = Mapping[Value, Value]
 
@@ -20,14 +21,14 @@ def new_node(op: AnyOp, inputs: Iterable[Value], scope: str, /, **attrs: Any) ->
 
 
 def moved(attribute: Any, renaming: Renaming) -> Any:
-    """Substitute values in an attribute, inside its size expressions too."""
+    """Substitute the values that an attribute's size expressions measure."""
+    return map_dimensions(lambda each: each.of(renaming.get(each.value, each.value)), attribute)
 
-    def move(leaf: object) -> object:
-        if isinstance(leaf, SizeExpression):
-            return replace(leaf, operands=map_leaves(move, leaf.operands))
-        return renaming.get(leaf, leaf) if isinstance(leaf, Value) else leaf
 
-    return map_leaves(move, attribute)
+def moved_guards(guards: Iterable[Guard], renaming: Renaming) -> list[Guard]:
+    """Substitute the values that guards measure, and drop those that then always hold."""
+    pairs = ((moved(guard.expr, renaming), guard.source) for guard in guards)
+    return [Guard(expr, source) for expr, source in pairs if type(expr) is Expr]
 
 
 def redirected(node: Node, renaming: Renaming) -> Node:
@@ -35,12 +36,12 @@ def redirected(node: Node, renaming: Renaming) -> Node:
     if not renaming or not any(value in renaming for value in node.reads()):
         return node
     attrs = {name: moved(value, renaming) for name, value in node.attrs.items()}
-    return replace(node, inputs=moved(node.inputs, renaming), attrs=attrs)
+    return replace(node, inputs=tuple([renaming.get(x, x) for x in node.inputs]), attrs=attrs)
 
 
 def with_nodes(graph: Graph, nodes: list[Node], renaming: Renaming) -> Graph:
     """The graph with other nodes, and with its outputs and guards following `renaming`."""
-    guards = [replace(guard, formula=moved(guard.formula, renaming)) for guard in graph.guards]
+    guards = moved_guards(graph.guards, renaming)
     outputs = [renaming.get(value, value) for value in graph.outputs]
     return Graph(list(graph.inputs), nodes, outputs, guards, symbols=graph.symbols)
 

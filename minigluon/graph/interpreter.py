@@ -34,7 +34,7 @@ def interpret(
     if graph.guards:  # each is checked as soon as it can be, ahead of errors that would follow
         made = {value: index for index, node in enumerate(graph.nodes) for value in node.outputs}
         for guard in graph.guards:
-            last = max((made.get(value, -1) for value in measured(guard.formula)), default=-1)
+            last = max((made.get(value, -1) for value in measured(guard.expr)), default=-1)
             due[graph.nodes[last] if last >= 0 else None].append(guard)
     for node in (None, *graph.nodes):
         if node is not None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from minigluon.core.expressions import Expr
+from minigluon.core.expressions import Atom, Expr, Term, atoms_in, evaluate, of_atom, sample_of
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.types import ArrayType
 
@@ -26,24 +28,38 @@ class Value:
         return self.known_type
 
 
-@dataclass(frozen=True, eq=False)
-class SizeExpression:
-    """A symbolic number in an attribute, so that a graph serves other input shapes.
+class Dimension(Atom):
+    """The symbol for the size of one axis of a value. Make one with `dimension`.
 
-    `operator` is "size", of a value and an axis, or a key of `sizes.OPERATORS`, of expressions
-    and numbers. `sample` is its value when it was traced.
+    The attributes and guards of an exportable graph are expressions in these, so that the graph
+    needs no types to serve other shapes.
     """
 
-    operator: str
-    operands: tuple[Any, ...]
-    sample: Any
+    __slots__ = ("axis", "value")
+
+    def __init__(self, value: Value, axis: int, sample: int, owner: object) -> None:
+        super().__init__(None, (), sample, (0, math.inf), owner, f"{value.name}.shape[{axis}]")
+        self.value, self.axis = value, axis
+
+    def of(self, value: Value) -> Expr:
+        """Return the same axis of another value."""
+        return dimension(value, self.axis, int(self.sample), self.owner)
+
+
+_dimensions: weakref.WeakValueDictionary[object, Dimension] = weakref.WeakValueDictionary()
+
+
+def dimension(value: Value, axis: int, sample: int, owner: object = None) -> Expr:
+    """Return the expression for the size of an axis, which was `sample` when it was traced."""
+    key = value, axis, sample
+    return of_atom(_dimensions.get(key) or _dimensions.setdefault(key, Dimension(*key, owner)))
 
 
 @dataclass(frozen=True)
 class Guard:
-    """A condition for a graph to hold: the expression that Python read at `source` is unchanged."""
+    """A condition for a graph to hold: `expr`, which Python read at `source`, equals its sample."""
 
-    formula: SizeExpression
+    expr: Expr
     source: str
 
 
@@ -98,7 +114,7 @@ class Graph:
 
     def roots(self) -> list[Value]:
         """The values that are always live: the outputs, and those that guards measure."""
-        return [*self.outputs, *(v for guard in self.guards for v in measured(guard.formula))]
+        return [*self.outputs, *(v for guard in self.guards for v in measured(guard.expr))]
 
     def producers(self) -> dict[Value, Node]:
         """The node that computes each value. Inputs have none."""
@@ -122,16 +138,35 @@ class Graph:
         return "\n".join(_lines(self))
 
 
-def measured(attribute: object) -> Iterator[Value]:
-    """Yield the values that an attribute's size expressions measure."""
-    if isinstance(attribute, Value):
-        yield attribute
-    elif isinstance(attribute, SizeExpression):
-        yield from measured(attribute.operands)
-    elif isinstance(attribute, tuple):
-        for item in attribute:
-            if isinstance(item, tuple | SizeExpression | Value):
-                yield from measured(item)
+def dimensions(attribute: object) -> list[Dimension]:
+    """List the symbols of an attribute's size expressions."""
+    found: list[Expr] = []
+    pending = [attribute]
+    while pending:
+        if type(item := pending.pop()) is Expr:
+            found.append(item)
+        elif isinstance(item, tuple):
+            pending += item
+    return [atom for atom in atoms_in(found, {}) if isinstance(atom, Dimension)] if found else []
+
+
+def measured(attribute: object) -> list[Value]:
+    """List the values that an attribute's size expressions measure."""
+    return [each.value for each in dimensions(attribute)]
+
+
+def as_dimension(size: object) -> tuple[Value, int] | None:
+    """Return the value and the axis, if a size is just that of one axis."""
+    atom = size.atom if type(size) is Expr else None
+    return (atom.value, atom.axis) if isinstance(atom, Dimension) else None
+
+
+def map_dimensions(function: Callable[[Dimension], Term], attribute: Any) -> Any:
+    """Evaluate an attribute's size expressions, with what `function` gives for each symbol."""
+    values: dict[Atom, Any] = {each: function(each) for each in dimensions(attribute)}
+    if all(type(new) is Expr and new.atom is old for old, new in values.items()):
+        return attribute
+    return map_leaves(lambda leaf: evaluate(leaf, values), attribute)
 
 
 def map_leaves(function: Callable[[Any], Any], attribute: Any) -> Any:
@@ -143,9 +178,7 @@ def map_leaves(function: Callable[[Any], Any], attribute: Any) -> Any:
 
 def sampled(attribute: Any) -> Any:
     """Replace each size expression in an attribute by its sample."""
-    return map_leaves(
-        lambda leaf: leaf.sample if isinstance(leaf, SizeExpression) else leaf, attribute
-    )
+    return map_leaves(sample_of, attribute)
 
 
 def _lines(graph: Graph) -> Iterator[str]:

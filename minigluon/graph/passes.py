@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.core.expressions import Expr
 from minigluon.core.op import Trait
 from minigluon.core.sizes import Size
 from minigluon.core.state import modes
 from minigluon.core.types import as_tuple
 from minigluon.graph.edits import all_nodes, redirected, with_bodies, with_nodes
-from minigluon.graph.ir import Graph, Node, SizeExpression, Value, measured, sampled
+from minigluon.graph.ir import Graph, Node, Value, measured, sampled
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import COUNTER, Trace, result_types
 from minigluon.graph.verifier import PassError, is_typed, verify
@@ -208,14 +209,12 @@ def common_subexpressions(graph: Graph) -> Graph:
 
 def _exact(attribute: Any) -> Any:
     """A key that tells apart what `==` does not: 0.0 and -0.0, and 1, 1.0 and True."""
-    if type(attribute) in (int, str) or attribute is None:
+    if type(attribute) in (int, str, Expr) or attribute is None:
         return attribute
     if type(attribute) is Size:
         return attribute.expr
     if isinstance(attribute, tuple):
         return tuple, *map(_exact, attribute)
-    if isinstance(attribute, SizeExpression):
-        return SizeExpression, attribute.operator, _exact(attribute.operands)
     return type(attribute), repr(attribute) if isinstance(attribute, float | int) else id(attribute)
 
 
@@ -225,7 +224,7 @@ def is_repeatable(node: Node) -> bool:
         return False
     if node.op.infer is not None:
         return True
-    # A portable graph keeps a composite whole, and only its formula shows whether it draws.
+    # An exportable graph keeps a composite whole, and only its formula shows whether it draws.
     if any(value.known_type is None for value in node.inputs):
         return False
     scratch = Trace()

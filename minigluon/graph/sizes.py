@@ -1,151 +1,89 @@
-"""Sizes that stay symbolic while a block is traced for export.
-
-`x.shape[0]` is then a `Size`. Arithmetic on it builds a `Formula`, which an attribute can hold.
-When Python needs the number itself, or the outcome of a comparison, it gets it, and the graph gets
-a `Guard`.
-"""
+"""The sizes of an exportable graph: how a trace hands them out, and how a call works them out."""
 
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from minigluon.core import sizes
+import numpy as onp
+
+from minigluon.core import expressions
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.graph.ir import Guard, SizeExpression, Value, map_leaves, measured
-from minigluon.graph.source import user_line
+from minigluon.core.expressions import Expr, Function
+from minigluon.core.sizes import ShapeEnv, Size, hint, pinned, size_of, term_of
+from minigluon.graph.ir import Guard, Value, map_dimensions, measured
+from minigluon.graph.source import is_ours, user_line
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
-_UFUNCS = {
-    "add": "add",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "truediv",
-    "floor_divide": "floordiv",
+_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow"
+# The functions that a file can hold, by the names that it has for them.
+OPERATORS: dict[str, Function] = {
+    name: getattr(operator, name) for name in (*_ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge")
 }
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-OPERATORS: dict[str, Callable[..., Any]] = {
-    name: getattr(operator, name) for name in (*_ARITHMETIC, *_COMPARISONS)
-}
+_WRITABLE = {None, *OPERATORS.values()}
 
 # The source of the guard that is being checked. A trace that copies the guard keeps it.
 _checking: ContextVar[str] = ContextVar("guard", default="")
 
 
-class Size:
-    """A number that remembers how it came from shapes. `isinstance` takes it for that number."""
+class DimensionEnv(ShapeEnv):
+    """The owner of an exportable trace's sizes. It is open while it can `record` their guards.
 
-    __slots__ = ("formula", "guard")
+    A file refuses what fails a guard, and cannot be traced again. So this leaves none in advance,
+    such as for a divisor that might be 0.
+    """
 
-    def __init__(self, formula: SizeExpression, guard: Callable[[Guard], None]) -> None:
-        self.formula, self.guard = formula, guard
+    scalars = (onp.integer, onp.floating)
 
-    def pin(self) -> Any:
-        """The plain number. From now on the graph holds only where it is the same."""
-        self.guard(Guard(self.formula, _checking.get() or user_line(with_folder=False)))
-        return self.formula.sample
+    def __init__(self, record: Callable[[Guard], None]) -> None:
+        super().__init__()
+        self.is_open, self.record = True, record
 
-    def combine(self, name: str, *operands: Any) -> Any:
-        operands = tuple(x.item() if getattr(x, "base", 0) is None else x for x in operands)
-        if not all(isinstance(x, int | float) for x in operands):
-            return NotImplemented
-        parts = tuple(map(as_formula, operands))
-        sample = OPERATORS[name](*(x.sample if isinstance(x, SizeExpression) else x for x in parts))
-        result = Size(SizeExpression(name, parts, sample), self.guard)
-        return result.pin() if name in _COMPARISONS else result
+    def close(self) -> None:
+        """Let go of the trace, which the graph's expressions would keep alive."""
+        self.is_open = False
+        del self.record
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self.formula.sample)
+    def guard(self, expr: Expr) -> Any:
+        self.record(Guard(expr, _checking.get() or user_line(with_folder=False)))
+        return expr.sample
 
-    def __neg__(self) -> Any:
-        return self.combine("sub", 0, self)
+    def call(self, function: Function, *operands: Any) -> Any:
+        """Apply a function. If `OPERATORS` cannot state the result, guard on what decides it."""
+        if function is operator.neg:
+            function, operands = operator.sub, (0, *operands)
+        result = expressions.apply(function, *map(term_of, operands))
+        atoms = () if function in _WRITABLE else expressions.atoms_in([result], {})
+        if all(atom.function in _WRITABLE for atom in atoms):
+            return size_of(result)
+        return function(*(operands if function in (max, min) else map(pinned, operands)))
 
-    def __bool__(self) -> bool:
-        return bool(self.combine("ne", self, 0))
-
-    def __index__(self) -> int:
-        return operator.index(self.pin())
-
-    def __getattr__(self, name: str) -> Any:
-        getattr(self.formula.sample, name)  # what the number lacks raises before it is pinned
-        return getattr(self.pin(), name)
-
-    def __repr__(self) -> str:
-        return repr(self.formula.sample)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.pin(), spec)
-
-    def __str__(self) -> str:
-        return str(self.pin())
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        name = _UFUNCS.get(ufunc.__name__) if method == "__call__" and not options else None
-        result = self.combine(name, *operands) if name else NotImplemented
-        if result is NotImplemented:
-            return getattr(ufunc, method)(*map(pinned, operands), **options)
-        return result
-
-
-def _define_operators() -> None:
-    def symbolic(name: str, step: int) -> Callable[..., Any]:
-        return lambda self, other: self.combine(name, *(self, other)[::step])
-
-    def pinning(method: str) -> Callable[..., Any]:
-        return lambda self, *others: getattr(self.pin(), method)(*others)
-
-    for name in OPERATORS:
-        setattr(Size, f"__{name}__", symbolic(name, 1))
-    for name in _ARITHMETIC:
-        setattr(Size, f"__r{name}__", symbolic(name, -1))
-    for name in (
-        *("int", "float", "hash", "abs", "pos", "round", "trunc", "floor", "ceil", "divmod"),
-        *("rdivmod", "and", "rand", "or", "ror", "lshift", "rlshift", "rshift", "rrshift"),
-    ):
-        setattr(Size, f"__{name}__", pinning(f"__{name}__"))
-
-
-_define_operators()
-
-
-def as_formula(leaf: Any) -> Any:
-    return leaf.formula if type(leaf) is Size else leaf
-
-
-def pinned(leaf: Any) -> Any:
-    return leaf.pin() if type(leaf) is Size else sizes.pinned(leaf)
+    def shown(self, size: Size) -> Any:
+        """Leave no guard for a shape in one of minigluon's own messages."""
+        caller = sys._getframe(2)  # of `Size.__repr__`
+        return hint(size) if is_ours(caller.f_code.co_filename) else pinned(size)
 
 
 def resolve(attribute: Any, arrays: Mapping[Value, ndarray]) -> Any:
-    """An attribute with its formulas worked out for these arrays."""
-
-    def work_out(leaf: Any) -> Any:
-        if not isinstance(leaf, SizeExpression):
-            return leaf
-        if leaf.operator == "size":
-            value, axis = leaf.operands
-            return arrays[value].shape[axis]
-        return OPERATORS[leaf.operator](*map(work_out, leaf.operands))
-
-    return map_leaves(work_out, attribute)
+    """Evaluate an attribute's size expressions for these arrays."""
+    return map_dimensions(lambda each: arrays[each.value].shape[each.axis], attribute)
 
 
 def check(guard: Guard, arrays: Mapping[Value, ndarray]) -> None:
     """Raise unless Python would have gone the same way with these arrays."""
     token = _checking.set(guard.source)
     try:
-        found = pinned(resolve(guard.formula, arrays))
+        found = pinned(resolve(guard.expr, arrays))
     finally:
         _checking.reset(token)
-    if found != guard.formula.sample:
-        shapes = " and ".join(str(arrays[value].type.shape) for value in measured(guard.formula))
+    if found != guard.expr.sample:
+        shapes = " and ".join(str(arrays[value].type.shape) for value in measured(guard.expr))
         raise ShapeError(
             f"this graph does not hold for shape {shapes}: when it was traced, a size steered "
-            f"Python at {guard.source}, giving {guard.formula.sample}; now it would give {found}. "
+            f"Python at {guard.source}, giving {guard.expr.sample}; now it would give {found}. "
             "Pass sizes to operators only (x.shape[0], not len(x)) and branch with npx.cond; a "
             "graph from a file can also be exported again for this shape"
         )

@@ -14,10 +14,20 @@ from minigluon.core.device import Device, current_device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Arrays, Attrs, Op
 from minigluon.core.random import key_at
+from minigluon.core.sizes import Size, pinned, size_of, term_of
 from minigluon.core.state import may_train, modes, state
 from minigluon.core.types import ArrayType, DType, Shape
-from minigluon.graph.ir import Graph, Guard, Node, SizeExpression, Value, map_leaves, sampled
-from minigluon.graph.sizes import Size, as_formula
+from minigluon.graph.ir import (
+    Graph,
+    Guard,
+    Node,
+    Value,
+    dimension,
+    map_dimensions,
+    map_leaves,
+    sampled,
+)
+from minigluon.graph.sizes import DimensionEnv
 from minigluon.graph.source import user_line
 from minigluon.ops.elementwise import detach
 from minigluon.ops.random import random_key
@@ -111,12 +121,21 @@ class Trace:
         self.captured: dict[int, tuple[ndarray, TracedArray]] = {}
         self.detached: set[Value] = set()  # the results of `detach`
         self._local_values: dict[Value, Value] = {}  # each known value's counterpart in this graph
+        self._env: DimensionEnv | None = parent._env if parent else None
+        self._innermost = self  # of the bodies that are being traced, which gets the guards
+        if symbolic and not parent:
+            self._env = DimensionEnv(self._guard)
 
     @contextmanager
     def active(self, **settings: object) -> Iterator[None]:
         """Send this thread's operators here, with the given modes."""
-        with modes(trace=self, paused=False, **settings):
-            yield
+        root = self.outermost
+        outer, root._innermost = root._innermost, self
+        try:
+            with modes(trace=self, paused=False, **settings):
+                yield
+        finally:
+            root._innermost = outer
 
     def watch(self, watched: Any) -> None:
         if self.parent:
@@ -150,11 +169,12 @@ class Trace:
     def graph(self, outputs: Iterable[ndarray]) -> Graph:
         with self.plain():
             values = [self.value_of(array) for array in outputs]
+        if self._env and not self.parent:
+            self._env.close()
         # Python may have read a measured size, even if nothing reads the array.
         kept = [node.output for node in self.nodes if self.measure and node.op.dynamic]
-        return replace(
-            Graph(self.inputs, self.nodes, values + kept, self.guards).pruned(), outputs=values
-        )
+        graph = Graph(self.inputs, self.nodes, values + kept, [*dict.fromkeys(self.guards)])
+        return replace(graph.pruned(), outputs=values)
 
     def stand_in(self, array: ndarray) -> TracedArray:
         if isinstance(array, TracedArray) and array._trace is self:
@@ -180,27 +200,30 @@ class Trace:
     def shape_of(self, value: Value) -> Shape:
         if not self.symbolic:
             return value.type.shape
-        expressions = [
-            SizeExpression("size", (value, i), size) for i, size in enumerate(value.type.shape)
-        ]
-        sizes: tuple[Any, ...] = tuple(Size(each, self._guard) for each in expressions)
-        return sizes
+        sizes = enumerate(value.type.shape)
+        return tuple([size_of(dimension(value, axis, size, self._env)) for axis, size in sizes])
 
     def _guard(self, guard: Guard) -> None:
-        trace = state.trace
-        here = trace if isinstance(trace, Trace) and trace.outermost is self.outermost else self
-        here.guards.append(Guard(here._localized(guard.formula), guard.source))
+        here = self._innermost
+        here.guards.append(Guard(here._localized(guard.expr), guard.source))
 
-    def _localized(self, leaf: object) -> Any:
-        """Restate an attribute's leaf in this graph's values, capturing those it measures."""
-        if isinstance(leaf := as_formula(leaf), SizeExpression):
-            return replace(leaf, operands=map_leaves(self._localized, leaf.operands))
-        if isinstance(leaf, Value) and leaf not in self._local_values:
+    def _localized(self, attribute: object) -> Any:
+        """Restate an attribute in this graph's values, capturing those that it measures."""
+        attribute = map_leaves(self._term, attribute)
+        return map_dimensions(lambda each: each.of(self._local(each.value)), attribute)
+
+    def _term(self, leaf: Any) -> Any:
+        if type(leaf) is not Size:
+            return leaf
+        return term_of(leaf) if leaf.expr.owner is self._env else pinned(leaf)
+
+    def _local(self, value: Value) -> Value:
+        if value not in self._local_values:
             if self.parent is None:
                 raise TraceError("a size from inside a loop or a branch is used outside it")
-            outer = TracedArray(self.parent, self.parent._localized(leaf), current_device())
-            self._local_values[leaf] = self.value_of(outer)
-        return self._local_values[leaf] if isinstance(leaf, Value) else leaf
+            outer = TracedArray(self.parent, self.parent._local(value), current_device())
+            self._local_values[value] = self.value_of(outer)
+        return self._local_values[value]
 
     def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         # An exported node would follow its caller's mode, even where `forward` has set its own.
@@ -215,7 +238,7 @@ class Trace:
         values = tuple([self.value_of(array) for array in inputs])
         plain = attrs
         if self.symbolic:
-            attrs = {name: map_leaves(self._localized, value) for name, value in attrs.items()}
+            attrs = {name: self._localized(value) for name, value in attrs.items()}
             plain = {name: sampled(value) for name, value in attrs.items()}
         if not op.dynamic or self.symbolic or self.outermost.for_types:
             types: Sequence[ArrayType] = result_types(op, [value.type for value in values], plain)

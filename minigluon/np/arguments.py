@@ -9,7 +9,7 @@ import numpy as onp
 
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.introspection import Function
-from minigluon.graph.sizes import pinned
+from minigluon.core.sizes import pinned
 from minigluon.ops.elementwise import quiet
 
 NUMBERS = (int, float, onp.generic)

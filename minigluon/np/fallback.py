@@ -12,8 +12,8 @@ from minigluon.core import tape
 from minigluon.core.array import deliver, from_values, ndarray
 from minigluon.core.errors import GradientError
 from minigluon.core.introspection import Function, add_note
+from minigluon.core.sizes import pinned
 from minigluon.core.state import state
-from minigluon.graph.sizes import pinned
 
 
 def _rebuilt(container: Any, convert: Callable[[Any], Any]) -> Any:

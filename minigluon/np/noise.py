@@ -13,9 +13,9 @@ from minigluon.core.array import as_array, as_attribute, binary, call, ndarray
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import hint
+from minigluon.core.state import state
 from minigluon.core.types import BOOL, DType, Shape, as_tuple, floating, promote
-from minigluon.graph.ir import sampled
-from minigluon.graph.sizes import as_formula
 from minigluon.ops import distributions, random
 
 
@@ -70,8 +70,10 @@ def sample_shape(size: Any, *parameters: ndarray) -> Shape:
         return shape
     if not shape:
         return joint_shape(*parameters)
+    # The types of an exportable trace hold samples, and its graph checks the fit on each call.
+    sizes = hint(shape) if getattr(state.trace, "symbolic", False) else shape
     for array in parameters:
-        distributions.expect_fit(array.type.shape, sampled(tuple(map(as_formula, shape))))
+        distributions.expect_fit(array.type.shape, sizes)
     return shape
 
 

@@ -104,7 +104,7 @@ class Network:
             else:
                 nodes.append(self._opened(node) if node.op in CONTROL_FLOW else node)
         graph = with_nodes(graph, nodes, renaming)
-        guards = [guard for guard in graph.guards if not self._measures_weights(guard.formula)]
+        guards = [guard for guard in graph.guards if not self._measures_weights(guard.expr)]
         return replace(graph, guards=guards)
 
     def _opened(self, node: Node) -> Node:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from minigluon.core import tree
 from minigluon.formats.mxnet.model import Label, Model
-from minigluon.graph.edits import moved, redirected
+from minigluon.graph.edits import moved_guards, redirected
 from minigluon.graph.ir import Graph, Guard, Node, Value, measured
 
 
@@ -64,7 +64,7 @@ def _guards(vertices: Iterable[Vertex]) -> list[Guard]:
     """Those that concern these vertices."""
     values = {head.value for vertex in vertices for head in vertex.heads}
     guards = dict.fromkeys(guard for vertex in vertices for guard in vertex.guards)
-    return [guard for guard in guards if values.issuperset(measured(guard.formula))]
+    return [guard for guard in guards if values.issuperset(measured(guard.expr))]
 
 
 def to_model(heads: Sequence[Head], structure: tree.Structure) -> Model:
@@ -113,7 +113,7 @@ def substituted(heads: Sequence[Head], variables: Mapping[str, Head]) -> list[He
         copies.append(Vertex(node, vertex.label, needs))
         new |= zip(item.outputs, copies[-1].heads, strict=True)
         renaming |= zip(item.outputs, outputs, strict=True)
-    guards = tuple(replace(x, formula=moved(x.formula, renaming)) for x in _guards(vertices))
+    guards = tuple(moved_guards(_guards(vertices), renaming))
     for copy in copies:
         copy.guards = guards
     return [new[head.value] for head in heads]

@@ -65,15 +65,12 @@ FIXED = (
     *_each("np.", "delete( tril_indices("),
     # An operator takes another form at another size
     "mx.nd.diag(v, 1)",
-    "t.mean(), t.mean((0, 1))",
-    *_each("np.", "average( diag( ptp("),
+    *_each("np.", "diag( ptp("),
     "np.pad(a, ((2, 1), (1, 2)), 'edge')",
     "np.pad(a, 2, 'reflect', reflect_type='odd')",
-    "np.pad(v, (1, 2), 'maximum')",
     "np.pad(v, (9, 7), 'reflect')",
     *_each("npx.", "deformable_convolution( modulated_deformable_convolution( gather_nd("),
-    *_each(_OP, "np_cross' np_gumbel' np_laplace' np_logistic' np_polyval'"),
-    *_each(_OP, "np_normal'](a, np_normal'](v,"),
+    *_each(_OP, "np_cross' np_polyval'"),
 )
 
 # The first axis of one input stays fixed, although an eager call takes it longer.

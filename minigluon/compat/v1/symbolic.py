@@ -13,6 +13,7 @@ from minigluon.core.array import Storage, ndarray
 from minigluon.core.errors import UnsupportedError
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.state import modes
+from minigluon.formats.mxnet.attributes import Encoder
 from minigluon.formats.mxnet.model import Label
 from minigluon.formats.mxnet.symbol import _write_operator
 from minigluon.graph.edits import new_node
@@ -67,7 +68,7 @@ class _SymbolTrace:
             for x in inputs
         ]
         node = new_node(op, (head.value for head in heads), "", **attrs)
-        operator, text = _write_operator(node, _refuse)
+        operator, text = _write_operator(node, Encoder({}))
         stem = re.sub("^_np[ix]?|_", "", operator).lower()
         name, self._next_name = names.new_name(self._next_name, stem), None
         node.scope = name

@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 import json
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from minigluon.core.errors import FormatError
-from minigluon.graph.ir import SizeExpression, Value, sampled
+from minigluon.core.expressions import (
+    Atom,
+    Expr,
+    Function,
+    Term,
+    atoms_in,
+    evaluate,
+    opaque,
+    sample_of,
+)
+from minigluon.graph.ir import Dimension, Guard, Value, dimension, dimensions, map_leaves
 from minigluon.graph.sizes import OPERATORS
 
 _WORDS = {"None": None, "True": True, "true": True, "False": False, "false": False}
 _MOST_BITS = 2**16
+# Of a size expression that is written. Python's JSON recurses twice for each level.
+_DEEPEST, _LONGEST = 350, 100_000
+_NAMES = {function: name for name, function in OPERATORS.items()}
 _ROW = re.compile(r"[(\[][^()\[\]]*[)\]]")
 _INTEGER = re.compile(r"[-+]?\d+L?")
 _FLOAT = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|nan)", re.IGNORECASE)
@@ -42,44 +57,111 @@ def _scalar(text: str) -> Any:
     return float(text) if _FLOAT.fullmatch(text) else _WORDS.get(text, text)
 
 
-def to_json(value: Any, entry_of: Callable[[Value], Any]) -> str:
-    """Any attribute, nested or with formulas. A value in a formula is written as its entry."""
+@dataclass
+class _Tree:
+    """A size expression as the JSON object that a file holds for it."""
 
-    def encode(item: Any) -> Any:
-        if isinstance(item, SizeExpression):
-            return {"operator": item.operator, "operands": item.operands, "sample": item.sample}
-        return entry_of(item)
+    item: dict[str, Any]
+    depth: int = 1
 
-    return json.dumps(value, default=encode)
+    @staticmethod
+    def call(function: Function, *operands: Any) -> _Tree:
+        items = [x.item if isinstance(x, _Tree) else x for x in operands]
+        sample = function(*(x["sample"] if isinstance(x, dict) else x for x in items))
+        depth = 1 + max(x.depth for x in operands if isinstance(x, _Tree))
+        return _Tree({"operator": _NAMES[function], "operands": items, "sample": sample}, depth)
+
+    def __add__(self, other: _Tree | int) -> _Tree:
+        return self.call(operator.add, self, other)
+
+    def __mul__(self, other: _Tree | int) -> _Tree:
+        return self.call(operator.mul, self, other)
+
+    __radd__ = __add__
 
 
-def _check_power(base: Any, exponent: Any) -> None:
+class Encoder:
+    """Writes one graph's attributes, and then its guards, as JSON. A value is its entry.
+
+    An expression that is too large for a file is written as its sample, and its axes get guards.
+    """
+
+    def __init__(self, entries: Mapping[Value, Any]) -> None:
+        self._entries = entries
+        self._trees: dict[Atom, _Tree] = {}
+        self._pinned: dict[Dimension, None] = {}
+
+    def attribute(self, value: Any) -> str:
+        return json.dumps(map_leaves(self._encoded, value))
+
+    def guards(self, guards: Iterable[Guard]) -> str:
+        rows = [(self._encoded(guard.expr), guard.source) for guard in guards]
+        rows += [(self._trees[x].item, "arithmetic too long for a file") for x in self._pinned]
+        return json.dumps([row for row in rows if isinstance(row[0], dict)])
+
+    def _encoded(self, leaf: Any) -> Any:
+        if type(leaf) is not Expr:
+            return leaf
+        for atom in atoms_in([leaf], self._trees):
+            if isinstance(atom, Dimension):
+                operands = [self._entries[atom.value], atom.axis]
+                item = {"operator": "size", "operands": operands, "sample": atom.sample}
+                self._trees[atom] = _Tree(item)
+        tree = evaluate(leaf, self._trees, _Tree.call)
+        if tree.depth <= _DEEPEST and leaf.length <= _LONGEST:
+            return tree.item
+        self._pinned |= dict.fromkeys(dimensions(leaf))
+        return leaf.sample
+
+
+def _check_power(base: Term, exponent: Term) -> None:
     """Python would work on a huge power of integers until it has no memory left."""
-    number, times = sampled((base, exponent))
+    number, times = sample_of(base), sample_of(exponent)
     if isinstance(number, int) and isinstance(times, int):
-        grows = isinstance(base, SizeExpression) or abs(number) > 1
+        grows = type(base) is Expr or abs(number) > 1
         if grows and max(number.bit_length(), 1) * times > _MOST_BITS:
             raise FormatError(f"a size is {number} to the power of {times}")
 
 
-def from_json(text: str, value_at: Callable[[Any], Value]) -> Any:
-    def decode(item: Any) -> Any:
-        if isinstance(item, list):
-            return tuple(map(decode, item))
-        if not isinstance(item, dict):
-            return item
-        first, second = item["operands"]
-        if not isinstance(item["sample"], int | float):
-            raise FormatError(f"a size is {item['sample']!r}; expected a number")
-        if item["operator"] == "size":
-            return SizeExpression("size", (value_at(first), int(second)), item["sample"])
-        if item["operator"] not in OPERATORS:
-            raise FormatError(f"a size has the unknown operator {item['operator']!r}")
-        operands = decode(first), decode(second)
-        if not all(isinstance(operand, int | float | SizeExpression) for operand in operands):
-            raise FormatError(f"a size is made of {first!r} and {second!r}; expected numbers")
-        if item["operator"] == "pow":
-            _check_power(*operands)
-        return SizeExpression(item["operator"], operands, item["sample"])
+def _expression(item: dict[str, Any], value_at: Callable[[Any], Value]) -> Term:
+    """Decode one call. It is not simplified, so that reading takes linear time."""
+    name, (first, second), sample = item["operator"], item["operands"], item["sample"]
+    if not isinstance(sample, int | float):
+        raise FormatError(f"a size is {sample!r}; expected a number")
+    if name == "size":
+        if type(sample) is not int or sample < 0:
+            raise FormatError(f"an axis has the size {sample}; expected a whole number from 0")
+        return dimension(value_at(first), int(second), sample)
+    if name not in OPERATORS:
+        raise FormatError(f"a size has the unknown operator {name!r}")
+    numbers = sample_of(first), sample_of(second)
+    if not all(isinstance(number, int | float) for number in numbers):
+        raise FormatError(f"a size is made of {numbers[0]!r} and {numbers[1]!r}; expected numbers")
+    if name == "pow":
+        _check_power(first, second)
+    found = OPERATORS[name](*numbers)
+    if isinstance(found, int) and found.bit_length() > _MOST_BITS:
+        raise FormatError(f"a size has more than {_MOST_BITS} bits")
+    is_symbolic = Expr in (type(first), type(second))
+    return opaque(OPERATORS[name], (first, second)) if is_symbolic else found
 
-    return decode(json.loads(text))
+
+def from_json(text: str, value_at: Callable[[Any], Value]) -> Any:
+    """Read what `Encoder.attribute` wrote."""
+
+    def frozen(item: Any) -> Any:
+        return tuple(map(frozen, item)) if isinstance(item, list) else item
+
+    return frozen(json.loads(text, object_hook=lambda item: _expression(item, value_at)))
+
+
+def guards_from_json(text: str, value_at: Callable[[Any], Value]) -> list[Guard]:
+    """Read what `Encoder.guards` wrote."""
+    guards = []
+    for (expr, source), (item, _) in zip(from_json(text, value_at), json.loads(text), strict=True):
+        if type(expr) is not Expr:
+            raise FormatError("a guard is not a formula of sizes")
+        if expr.sample != item["sample"]:
+            raise FormatError(f"a guard expects {item['sample']}; its sizes give {expr.sample}")
+        guards.append(Guard(expr, str(source)))
+    return guards

@@ -9,14 +9,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from minigluon.core.expressions import Expr
 from minigluon.core.types import ArrayType, DType, Shape
 from minigluon.formats.mxnet import symbol
 from minigluon.formats.mxnet.model import Label, Model, flat_structure
 from minigluon.formats.mxnet.onednn.partition import FUSED
 from minigluon.formats.mxnet.onednn.subgraphs import describe, is_float_group, native_parts, parts
-from minigluon.graph import sizes
-from minigluon.graph.edits import all_nodes, bypassed, moved, redirected, with_nodes
-from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves, measured
+from minigluon.graph.edits import all_nodes, bypassed, redirected, with_nodes
+from minigluon.graph.ir import Dimension, Graph, Node, Value, dimension, map_dimensions, measured
 from minigluon.graph.passes import Step, run_steps
 from minigluon.ops.precision import amp_cast
 
@@ -33,18 +33,18 @@ def _inputs(graph: Graph, model: Model) -> list[tuple[Value, Value]]:
 
 
 def retyped(graph: Graph, types: Mapping[Value, Any]) -> Graph:
-    """A copy whose values have these types, or none, and whose formulas have samples to match."""
+    """A copy whose values have these types, or none, and whose sizes have samples to match."""
     new = {v: Value(types.get(v), v.name) for v in (*graph.inputs, *graph.producers())}
 
-    def resampled(leaf: Any) -> Any:
-        if isinstance(leaf, SizeExpression) and all(types.get(v) for v in measured(leaf)):
-            return replace(leaf, sample=sizes.resolve(leaf, types))
-        return leaf
+    def resampled(old: Dimension) -> Expr:
+        kind = types.get(old.value)
+        return dimension(old.value, old.axis, kind.shape[old.axis]) if kind else old.of(old.value)
 
     nodes = []
     for node in graph.nodes:
-        attrs = {name: map_leaves(resampled, value) for name, value in node.attrs.items()}
-        nodes.append(redirected(replace(node, attrs=attrs, outputs=moved(node.outputs, new)), new))
+        attrs = {name: map_dimensions(resampled, value) for name, value in node.attrs.items()}
+        outputs = tuple([new[value] for value in node.outputs])
+        nodes.append(redirected(replace(node, attrs=attrs, outputs=outputs), new))
     return replace(with_nodes(graph, nodes, new), inputs=[new[value] for value in graph.inputs])
 
 
@@ -71,7 +71,7 @@ def relabelled(model: Model, graph: Graph) -> Model:
 def _is_alike(first: Node, second: Node) -> bool:
     """Whether one label fits both. Attributes go by their text, where -0.0 is not 0.0."""
     pairs = ((value, second.attrs[name]) for name, value in first.attrs.items())
-    return all(one is other or str(one) == str(other) for one, other in pairs)
+    return all(a is b or (not measured((a, b)) and str(a) == str(b)) for a, b in pairs)
 
 
 def _spelled(node: Node) -> tuple[str, dict[str, str]]:

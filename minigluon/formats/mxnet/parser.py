@@ -17,7 +17,7 @@ from minigluon.formats.mxnet.model import PLAIN_HINTS, VARIABLE, Label, Model, f
 from minigluon.formats.mxnet.onednn import nodes as onednn
 from minigluon.formats.mxnet.spellings import OWN_PREFIX
 from minigluon.formats.validation import check_version
-from minigluon.graph.ir import Graph, Guard, Node, SizeExpression, Value, sampled
+from minigluon.graph.ir import Graph, Node, Value, sampled
 
 FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
@@ -102,10 +102,7 @@ class _Reader:
             for node in graph.nodes:
                 node.scope = node.scope.rpartition(".")[0]
         graph.outputs = [self._value_at(entry) for entry in document["heads"]]
-        guards = attributes.from_json(extras.get("guards", "[]"), self._value_at)
-        if not all(isinstance(formula, SizeExpression) for formula, _ in guards):
-            raise FormatError("a guard is not a formula of sizes")
-        graph.guards = [Guard(formula, str(source)) for formula, source in guards]
+        graph.guards = attributes.guards_from_json(extras.get("guards", "[]"), self._value_at)
         structure = _structure(extras["outputs"]) if extras else flat_structure(len(graph.outputs))
         tree.unflatten(structure, graph.outputs)  # raises if they do not go together
         return Model(graph, structure, set(extras.get("frozen", ())), self._labels)

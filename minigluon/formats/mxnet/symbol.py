@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 from minigluon.core import tree
 from minigluon.core.errors import TraceError
+from minigluon.core.expressions import Expr
 from minigluon.core.files import PathLike
 from minigluon.core.op import Spelling
 from minigluon.core.types import as_tuple
@@ -29,7 +29,7 @@ from minigluon.formats.mxnet.parser import (
 )
 from minigluon.formats.mxnet.spellings import OWN_PREFIX
 from minigluon.formats.validation import content_of
-from minigluon.graph.ir import Graph, Node, SizeExpression, Value, measured, sampled
+from minigluon.graph.ir import Graph, Node, Value, as_dimension, measured, sampled
 
 __all__ = ["FORMAT_VERSION", "Model", "dumps", "load", "loads"]
 
@@ -48,17 +48,18 @@ def _write_document(model: Model) -> dict[str, Any]:
     items: list[Node | Value] = [*graph.inputs, *graph.nodes]
     labelled = model.labels.keys() == set(items)
     entries: dict[Value, list[int]] = {}
+    encoder = attributes.Encoder(entries)
     nodes: list[dict[str, Any]] = []
     for item in model.labels if labelled else items:
         if isinstance(item, Value):
             label, inputs, outputs = model.label(item), [], [item]
         else:
             name = model.labels[item].name if labelled else _new_name(item, names)
-            # Formulas name values by their place in the file, which may have changed.
+            # Size expressions name values by their place in the file, which may have changed.
             if labelled and len([*item.reads()]) == len(item.inputs):
                 label = model.labels[item]
             else:
-                label = Label(name, *_write_operator(item, entries.__getitem__))
+                label = Label(name, *_write_operator(item, encoder))
             inputs, outputs = [entries[value] for value in item.inputs], [*item.outputs]
         entries |= {value: [len(nodes), index, 0] for index, value in enumerate(outputs)}
         nodes.append(
@@ -72,9 +73,7 @@ def _write_document(model: Model) -> dict[str, Any]:
         "outputs": _write_structure(model.structure),
         "names_are_scopes": labelled and all(n.scope == model.labels[n].name for n in graph.nodes),
         "frozen": sorted(model.frozen),
-        "guards": attributes.to_json(
-            [(guard.formula, guard.source) for guard in graph.guards], entries.__getitem__
-        ),
+        "guards": encoder.guards(graph.guards),
     }
     return {
         "nodes": nodes,
@@ -103,7 +102,7 @@ def _new_name(node: Node, used: Counter[str]) -> str:
     return f"{name}{used[name] - 1 or ''}"
 
 
-def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, dict[str, str]]:
+def _write_operator(node: Node, encoder: attributes.Encoder) -> tuple[str, dict[str, str]]:
     def fits(spelling: Spelling) -> bool:
         return all(node.attrs.get(name, value) == value for name, value in spelling.fixed.items())
 
@@ -113,7 +112,7 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
     spelling = next(iter(fitting), None)
     if spelling is None:
         plain = {name: value for name, value in node.attrs.items() if name not in node.bodies}
-        own = {name: attributes.to_json(value, entry_of) for name, value in plain.items()}
+        own = {name: encoder.attribute(value) for name, value in plain.items()}
         if node.bodies:
             own[BODIES_KEY] = json.dumps(list(node.bodies))
         return OWN_PREFIX + node.op.name, {VERSION_KEY: str(FORMAT_VERSION), **own}
@@ -124,8 +123,8 @@ def _write_operator(node: Node, entry_of: Callable[[Value], Any]) -> tuple[str, 
         absent = value is None and node.op.attrs[name] is None and name != "end"  # MXNet needs that
         if name not in spelling.fixed and not absent:
             attrs[name] = _reshape_codes(node) if name == "newshape" else sampled(value)
-        if any(measured(value)):  # MXNet gets the sample, and we the formula
-            attrs[formula_key(name)] = attributes.to_json(value, entry_of)
+        if any(measured(value)):  # MXNet gets the sample, and we the expression
+            attrs[formula_key(name)] = encoder.attribute(value)
     if spelling.counts_inputs:
         attrs["num_args"] = len(node.inputs) + len(control_flow.BODIES.get(node.op, ()))
     return spelling.name, {name: attributes.to_mxnet(value) for name, value in attrs.items()}
@@ -137,12 +136,10 @@ def _reshape_codes(node: Node) -> Any:
     if node.attrs.get("reverse") or any(n == 0 or n < -1 for n in sampled(tuple(sizes))):
         return sampled(node.attrs["newshape"])
     for axis, size in enumerate(sizes):
-        if not isinstance(size, SizeExpression) or size.operands != (node.inputs[0], axis):
+        if as_dimension(size) != (node.inputs[0], axis):
             break
         sizes[axis] = -2
-    varying = [
-        axis for axis, size in enumerate(sizes) if isinstance(size, SizeExpression) or size == -1
-    ]
+    varying = [axis for axis, size in enumerate(sizes) if type(size) is Expr or size == -1]
     return tuple(-1 if [axis] == varying else sampled(size) for axis, size in enumerate(sizes))
 
 

@@ -5,29 +5,17 @@ A formula may look at sizes as it likes. What counts is that it gives the same n
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any
 
-from minigluon.core.errors import MXNetError, ShapeError
-from minigluon.core.types import ArrayType, Shape
+from minigluon.core.errors import ShapeError
+from minigluon.core.expressions import Atom, Expr, atoms_in
+from minigluon.core.types import Shape
 from minigluon.formats.onnx.builder import Layout
 from minigluon.formats.onnx.lowering import Lowering
-from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves
-
-Axis: TypeAlias = tuple[int, int]  # the position of an input, and of one of its axes
-
-# From an example's size to others: the least, a half, a neighbour and a multiple.
-_MOVES: tuple[Callable[[int], int], ...] = (
-    lambda size: 1,
-    lambda size: max(size // 2, 2),
-    lambda size: size + 1,
-    lambda size: 3 * size,
-)
-
-
-def _large(size: int) -> int:
-    return size * max(8, 1000 // max(size, 1))
+from minigluon.formats.onnx.variations import REFUSALS, Axis, Moved, Outcome, Variations, resized
+from minigluon.graph.ir import Dimension, Graph, Node, Value, map_leaves
 
 
 class FixedAxis(ShapeError):
@@ -40,6 +28,7 @@ class _Outline:
     def __init__(self, graph: Graph) -> None:
         self.numbers: dict[Value, int] = {}
         self.rows: list[tuple[Node | None, Any]] = []
+        self._atoms: dict[Atom, int] = {}
         self._add(graph)
 
     def _add(self, graph: Graph) -> None:
@@ -58,13 +47,22 @@ class _Outline:
 
     def _plain(self, attribute: Any) -> Any:
         def plain(leaf: Any) -> Any:
-            if isinstance(leaf, SizeExpression):
-                return leaf.operator, self._plain(leaf.operands)
+            if type(leaf) is Expr:
+                return self._expression(leaf)
             if isinstance(leaf, Value):
                 return self.numbers[leaf]
             return None if isinstance(leaf, Graph) else repr(leaf)
 
         return map_leaves(plain, attribute)
+
+    def _expression(self, expr: Expr) -> Any:
+        """Describe the atoms that are new in this expression, and its terms by atoms' numbers."""
+        new = []
+        for atom in atoms_in([expr], self._atoms):
+            parts = (atom.value, atom.axis) if isinstance(atom, Dimension) else atom.operands
+            new.append((atom.function, self._plain(parts)))
+            self._atoms[atom] = len(self._atoms)
+        return new, {tuple(sorted(self._atoms[x] for x in m)): n for m, n in expr.terms.items()}
 
 
 class Probes:
@@ -77,29 +75,39 @@ class Probes:
     def __init__(self, example: Lowering, free: Mapping[Axis, str], lenient: bool) -> None:
         self._example, self._outline = example, _Outline(example.graph)
         self.unforeseen = _after_dynamic(example.graph, set())
-        runs: list[tuple[dict[Axis, int], list[Shape], str | None]] = []
+        types = [value.type for value in example.graph.inputs]
+        runs: list[tuple[Moved, list[Shape], str | None]] = []
         refusals: dict[Axis, Any] = {}
-        for moved, types in _variations([value.type for value in example.graph.inputs], free):
+
+        def attempt(moved: Moved, is_pool: bool) -> Outcome:
             try:
-                outline = _Outline(Lowering(example.source, types, example).graph)
-            except (MXNetError, IndexError, ValueError) as error:  # no input for this model
-                refusals |= dict.fromkeys(moved, error)
-                continue
-            runs.append((moved, [v.type.shape for v in outline.numbers], self._culprit(outline)))
-            if runs[-1][2] and 1 not in moved.values():
-                break  # it is refused below, and an unrolled formula would only grow
+                outline = _Outline(Lowering(example.source, resized(types, moved), example).graph)
+            except REFUSALS as error:
+                refusals.update(dict.fromkeys(moved, error))
+                return "refused"
+            if (culprit := self._culprit(outline)) and is_pool:
+                return "another form"  # its axes are tried alone, to name the right one
+            if culprit and 1 not in moved.values():  # an unrolled formula would only grow from here
+                raise self._other_form(moved, culprit)
+            runs.append((moved, [value.type.shape for value in outline.numbers], culprit))
+            return "served"
+
+        Variations(types, attempt).run(example.source, free)
         # Many an axis takes a size of 1, by broadcasting, and no other.
         varied = {axis for moved, _, _ in runs for axis, size in moved.items() if size != 1}
         self.free = {axis: name for axis, name in free.items() if axis in varied}
         runs = [run for run in runs if varied.issuperset(run[0])]
         for moved, _, culprit in runs:
             if culprit:
-                axis, size = next(iter(moved.items()))
-                raise self._refusal(axis, f"for a size of {size}, {culprit} takes another form")
+                raise self._other_form(moved, culprit)
         for axis in free:
             if axis not in varied and not (lenient and varied):
                 raise self._refusal(axis, f"with another size, {refusals[axis]}")
         self._shapes = [[v.type.shape for v in self._outline.numbers], *(run[1] for run in runs)]
+        self._own_names = {(example.graph.inputs[n], k): name for (n, k), name in self.free.items()}
+        self._names = {
+            self._history(*axis): name for axis, name in reversed(self._own_names.items())
+        }
 
     def _culprit(self, other: _Outline) -> str | None:
         """The first operator that was lowered differently, if there is one."""
@@ -111,6 +119,10 @@ class Probes:
                 return self._example.origins[before] if before else "the model"
         return None
 
+    def _other_form(self, moved: Moved, culprit: str) -> FixedAxis:
+        axis, size = next(iter(moved.items()))
+        return self._refusal(axis, f"for a size of {size}, {culprit} takes another form")
+
     def _refusal(self, axis: Axis, cause: str) -> FixedAxis:
         value = self._example.graph.inputs[axis[0]]
         return FixedAxis(
@@ -118,9 +130,11 @@ class Probes:
             f"its size of {value.type.shape[axis[1]]} (dynamic=False fixes all axes): {cause}"
         )
 
-    def _history(self, value: Value, axis: int) -> list[int | None]:
+    def _history(self, value: Value, axis: int) -> tuple[int | None, ...]:
         number = self._outline.numbers[value]
-        return [None] if value in self.unforeseen else [run[number][axis] for run in self._shapes]
+        if value in self.unforeseen:
+            return (None,)
+        return tuple([run[number][axis] for run in self._shapes])
 
     def layout(self, value: Value) -> Layout:
         seen = [set(self._history(value, axis)) for axis in range(value.type.ndim)]
@@ -128,42 +142,10 @@ class Probes:
 
     def dimensions(self, value: Value) -> list[int | str | None]:
         """The sizes, with a free axis's name for each that always equals it."""
-        found: list[int | str | None] = list(self.layout(value).sizes)
-        for (position, axis), name in self.free.items():
-            start = self._example.graph.inputs[position]
-            for index in range(len(found)):
-                same = self._history(value, index) == self._history(start, axis)
-                if (start, axis) == (value, index) or (same and found[index] is None):
-                    found[index] = name
-        return found
-
-
-def _variations(
-    example: Sequence[ArrayType], free: Mapping[Axis, str]
-) -> Iterator[tuple[dict[Axis, int], list[ArrayType]]]:
-    """Other inputs, with the axes that moved: alone, or with those that may have to match them."""
-
-    def size(axis: Axis) -> int:
-        return example[axis[0]].shape[axis[1]]
-
-    kinships: tuple[Callable[[Axis], Any], ...] = (
-        free.get,
-        lambda axis: (size(axis), axis[1]),
-        size,
-        lambda axis: None,
-    )
-    groups = [tuple(x for x in free if kin(x) == kin(axis)) for kin in kinships for axis in free]
-    for group in dict.fromkeys(groups):
-        # Typing an index takes a byte for each element, so no input is large on two axes.
-        moves = (*_MOVES, _large) if len(dict(group)) == len(group) else _MOVES
-        for new in dict.fromkeys(tuple(move(size(axis)) for axis in group) for move in moves):
-            moved = {axis: n for axis, n in zip(group, new, strict=True) if n != size(axis)}
-            shapes = [
-                tuple(moved.get((position, axis), n) for axis, n in enumerate(kind.shape))
-                for position, kind in enumerate(example)
-            ]
-            if moved:
-                yield moved, list(map(ArrayType.with_shape, example, shapes))
+        return [
+            self._own_names.get((value, axis)) or self._names.get(self._history(value, axis), size)
+            for axis, size in enumerate(self.layout(value).sizes)
+        ]
 
 
 def _after_dynamic(graph: Graph, found: set[Value]) -> set[Value]:

@@ -9,21 +9,21 @@ from typing import Any
 from minigluon.core.array import ndarray
 from minigluon.core.errors import MXNetError
 from minigluon.core.op import AnyOp, Attrs
+from minigluon.core.sizes import hint, pinned
 from minigluon.core.types import ArrayType, Shape
 from minigluon.formats.onnx.table import has_rule
 from minigluon.graph.control_flow.branch import cond
 from minigluon.graph.control_flow.loop import scan
 from minigluon.graph.interpreter import Environment, interpret, run_node
-from minigluon.graph.ir import Graph, Guard, Node, Value, map_leaves, sampled
+from minigluon.graph.ir import Graph, Guard, Node, Value
 from minigluon.graph.shape_inference import name_layer
-from minigluon.graph.sizes import as_formula, pinned
 from minigluon.graph.tracer import Trace
 
 IN_FORMULA = "an operator's formula"  # the source of the guards that lowering adds
 
 
 class Lowering:
-    """`source` for inputs of these types, as a portable graph of primitives and ruled operators.
+    """`source` for inputs of these types, as an exportable graph of primitives and ruled operators.
 
     With an `example`, it chooses between a rule and a formula just as that one did.
     """
@@ -84,7 +84,7 @@ class _Trace(Trace):
 
     def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         types = [array.type for array in inputs]
-        plain = {name: sampled(map_leaves(as_formula, value)) for name, value in attrs.items()}
+        plain = {name: hint(value) for name, value in attrs.items()}
         if op.formula is not None and not self._lowering.keeps(op, types, plain):
             if op.infer is not None:
                 op.result_types(types, plain)
@@ -103,7 +103,7 @@ class _Trace(Trace):
 
 
 def _from_formula(guards: Sequence[Guard]) -> list[Guard]:
-    return [Guard(guard.formula, IN_FORMULA) for guard in guards]
+    return [Guard(guard.expr, IN_FORMULA) for guard in guards]
 
 
 def _step_types(

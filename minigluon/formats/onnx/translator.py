@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,31 +10,31 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import wrap
+from minigluon.core.expressions import Atom, Function, atoms_in, evaluate, sample_of
 from minigluon.core.state import modes
 from minigluon.core.types import INT64
 from minigluon.formats.onnx.builder import Builder, Inexpressible, Layout, Tensor
 from minigluon.formats.onnx.free_axes import Probes
 from minigluon.formats.onnx.lowering import IN_FORMULA
 from minigluon.formats.onnx.table import RULES
-from minigluon.graph.ir import Graph, Node, SizeExpression, Value, map_leaves, measured
-from minigluon.graph.sizes import OPERATORS
+from minigluon.graph.ir import Dimension, Graph, Node, Value, map_leaves, measured
 
 _SMALL = 4096  # bytes by which working out a constant ahead may grow the file
 # The operators of `sizes.OPERATORS`, as ours.
-_SIZE_OPERATORS = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "true_divide",
-    "floordiv": "floor_divide",
-    "mod": "mod",
-    "pow": "power",
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
+_SIZE_OPERATORS: dict[Function | None, str] = {
+    operator.add: "add",
+    operator.sub: "subtract",
+    operator.mul: "multiply",
+    operator.truediv: "true_divide",
+    operator.floordiv: "floor_divide",
+    operator.mod: "mod",
+    operator.pow: "power",
+    operator.eq: "equal",
+    operator.ne: "not_equal",
+    operator.lt: "less",
+    operator.le: "less_equal",
+    operator.gt: "greater",
+    operator.ge: "greater_equal",
 }
 
 
@@ -49,6 +50,7 @@ class Translator:
     def run(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Add the graph's nodes to the builder, and give its outputs."""
         tensors: dict[Value, Tensor] = {}
+        sizes: dict[Atom, Any] = {}
 
         def bind(values: Sequence[Value], found: Sequence[Tensor]) -> None:
             for value, tensor in zip(values, found, strict=True):
@@ -59,23 +61,25 @@ class Translator:
         outer = self.g.prefix
         for node in graph.nodes:
             self.g.prefix = f"{node.scope}/" if node.scope else ""
-            bind(node.outputs, self._results(node, tensors))
+            bind(node.outputs, self._results(node, tensors, sizes))
         self.g.prefix = outer
         outputs = [tensors[value] for value in graph.outputs]
         for guard in graph.guards:
             # The probes have vouched for formulas, as far as they can see.
-            unforeseen = not self.probes.unforeseen.isdisjoint(measured(guard.formula))
+            unforeseen = not self.probes.unforeseen.isdisjoint(measured(guard.expr))
             if guard.source != IN_FORMULA or unforeseen:
-                found = self._attribute(guard.formula, tensors)
+                found = self._attribute(guard.expr, tensors, sizes)
                 if isinstance(found, Tensor):
-                    broken = ~found.equals(guard.formula.sample)
+                    broken = ~found.equals(guard.expr.sample)
                     cause = f"a size steered Python at {guard.source}"
                     outputs = [x.unless(broken, cause) for x in outputs]
         return outputs
 
-    def _results(self, node: Node, tensors: Mapping[Value, Tensor]) -> Sequence[Tensor]:
+    def _results(
+        self, node: Node, tensors: Mapping[Value, Tensor], sizes: dict[Atom, Any]
+    ) -> Sequence[Tensor]:
         inputs = [tensors[value] for value in node.inputs]
-        attrs = {name: self._attribute(value, tensors) for name, value in node.attrs.items()}
+        attrs = {name: self._attribute(value, tensors, sizes) for name, value in node.attrs.items()}
         layouts = [self.probes.layout(value) for value in node.outputs]
         if all(0 in x.sizes and None not in x.sizes for x in layouts):  # runtimes trip over these
             return [self.g.derived(onp.empty(*layout), "empty") for layout in layouts]  # type: ignore[arg-type]
@@ -94,28 +98,31 @@ class Translator:
         self.unsupported[self.origins[node] + reason] = None
         return [self.g.variable("missing", layout) for layout in layouts]
 
-    def _attribute(self, attribute: Any, tensors: Mapping[Value, Tensor]) -> Any:
-        """With each formula as a number, or as a scalar tensor if it follows a free size."""
+    def _attribute(
+        self, attribute: Any, tensors: Mapping[Value, Tensor], sizes: dict[Atom, Any]
+    ) -> Any:
+        """Turn size expressions into numbers, or into scalar tensors where they are free."""
         if isinstance(attribute, Graph):
             return Body(self, attribute)
 
         def work_out(leaf: Any) -> Any:
-            if not isinstance(leaf, SizeExpression):
-                return leaf
-            if leaf.operator == "size":
-                value, axis = leaf.operands
-                return tensors[value].shape[axis]
-            operands = list(map(work_out, leaf.operands))
-            if not any(isinstance(x, Tensor) for x in operands):
-                return OPERATORS[leaf.operator](*operands)
-            samples = [
-                x.sample if isinstance(x, SizeExpression) else x for x in (leaf, *leaf.operands)
-            ]
-            dtype = onp.dtype(float) if any(isinstance(x, float) for x in samples) else INT64
-            write = RULES[_SIZE_OPERATORS[leaf.operator]].write
-            return write(self.g, Layout((), dtype), *(self.g.tensor(x, dtype) for x in operands))
+            for atom in atoms_in([leaf], sizes):
+                if isinstance(atom, Dimension):
+                    sizes[atom] = tensors[atom.value].shape[atom.axis]
+                else:
+                    sizes[atom] = self._call(atom, [evaluate(x, sizes) for x in atom.operands])
+            return evaluate(leaf, sizes)
 
         return map_leaves(work_out, attribute)
+
+    def _call(self, atom: Atom, operands: Sequence[Any]) -> Any:
+        assert atom.function is not None
+        if not any(isinstance(x, Tensor) for x in operands):
+            return atom.function(*operands)
+        samples = atom.sample, *map(sample_of, atom.operands)
+        dtype = onp.dtype(float) if any(isinstance(x, float) for x in samples) else INT64
+        write = RULES[_SIZE_OPERATORS[atom.function]].write
+        return write(self.g, Layout((), dtype), *(self.g.tensor(x, dtype) for x in operands))
 
 
 @dataclass

@@ -14,14 +14,13 @@ from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Attrs
-from minigluon.core.sizes import map_sizes
+from minigluon.core.sizes import map_sizes, pinned
 from minigluon.core.state import CALLERS_MODE, Precision, state
 from minigluon.core.types import ArrayType
 from minigluon.graph.control_flow.body import replay
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Graph
 from minigluon.graph.passes import Step, run_steps
-from minigluon.graph.sizes import pinned
 from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace, TracedArray
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Watched

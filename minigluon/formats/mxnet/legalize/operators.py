@@ -16,7 +16,7 @@ from minigluon.core.types import BOOL, FLOAT32, as_tuple, normalize_axes, normal
 from minigluon.formats.mxnet.legalize import control_flow, subscripts
 from minigluon.formats.mxnet.legalize.subscripts import broadcast_against, with_axes
 from minigluon.formats.mxnet.operators import constraint_check, np_pad
-from minigluon.graph.ir import Graph, SizeExpression
+from minigluon.graph.ir import Graph, as_dimension
 from minigluon.graph.rewrite import Match, Rule, rewrite
 from minigluon.graph.tracer import Trace
 from minigluon.ops import classic  # noqa: F401 (registers the operators of 1.x)
@@ -75,22 +75,17 @@ def split_by_slices(match: Match) -> Any:
 def unpack_by_slices(match: Match) -> Any:
     (x,), shapes = match.inputs, match.node.attrs["shapes"]
     rows = tuple((match.node.inputs[0], axis) for axis in range(1, x.ndim))
-    if rows and all(tuple(map(_what_it_measures, shape)) == rows for shape in shapes):
+    if rows and all(tuple(map(as_dimension, shape)) == rows for shape in shapes):
         return call("slice_channel", x, num_outputs=len(shapes), axis=0, squeeze_axis=True)
     assert match.node.op.formula is not None
     return match.node.op.formula(x, **match.attrs)
 
 
-def _what_it_measures(size: Any) -> Any:
-    """The value and the axis, if it is just the size of one."""
-    return size.operands if isinstance(size, SizeExpression) and size.operator == "size" else None
-
-
 @_rule("full")
 def take_sizes_from_their_arrays(match: Match) -> Any:
     """So that a recurrent layer's first state, say, follows the batch size in MXNet too."""
-    sources = dict(enumerate(map(_what_it_measures, as_tuple(match.node.attrs["shape"]))))
-    sources = {axis: source for axis, source in sources.items() if source}
+    found = enumerate(map(as_dimension, as_tuple(match.node.attrs["shape"])))
+    sources = {axis: source for axis, source in found if source}
     if not sources or match.node.output.type.dtype.kind != "f":
         return None
     shape = tuple(1 if axis in sources else n for axis, n in enumerate(match.attrs["shape"]))
