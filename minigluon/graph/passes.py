@@ -103,7 +103,7 @@ def _applying(name: str, rule: Rule) -> Transform:
             )
         inner = [with_bodies(node, transform) for node in graph.nodes]
         limit = _MOST_REPLACEMENTS * sum(node.op in rule.ops for node in inner)
-        return rewrite(replace(graph, nodes=inner), [_checked(name, rule, limit)], symbolic=True)
+        return rewrite(replace(graph, nodes=inner), [_checked(name, rule, limit)], exportable=True)
 
     return transform
 

@@ -92,14 +92,14 @@ def rule(*ops: AnyOp) -> Callable[[Callable[[Match], NodeResult | None]], Rule]:
 
 
 def rewrite(
-    graph: Graph, rules: Sequence[Rule], *, symbolic: bool = False, fixed: Sequence[bool] = ()
+    graph: Graph, rules: Sequence[Rule], *, exportable: bool = False, fixed: Sequence[bool] = ()
 ) -> Graph:
     """Apply the rules until none matches. The graph's inputs and outputs stay the same."""
     by_op: dict[AnyOp, list[Rule]] = {}
     for each in rules:
         for op in each.ops:
             by_op.setdefault(op, []).append(each)
-    sweep, changed = _retracing_sweep if symbolic else _editing_sweep, True
+    sweep, changed = _retracing_sweep if exportable else _editing_sweep, True
     while changed and any(node.op in by_op for node in graph.nodes):
         graph, changed = sweep(graph, by_op, _Facts(graph, fixed))
     return graph
@@ -120,7 +120,7 @@ def _retracing_sweep(
     graph: Graph, rules: dict[AnyOp, list[Rule]], facts: _Facts
 ) -> tuple[Graph, bool]:
     """Apply rules while retracing every node, so that size expressions name the new values."""
-    trace, changed = Trace(symbolic=True), False
+    trace, changed = Trace(exportable=True), False
 
     def visit(node: Node, arrays: Environment) -> NodeResult:
         nonlocal changed

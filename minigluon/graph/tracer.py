@@ -99,9 +99,9 @@ class TracedArray(ndarray):
 class Trace:
     """A graph under construction.
 
-    A `symbolic` trace is for export: it keeps composite operators whole and sizes symbolic, so
-    that the graph serves other shapes and can be written under MXNet's names. A trace with a
-    `parent` is the body of a node in the parent's graph.
+    An `exportable` trace keeps composite operators whole, so that they can be written under MXNet's
+    names, and its sizes measure its own values, so that the graph serves other shapes without
+    types. A trace with a `parent` is the body of a node in the parent's graph.
     """
 
     for_export = False
@@ -109,8 +109,8 @@ class Trace:
     # Finds the result types of a `dynamic` operator, from its inputs and attributes.
     measure: Callable[[Trace, AnyOp, Sequence[Value], Attrs], Sequence[ArrayType]] | None = None
 
-    def __init__(self, *, symbolic: bool = False, parent: Trace | None = None) -> None:
-        self.symbolic, self.parent = symbolic, parent
+    def __init__(self, *, exportable: bool = False, parent: Trace | None = None) -> None:
+        self.exportable, self.parent = exportable, parent
         self.outermost: Trace = parent.outermost if parent else self
         self.scope = ""
         self.inputs: list[Value] = []
@@ -123,7 +123,7 @@ class Trace:
         self._local_values: dict[Value, Value] = {}  # each known value's counterpart in this graph
         self._env: DimensionEnv | None = parent._env if parent else None
         self._innermost = self  # of the bodies that are being traced, which gets the guards
-        if symbolic and not parent:
+        if exportable and not parent:
             self._env = DimensionEnv(self._guard)
 
     @contextmanager
@@ -198,7 +198,7 @@ class Trace:
         return traced._value
 
     def shape_of(self, value: Value) -> Shape:
-        if not self.symbolic:
+        if not self.exportable:
             return value.type.shape
         sizes = enumerate(value.type.shape)
         return tuple([size_of(dimension(value, axis, size, self._env)) for axis, size in sizes])
@@ -228,19 +228,19 @@ class Trace:
     def apply(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Any:
         # An exported node would follow its caller's mode, even where `forward` has set its own.
         keeps_mode = op.in_training and self.outermost.for_export and not may_train()
-        if keeps_mode or (op.infer is None and not self.symbolic):
+        if keeps_mode or (op.infer is None and not self.exportable):
             assert op.formula is not None
             return op.formula(*inputs, **attrs)
-        if op is random_key and not self.symbolic:
+        if op is random_key and not self.exportable:
             key, following = next_key(COUNTER)
             self.assign(COUNTER, following)
             return key
         values = tuple([self.value_of(array) for array in inputs])
         plain = attrs
-        if self.symbolic:
+        if self.exportable:
             attrs = {name: self._localized(value) for name, value in attrs.items()}
             plain = {name: sampled(value) for name, value in attrs.items()}
-        if not op.dynamic or self.symbolic or self.outermost.for_types:
+        if not op.dynamic or self.exportable or self.outermost.for_types:
             types: Sequence[ArrayType] = result_types(op, [value.type for value in values], plain)
         elif self.measure:
             types = self.measure(self, op, values, attrs)

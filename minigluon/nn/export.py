@@ -20,7 +20,7 @@ from minigluon.nn.hybridize.trace import BlockTrace, Signature
 
 def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarray]]:
     """The block's graph in predict mode, for any input sizes that it can serve, and its arrays."""
-    trace = BlockTrace(block, symbolic=True)
+    trace = BlockTrace(block, exportable=True)
     traced = trace.run(signature._replace(training=False, recording=False))
     if hooked := trace.hooked(trace.watched):
         warnings.warn(

@@ -71,7 +71,7 @@ def sample_shape(size: Any, *parameters: ndarray) -> Shape:
     if not shape:
         return joint_shape(*parameters)
     # The types of an exportable trace hold samples, and its graph checks the fit on each call.
-    sizes = hint(shape) if getattr(state.trace, "symbolic", False) else shape
+    sizes = hint(shape) if getattr(state.trace, "exportable", False) else shape
     for array in parameters:
         distributions.expect_fit(array.type.shape, sizes)
     return shape

@@ -47,7 +47,7 @@ def without_foreign_bodies(graph: Graph) -> Graph:
     rule = Rule(tuple(op for op in OPS.values() if op not in CONTROL_FLOW), expand)
     return everywhere(
         graph,
-        lambda part: rewrite(part, [rule], symbolic=True) if has_foreign_bodies(part) else part,
+        lambda part: rewrite(part, [rule], exportable=True) if has_foreign_bodies(part) else part,
     )
 
 

@@ -24,8 +24,8 @@ def names(graph):
     return [node.op.name for node in all_nodes(graph)]
 
 
-def symbolic(function, x=X):
-    tracer = Trace(symbolic=True)
+def exportable(function, x=X):
+    tracer = Trace(exportable=True)
     with tracer.plain():
         return tracer.graph(function(tracer.input(x.type)))
 
@@ -64,7 +64,7 @@ def test_attributes_that_only_compare_equal_are_not_merged(first, second):
     ],
 )
 def test_draws_are_not_merged(draw):
-    graph = symbolic(lambda x: [draw(x), draw(x)])
+    graph = exportable(lambda x: [draw(x), draw(x)])
     first, second = PASSES["common_subexpressions"](graph).outputs
     assert first is not second
 
@@ -74,7 +74,7 @@ def test_sizes_follow_a_merged_value():
         first, second = x.clip(0, 1), x.clip(0, 1)
         return [x.clip(0, 1) + first, x.reshape(second.shape[0], -1, 1)]
 
-    graph = after("common_subexpressions", symbolic(function), X)
+    graph = after("common_subexpressions", exportable(function), X)
     assert names(graph).count("clip") == 1
     assert interpret(graph, [np.ones((5, 3))])[1].shape == (5, 3, 1)
 
@@ -89,7 +89,7 @@ def test_bodies_are_simplified_too():
 
 
 def test_dead_code_goes_but_a_draw_stays():
-    graph = symbolic(lambda x: [np.exp(x), np.sin(x) + np.random.uniform(size=3)])
+    graph = exportable(lambda x: [np.exp(x), np.sin(x) + np.random.uniform(size=3)])
     graph.outputs = graph.outputs[:1]
     assert names(PASSES["dead_code"](graph)) == ["exp", "random_key"]
 
@@ -104,7 +104,7 @@ def test_constants_are_folded():
 
 
 def test_a_constant_that_follows_a_size_is_not_folded():
-    graph = after("constant_folding", symbolic(lambda x: [np.ones(x.shape[0]) * 2]), X)
+    graph = after("constant_folding", exportable(lambda x: [np.ones(x.shape[0]) * 2]), X)
     assert interpret(graph, [np.ones((4, 3))])[0].tolist() == [2] * 4
 
 
@@ -115,11 +115,11 @@ LAYERS = {
 }
 
 
-def folded(forward, layer, *, is_portable=False, **members):
+def folded(forward, layer, *, is_exportable=False, **members):
     x = np.random.normal(size=(4, 6, 6, 6))
     net = scrambled(block_of(forward, layer=layer, **members), x)
-    traced = BlockTrace(net, symbolic=is_portable).run(signature_of((x,), {})[1])
-    graph = rewrite(traced.graph, [fold_batch_norm], symbolic=is_portable)
+    traced = BlockTrace(net, exportable=is_exportable).run(signature_of((x,), {})[1])
+    graph = rewrite(traced.graph, [fold_batch_norm], exportable=is_exportable)
     assert_close(interpret(graph, [x, *traced.captured])[0], net(x))
     changing = {graph.inputs[0]}
     for node in graph.nodes:
@@ -128,15 +128,15 @@ def folded(forward, layer, *, is_portable=False, **members):
     return [node.op.name for node in graph.nodes if node.output in changing]
 
 
-@pytest.mark.parametrize("is_portable", [False, True])
+@pytest.mark.parametrize("is_exportable", [False, True])
 @pytest.mark.parametrize("use_bias", [False, True])
 @pytest.mark.parametrize("kind", LAYERS)
-def test_batch_norm_folds_into_the_layer(kind, use_bias, is_portable):
+def test_batch_norm_folds_into_the_layer(kind, use_bias, is_exportable):
     layer, norm = LAYERS[kind](use_bias=use_bias), nn.BatchNorm()
     left = folded(
-        lambda self, x: self.norm(self.layer(x)), layer, is_portable=is_portable, norm=norm
+        lambda self, x: self.norm(self.layer(x)), layer, is_exportable=is_exportable, norm=norm
     )
-    assert left[1:] == ["add"] * (kind == "transposed" and not is_portable)
+    assert left[1:] == ["add"] * (kind == "transposed" and not is_exportable)
 
 
 @pytest.mark.parametrize(

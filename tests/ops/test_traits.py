@@ -41,7 +41,7 @@ def model_of(op, *names):
 
 
 def folded(op):
-    tracer = Trace(symbolic=True)
+    tracer = Trace(exportable=True)
     with tracer.plain():
         graph = tracer.graph([op(np.full((2, 3), 2.0))])
     return PASSES["constant_folding"](graph)

@@ -50,7 +50,7 @@ class Lowering:
 
 class _Trace(Trace):
     def __init__(self, lowering: Lowering) -> None:
-        super().__init__(symbolic=True)
+        super().__init__(exportable=True)
         self._lowering, self._pinning = lowering, False
         self._bodies: list[Graph] = []  # of the node that is being lowered
 

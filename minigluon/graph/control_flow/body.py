@@ -25,7 +25,7 @@ class Body:
     def __init__(self, function: Flat, types: Iterable[ArrayType] = ()) -> None:
         parent = state.trace
         assert isinstance(parent, Trace)
-        self._trace = Trace(symbolic=parent.symbolic, parent=parent)
+        self._trace = Trace(exportable=parent.exportable, parent=parent)
         self.arguments = [self._trace.input(kind) for kind in types]
         with self._trace.active():
             self.results = list(function(*self.arguments))
@@ -69,11 +69,11 @@ def write_back(array: ndarray, value: ndarray, *bodies: Body) -> None:
 
 
 def emit(
-    primitive: AnyOp, symbolic: AnyOp, *inputs: ndarray, **attrs: object
+    primitive: AnyOp, composite: AnyOp, *inputs: ndarray, **attrs: object
 ) -> tuple[ndarray, ...]:
-    """Add a node with bodies. A symbolic one is retraced by its decomposition for each use."""
+    """Add a node with bodies. The composite is retraced by its decomposition for each use."""
     assert isinstance(state.trace, Trace)
-    return tuple((symbolic if state.trace.symbolic else primitive)(*inputs, **attrs))
+    return tuple((composite if state.trace.exportable else primitive)(*inputs, **attrs))
 
 
 def gradient_graph(

@@ -20,7 +20,7 @@ def with_backward(
     results: Sequence[ndarray], inputs: Sequence[ndarray], backward: Flat, saved: Sequence[ndarray]
 ) -> list[ndarray]:
     """Give `results` a custom VJP to `inputs`: `backward`, which reads the arrays `saved`."""
-    if isinstance(state.trace, Trace) and (state.recording or state.trace.symbolic):
+    if isinstance(state.trace, Trace) and (state.recording or state.trace.exportable):
         with modes(recording=False, training=False):
             body = Body(backward, [array.type for array in results])
         if body.written:

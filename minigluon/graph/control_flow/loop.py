@@ -167,7 +167,7 @@ def _trace_loop(
     attrs = {"states": carried, "sequences": len(sequences), "length": length, "reverse": reverse}
     trace = state.trace
     assert isinstance(trace, Trace)
-    if not trace.symbolic:
+    if not trace.exportable:
         saved = _residuals(graph, carried, len(constants)) if state.recording else []
         graph.outputs += saved
         attrs |= {"saved": len(saved), "whole": _has_full_trip_count(trace, limit, go, graph)}

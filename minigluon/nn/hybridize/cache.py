@@ -121,10 +121,10 @@ def _trace(
     """Trace a call on the pattern's shapes. There is no graph if the block must run eagerly."""
     types = tuple(map(ArrayType.with_shape, signature.types, pattern.shapes))
     # Passes of the user's get the kind of graph that they get in an export.
-    symbolic = not all(step.named.automatic for step in passes_due(block, signature))
-    trace = BlockTrace(block, symbolic=symbolic, live=True)
+    exportable = not all(step.named.automatic for step in passes_due(block, signature))
+    trace = BlockTrace(block, exportable=exportable, live=True)
     with suppress(NeedsEagerRun):
-        if not symbolic:
+        if not exportable:
             trace.measure = Measure(pattern, arrays)
             return trace, trace.run(signature._replace(types=types))
         traced, replaying = trace.run(signature), Trace()

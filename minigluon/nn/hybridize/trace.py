@@ -71,7 +71,7 @@ class Traced:
     written: list[int]
 
     def replayed(self, trace: Trace, types: Sequence[ArrayType], recording: bool) -> Traced:
-        """Replay a symbolic trace on arguments of these types, to get a graph that compiles."""
+        """Replay an exportable trace on arguments of these types, to get a graph that compiles."""
         types = [*types, *(array.type for array in self.captured)]
         with trace.active(training=False, recording=recording):
             inputs = [*map(trace.input, types, (value.name for value in self.graph.inputs))]
@@ -89,13 +89,13 @@ class Traced:
 class BlockTrace(Trace):
     """The trace of one call of a block.
 
-    A `symbolic` one is for export, which leaves out hooks and the arrays that `forward` stores,
-    unless it is `live`: then its graph is to run in place of the block.
+    An `exportable` one leaves out hooks and the arrays that `forward` stores, unless it is
+    `live`: then its graph is to run in place of the block.
     """
 
-    def __init__(self, root: Block, *, symbolic: bool = False, live: bool = False) -> None:
-        super().__init__(symbolic=symbolic)
-        self.root, self.for_export = root, symbolic and not live
+    def __init__(self, root: Block, *, exportable: bool = False, live: bool = False) -> None:
+        super().__init__(exportable=exportable)
+        self.root, self.for_export = root, exportable and not live
         self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk_blocks()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
         self._watched: dict[int, tuple[Watched, dict[str, _Before]]] = {}
@@ -174,7 +174,7 @@ class BlockTrace(Trace):
         captured = [array for array, _ in self.captured.values()]
         for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
             value.name = name
-        if self.symbolic:
+        if self.exportable:
             graph = run_steps(graph, passes_due(self.root, signature))
         return Traced(graph, structure, captured, list(stored), written)
 

@@ -173,7 +173,7 @@ def _is_constant(nodes: Sequence[Node], value: Value) -> bool:
 
 
 def _traced(function: Flat, types: Sequence[ArrayType]) -> Graph:
-    trace = Trace(symbolic=True)
+    trace = Trace(exportable=True)
     with trace.plain():
         return trace.graph(function(*map(trace.input, types)))
 

@@ -245,7 +245,7 @@ _UNIT = {"np_normal": {"loc": 0, "scale": 1}, "np_uniform": {"low": 0, "high": 1
 
 def _inline_if_that_helps(match: Match) -> Any:
     """A composite of ours becomes its formula, if that pins no size and MXNet has all its parts."""
-    node, scratch = match.node, Trace(symbolic=True)
+    node, scratch = match.node, Trace(exportable=True)
     if node.bodies or len([*node.reads()]) > len(node.inputs):
         return None
     assert node.op.formula is not None
@@ -265,4 +265,4 @@ def legalize(graph: Graph) -> Graph:
         op for op in OPS.values() if op.pure and not (op.mxnet or op.infer or op.in_training)
     )
     rules = [*_RULES, *control_flow.rules(legalize), Rule(own, _inline_if_that_helps)]
-    return rewrite(graph, rules, symbolic=True)
+    return rewrite(graph, rules, exportable=True)
