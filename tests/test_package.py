@@ -53,8 +53,8 @@ def test_it_runs_elsewhere_without_any_extra(wheel, tmp_path, monkeypatch):
 import sys
 sys.modules.update(dict.fromkeys("PIL scipy onnx huggingface_hub mpi4py matplotlib".split()))
 import minigluon.cli
-from minigluon.data.vision import mnist
-print(mnist.SAMPLE_FOLDER, len(mnist.FashionMNIST(mnist.SAMPLE_FOLDER, train=False)))
+from minigluon.data import vision
+print(vision.SAMPLE_FOLDER, len(vision.FashionMNIST(vision.SAMPLE_FOLDER, train=False)))
 """
     printed = run_python(script, os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert printed == f"{tmp_path / 'site' / SAMPLE} 1000"

@@ -53,14 +53,15 @@ class Measure:
             self._catch_up(trace)
             arrays = [self._arrays[value] for value in inputs]
             results = op.results(op(*arrays, **hint(attrs)))
-        # An axis stays static if it is as long as the type rule guesses, and as no symbolic one.
+        # An axis stays static if the type rule gives it the size of a static one.
         guesses = op.result_types([array.type for array in arrays], hint(attrs))
-        symbolic = [hint(size) for x in inputs for size in x.type.shape if not is_static(size)]
+        sizes = [size for value in inputs for size in value.type.shape]
+        static = {*filter(is_static, sizes)} - {hint(size) for size in sizes if not is_static(size)}
         varying = [
             (number, axis)
             for number, (result, guess) in enumerate(zip(results, guesses, strict=True))
             for axis, size in enumerate(result.shape)
-            if size != guess.shape[axis] or size in symbolic
+            if size != guess.shape[axis] or size not in static
         ]
         shapes = self._pattern.extend(tuple(result.shape for result in results), varying)
         return [*map(ArrayType.with_shape, guesses, shapes)]

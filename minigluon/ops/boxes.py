@@ -118,6 +118,8 @@ box_decode = Op(
 
 # Non-maximum suppression
 
+_BOXES_AT_ONCE = 64
+
 
 def _survivors_type(scores: ArrayType, ids: ArrayType, boxes: ArrayType, **_: Any) -> ArrayType:
     expect_shape("the classes", ids, scores.shape)
@@ -128,18 +130,25 @@ def _survivors_type(scores: ArrayType, ids: ArrayType, boxes: ArrayType, **_: An
 def _survivors(
     scores: Data, ids: Data, boxes: Data, limit: float, inclusive: bool, topk: int
 ) -> Data:
+    """Settle a few of the best boxes at a time, by their overlaps with the rest of their class."""
     kept = onp.zeros(scores.shape, BOOL)
     exceeds = onp.greater_equal if inclusive else onp.greater
     for batch in onp.ndindex(scores.shape[:-1]):
         ranked = (-scores[batch]).argsort(kind="stable")[: (~onp.isnan(scores[batch])).sum()]
         ranked = ranked[:topk] if topk > 0 else ranked
-        for kind in onp.unique(ids[batch][ranked]):
-            rest = ranked[ids[batch][ranked] == kind]
-            while rest.size:
-                best, rest = rest[0], rest[1:]
-                kept[batch][best] = True
-                shares = overlap(corners(boxes[batch][best]), corners(boxes[batch][rest]))
-                rest = rest[~exceeds(shares, limit)]
+        rest = ranked[ids[batch][ranked].argsort(kind="stable")]
+        while rest.size:
+            kinds, count = ids[batch][rest], min(len(rest), _BOXES_AT_ONCE)
+            near = kinds.searchsorted(kinds[count - 1], "right")
+            own = onp.asfortranarray(boxes[batch][rest[:near]])  # NumPy is slow along pairs
+            shares = overlap(corners(own[:count, None]), corners(own))
+            beats = onp.triu(exceeds(shares, limit) & (kinds[:count, None] == kinds[:near]), 1)
+            alive = onp.ones(len(rest), BOOL)
+            for row in beats.any(1).nonzero()[0]:
+                if alive[row]:
+                    alive[:near] &= ~beats[row]
+            kept[batch][rest[:count]] = alive[:count]
+            rest = rest[count:][alive[count:]]
     return kept
 
 

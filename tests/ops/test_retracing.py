@@ -24,8 +24,6 @@ RETRACED = (
     *("mx.core.registry.OPS['np_polyval'](v,", "np.outer(v, a)"),  # polyval's coefficients
     *("mx.core.registry.OPS['np_delete'](a, axis=1, step=", "np.delete("),  # several places
     *("mx.image.copyMakeBorder(x, 1, 2, 0, 3, type=4)", "mx.image.imrotate(", "np.tril_indices("),
-    # At every size of an axis that is sliced beside a mask
-    "a[M], ",
     # At each power of two, in the gradient
     *("np.cumprod(", "np.nancumprod("),
     # For tall and for wide matrices, in the gradient

@@ -36,7 +36,7 @@ def _is_large(arrays: Sequence[Data]) -> bool:
 
 
 def _is_huge(arrays: Sequence[Data]) -> bool:
-    return arrays[0].size >= _HUGE and arrays[0].dtype == FLOAT32
+    return any(data.size >= _HUGE and data.dtype == FLOAT32 for data in arrays)
 
 
 def _is_large_gemm(arrays: Sequence[Data]) -> bool:
@@ -61,6 +61,12 @@ _LAYERS = (
     normalization.batch_norm,
     normalization.batch_norm_training,
     standardization.standardize,
+    standardization.layer_norm,
+    standardization.group_norm,
+    standardization.instance_norm,
+    activation.gelu,
+    activation.masked_softmax,
+    activation.masked_log_softmax,
     activation.softmax,
     activation.log_softmax,
     elementwise.erf,
@@ -73,10 +79,14 @@ _LAYERS = (
     quantized_ranges.contrib_quantize_v2,
     quantized_ranges.contrib_requantize,
 )
+_SLOW_IN_NUMPY = (
+    *(activation.relu, activation.leaky_relu, activation.elu, activation.selu, elementwise.where),
+    *(activation.sigmoid, activation.softrelu, activation.log_sigmoid, activation.mish),
+)
 WORTH_COMPILING: dict[AnyOp, Callable[[Sequence[Data]], bool]] = {
     **dict.fromkeys(_LAYERS, _is_large),
     linear.fully_connected: _is_large_gemm,
     linear.matmul: _is_large_gemm,
-    activation.relu: _is_huge,
+    **dict.fromkeys(_SLOW_IN_NUMPY, _is_huge),
     rnn: _is_long_sequence,
 }
