@@ -12,7 +12,7 @@ from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, SCRATCH_BYTES, Cal
 from minigluon.backends.cpu.runtime.allocator import scratch
 from minigluon.backends.cpu.runtime.control import ZERO
 from minigluon.backends.cpu.runtime.program import Binding, Layout, Program
-from minigluon.backends.cpu.runtime.table import Table
+from minigluon.backends.cpu.runtime.table import FilledTable, Table
 
 
 def guarded(size, at_end):
@@ -26,7 +26,7 @@ def guarded(size, at_end):
 
 
 # A program's layout, and that of a second table for its steps, in which each buffer lies alone.
-Guarded = namedtuple("Guarded", [*Layout._fields, "own_variables", "own_fallbacks", "sizes"])
+Guarded = namedtuple("Guarded", [*Layout._fields, "own_table", "sizes"])
 
 
 def run_guarded(table, sizes, sources):
@@ -53,7 +53,7 @@ def guard_pages():
         # Without work, no call goes to other threads, whose scratch memory is not guarded.
         steps = [replace(step, work=0) if isinstance(step, Call) else step for step in self.steps]
         table = self.own_table = Table(steps, lambda view: (numbers[view.buffer], view.offset))
-        self.layout = Guarded(*self.layout, table.variables, table.fallbacks, sizes)
+        self.layout = Guarded(*self.layout, table.variables, sizes)
 
     def running(self, first, last):
         program, layout = self.program, self.layout
@@ -62,7 +62,7 @@ def guard_pages():
             given = [x.ctypes.data - offset for x, offset in pairs]
             addresses = [*given, *last[len(given) : len(program.inputs)]]
             sources = dict(zip([view.buffer for view in program.inputs], addresses, strict=True))
-            table = program.own_table.filled(layout.own_variables, layout.own_fallbacks)
+            table = FilledTable(program.own_table, layout.own_table)
             run_guarded(table, layout.sizes, sources)
         return run(self, first, last)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Checking a call costs more than a small operation does, so type inference is cached.
 _result_dtypes: dict[tuple[object, ...], list[DType]] = {}
 _MAX_CACHED = 8192
+_LARGE = 4096  # elements, from which it pays to ask whether a `reshape` has copied already
 _as_data = onp.asarray
 
 
@@ -54,7 +55,9 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
 
     result = evaluate(op, arrays, attrs)
     if op.outputs is None:
-        result = wrap(result.copy("K") if op.view else result, Storage(device))
+        if op.view and (result.size < _LARGE or onp.may_share_memory(result, arrays[0])):
+            result = result.copy("K")
+        result = wrap(result, Storage(device))
         results: tuple[ndarray, ...] = (result,)
     else:
         result = results = tuple([wrap(data, Storage(device)) for data in result])

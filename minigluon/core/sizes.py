@@ -135,6 +135,8 @@ _CLOSED = ShapeEnv()
 
 def _combined(function: Function, *operands: Any) -> Any:
     """Apply a function to sizes and numbers."""
+    if Size not in map(type, operands):
+        return function(*operands)
     owners = [x.expr.owner for x in operands if type(x) is Size and x.expr.owner.is_open]
     env = owners[0] if owners else _CLOSED
     plain = [x.item() if issubclass(type(x), env.scalars) else x for x in operands]

@@ -13,11 +13,13 @@ from minigluon.ops import (
     activation,
     convolution,
     elementwise,
+    indexing,
     linear,
     normalization,
     pooling,
     quantized,
     quantized_ranges,
+    shape,
     standardization,
 )
 
@@ -45,6 +47,12 @@ def _is_large_gemm(arrays: Sequence[Data]) -> bool:
         return False
     rows = math.prod(a.shape[:-1])
     return rows >= _MANY_ROWS and rows * b.size >= _MANY_PRODUCTS and b.ndim > 1
+
+
+def _is_large_lookup(arrays: Sequence[Data]) -> bool:
+    positions, table = arrays
+    elements = positions.size * math.prod(table.shape[1:])
+    return elements >= _MANY_ELEMENTS and table.dtype == FLOAT32
 
 
 def _is_long_sequence(arrays: Sequence[Data]) -> bool:
@@ -88,5 +96,7 @@ WORTH_COMPILING: dict[AnyOp, Callable[[Sequence[Data]], bool]] = {
     linear.fully_connected: _is_large_gemm,
     linear.matmul: _is_large_gemm,
     **dict.fromkeys(_SLOW_IN_NUMPY, _is_huge),
+    shape.split: lambda arrays: arrays[0].size >= _HUGE // 4 and arrays[0].dtype == FLOAT32,
+    indexing.embedding: _is_large_lookup,
     rnn: _is_long_sequence,
 }

@@ -88,7 +88,9 @@ def test_spare_memory_is_bounded_by_what_was_once_in_use():
     blocks = Blocks()
     for size in range(1, 1001):
         blocks.take(size << 16)
-    assert sum(map(len, blocks._spare)) <= 2.5 * (1000 << 16)
+    assert sum(len(block.memory) for spare in blocks._spare for _, block in spare) <= 2.5 * (
+        1000 << 16
+    )
 
 
 def test_code_outlives_the_linker_that_loaded_it():

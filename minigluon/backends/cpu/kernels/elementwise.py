@@ -54,6 +54,7 @@ class ElementwiseKernel:
     vector: Axis
     inner: tuple[Axis, ...]
     width: int
+    lanes: int  # of one register, in which a varying `vector` ends
     combine: AnyOp | None = None
     across: bool = False
 
@@ -134,7 +135,7 @@ class ElementwiseKernel:
 
     def _widths(self) -> list[int]:
         if self.vector.size == OPEN or not isinstance(self.vector.size, int):
-            return [self.width]
+            return [self.width, self.lanes]
         whole, rest = divmod(self.vector.size, self.width)
         return [self.width] * bool(whole) + [rest] * bool(rest)
 
@@ -142,8 +143,12 @@ class ElementwiseKernel:
         self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg]
     ) -> Iterator[tuple[list[Reg], int]]:
         """Yield each strip's addresses and lanes."""
-        size, width = self.vector.size, self.width
-        own = strips_between(*span, width) if size == OPEN else strips(code, size, width)
+        size = self.vector.size
+        if size != OPEN and isinstance(size, int):
+            own = strips(code, size, self.width)
+        else:
+            ends = span if size == OPEN else (code.index(0), code.index(size))
+            own = strips_between(*ends, self.width, self.lanes)
         for offset, lanes in own:
             yield self.vector.advance(origin, offset), lanes
 
@@ -227,7 +232,7 @@ def plan_elementwise(
     grid, outer = split_off_outer(axes, in_block * math.prod(axis.size for axis in inner))
     cells = math.prod(axis.size for axis in grid)
     kernel = ElementwiseKernel(
-        body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes
+        body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes, target.lanes
     )
     work = work_of(body, outputs[0].size)
     return Call(kernel, views, (cells, length, block, 0), cells * blocks, work)

@@ -179,9 +179,13 @@ def strips(code: Builder, size: int, width: int) -> Iterator[tuple[Number, int]]
         yield whole * width, rest
 
 
-def strips_between(start: Reg, stop: Reg, width: int) -> Iterator[tuple[Number, int]]:
-    code, middle = start.code, start + (stop - start) // width * width
-    for position in code.loop(start, middle, width):
-        yield position, width
-    with code.when(middle < stop), code.masked(stop - middle):
-        yield middle, width
+def strips_between(start: Reg, stop: Reg, *widths: int) -> Iterator[tuple[Number, int]]:
+    """Yield strips of each width in turn for as long as they fit, then a masked one of the last."""
+    code = start.code
+    for width in widths:
+        middle = start + (stop - start) // width * width
+        for position in code.loop(start, middle, width):
+            yield position, width
+        start = middle
+    with code.when(start < stop), code.masked(stop - start):
+        yield start, widths[-1]

@@ -72,7 +72,15 @@ def plan_reduction(
 
     width = 4 * target.lanes if len(body.instructions) < 4 else 2 * target.lanes
     kernel = ElementwiseKernel(
-        body, flattened(grid), tuple(outer), vector, tuple(inner), width, combine, across
+        body,
+        flattened(grid),
+        tuple(outer),
+        vector,
+        tuple(inner),
+        width,
+        target.lanes,
+        combine,
+        across,
     )
     work = work_of(body, leader.size)
     if same(parts, 1):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+import operator
 import threading
 import weakref
-from collections import deque
 from collections.abc import Iterable
-from typing import TypeAlias
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
 
 import numpy as onp
 
@@ -16,8 +18,9 @@ from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.core.types import UINT8, Data
 
 SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
-_MOST_SPARE = 256
-_MOST_EXCESS = 2  # times the size asked for, so that a block serves calls at other sizes
+_LARGE = 1 << 22  # from here on, NumPy asks the system for huge pages
+_SLAB = 4 * _LARGE
+_MOST_SPARE = 64  # blocks of one size
 
 Words: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
@@ -40,51 +43,83 @@ def allocate(size: int) -> Data:
     return memory[skipped : skipped + size]
 
 
+class _Block(NamedTuple):
+    memory: memoryview
+    address: int
+    rank: int  # of its size
+
+
+def _rank_of(size: int) -> int:
+    """Number the sizes that blocks come in, eight for each power of two, rounding up."""
+    shift = (size - 1).bit_length() - 4
+    return 8 * shift + ((size - 1) >> shift) + 1
+
+
 class Blocks:
-    """A caching allocator. A block is reused when the last array on it is gone.
+    """A caching allocator. A block is reused when the last array on it is gone, the latest first.
 
     The operating system would have to zero and map a fresh block page by page, which takes longer
-    than most kernels that fill it. Spare blocks never add up to more than was once in use.
+    than most kernels that fill it. Large spare blocks never add up to more than was once in use.
+    The others are cut from slabs, so that they too lie on huge pages. Lists need no lock.
     """
 
     def __init__(self) -> None:
-        self._spare: deque[Data] = deque(maxlen=_MOST_SPARE)  # a deque needs no lock
-        self._lent: dict[int, tuple[Data, weakref.ref[Data]]] = {}
+        self._spare: list[list[tuple[int, _Block]]] = [[] for _ in range(_rank_of(1 << 64))]
+        self._clock = itertools.count()  # for when each became spare
+        self._lent: dict[int, tuple[_Block, weakref.ref[Data]]] = {}
         self._most_in_use = 0
+        self._slabs: list[Data] = []  # what is left of the latest
 
     def take(self, size: int) -> tuple[Data, int]:
         """At least `size` bytes, and their address."""
         if size < SMALL:
             memory = allocate(size)
             return memory, address_of(memory)
-        block = self._block(size)
-        lease = onp.frombuffer(block.data, UINT8)
+        block = self._block(_rank_of(size))
+        lease = onp.frombuffer(block.memory, UINT8)
         reference = weakref.ref(lease, self._give_back)
         self._lent[id(reference)] = block, reference
-        return lease, address_of(lease)
+        return lease, block.address
 
     def _give_back(self, reference: weakref.ref[Data]) -> None:
-        self._spare.append(self._lent.pop(id(reference))[0])
+        block = self._lent.pop(id(reference))[0]
+        if len(spare := self._spare[block.rank]) < _MOST_SPARE:
+            spare.append((next(self._clock), block))
 
-    def _block(self, size: int) -> Data:
-        step = 1 << (size.bit_length() - 4)  # few distinct sizes, at most an eighth too large
-        size = -(-size // step) * step
-        try:
-            for _ in range(len(self._spare)):
-                block = self._spare.pop()
-                if size <= len(block) <= size * _MOST_EXCESS:
-                    return block
-                self._spare.appendleft(block)
-            in_use = size + sum(len(block) for block, _ in list(self._lent.values()))
-            self._most_in_use = max(self._most_in_use, in_use)
-            while sum(map(len, list(self._spare))) > self._most_in_use:
-                self._spare.popleft()
-        except IndexError:  # another thread took the last one
-            pass
+    def _block(self, rank: int) -> _Block:
+        for spare in self._spare[rank : rank + 9]:  # up to twice the size, as sizes change
+            if spare:
+                try:
+                    return spare.pop()[1]
+                except IndexError:  # another thread took it
+                    pass
+        size = (8 + rank % 8) << (rank // 8 - 1)
+        memory = self._cut(size) if size < _LARGE else self._allocate(size)
+        return _Block(memory.data, address_of(memory), rank)
+
+    def _cut(self, size: int) -> Data:
+        with suppress(IndexError):
+            if len(slab := self._slabs.pop()) >= size:
+                self._slabs.append(slab[size:])
+                return slab[:size]
+        self._slabs.append(allocate(_SLAB))
+        return self._cut(size)
+
+    def _allocate(self, size: int) -> Data:
+        """Allocate a large block, after freeing those that have been spare the longest."""
+        in_use = size + sum(len(block.memory) for block, _ in list(self._lent.values()))
+        room = self._most_in_use = max(self._most_in_use, in_use)
+        spares = [*itertools.chain(*self._spare[_rank_of(_LARGE) :])]
+        for _, block in sorted(spares, key=operator.itemgetter(0), reverse=True):
+            if (room := room - len(block.memory)) < 0:
+                del self._spare[block.rank][:1]
         return allocate(size)
 
 
 blocks = Blocks()
+# Once glibc has seen a block of this size freed, it keeps the memory of NumPy's own temporaries for
+# reuse, where it would otherwise hand it back to the system after each.
+allocate(_SLAB)
 
 
 class _Scratch(threading.local):

@@ -17,7 +17,7 @@ from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import lower
 from minigluon.backends.cpu.runtime.allocator import SMALL, Words, address_of, addresses_of, blocks
 from minigluon.backends.cpu.runtime.control import ZERO, Control
-from minigluon.backends.cpu.runtime.table import Table
+from minigluon.backends.cpu.runtime.table import FilledTable, Table, Variables
 from minigluon.compiler.memory_plan import plan_arena
 from minigluon.compiler.view import Buffer, Extent, View
 from minigluon.core.op import Attrs
@@ -30,8 +30,7 @@ from minigluon.graph.passes import common_subexpressions
 class Layout(NamedTuple):
     """All that a program needs to run that may follow symbolic sizes."""
 
-    variables: Sequence[int]  # of the table
-    fallbacks: Any
+    table: Variables
     creations: list[tuple[Any, Attrs, DType]]  # of arrays from sizes, such as `arange(length)`
     input_offsets: list[int]
     outputs: list[Extent]
@@ -85,7 +84,6 @@ class Program:
         self.table = Table(self.steps, locate)
         self.layout = Layout(
             self.table.variables,
-            self.table.fallbacks,
             [(node.op.compute, node.attrs, node.output.type.dtype) for node in creating.nodes],
             [view.offset for view in self.inputs],
             [view.extent for view in outputs],
@@ -124,7 +122,7 @@ class Binding:
 
     def __init__(self, program: Program, layout: Layout) -> None:
         self.program, self.layout = program, layout
-        self._table = program.table.filled(layout.variables, layout.fallbacks)
+        self._table = FilledTable(program.table, layout.table)
         self.created = [
             onp.asarray(compute(**attrs), dtype, "C") for compute, attrs, dtype in layout.creations
         ]
@@ -142,7 +140,8 @@ class Binding:
             else:
                 memory, buffers[number] = blocks.take(extent.size)
                 outputs.append(extent.on(memory.data))
-        arena, buffers[program.arena] = blocks.take(layout.arena_size)
+        if layout.arena_size:
+            arena, buffers[program.arena] = blocks.take(layout.arena_size)
         if layout.non_finite is not None:
             arena[layout.non_finite] = 0
         if state.timings is not None:

@@ -25,12 +25,13 @@ from minigluon.backends.cpu.runtime.thread_pool import pool
 from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.view import Extent, View
 from minigluon.core.op import AnyOp, Attrs
-from minigluon.core.sizes import hint, is_static, min_size, size_of, term_of
+from minigluon.core.sizes import hint, is_static, max_size, min_size, size_of, term_of
 from minigluon.core.types import INT64, Data
 from minigluon.graph.ir import Node
 
 # Cycles of work after which a call returns to Python for a moment, so that Ctrl-C gets through.
 _FUEL = 1 << 27
+_ANY_ROW = -1
 
 _Memory = ctypes.c_char * (1 << 60)  # to slice, since ctypes would keep a class for each length
 Locate = Callable[[View], tuple[int, int]]  # a view's buffer number and offset
@@ -69,33 +70,49 @@ class _Fallback(NamedTuple):
             array.on(buffers)[...] = data
 
 
-class Table:
-    """The words for some steps: a row for each, and then each row's arguments.
+class Variables(NamedTuple):
+    """All of a table that may follow symbolic sizes."""
 
-    `variables` are the symbolic sizes among them, and `fallbacks` the steps that have no row.
-    """
+    words: tuple[int, ...]
+    fallbacks: dict[int, _Fallback]  # by row
+    pieces: dict[int, int]  # the most that a call has, from a row on; 1 is not worth sharing
+
+
+class Table:
+    """The words for some steps: a row for each, and then each row's arguments."""
 
     def __init__(self, steps: Sequence[Step], locate: Locate) -> None:
         self._locate, self._functions = locate, list[Function]()  # the code that rows point to
         self._labels = {step: n for n, step in enumerate(steps) if isinstance(step, Control)}
         self.length = len(steps)
-        self.fallbacks = {
-            n: _Fallback(
-                step.op, step.attrs, *(self._arrays(x) for x in (step.inputs, step.outputs))
-            )
-            for n, step in enumerate(steps)
-            if isinstance(step, Fallback)
-        }
         words = [0] * (ROW_WORDS * (len(steps) + 1))  # the last row returns to Python
         for number, step in enumerate(steps):
             action, arguments, *work = self._row(step)
             words[ROW_WORDS * number : ROW_WORDS * (number + 1)] = action, 8 * len(words), *work
             words += arguments
-        places = [n for n, word in enumerate(words) if not is_static(word)]
-        distinct = {expr: n for n, expr in enumerate({term_of(words[n]): 0 for n in places})}
-        self.variables = tuple(map(size_of, distinct))
-        self._choices = onp.array([distinct[term_of(words[n])] for n in places], INT64)
-        self._places, self._words = onp.array(places, INT64), onp.array(hint(words), INT64)
+        self.words = onp.array(hint(words), INT64)
+        self.pointers = slice(ARGUMENTS, ROW_WORDS * len(steps), ROW_WORDS)  # as offsets so far
+        # The word at each of the `places` is the variable with the number in `choices`.
+        symbolic = {n: term_of(word) for n, word in enumerate(words) if not is_static(word)}
+        distinct = {expr: n for n, expr in enumerate(dict.fromkeys(symbolic.values()))}
+        self.places = onp.array(list(symbolic), INT64)
+        self.choices = onp.array([distinct[expr] for expr in symbolic.values()], INT64)
+        fallbacks = {
+            n: _Fallback(step.op, step.attrs, self._arrays(step.inputs), self._arrays(step.outputs))
+            for n, step in enumerate(steps)
+            if isinstance(step, Fallback)
+        }
+        pieces = self._most_pieces(words[MOST_PIECES::ROW_WORDS][: len(steps)], list(fallbacks))
+        self.variables = Variables(tuple(map(size_of, distinct)), fallbacks, pieces)
+
+    def _most_pieces(self, pieces: list[int], fallbacks: list[int]) -> dict[int, int]:
+        """Find the most pieces in any call, and in each stretch that runs straight through."""
+
+        def most(own: list[int]) -> int:
+            return max_size(1, *{term_of(each): each for each in own}.values())
+
+        stretches = itertools.pairwise([-1, *fallbacks, self.length]) if not self._labels else ()
+        return {_ANY_ROW: most(pieces)} | {a + 1: most(pieces[a + 1 : b]) for a, b in stretches}
 
     def _arrays(self, views: Sequence[View]) -> list[_Array]:
         return [_Array(*self._locate(view), view.extent) for view in views]
@@ -117,22 +134,18 @@ class Table:
         pieces = min_size(step.tasks, step.work // SMALLEST_PIECE)
         return self._functions[-1].address, [*places, *step.sizes, *sizes], step.tasks, pieces
 
-    def filled(self, variables: Sequence[int], fallbacks: dict[int, _Fallback]) -> FilledTable:
-        """Make the table for some sizes, from `variables` and `fallbacks` as they are at those."""
-        words = self._words.copy()
-        words[self._places] = onp.array(variables, INT64)[self._choices]
-        words[ARGUMENTS : ROW_WORDS * self.length : ROW_WORDS] += address_of(words)
-        return FilledTable(self, words, fallbacks)
-
 
 class FilledTable:
-    """A table that is ready to run. It never changes."""
+    """A table that is ready to run, given its `variables` at some sizes. It never changes."""
 
-    def __init__(self, table: Table, words: Data, fallbacks: dict[int, _Fallback]) -> None:
-        self._table, self._fallbacks, self._end = table, fallbacks, table.length
-        self._rows = (ctypes.c_int64 * len(words)).from_buffer(words.data)
-        self._pieces = words[MOST_PIECES : ROW_WORDS * self._end : ROW_WORDS]
-        self._shared: dict[int, bool] = {}
+    def __init__(self, table: Table, variables: Variables) -> None:
+        self._table, self._end = table, table.length  # the table keeps the code loaded
+        values, self._fallbacks, self._pieces = variables
+        self._words = words = table.words.copy()
+        self._rows = address_of(words)
+        if values:
+            words[table.places] = onp.array(values, INT64)[table.choices]
+        words[table.pointers] += self._rows
 
     def __call__(self, buffers: Words) -> None:
         row = 0
@@ -143,15 +156,8 @@ class FilledTable:
         if row in self._fallbacks:
             self._fallbacks[row].run(buffers)
             return row + 1
-        if (shared := self._shared.get(row)) is None:
-            shared = self._shared[row] = self._is_worth_sharing(row)
-        return pool().run(self._rows, row, fuel, buffers, shared=shared)
-
-    def _is_worth_sharing(self, row: int) -> bool:
-        """Whether native code that starts at a row may come to a call that threads can share."""
-        stop = next((number for number in self._fallbacks if number > row), self._end)
-        may_jump = any(row <= number < stop for number in self._table._labels.values())
-        return bool((self._pieces if may_jump else self._pieces[row:stop]).max() > 1)
+        pieces = self._pieces.get(row) or self._pieces[_ANY_ROW]
+        return pool().run(self._rows, row, fuel, buffers, shared=pieces > 1)
 
     def run_timed(self, buffers: Words, paths: Sequence[Path], timings: list[Timing]) -> None:
         """Run row by row, timing each node for as long as it is on the rows' paths."""

@@ -62,8 +62,8 @@ class Pool:
         while self._wakeups[me].acquire() and not self._board[scheduler.STOP]:
             self._serve(self._board, me, scratch.address)
 
-    def run(self, table: Words, row: int, fuel: int, buffers: Words, *, shared: bool) -> int:
-        """Run the table from `row` on, and return the next row. See `scheduler.leader`.
+    def run(self, table: int, row: int, fuel: int, buffers: Words, *, shared: bool) -> int:
+        """Run the table at this address from `row` on, and return the next row; see `leader`.
 
         The caller works alone if the pool is busy or the work is too small to share.
         """
