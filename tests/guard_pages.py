@@ -53,7 +53,7 @@ def guard_pages():
         # Without work, no call goes to other threads, whose scratch memory is not guarded.
         steps = [replace(step, work=0) if isinstance(step, Call) else step for step in self.steps]
         table = self.own_table = Table(steps, lambda view: (numbers[view.buffer], view.offset))
-        self.layout = Guarded(*self.layout, table.variables, sizes)
+        self.layout = Guarded(*self.layout, table.contents, sizes)
 
     def running(self, first, last):
         program, layout = self.program, self.layout

@@ -190,6 +190,8 @@ class Recorded:
         # Inputs that a higher order reads, since it computes the saved values again.
         behind = graph.pruned(saved).uses()
         self._reread = [number for number, value in enumerate(graph.inputs) if value in behind]
+        every = [*graph.inputs, *graph.producers()]
+        self._is_saved = [*map(set(saved).__contains__, every)]
 
     def whole_backward(self) -> Backward:
         """The VJP from all heads to all variables."""
@@ -210,16 +212,19 @@ class Recorded:
             given[number] = wrap(given[number]._data.copy())
         values, visible = [*map(memory_of, given), *found], given + outputs
         saved = {number: values[number] for number in self._saved}
-        tape.record(
+        reread = {number: given[number] for number in self._reread}
+        entry = tape.record(
             self._name,
-            functools.partial(self._backward, saved, given, sizes, self._versions(given)),
+            functools.partial(
+                self._backward, saved, reread, sizes, [*map(_version_of, reread.values())]
+            ),
             list(compress(inputs, self._wanted)),
             list(compress(outputs, self._is_head)),
             map(visible.__getitem__, self._visible),
-        ).writes_in_place = True
-
-    def _versions(self, inputs: Sequence[ndarray]) -> list[tuple[Storage, int]]:
-        return [*map(_version_of, map(inputs.__getitem__, self._reread))]
+        )
+        entry.writes_in_place = True
+        if found[0].size >= tape.LARGE:
+            entry.keep_only_types()  # what the VJPs read is in `saved` and `reread`
 
     def _compile_vjp(self, wanted: Mask, arrived: Mask, has_buffer: Mask) -> _Pullback:
         """Compile the VJP for the wanted variables, from the heads whose gradients have arrived."""
@@ -244,7 +249,7 @@ class Recorded:
     def _backward(
         self,
         saved: Mapping[int, Data],
-        inputs: Sequence[ndarray],
+        inputs: Mapping[int, ndarray],
         sizes: Sizes,
         versions: list[tuple[Storage, int]],
         wanted: Sequence[bool],
@@ -258,7 +263,7 @@ class Recorded:
         key = tuple(wanted), arrived, tuple(map(_is_given, buffers))
         vjp = None if state.recording else self._vjps.get(key) or self._compile_vjp(*key)
         if vjp is None or not self._vjps.setdefault(key, vjp).holds(*sizes):
-            if versions != self._versions(inputs):
+            if versions != [*map(_version_of, inputs.values())]:
                 raise tape.overwritten(self._name)
             return self._eager_vjp(inputs, sizes, wanted, arrived, given)
         gradients: list[Any] = [None] * len(buffers)
@@ -272,21 +277,26 @@ class Recorded:
 
     def _eager_vjp(
         self,
-        inputs: Sequence[ndarray],
+        inputs: Mapping[int, ndarray],
         sizes: Sizes,
         wanted: Sequence[bool],
         arrived: Mask,
         head_gradients: list[ndarray],
     ) -> list[ndarray | None]:
-        """Run forward and backward eagerly, since a higher order needs the gradient on the tape."""
+        """Run forward and backward eagerly, since a higher order needs the gradient on the tape.
+
+        Only the saved values are computed. The gradient rules ask the others for their types alone.
+        """
         graph = specialized(self._graph, sizes)
         variables = list(compress(graph.inputs, self._wanted))
-        graph = graph.pruned(list(compress(compress(graph.outputs, self._is_head), arrived)))
-        values = [*graph.inputs, *graph.producers()]
+        arrays = {value: wrap(value.type.dummy()) for value in (*graph.inputs, *graph.producers())}
+        saved = list(compress(arrays, self._is_saved))
+        given = [inputs.get(number, arrays[value]) for number, value in enumerate(graph.inputs)]
+        heads = list(compress(compress(graph.outputs, self._is_head), arrived))
         with modes(training=False):
-            arrays = dict(zip(values, interpret(graph.pruned(values), inputs), strict=True))
-            given = zip(graph.outputs, head_gradients, strict=True)
-            found = backpropagate(graph, [*compress(variables, wanted)], given, arrays.__getitem__)
+            arrays |= zip(saved, interpret(graph.pruned(saved), given), strict=True)
+            pairs = zip(heads, head_gradients, strict=True)
+            found = backpropagate(graph, [*compress(variables, wanted)], pairs, arrays.__getitem__)
         return [*map(found.get, variables)]
 
 

@@ -47,6 +47,7 @@ class Trait(enum.Flag):
     NONE = 0
     POINTWISE = enum.auto()  # each result element follows from the inputs' elements at its place
     MOVEMENT = enum.auto()  # its one result holds just its inputs' elements, rearranged
+    AFFINE = enum.auto()  # so its gradient reads no values, and the tape need not keep them
     NON_NEGATIVE = enum.auto()  # its result is never negative
     CONTRACTION = enum.auto()  # it sums products of its operands, which AMP rounds to 16 bits
     LAYER = enum.auto()  # it multiplies its first input by learned weights, or looks it up in them
@@ -128,6 +129,10 @@ class Op(Generic[Result]):
     def spellings(self) -> list[Spelling]:
         names = [self.mxnet] if isinstance(self.mxnet, str | Spelling) else self.mxnet
         return [Spelling(name) if isinstance(name, str) else name for name in names]
+
+    @property
+    def is_affine(self) -> bool:
+        return Trait.AFFINE in self.traits
 
     def count_outputs(self, attrs: Attrs) -> int:
         if callable(self.outputs):

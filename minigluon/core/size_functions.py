@@ -71,7 +71,7 @@ class _Source:
         """Write the expression that builds a value of nested tuples, lists and dicts."""
         if type(value) is Size:
             return self.name(value.expr)
-        if hint(value) is value:
+        if type(value) is int or hint(value) is value:
             return self.constant(value)
         if isinstance(value, dict):
             pairs = (f"{self.constant(key)}: {self.display(item)}" for key, item in value.items())

@@ -13,7 +13,7 @@ import numpy as onp
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.errors import GradientError, ShapeError, TraceError
 from minigluon.core.state import modes, state
-from minigluon.core.types import Data
+from minigluon.core.types import ArrayType, Data
 
 if TYPE_CHECKING:
     from minigluon.core.op import AnyOp, Attrs
@@ -23,6 +23,7 @@ VJP: TypeAlias = Callable[..., Sequence[ndarray | None]]
 # Where a gradient goes: to a result of an entry, or to the id of a variable.
 Edge: TypeAlias = "tuple[Entry, int] | int"
 
+LARGE = 1 << 14  # elements, from which it pays to free what no gradient reads
 _clock = itertools.count()
 
 
@@ -86,6 +87,13 @@ class Entry:
             array._source = (self, index)
         return self.vjp(wanted, heads, outputs, self.inputs, **buffers)
 
+    def keep_only_types(self) -> None:
+        """Let go of the values of the inputs and outputs, which the VJP must not read."""
+        for number, array in enumerate(self.inputs):
+            if array._grad is None:
+                self.inputs[number] = wrap(array.type.dummy(), array._storage)
+        self.outputs = [(ArrayType(x.shape, x.dtype).dummy(), own) for x, own in self.outputs]
+
     def release(self) -> None:
         self.vjp, self.inputs, self.edges, self.outputs, self.versions = None, [], [], [], []
 
@@ -132,7 +140,9 @@ def record_operator(
                     x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)
                 ]
             vjp = partial(op.gradients, attrs=attrs)
-            record(op.name, vjp, inputs, outputs, (*inputs, *outputs))
+            entry = record(op.name, vjp, inputs, outputs, (*inputs, *outputs))
+            if array._data.size >= LARGE and op.is_affine:
+                entry.keep_only_types()
             return
 
 

@@ -59,7 +59,7 @@ class ArrayType(NamedTuple):
 
     def dummy(self) -> Data:
         """Return read-only zeros of this type that take no memory."""
-        return onp.broadcast_to(onp.zeros((), self.dtype), self.shape)
+        return onp.ndarray(self.shape, self.dtype, bytes(8), 0, (0,) * len(self.shape))
 
     def __str__(self) -> str:
         dtype = "bool" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"

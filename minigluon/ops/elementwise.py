@@ -94,12 +94,17 @@ def binary_op(
     grads: Sequence[Rule] = (),
     mxnet: Sequence[str] = (),
     mirror: str | None = None,
+    affine: Sequence[str] = (),
 ) -> Op:
     """An operator of two arrays, and its forms with a number on the right or on the left.
 
     `grads` serve all three, so either of their operands may be a number. `mirror` is the operator
-    that gives the same with the operands exchanged, which MXNet's files then use.
+    that gives the same with the operands exchanged, which MXNet's files then use. `affine` names
+    the forms with that trait: "arrays", and "right" and "left" for the side of the number.
     """
+
+    def traits(form: str) -> Trait:
+        return Trait.POINTWISE | (Trait.AFFINE if form in affine else Trait.NONE)
 
     def compute(a: Data, b: Data) -> Any:
         if kind is not truth and (a.dtype != b.dtype or kind is floating):
@@ -127,7 +132,7 @@ def binary_op(
             compute=compute_scalar,
             grad=[grad] if grads else (),
             mxnet=spelling,
-            traits=Trait.POINTWISE,
+            traits=traits("left" if side else "right"),
         )
 
     spelling, scalar_spelling = mxnet or (f"_npi_{name}", f"_npi_{name}_scalar")
@@ -143,7 +148,7 @@ def binary_op(
             scalar_form(1, scalar_spelling.replace(name, mirror or f"r{name}")),
         ),
         mxnet=spelling,
-        traits=Trait.POINTWISE,
+        traits=traits("arrays"),
     )
 
 
@@ -209,16 +214,16 @@ isfinite   = unary("isfinite",   onp.isfinite,            truth,    None)
 logical_not = unary("logical_not", onp.logical_not,       truth,    None)
 bitwise_not = unary("bitwise_not", onp.bitwise_not,       bits,     None)
 
-add = binary_op("add", onp.add, same, mirror="add", grads=(
+add = binary_op("add", onp.add, same, mirror="add", affine=("arrays", "right", "left"), grads=(
     lambda dy, y, a, b: dy,
     lambda dy, y, a, b: dy))
-subtract = binary_op("subtract", onp.subtract, numeric, (
+subtract = binary_op("subtract", onp.subtract, numeric, affine=("arrays", "right", "left"), grads=(
     lambda dy, y, a, b: dy,
     lambda dy, y, a, b: -dy))
-multiply = binary_op("multiply", onp.multiply, same, mirror="multiply", grads=(
+multiply = binary_op("multiply", onp.multiply, same, mirror="multiply", affine=("right", "left"), grads=(
     lambda dy, y, a, b: dy * b,
     lambda dy, y, a, b: dy * a))
-true_divide = binary_op("true_divide", quiet(onp.true_divide), floating, (
+true_divide = binary_op("true_divide", quiet(onp.true_divide), floating, affine=("right",), grads=(
     lambda dy, y, a, b: dy / b,
     lambda dy, y, a, b: -dy * y / b))
 mod = binary_op("mod", quiet(onp.mod), numeric, (

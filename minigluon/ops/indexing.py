@@ -50,6 +50,7 @@ slice_ = Op(
     compute=lambda x, subscript: x[decode(subscript)],
     grad=[_spread],
     view=True,
+    traits=Trait.AFFINE,
 )
 
 gather = Op(

@@ -9,7 +9,7 @@ import numpy as onp
 
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.op import Op, Rule, Spelling
+from minigluon.core.op import Op, Rule, Spelling, Trait
 from minigluon.core.sizes import is_static, max_size
 from minigluon.core.types import (
     BOOL,
@@ -105,6 +105,7 @@ sum_ = Op(
     ),
     grad=[lambda dy, y, x, axis, **_: broadcast_to(with_kept_axes(dy, x, axis), shape=x.shape)],
     mxnet=_spelling("sum"),
+    traits=Trait.AFFINE,
 )
 
 

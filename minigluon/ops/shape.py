@@ -36,7 +36,7 @@ def _new_shape(name: str, shape_of: Rule, attrs: dict[str, Any], *mxnet: str | S
         grad=[lambda dy, y, x, **_: dy.reshape(x.shape)],
         view=True,
         mxnet=mxnet,
-        traits=Trait.MOVEMENT,
+        traits=Trait.MOVEMENT | Trait.AFFINE,
     )
 
 
@@ -131,7 +131,7 @@ transpose = Op(
     grad=[lambda dy, y, x, axes: dy.transpose(inverse_permutation(_permutation(x.ndim, axes)))],
     view=True,
     mxnet="_npi_transpose",
-    traits=Trait.MOVEMENT,
+    traits=Trait.MOVEMENT | Trait.AFFINE,
 )
 
 
@@ -194,6 +194,7 @@ broadcast_to = Op(
     grad=[lambda dy, y, x, shape: dy],
     view=True,
     mxnet="_npi_broadcast_to",
+    traits=Trait.AFFINE,
 )
 
 
@@ -257,7 +258,7 @@ concatenate = Op(
         for want, subscript in zip(wanted, ranges(parts, dim), strict=True)
     ],
     mxnet=Spelling("Concat", counts_inputs=True),
-    traits=Trait.MOVEMENT,
+    traits=Trait.MOVEMENT | Trait.AFFINE,
 )
 
 

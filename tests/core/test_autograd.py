@@ -1,3 +1,4 @@
+import weakref
 from itertools import product
 
 import numpy as onp
@@ -323,3 +324,22 @@ def test_a_copy_into_an_array_is_on_the_tape_unless_paused(hybridize, copy, expe
         y = block(x)
     y.backward()
     assert (y.item(), x.grad.item()) == (9, expected)
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_the_tape_frees_large_values_that_no_gradient_reads(hybridize):
+    block = block_of(lambda self, x: np.where(np.arange(200) % 2 == 0, x, 0) + 1)
+    block.hybridize(hybridize)
+    x = np.random.uniform(size=(700, 200))
+    x.attach_grad()
+    with autograd.record():
+        scaled = (x * x).T.T * 3 - 1
+        result = block(scaled)
+        references = [weakref.ref(scaled._data), weakref.ref(result._data)]
+        loss = result.sum()
+        del scaled, result
+        assert [reference() for reference in references] == [None, None]
+        (slope,) = autograd.grad(loss, [x], create_graph=True)
+    slope.backward()
+    assert_close(slope, 6 * x * np.array([1, 0] * 100))
+    assert_close(x.grad, np.tile(np.array([6, 0]), (700, 100)))

@@ -7,14 +7,15 @@ import numpy as onp
 import pytest
 
 import minigluon as mx
-from minigluon import amp, np
+from minigluon import amp, np, npx
 from minigluon.core import tree
 from minigluon.core.op import REQUIRED, Op, Trait
 from minigluon.core.registry import OPS
 from minigluon.formats.mxnet.model import Model
+from minigluon.graph.autodiff import differentiate
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.graph.tracer import Trace
+from minigluon.graph.tracer import Trace, trace
 from minigluon.nn import SymbolBlock
 from minigluon.passes import PASSES
 
@@ -126,3 +127,17 @@ def test_movement_keeps_the_elements(op):
 @pytest.mark.parametrize("op", unary_operators(Trait.NON_NEGATIVE), ids=repr)
 def test_non_negative_results(op):
     assert op(np.array(X * 50)).min() >= 0
+
+
+def test_affine_gradients_read_no_values():
+    calls = [
+        *(lambda x: x.reshape(-1).T[1:].sum(), lambda x: np.broadcast_to(x.squeeze(), (4, 2, 3))),
+        *(lambda x: x + x - x, lambda x: np.concatenate([x, np.expand_dims(x[0], 0)])),
+        *(lambda x: (1 - (x + 1) * 2 - 3) / 4, lambda x: 2 * (1 + npx.batch_flatten(x))),
+    ]
+    seen = set()
+    for call in calls:
+        graph = trace(lambda x, call=call: [call(x)], [np.array(X).type])
+        assert differentiate(graph, graph.inputs, graph.outputs).saved == []
+        seen |= {node.op for node in graph.nodes}
+    assert [op for op in OPS.values() if op.is_affine and op not in seen] == []

@@ -154,7 +154,9 @@ class CpuExecutable:
             bound = self._recent[key] = self._bind(sizes, inputs)
         if [*map(type_of, inputs)] != bound.types:  # kernels would not notice
             raise AssertionError(f"a graph for {bound.types} was given other types")
-        weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
+        weights = self._weights
+        if weights is None or weights.arrays:
+            weights = self._current_weights(list(itertools.compress(arrays, self._fixed)))
         if (ready := weights.prepared.get(bound.version)) is None:
             with setting_up:
                 prepared = prepare(bound.version.preparation, weights.arrays)

@@ -17,7 +17,7 @@ from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import lower
 from minigluon.backends.cpu.runtime.allocator import SMALL, Words, address_of, addresses_of, blocks
 from minigluon.backends.cpu.runtime.control import ZERO, Control
-from minigluon.backends.cpu.runtime.table import FilledTable, Table, Variables
+from minigluon.backends.cpu.runtime.table import Contents, FilledTable, Table
 from minigluon.compiler.memory_plan import plan_arena
 from minigluon.compiler.view import Buffer, Extent, View
 from minigluon.core.op import Attrs
@@ -30,7 +30,7 @@ from minigluon.graph.passes import common_subexpressions
 class Layout(NamedTuple):
     """All that a program needs to run that may follow symbolic sizes."""
 
-    table: Variables
+    table: Contents
     creations: list[tuple[Any, Attrs, DType]]  # of arrays from sizes, such as `arange(length)`
     input_offsets: list[int]
     outputs: list[Extent]
@@ -83,7 +83,7 @@ class Program:
 
         self.table = Table(self.steps, locate)
         self.layout = Layout(
-            self.table.variables,
+            self.table.contents,
             [(node.op.compute, node.attrs, node.output.type.dtype) for node in creating.nodes],
             [view.offset for view in self.inputs],
             [view.extent for view in outputs],

@@ -15,6 +15,7 @@ from minigluon.backends.cpu.runtime.control import Action, emit_actions
 from minigluon.core.types import BOOL, INT32
 
 # A row of the table, in 64-bit words. A control step has an `Action` for its function.
+# The arguments are found by their distance from the row, so that a table can lie anywhere.
 ROW_WORDS = 4
 FUNCTION, ARGUMENTS, TASKS, MOST_PIECES = range(ROW_WORDS)
 
@@ -97,7 +98,7 @@ def _work(code: Builder, board: Reg, me: Reg) -> None:
 
 
 def _call(row: Reg, buffers: Reg, begin: Reg, end: Reg) -> None:
-    function, arguments = row.word(FUNCTION, ADDRESS), row.word(ARGUMENTS, ADDRESS)
+    function, arguments = row.word(FUNCTION, ADDRESS), row.plus(row.word(ARGUMENTS))
     scratch = row.code.parameters[-1]  # of the thread, in both `lead` and `serve`
     row.code.call_address(function, arguments, buffers, begin, end, scratch)
 
@@ -143,7 +144,7 @@ def leader() -> Builder:
         with code.when(is_call):
             _run_call(code, row, buffers, board, threads)
         with code.when(is_call.equals(0)):
-            emit_actions(action, row.word(ARGUMENTS, ADDRESS), buffers, next_row)
+            emit_actions(action, row.plus(row.word(ARGUMENTS)), buffers, next_row)
     position.store(next_row.get())
     return code
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as onp
-
 from minigluon.backends.cpu.control_flow import Path, Step
 from minigluon.backends.cpu.kernels.kernel import lifted
-from minigluon.backends.cpu.runtime.allocator import Words, address_of
+from minigluon.backends.cpu.runtime.allocator import Words
 from minigluon.backends.cpu.runtime.control import Action, Control
 from minigluon.backends.cpu.runtime.jit import Function, compiled
 from minigluon.backends.cpu.runtime.scheduler import (
-    ARGUMENTS,
     MOST_PIECES,
     ROW_WORDS,
     SMALLEST_PIECE,
@@ -25,8 +23,8 @@ from minigluon.backends.cpu.runtime.thread_pool import pool
 from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.view import Extent, View
 from minigluon.core.op import AnyOp, Attrs
-from minigluon.core.sizes import hint, is_static, max_size, min_size, size_of, term_of
-from minigluon.core.types import INT64, Data
+from minigluon.core.sizes import max_size, min_size, term_of
+from minigluon.core.types import Data
 from minigluon.graph.ir import Node
 
 # Cycles of work after which a call returns to Python for a moment, so that Ctrl-C gets through.
@@ -65,13 +63,13 @@ class _Fallback(NamedTuple):
 
     def run(self, buffers: Words) -> None:
         assert self.op.compute is not None
-        result = self.op.compute(*(array.on(buffers) for array in self.inputs), **self.attrs)
-        for array, data in zip(self.outputs, self.op.results(result), strict=True):
-            array.on(buffers)[...] = data
+        result = self.op.compute(*(each.on(buffers) for each in self.inputs), **self.attrs)
+        for each, data in zip(self.outputs, self.op.results(result), strict=True):
+            each.on(buffers)[...] = data
 
 
-class Variables(NamedTuple):
-    """All of a table that may follow symbolic sizes."""
+class Contents(NamedTuple):
+    """What a table holds, in which sizes may be symbolic."""
 
     words: tuple[int, ...]
     fallbacks: dict[int, _Fallback]  # by row
@@ -79,7 +77,7 @@ class Variables(NamedTuple):
 
 
 class Table:
-    """The words for some steps: a row for each, and then each row's arguments."""
+    """The compiled code and the words for some steps: a row for each, then their arguments."""
 
     def __init__(self, steps: Sequence[Step], locate: Locate) -> None:
         self._locate, self._functions = locate, list[Function]()  # the code that rows point to
@@ -88,22 +86,16 @@ class Table:
         words = [0] * (ROW_WORDS * (len(steps) + 1))  # the last row returns to Python
         for number, step in enumerate(steps):
             action, arguments, *work = self._row(step)
-            words[ROW_WORDS * number : ROW_WORDS * (number + 1)] = action, 8 * len(words), *work
+            first = ROW_WORDS * number
+            words[first : first + ROW_WORDS] = action, 8 * (len(words) - first), *work
             words += arguments
-        self.words = onp.array(hint(words), INT64)
-        self.pointers = slice(ARGUMENTS, ROW_WORDS * len(steps), ROW_WORDS)  # as offsets so far
-        # The word at each of the `places` is the variable with the number in `choices`.
-        symbolic = {n: term_of(word) for n, word in enumerate(words) if not is_static(word)}
-        distinct = {expr: n for n, expr in enumerate(dict.fromkeys(symbolic.values()))}
-        self.places = onp.array(list(symbolic), INT64)
-        self.choices = onp.array([distinct[expr] for expr in symbolic.values()], INT64)
         fallbacks = {
             n: _Fallback(step.op, step.attrs, self._arrays(step.inputs), self._arrays(step.outputs))
             for n, step in enumerate(steps)
             if isinstance(step, Fallback)
         }
         pieces = self._most_pieces(words[MOST_PIECES::ROW_WORDS][: len(steps)], list(fallbacks))
-        self.variables = Variables(tuple(map(size_of, distinct)), fallbacks, pieces)
+        self.contents = Contents(tuple(words), fallbacks, pieces)
 
     def _most_pieces(self, pieces: list[int], fallbacks: list[int]) -> dict[int, int]:
         """Find the most pieces in any call, and in each stretch that runs straight through."""
@@ -136,16 +128,13 @@ class Table:
 
 
 class FilledTable:
-    """A table that is ready to run, given its `variables` at some sizes. It never changes."""
+    """A table that is ready to run, given its `contents` at some sizes. It never changes."""
 
-    def __init__(self, table: Table, variables: Variables) -> None:
+    def __init__(self, table: Table, contents: Contents) -> None:
         self._table, self._end = table, table.length  # the table keeps the code loaded
-        values, self._fallbacks, self._pieces = variables
-        self._words = words = table.words.copy()
-        self._rows = address_of(words)
-        if values:
-            words[table.places] = onp.array(values, INT64)[table.choices]
-        words[table.pointers] += self._rows
+        words, self._fallbacks, self._pieces = contents
+        self._words = array.array("q", words)
+        self._rows = self._words.buffer_info()[0]
 
     def __call__(self, buffers: Words) -> None:
         row = 0
