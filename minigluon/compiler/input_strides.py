@@ -21,9 +21,9 @@ class InputStrides:
         env: ShapeEnv,
         types: Sequence[ArrayType],
         arrays: Sequence[Data],
-        earlier: InputStrides | None = None,
+        earlier: Sequence[InputStrides],
     ) -> None:
-        self._irregular = {(n, axis) for n, axis, _ in earlier._free} if earlier else set()
+        self._irregular = {(n, axis) for guess in earlier for n, axis, _ in guess._free}
         self._env, self._is_static = env, not env.symbols
         self._free: list[tuple[int, int, int]] = []  # array, axis, and the stride's signed unit
         pairs = enumerate(zip(types, arrays, strict=True))

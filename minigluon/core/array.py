@@ -21,7 +21,7 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import DTypeError, GradientError, TraceError, check_choice
 from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
-from minigluon.core.sizes import is_static
+from minigluon.core.sizes import Size
 from minigluon.core.state import state
 from minigluon.core.storage import Storage, latest_write, untouched_zeros
 from minigluon.core.types import (
@@ -90,9 +90,7 @@ def _holds_arrays(values: ArrayLike) -> TypeGuard[Sequence[ArrayLike]]:
     """Whether nested lists hold arrays, or symbolic sizes, which a graph has to follow."""
     if not isinstance(values, list | tuple):
         return False
-    return any(
-        isinstance(item, ndarray) or not is_static(item) or _holds_arrays(item) for item in values
-    )
+    return any(isinstance(item, ndarray | Size) or _holds_arrays(item) for item in values)
 
 
 def as_array(values: ArrayLike) -> ndarray:

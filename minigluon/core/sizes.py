@@ -68,7 +68,11 @@ class ShapeEnv:
 
     def guard(self, expr: Expr) -> Any:
         """Return an expression's sample, and require it from now on."""
-        if expr not in self.guards:
+        if expr.sample != expr.sample:  # NaN, which equals nothing: require the same symbols
+            for atom in expressions.atoms_in([expr], {}):
+                if atom.function is None:
+                    self.guard(expressions.of_atom(atom))
+        elif expr not in self.guards:
             self.guards[expr] = self._source()
         return expr.sample
 

@@ -8,6 +8,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
+from minigluon.backends.cpu import executable
 from minigluon.backends.cpu.runtime.program import Program
 from minigluon.gluon import rnn
 
@@ -122,6 +123,7 @@ MODELS = {
     "winograd": lambda: (chain(conv(32, 3, padding=1), conv(16, 3)), images(32)),
     "strided": lambda: (chain(conv(8, 5, 2, 2), conv(20, 1, 2), nn.GlobalAvgPool2D()), images(3)),
     "depthwise": lambda: (chain(conv(16, 1), conv(16, 3, 2, 1, groups=16)), images(4)),
+    "wide": lambda: (conv(20, 2, 2), [[(2, 3, 30, n)] for n in (50, 61, *range(2, 56, 3))]),
     "grouped": lambda: (conv(6, (3, 2), padding=2, dilation=2, groups=2), images(4)),
     "pooling": lambda: (
         chain(nn.MaxPool2D(3, 2, 1), nn.AvgPool2D(2, 2, ceil_mode=True), nn.GlobalMaxPool2D()),
@@ -223,3 +225,16 @@ def test_python_may_branch_on_a_size_from_the_data():
     assert_close(*outcomes)
     assert outcomes[1][-1] == len(calls)
     assert "the data gave a result of shape (0,)" in debug.retraces(net).rows[1][2]
+
+
+def test_an_image_size_that_stays_gets_a_program_of_its_own(monkeypatch):
+    monkeypatch.setattr(executable, "_WORK_TO_SPECIALIZE", 100_000)
+    net, _ = built("depthwise")
+    inputs = [np.random.normal(size=(2, 4, side, side)) for side in (9, 20, 21)]
+    expected = list(map(net, inputs))
+    net.hybridize()
+    with counting_programs() as programs:
+        for order, count in (([0] + [1, 2] * 50, 2), ([1] * 100, 3), ([2, 1] * 50, 3)):
+            for number in order:
+                assert_close(net(inputs[number]), expected[number])
+            assert programs.call_count == count

@@ -132,6 +132,7 @@ PINNED = [
     "len(json.dumps(n))", "pickle.loads(pickle.dumps(n))", "copy.deepcopy(x.shape)[0]",
     "onp.array(x.shape).itemsize * onp.sqrt(onp.array(x.shape))[0]", "len(repr(x.type))",
     "'abcdefghijklmnop'[:n].count('j')", "onp.zeros(n).size", "onp.maximum(n, 6)",
+    "math.isnan(n * math.nan)",
 ]  # fmt: skip
 
 

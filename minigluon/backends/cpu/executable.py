@@ -11,6 +11,7 @@ from typing import NamedTuple
 from minigluon.backends.cpu import gemm, pooling
 from minigluon.backends.cpu.conv_stencil_fusion import fuse_conv_stencil
 from minigluon.backends.cpu.kernels import attention, epilogue, stencil
+from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.kernels.target import Target, current_target
 from minigluon.backends.cpu.packed_weights import Prepared, prepare
 from minigluon.backends.cpu.runtime.allocator import Words
@@ -18,11 +19,13 @@ from minigluon.backends.cpu.runtime.program import Binding, Program
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.input_strides import InputStrides, has_strides
 from minigluon.compiler.pipeline import optimize
+from minigluon.compiler.primitives import windows
 from minigluon.compiler.variants import Sizes
 from minigluon.compiler.view import View
 from minigluon.core.array import Storage, ndarray
 from minigluon.core.locks import setting_up
 from minigluon.core.size_functions import size_function
+from minigluon.core.sizes import ShapeEnv, is_static
 from minigluon.core.state import modes, state
 from minigluon.core.storage import latest_write
 from minigluon.core.types import ArrayType, Data, Shape, memory_of, type_of
@@ -33,6 +36,9 @@ from minigluon.graph.specialization import at_samples, resampled, specialized
 
 _MOST_VERSIONS = 16
 _MOST_RECENT = 32  # bindings
+# Cycles in a row at the same sizes, by when an exact version would have paid for its compilation.
+# Counting cycles and not seconds keeps results the same from run to run.
+_WORK_TO_SPECIALIZE = 1 << 37
 _strides_of = operator.attrgetter("strides")
 
 
@@ -50,34 +56,50 @@ def _capabilities(target: Target) -> Capabilities:
 class _Version:
     """The graph compiled for inputs that lie in memory in one way, and for a range of sizes.
 
-    Passes and lowering leave guards of their own, which bound that range.
+    Passes and lowering leave guards of their own, which bound that range. If it is `exact`, it is
+    for these sizes alone, and compiled as a static graph would be.
     """
 
-    def __init__(self, owner: CpuExecutable, sizes: Sizes, inputs: Sequence[Data]) -> None:
+    def __init__(
+        self, owner: CpuExecutable, sizes: Sizes, inputs: Sequence[Data], exact: bool = False
+    ) -> None:
         env, graph = resampled(owner.graph, sizes)
+        self._only = sizes if exact else None
+        if exact:
+            env, graph = ShapeEnv(), at_samples(graph)
         types = [value.type for value in itertools.compress(graph.inputs, owner._variable)]
         written = [sum(owner._variable[:index]) for index in owner._written]
-        earlier = owner._versions[-1]._strides if owner._versions else None
+        earlier = [version._strides for version in owner._versions]
         with env:
             self._strides: InputStrides = InputStrides(env, types, inputs, earlier)
             self.preparation, main = owner._optimize(graph) if sizes else owner.optimized
             views = [*map(View.strided, types, self._strides.expected)]
             views += [View.allocate(value.type) for value in self.preparation.outputs]
             self.program = Program(main, views, owner._target, written)
-        self._evaluate = size_function(env, (types, self._strides.expected, self.program.layout))
+            # Only windows over images of symbolic size are slower for it, by about a tenth.
+            counts = (node.attrs["count"] for node in main.nodes if node.op is windows)
+            calls = (step for step in self.program.steps if isinstance(step, Call))
+            work = 0 if is_static(*itertools.chain(*counts)) else sum(call.work for call in calls)
+        self._evaluate = size_function(
+            env, (types, self._strides.expected, self.program.layout, work)
+        )
 
     def bind(self, sizes: Sizes, inputs: Sequence[Data]) -> _Bound | None:
         """Bind the program to a call, or return None if it does not serve it."""
-        found = self._evaluate(*sizes, *self._strides.values(inputs))
+        if self._only is None:
+            found = self._evaluate(*sizes, *self._strides.values(inputs))
+        else:
+            found = self._evaluate() if sizes == self._only else None
         if found is None or not has_strides(inputs, found[1]):
             return None
-        return _Bound(self, found[0], Binding(self.program, found[2]))
+        return _Bound(self, found[0], Binding(self.program, found[2]), found[3])
 
 
 class _Bound(NamedTuple):
     version: _Version
     types: list[ArrayType]
     binding: Binding
+    work: int  # in cycles, if an exact version would be faster, and otherwise 0
 
 
 @dataclass
@@ -116,7 +138,8 @@ class CpuExecutable:
         self._optimized: tuple[Graph, Graph] | None = None
         self._direct_fallback: CpuExecutable | None = None
         self._weights: _Weights | None = None
-        self._versions: list[_Version] = []
+        self._versions: list[_Version] = []  # the latest first
+        self._streak: tuple[Sizes, int] = (), 0  # the latest sizes, and the work done at them
         self._recent: dict[tuple[Sizes, tuple[Shape, ...]], _Bound] = {}
 
     @property
@@ -152,6 +175,8 @@ class CpuExecutable:
             if len(self._recent) >= _MOST_RECENT:
                 self._recent.clear()
             bound = self._recent[key] = self._bind(sizes, inputs)
+        if sizes and self._has_stayed(sizes, bound.work):
+            bound = self._recent[key] = self._compile(sizes, inputs, exact=True)
         if [*map(type_of, inputs)] != bound.types:  # kernels would not notice
             raise AssertionError(f"a graph for {bound.types} was given other types")
         weights = self._weights
@@ -175,11 +200,18 @@ class CpuExecutable:
         for version in self._versions:
             if bound := version.bind(sizes, inputs):
                 return bound
+        return self._compile(sizes, inputs)
+
+    def _has_stayed(self, sizes: Sizes, work: int) -> bool:
+        self._streak = sizes, work + (self._streak[1] if sizes == self._streak[0] else 0)
+        return work > 0 and self._streak[1] > _WORK_TO_SPECIALIZE
+
+    def _compile(self, sizes: Sizes, inputs: Sequence[Data], exact: bool = False) -> _Bound:
         with setting_up:
             if len(self._versions) >= _MOST_VERSIONS:
                 self._versions, self._recent, self._weights = [], {}, None
-            version = _Version(self, sizes, inputs)
-            self._versions.append(version)
+            version = _Version(self, sizes, inputs, exact)
+            self._versions = [version, *self._versions]
         bound = version.bind(sizes, inputs)
         assert bound is not None
         return bound

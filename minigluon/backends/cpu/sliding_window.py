@@ -10,7 +10,7 @@ from types import EllipsisType
 
 from minigluon.compiler.primitives import assemble, laid_out, windows
 from minigluon.core.array import ndarray
-from minigluon.core.sizes import max_size, same, typical, upper_bound
+from minigluon.core.sizes import is_static, max_size, same, typical, upper_bound
 from minigluon.core.types import Shape, ceil_div
 from minigluon.ops.creation import scalar_like
 from minigluon.ops.window import Slide
@@ -27,7 +27,9 @@ def with_halo(
 
     With `channels`, it is widened to that many, and they are last in memory however few.
     """
-    innermost = 1 if channels or typical(x.shape[1]) >= _FEW_CHANNELS else None
+    # With planes of a symbolic size, a window's elements would not lie at constant distances.
+    has_planes = not channels and typical(x.shape[1]) < _FEW_CHANNELS and is_static(*x.shape[2:])
+    innermost = None if has_planes else 1
     padding = [(0, 0), (0, max_size(0, channels - x.shape[1])), *padding]
     shape = tuple(size + sum(pad) for size, pad in zip(x.shape, padding, strict=True))
     if same(shape, x.shape):

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from minigluon.backends.cpu.kernels.builder import Builder, Reg, joined
 from minigluon.backends.cpu.kernels.epilogue import emit_epilogue
@@ -67,7 +67,7 @@ class GemmKernel:
     line: Rows | None  # the tiles along the last axis of `rows`, if none runs on into the next
     blocked: bool = False
     in_cache: bool = False  # whether the outputs are in cache, and so need no prefetch
-    last_row: int | None = None  # of a line or of all, if a tile may hang over and must repeat it
+    last_row: int | None = None  # of a line or of all, if a tile may hang over the end
 
     def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(self, len(self.columns.strides), 7)
@@ -77,7 +77,19 @@ class GemmKernel:
             batch, chunk = divmod(rest, chunks)
             origin, own = locate(addresses, batch, self.batch), share(chunk, chunks, tiles)
             panels = share(group, groups, ceil_div(self.columns.size, self.tile.width))
-            self.emit(origin, code.index(0), own, tall, panels, runs, block, panel_bytes)
+            others = tall, panels, runs, block, panel_bytes
+            if not self.line or self.last_row is None:
+                self.emit(origin, code.index(0), own, *others)
+                continue
+            with code.either(code.index(self.last_row) >= self.height - 1) as otherwise:
+                self.emit(origin, code.index(0), own, *others)
+                otherwise()  # each line is one tile, and too short for it
+                length = self.last_row + 1
+                single = replace(self, height=1, line=Rows(1, length, length), last_row=None)
+                for tile in code.loop(*own):
+                    single.emit(
+                        origin, code.index(0), (tile * length, (tile + 1) * length), *others
+                    )
         return code
 
     def emit(
@@ -120,7 +132,9 @@ class GemmKernel:
             top, tall = top + number * self.rows[-1].size, top.like(self.line.tall)
         first, is_tall = first_row(tile, self.height, tall), tile < tall
         rows = rows_of(self.height, is_tall)
-        if self.last_row is not None:
+        if self.last_row is not None and self.line:  # move back, to keep the rows evenly spaced
+            first = first.at_most(self.last_row - rows[-1])
+        elif self.last_row is not None:
             rows = [row.at_most(self.last_row - first) for row in rows]
         first = top + first
         if self.line or len(self.rows) == 1:
