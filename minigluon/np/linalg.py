@@ -15,7 +15,7 @@ from minigluon.core.array import as_array, as_attribute, call, deliver, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
 from minigluon.core.sizes import hint, max_size
 from minigluon.core.types import FLOAT32, as_tuple, normalize_axes, promote
-from minigluon.ops import factorization, linalg as ops, norms
+from minigluon.ops import linalg as ops, norms
 from minigluon.ops.linalg import LinAlgError
 
 # fmt: off
@@ -106,13 +106,13 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     """Q with orthonormal columns and an upper triangular R, with a = Q R; in mode "r", only R."""
     if mode not in ("reduced", "r"):
         raise UnsupportedError(f"qr has no mode {mode!r}; use 'reduced' or 'r'")
-    factors = factorization.qr(as_array(a))
+    factors = ops.qr(as_array(a))
     return factors[1] if mode == "r" else factors
 
 
 def svd(a: Any) -> tuple[ndarray, ndarray, ndarray]:
     """The reduced U, S and Vᵀ with a = (U * S) @ Vᵀ. S descends."""
-    u, s, vt = factorization.svd(as_array(a))
+    u, s, vt = ops.svd(as_array(a))
     return u, s, vt
 
 
@@ -126,7 +126,7 @@ def eigh(a: Any, upper: bool = False) -> Pair:
 
     Only the lower triangle is read, or the `upper` one.
     """
-    values, vectors = factorization.eigh(as_array(a).mT if upper else as_array(a))
+    values, vectors = ops.eigh(as_array(a).mT if upper else as_array(a))
     return values, vectors
 
 
@@ -137,7 +137,7 @@ def eigvalsh(a: Any, upper: bool = False) -> ndarray:
 
 def eig(a: Any) -> Pair:
     """The eigenvalues, which must be real, in no set order; and the eigenvectors as columns."""
-    values, vectors = factorization.eig(as_array(a))
+    values, vectors = ops.eig(as_array(a))
     return values, vectors
 
 

@@ -14,9 +14,8 @@ from minigluon.core.array import as_array, as_attribute, call, deliver, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.types import as_tuple, normalize_axes
 from minigluon.np.arguments import as_function
-from minigluon.ops.padding import MODES
-from minigluon.ops.repetition import at_least
-from minigluon.ops.shape import cut
+from minigluon.ops.regions import MODES
+from minigluon.ops.shape import at_least, cut
 
 # fmt: off
 __all__ = [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.methods import on_axis
 from minigluon.np.deferred import isin
-from minigluon.ops.dynamic import distinct
+from minigluon.ops.indexing import distinct
 
 __all__ = ["in1d", "unique", "unique_all", "unique_inverse", "unique_values"]
 

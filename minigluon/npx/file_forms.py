@@ -19,9 +19,8 @@ from minigluon.core.types import Axes, Shape
 from minigluon.formats.mxnet.operators import filled_in, form, sampler
 from minigluon.npx.random import bernoulli
 from minigluon.ops.checks import expect_at_least
-from minigluon.ops.repetition import at_least
-from minigluon.ops.selection import top_positions
-from minigluon.ops.shape import cut, join, move_axis, resized
+from minigluon.ops.shape import at_least, cut, join, move_axis, resized
+from minigluon.ops.sort import top_positions
 
 # Statistics and products
 

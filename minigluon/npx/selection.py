@@ -7,7 +7,7 @@ from typing import Any
 from minigluon.core.array import as_attribute, call, ndarray
 from minigluon.core.types import as_dtype
 from minigluon.npx.faces import into, one_or_list, optional_input, takes_out
-from minigluon.ops import selection
+from minigluon.ops import sort
 
 __all__ = [
     "gather_nd",
@@ -52,7 +52,7 @@ def topk(
     or a "mask" with ones in their places. Ties keep their order, and NaN comes last.
     """
     options = {"ret_typ": ret_typ, "is_ascend": bool(is_ascend), "dtype": as_dtype(dtype).name}
-    return one_or_list(selection.topk(data, axis=as_attribute(axis), k=as_attribute(k), **options))
+    return one_or_list(sort.topk(data, axis=as_attribute(axis), k=as_attribute(k), **options))
 
 
 @takes_out

@@ -17,8 +17,9 @@ from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.types import BOOL, INT64, ArrayType, Data
 from minigluon.ops.checks import expect_float, expect_shape
 from minigluon.ops.elementwise import exp, log, select
-from minigluon.ops.selection import along_rows, top_positions
+from minigluon.ops.indexing import along_rows
 from minigluon.ops.shape import concatenate
+from minigluon.ops.sort import top_positions
 
 Pair = tuple[Any, Any]  # of arrays with x and y on the last axis, ours or NumPy's
 

@@ -26,7 +26,7 @@ from minigluon.core.types import (
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import arange, coordinates, full, scalar_like
 from minigluon.ops.elementwise import select, whole
-from minigluon.ops.shape import expand_dims
+from minigluon.ops.shape import broadcast_to, expand_dims
 
 SUBSCRIPT = {"subscript": REQUIRED}
 
@@ -288,4 +288,95 @@ one_hot = Op(
     ),
     grad=(),
     mxnet="one_hot",
+)
+
+
+def along_rows(x: ndarray, positions: ndarray, axis: int) -> ndarray:
+    """x[i, ..., positions[i, ..., j]], where `positions` has the axes of `x` up to `axis`."""
+    return x[(*(coordinates(positions.shape, index) for index in range(axis)), positions)]
+
+
+def _coordinates(x: ndarray, indices: ndarray) -> list[ndarray]:
+    """Row i of `indices` holds positions on axis i of `x`. A vector is a single row."""
+    rows = indices.astype(INT64, copy=False) if indices.ndim > 1 else indices.astype(INT64)[None]
+    if not indices.ndim or not 1 <= rows.shape[0] <= x.ndim:
+        raise ShapeError(
+            f"the indices have shape {indices.shape}; expected a row for each of the first axes "
+            f"of {x.shape}"
+        )
+    return list(rows)
+
+
+def _index_add(x: ndarray, indices: ndarray, values: ndarray) -> ndarray:
+    places = _coordinates(x, indices)
+    spread = broadcast_to(values, shape=places[0].shape + x.shape[len(places) :])
+    addend = spread.astype(x.dtype, copy=False)
+    return x + call("unslice", addend, *places, subscript=(ARRAY,) * len(places), shape=x.shape)
+
+
+def _index_update(x: ndarray, indices: ndarray, values: ndarray) -> ndarray:
+    places = _coordinates(x, indices)
+    return call("scatter", x, values, *places, subscript=(ARRAY,) * len(places))
+
+
+gather_nd = Op(
+    "gather_nd", formula=lambda x, indices: x[tuple(_coordinates(x, indices))], mxnet="gather_nd"
+)
+index_add = Op("index_add", formula=_index_add, mxnet="_npx_index_add")
+index_update = Op("index_update", formula=_index_update, mxnet="_npx_index_update")
+
+
+# Operators whose result is as long as the data makes it. Their type rules give a sample.
+
+
+# A row of coordinates for each element that is not zero.
+argwhere = Op(
+    "argwhere",
+    infer=lambda x: ArrayType((x.size, max(x.ndim, 1)), INT64),
+    compute=lambda x: onp.argwhere(onp.atleast_1d(x)),
+    grad=(),
+    dynamic=True,
+    mxnet="_npx_nonzero",
+)
+
+
+def _distinct(x: Data, axis: int) -> Any:
+    _, *found = onp.unique(x, True, True, True, axis if x.ndim > 1 else None)
+    return [positions.reshape(-1) for positions in found]
+
+
+# For the distinct slices along an axis, in order: where each first occurs, which of them each
+# slice is, and how often each occurs.
+distinct = Op[Arrays](
+    "distinct",
+    attrs={"axis": 0},
+    infer=lambda x, axis: [ArrayType((x.shape[normalize_axis(axis, x.ndim)],), INT64)] * 3,
+    compute=_distinct,
+    grad=(),
+    outputs=3,
+    dynamic=True,
+)
+
+
+def _masked_type(x: ArrayType, *indices: ArrayType, subscript: Subscript) -> ArrayType:
+    """As if a lone mask were all true. Among other indices, one true element fits any of them."""
+
+    def stand_in(index: ArrayType) -> Data:
+        if index.dtype != BOOL:
+            return index.dummy()
+        count = index.size if len(indices) == 1 else 1
+        return onp.asarray(onp.arange(index.size).reshape(index.shape) < count)
+
+    stand_ins = map(stand_in, indices)
+    return x.with_shape(x.with_dtype(BOOL).dummy()[decode(subscript, stand_ins)].shape)
+
+
+# `gather`, where some indices are boolean masks.
+masked = Op(
+    "masked",
+    attrs=gather.attrs,
+    infer=_masked_type,
+    compute=gather.compute,
+    grad=gather.grad,
+    dynamic=True,
 )

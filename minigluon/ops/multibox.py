@@ -14,7 +14,7 @@ from minigluon.core.types import INT64, ArrayType, Data, Shape, as_tuple, floati
 from minigluon.ops import boxes
 from minigluon.ops.checks import expect_shape
 from minigluon.ops.elementwise import select, stop_gradient
-from minigluon.ops.selection import along_rows
+from minigluon.ops.indexing import along_rows
 from minigluon.ops.shape import concatenate
 
 Numbers = tuple[float, ...]

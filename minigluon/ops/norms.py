@@ -10,7 +10,7 @@ from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import Op, Rule
 from minigluon.core.types import FLOAT32, Axes, Shape, as_dtype, floating, normalize_axes, promote
 from minigluon.ops.elementwise import select, sqrt, square
-from minigluon.ops.factorization import svd
+from minigluon.ops.linalg import svd
 from minigluon.ops.reduction import reduced_shape
 
 # MXNet's files select the kind of norm with `flag`. Only under NUMBERED does `ord` count.

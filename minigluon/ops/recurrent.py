@@ -13,9 +13,7 @@ from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.types import ArrayType, Shape
 from minigluon.ops.cells import ELMAN, GRU, LSTM, CellKind, Function
-from minigluon.ops.checks import (
-    expect_at_least,
-)
+from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import full_like
 from minigluon.ops.elementwise import isnan, select
 from minigluon.ops.linear import fully_connected

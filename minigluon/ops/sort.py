@@ -1,4 +1,4 @@
-"""Sorting, and what is read from sorted values."""
+"""Sorting, and what is read from sorted values: quantiles and the largest elements."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ import numpy as onp
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.op import Op
+from minigluon.core.op import REQUIRED, Arrays, Op
+from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import INT64, ArrayType, Axes, Data, floating, normalize_axis
+from minigluon.ops.creation import coordinates, full
 from minigluon.ops.elementwise import ceil, floor, isnan, rint, select
 from minigluon.ops.reduction import ALONG, as_rows, reduced_shape
 from minigluon.ops.shape import cut, move_axis
@@ -105,3 +107,62 @@ quantile = Op("quantile", attrs={**ALONG, "method": "linear"}, formula=_quantile
 def median(x: ndarray, axis: Axes, keepdims: bool) -> ndarray:
     half = call("full", shape=(), value=0.5)
     return call("quantile", x, half, axis=axis, keepdims=keepdims)
+
+
+def _ranked_type(x: ArrayType, axis: int, k: int, is_ascend: bool) -> ArrayType:
+    axis = normalize_axis(axis, x.ndim)
+    if not 0 <= k <= x.shape[axis]:
+        raise ShapeError(f"k is {k}, but axis {axis} of {x.shape} has {x.shape[axis]} elements")
+    return ArrayType((*x.shape[:axis], k, *x.shape[axis + 1 :]), INT64)
+
+
+def _rank(x: Data, axis: int, k: int, is_ascend: bool) -> Any:
+    keys = onp.moveaxis(x if is_ascend else -x if x.dtype.kind == "f" else ~x, axis, -1)
+    if 0 < k < keys.shape[-1] // 8:  # few of many: sort only those, unless a tie blurs the cut
+        chosen = keys <= onp.partition(keys, k - 1)[..., k - 1 : k]
+        if (chosen.sum(-1) == k).all():
+            shape = (*keys.shape[:-1], k)
+            order = keys[chosen].reshape(shape).argsort(kind="stable")
+            found = onp.take_along_axis(chosen.nonzero()[-1].reshape(shape), order, -1)
+            return onp.moveaxis(found, -1, axis)
+    return onp.moveaxis(keys.argsort(kind="stable")[..., :k], -1, axis)
+
+
+# Where the best `k` of each row are, the best first. Ties keep their order, and NaN comes last.
+top_positions = Op(
+    "top_positions",
+    attrs={"axis": -1, "k": REQUIRED, "is_ascend": False},
+    infer=_ranked_type,
+    compute=_rank,
+    grad=(),
+)
+
+
+def _topk(
+    x: ndarray, axis: int | None, k: int, ret_typ: str, is_ascend: bool, dtype: str
+) -> tuple[ndarray, ...]:
+    check_choice("ret_typ", ret_typ, "indices", "value", "mask", "both")
+    if axis is None:
+        results = _topk(x.reshape(-1), 0, k, ret_typ, is_ascend, dtype)
+        return (results[0].reshape(x.shape),) if ret_typ == "mask" else results
+    axis = normalize_axis(axis, x.ndim)
+    best = top_positions(x, axis=axis, k=k if k > 0 else x.shape[axis], is_ascend=is_ascend)
+    if ret_typ == "indices":
+        return (best.astype(dtype),)
+    if ret_typ == "mask":
+        places = [best if each == axis else coordinates(x.shape, each) for each in range(x.ndim)]
+        blank, one = (
+            full(shape=s, value=v, dtype=x.dtype.name) for s, v in ((x.shape, 0), ((), 1))
+        )
+        return (call("scatter", blank, one, *places, subscript=(ARRAY,) * x.ndim),)
+    values = call("take_along_axis", x, best, axis=axis)
+    return (values,) if ret_typ == "value" else (values, best.astype(dtype))
+
+
+topk = Op[Arrays](
+    "topk",
+    attrs={"axis": -1, "k": 1, "ret_typ": "indices", "is_ascend": False, "dtype": "float32"},
+    formula=_topk,
+    outputs=lambda ret_typ, **_: 2 if ret_typ == "both" else 1,
+    mxnet="topk",
+)

@@ -17,8 +17,7 @@ from minigluon.ops import quantized
 from minigluon.ops.convolution import convolution, per_channel
 from minigluon.ops.indexing import embedding
 from minigluon.ops.linear import fully_connected
-from minigluon.ops.quantized_ranges import quantize_to_range
-from minigluon.ops.quantized_simulation import weight_scales
+from minigluon.ops.quantized_ranges import quantize_to_range, weight_scales
 from minigluon.quantization.calibration import Calibration
 from minigluon.quantization.layers import MATMULS
 from minigluon.quantization.network import Network, everywhere

@@ -11,7 +11,7 @@ from minigluon.core.device import Device, resolve_device
 from minigluon.core.state import modes
 from minigluon.graph.ir import Node, Value
 from minigluon.nn.block import Block
-from minigluon.ops.quantized_simulation import simulate_int8, simulate_int8_weight
+from minigluon.ops.quantized_ranges import simulate_int8, simulate_int8_weight
 from minigluon.quantization import layers
 from minigluon.quantization.blocks import NetworkBlock, QuantizedBlock, Recipe, recipe_for
 from minigluon.quantization.conversion import Integers, Writer

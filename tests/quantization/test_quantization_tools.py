@@ -16,7 +16,7 @@ from minigluon.contrib.quantization import (
     quantize_net,
     tune_net,
 )
-from minigluon.ops.quantized_simulation import simulate_int8
+from minigluon.ops.quantized_ranges import simulate_int8
 
 from support import assert_close, block_of, chain, scrambled
 

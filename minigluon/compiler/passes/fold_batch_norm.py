@@ -14,8 +14,7 @@ from minigluon.core.types import ArrayType
 from minigluon.graph.ir import Node
 from minigluon.graph.passes import is_over_channels, register_pass
 from minigluon.graph.rewrite import Match, rule
-from minigluon.ops.convolution import convolution, convolution_data_grad, per_channel
-from minigluon.ops.deconvolution import deconvolution
+from minigluon.ops.convolution import convolution, convolution_data_grad, deconvolution, per_channel
 from minigluon.ops.elementwise import add
 from minigluon.ops.linear import fully_connected
 from minigluon.ops.normalization import batch_norm, gain

@@ -15,8 +15,7 @@ from minigluon.nn.layers.weights import data_of, deferred
 from minigluon.nn.layers.windows import Windowed, checked_layout, per_axis
 from minigluon.nn.parameter import Parameter
 from minigluon.ops.checks import expect_at_least
-from minigluon.ops.convolution import convolution
-from minigluon.ops.deconvolution import check_overhang, deconvolution
+from minigluon.ops.convolution import check_overhang, convolution, deconvolution
 from minigluon.ops.window import CHANNELS_LAST
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]

@@ -14,5 +14,4 @@ from minigluon.ops.classic import (
     reduction,
     resize,
     shape,
-    spatial_transformer,
 )

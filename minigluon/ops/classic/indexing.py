@@ -12,7 +12,7 @@ from minigluon.core.types import INT64, Axes, Shape, as_tuple, normalize_axes
 from minigluon.ops.classic.define import classic, with_dtype_of
 from minigluon.ops.creation import ON_ANY_DEVICE, coordinates, eye, full, linspace
 from minigluon.ops.diagonals import diag, diagonal
-from minigluon.ops.selection import index_update
+from minigluon.ops.indexing import index_update
 from minigluon.ops.shape import broadcast_to, stack
 
 

@@ -12,8 +12,7 @@ from minigluon.ops.classic.define import classic, with_an_axis
 from minigluon.ops.creation import coordinates
 from minigluon.ops.diagonals import diagonal, tril, triu
 from minigluon.ops.elementwise import select
-from minigluon.ops.factorization import cholesky, eigh, qr
-from minigluon.ops.linalg import inv, solve_matrices, squares
+from minigluon.ops.linalg import cholesky, eigh, inv, qr, solve_matrices, squares
 from minigluon.ops.shape import join, move_axis
 
 

@@ -11,9 +11,8 @@ from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.op import Spelling, Trait
 from minigluon.core.types import Axes, normalize_axes
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis, with_dtype_of
-from minigluon.ops.cumulative import cumsum
 from minigluon.ops.elementwise import select
-from minigluon.ops.reduction import ALONG, sum_
+from minigluon.ops.reduction import ALONG, cumsum, sum_
 from minigluon.ops.shape import move_axis
 
 _DENSE_RESULT = {"forward_stype": (None, "default")}

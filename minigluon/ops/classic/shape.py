@@ -10,12 +10,12 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import REQUIRED, Spelling, Trait
 from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
-from minigluon.ops import creation, repetition, shape
+from minigluon.ops import creation, shape
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis
 from minigluon.ops.creation import ON_ANY_DEVICE
 
 also_spelled(shape.flatten, "flatten")
-also_spelled(repetition.flip, "reverse", "flip")
+also_spelled(shape.flip, "reverse", "flip")
 also_spelled(shape.reshape, Spelling("_np_reshape", {}, {"order": ("C",)}))
 also_spelled(shape.swapaxes, "swapaxes")
 also_spelled(
@@ -143,5 +143,5 @@ classic("broadcast_to", _broadcast_to, shape=REQUIRED)
 classic(["broadcast_axis", "broadcast_axes"], _broadcast_axis, axis=(), size=())
 classic("depth_to_space", _depth_to_space, block_size=REQUIRED)
 classic("space_to_depth", _space_to_depth, block_size=REQUIRED)
-classic("_image_flip_left_right", lambda x: repetition.flip(x, axis=-2))
-classic("_image_flip_top_bottom", lambda x: repetition.flip(x, axis=-3))
+classic("_image_flip_left_right", lambda x: shape.flip(x, axis=-2))
+classic("_image_flip_top_bottom", lambda x: shape.flip(x, axis=-3))

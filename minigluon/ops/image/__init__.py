@@ -1,5 +1,3 @@
 """Operators on images of shape (height, width, channels), or batches of them."""
 
 from minigluon.ops.image import color, filters, geometry, pixels
-
-__all__ = ["color", "geometry", "pixels", "resampling"]

@@ -38,10 +38,10 @@ ROWS = {
     "mx.ops.quantized_ranges.quantize_to_range(X, min_calib_range=-1.27, max_calib_range=1)": (
         f"{CLIPPED.format(-127, 127)}, np.array([0.01])"
     ),
-    "mx.ops.quantized_simulation.simulate_int8(X, min_calib_range=-1.27, max_calib_range=1)": (
+    "mx.ops.quantized_ranges.simulate_int8(X, min_calib_range=-1.27, max_calib_range=1)": (
         f"{CLIPPED.format(-127, 127)} / 100"
     ),
-    "mx.ops.quantized_simulation.simulate_int8_weight(X)": (
+    "mx.ops.quantized_ranges.simulate_int8_weight(X)": (
         "np.rint(X / [[2], [9]] * 127) / 127 * [[2], [9]]"
     ),
     "mx.ops.quantized.dequantize(Q, H)": "Q * H",

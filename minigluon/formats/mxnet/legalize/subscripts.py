@@ -11,11 +11,17 @@ from minigluon.core.types import BOOL, INT64
 from minigluon.formats.mxnet.operators import slice_assign
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops.creation import arange, full, full_like
-from minigluon.ops.dynamic import argwhere, masked
 from minigluon.ops.elementwise import where
-from minigluon.ops.indexing import gather, scatter, slice_
+from minigluon.ops.indexing import (
+    argwhere,
+    gather,
+    gather_nd,
+    index_update,
+    masked,
+    scatter,
+    slice_,
+)
 from minigluon.ops.regions import slice_ranges
-from minigluon.ops.selection import gather_nd, index_update
 from minigluon.ops.shape import expand_dims, reshape_like, squeeze, stack
 
 _ALL = (None, None, None)
