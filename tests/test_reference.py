@@ -19,7 +19,7 @@ from minigluon import nd, np, npx
 from minigluon.core.op import REQUIRED
 from minigluon.formats.mxnet import spellings
 from minigluon.nd import meanings, table
-from minigluon.npx.triples import ROWS
+from minigluon.npx.quantized import ROWS
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = Path(mx.__file__).parent

@@ -12,7 +12,7 @@ from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
 from minigluon.graph.faces import Face, Link, plain, twin
 from minigluon.graph.tracer import TracedArray
 from minigluon.nd import calls, table
-from minigluon.npx.calls import require_inputs
+from minigluon.npx.faces import require_inputs
 
 
 def face(array: ndarray) -> NDArray:

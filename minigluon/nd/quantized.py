@@ -9,7 +9,7 @@ from typing import Any
 from minigluon import npx
 from minigluon.nd.calls import Functions
 from minigluon.nd.table import Signature
-from minigluon.npx.triples import ROWS, Row
+from minigluon.npx.quantized import ROWS, Row
 
 
 def functions(apply: Callable[..., Any]) -> Functions:

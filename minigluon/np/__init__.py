@@ -26,7 +26,6 @@ from minigluon.core.array import ndarray as ndarray
 from minigluon.core.introspection import offering as _offering
 from minigluon.np import linalg as linalg, protocols as _protocols, random as random
 from minigluon.np.binary import *
-from minigluon.np.concatenation import *
 from minigluon.np.creation import *
 from minigluon.np.deferred import *
 from minigluon.np.elementwise import *
@@ -34,7 +33,6 @@ from minigluon.np.inspection import *
 from minigluon.np.manipulation import *
 from minigluon.np.positions import *
 from minigluon.np.products import *
-from minigluon.np.ranges import *
 from minigluon.np.reduction import *
 from minigluon.np.selection import *
 from minigluon.np.sets import *

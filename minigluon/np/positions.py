@@ -12,9 +12,8 @@ from minigluon.core.array import as_array, as_attribute, call, from_values, ndar
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.types import INT64, as_dtype, as_tuple
-from minigluon.np.creation import zeros
+from minigluon.np.creation import arange, zeros
 from minigluon.np.manipulation import broadcast_arrays
-from minigluon.np.ranges import arange
 from minigluon.ops import indexing as ops
 from minigluon.ops.creation import coordinates
 

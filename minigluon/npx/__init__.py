@@ -13,16 +13,13 @@ from minigluon.npx.activations import *
 from minigluon.npx.arrays import *
 from minigluon.npx.attention import *
 from minigluon.npx.control_flow import *
-from minigluon.npx.ctc import *
 from minigluon.npx.detection import *
 from minigluon.npx.files import *
 from minigluon.npx.layers import *
 from minigluon.npx.norms import *
 from minigluon.npx.quantized import *
-from minigluon.npx.recurrent import *
 from minigluon.npx.selection import *
 from minigluon.npx.settings import *
-from minigluon.npx.special import *
 from minigluon.npx.windows import *
 from minigluon.random import seed as seed
 

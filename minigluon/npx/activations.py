@@ -1,16 +1,21 @@
-"""Activation functions and softmax."""
+"""Activation functions, softmax and special functions."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from minigluon.core.array import call, ndarray
+from minigluon.core.array import as_array, call, deliver, ndarray
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.npx.faces import into, optional_input, takes_out
+from minigluon.ops import special as ops
 
 __all__ = [
     "activation",
+    "digamma",
     "erf",
+    "erfinv",
+    "gamma",
+    "gammaln",
     "leaky_relu",
     "log_softmax",
     "masked_log_softmax",
@@ -23,6 +28,7 @@ __all__ = [
     "softmax",
     "softsign",
 ]
+
 
 ACTIVATIONS = ("relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish")
 
@@ -174,3 +180,26 @@ def masked_log_softmax(
 ) -> ndarray:
     """The logarithm of `masked_softmax`, so -inf outside the mask. `normalize` has no effect."""
     return call("masked_log_softmax", data, mask, axis=axis, temperature=_temperature(temperature))
+
+
+# Special functions of each element. They need SciPy, which the extra `special` installs.
+
+
+def gamma(data: Any, out: ndarray | None = None) -> ndarray:
+    """Γ(x), which is (x - 1)! at the positive integers."""
+    return deliver(ops.gamma(as_array(data)), out)
+
+
+def gammaln(data: Any, out: ndarray | None = None) -> ndarray:
+    """log |Γ(x)|, which stays finite long after Γ overflows."""
+    return deliver(ops.gammaln(as_array(data)), out)
+
+
+def digamma(data: Any, out: ndarray | None = None) -> ndarray:
+    """ψ(x), the derivative of `gammaln`."""
+    return deliver(ops.digamma(as_array(data)), out)
+
+
+def erfinv(data: Any, out: ndarray | None = None) -> ndarray:
+    """The inverse of `erf`: infinite at ±1, and NaN beyond."""
+    return deliver(ops.erfinv(as_array(data)), out)

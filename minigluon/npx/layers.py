@@ -1,15 +1,16 @@
-"""The operators behind the dense, embedding and dropout layers."""
+"""The operators behind the dense, embedding, dropout and recurrent layers, and the CTC loss."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from minigluon.core.array import as_attribute, call, ndarray
+from minigluon.core.array import as_attribute, call, deliver, ndarray
 from minigluon.core.errors import ShapeError, UnsupportedError, check_choice
 from minigluon.core.types import as_dtype
+from minigluon.graph.control_flow.rnn import rnn as rnn_op
 from minigluon.npx.faces import biases, into, sizes, takes_out
 
-__all__ = ["dropout", "embedding", "fully_connected"]
+__all__ = ["ctc_loss", "dropout", "embedding", "fully_connected", "rnn"]
 
 
 @takes_out
@@ -90,3 +91,80 @@ def embedding(
             "embedding", data, weight, input_dim=input_dim or rows, output_dim=output_dim or columns
         ),
     )
+
+
+def rnn(
+    data: ndarray,
+    parameters: ndarray,
+    state: ndarray,
+    state_cell: ndarray | None = None,
+    sequence_length: ndarray | None = None,
+    mode: str | None = None,
+    state_size: int | None = None,
+    num_layers: int | None = None,
+    bidirectional: bool = False,
+    state_outputs: bool = False,
+    p: float = 0.0,
+    use_sequence_length: bool = False,
+    projection_size: int | None = None,
+    lstm_state_clip_min: float | None = None,
+    lstm_state_clip_max: float | None = None,
+    lstm_state_clip_nan: bool | None = None,
+) -> Any:
+    """Layers of "rnn_relu", "rnn_tanh", "lstm" or "gru" cells over (time, batch, features).
+
+    Returns the last layer's outputs, or with `state_outputs` a list of them and the final states.
+
+    Args:
+        parameters: One flat vector; `gluon.utils.split_rnn_params` names its parts.
+        state: Of shape (layers × directions, batch, size). With a batch of 0, it is zeros.
+        state_cell: Likewise, an LSTM's memory.
+        sequence_length: With `use_sequence_length`, each sample's number of steps. Beyond them
+            its outputs are zero and its states stand still.
+        p: The rate of dropout between layers, in training.
+        projection_size: An LSTM's outputs are mapped to this size before they are fed back.
+        lstm_state_clip_min: With `lstm_state_clip_max`, bounds on an LSTM's memory.
+        lstm_state_clip_nan: If there are bounds, a NaN in the memory becomes the lower one.
+    """
+    optional = [array for array in (state_cell, sequence_length) if array is not None]
+    results = rnn_op(
+        *(data, parameters, state, *optional),
+        mode=mode,
+        state_size=as_attribute(state_size),
+        num_layers=as_attribute(num_layers),
+        bidirectional=bool(bidirectional),
+        p=float(p),
+        state_outputs=bool(state_outputs),
+        projection_size=as_attribute(projection_size),
+        lstm_state_clip_min=None if lstm_state_clip_min is None else float(lstm_state_clip_min),
+        lstm_state_clip_max=None if lstm_state_clip_max is None else float(lstm_state_clip_max),
+        lstm_state_clip_nan=bool(lstm_state_clip_nan),
+        use_sequence_length=bool(use_sequence_length),
+    )
+    return list(results) if state_outputs else results[0]
+
+
+def ctc_loss(
+    data: ndarray,
+    label: ndarray,
+    data_lengths: ndarray | None = None,
+    label_lengths: ndarray | None = None,
+    use_data_lengths: bool = False,
+    use_label_lengths: bool = False,
+    blank_label: str = "first",
+    out: ndarray | None = None,
+) -> ndarray:
+    """-log P(label | data) for each sample, summed over all alignments of the two.
+
+    `data` holds scores before softmax, as (time, batch, classes); `label` is (batch, length). The
+    blank is the "first" class, and 0 pads the labels; or the "last", and -1 pads them. As in MXNet,
+    labels that need more frames than there are get a loss and a gradient of zero.
+    """
+    loss = call(
+        "ctc_loss",
+        *(data, label, *(x for x in (data_lengths, label_lengths) if x is not None)),
+        use_data_lengths=bool(use_data_lengths),
+        use_label_lengths=bool(use_label_lengths),
+        blank_label=blank_label,
+    )
+    return deliver(loss, out)
