@@ -31,7 +31,7 @@ class Backend:
 
     device_types: tuple[str, ...]
     compile: Compile
-    eager: Mapping[AnyOp, Callable[[Sequence[Data]], bool]]
+    eager: Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool]]
 
     def __post_init__(self) -> None:
         BACKENDS.update(dict.fromkeys(self.device_types, self))
@@ -53,6 +53,7 @@ def backend_of(device: Device) -> Backend:
 
 @functools.lru_cache(maxsize=1024)
 def _operator_variants(*key: object) -> Variants[GraphFunction]:
+    """Return the graphs of all calls that have this key."""
     return Variants()
 
 
@@ -72,13 +73,12 @@ def _operator_function(
     """
     attrs = dict(items)
     shapes, dtypes = zip(*types, strict=True)
-    layer = [shape[1:2] for shape in shapes if "kernel" in attrs] + [*shapes[1:2]] * bool(
-        op.weights
-    )
+    channels = [shape[1:2] for shape in shapes] if "kernel" in attrs else []
+    weight = shapes[1:2] if op.weights else ()
     if "shape" in attrs:  # of a gradient's result, which varies like the inputs' shapes
         shapes += (attrs.pop("shape"),)
     key = backend, op, dtypes, tuple(map(len, shapes)), *attrs.items(), recording, training
-    variants = _operator_variants(*key, *layer)
+    variants = _operator_variants(*key, *channels, *weight)
 
     def run(pattern: Pattern) -> tuple[Graph, bool]:
         trace, shapes = Trace(), pattern.shapes

@@ -47,7 +47,7 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
     arrays = [*map(memory_of, inputs)]
     device = inputs[0]._storage.device if inputs else resolve_device()
     backend = BACKENDS[device.device_type]
-    if op in backend.eager and not state.reference and backend.eager[op](arrays):
+    if op in backend.eager and not state.reference and backend.eager[op](arrays, attrs):
         return op.bare(backend.run(op, inputs, attrs))
     if op.infer is None:
         assert op.formula is not None

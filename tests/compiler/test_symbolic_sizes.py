@@ -8,7 +8,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
-from minigluon.backends.cpu import executable
+from minigluon.backends.cpu import versions
 from minigluon.backends.cpu.runtime.program import Program
 from minigluon.gluon import rnn
 
@@ -228,7 +228,7 @@ def test_python_may_branch_on_a_size_from_the_data():
 
 
 def test_an_image_size_that_stays_gets_a_program_of_its_own(monkeypatch):
-    monkeypatch.setattr(executable, "_WORK_TO_SPECIALIZE", 100_000)
+    monkeypatch.setattr(versions, "_WORK_TO_SPECIALIZE", 100_000)
     net, _ = built("depthwise")
     inputs = [np.random.normal(size=(2, 4, side, side)) for side in (9, 20, 21)]
     expected = list(map(net, inputs))

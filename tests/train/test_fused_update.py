@@ -63,7 +63,7 @@ def test_every_optimizer_is_traced_once_for_all_rates(name, options, programs):
 
 def test_momentum_is_one_kernel_for_each_weight(programs):
     train(mx.optimizer.SGD(momentum=0.9), steps=1)
-    (program,) = (version.program for version in programs[0]._executable._versions)
+    (program,) = (version.program for version in programs[0]._executable._versions.compiled)
     assert [step.views[-1].shape for step in program.steps if step.views[-1].size > 1] == SHAPES[:3]
 
 

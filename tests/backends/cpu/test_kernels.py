@@ -86,7 +86,7 @@ def whole(rng, dtype, *shape):
 def check(target, function, arrays, tolerance=2e-5, fixed=()):
     executable = CpuExecutable(trace(function, [x.type for x in arrays]), fixed, target)
     results = executable(arrays)
-    (program,) = (version.program for version in executable._versions)
+    (program,) = (version.program for version in executable._versions.compiled)
     assert not [step.op.name for step in program.steps if isinstance(step, Fallback)]
     preparation, kernels = executable.optimized
     weights = [x for x, is_fixed in zip(arrays, fixed, strict=False) if is_fixed]
@@ -539,5 +539,5 @@ def test_results_are_stored_over_inputs(function, in_one_kernel, reference):
         assert executable(arrays) == []
     for got, want in zip(arrays, expected, strict=True):
         assert_close(got, want)
-    for program in (version.program for version in executable._versions):
+    for program in (version.program for version in executable._versions.compiled):
         assert len(program.steps) == 1 or not in_one_kernel
