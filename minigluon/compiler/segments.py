@@ -96,7 +96,6 @@ class SegmentedFunction(Invocation):
     ) -> None:
         super().__init__(counter, keys=0)  # none are reserved, since the call may be given up
         self._compile, self.graph, self._written, self._pattern = compile, graph, written, pattern
-        self._arguments = weights.count(False)
         self._weights = set(itertools.compress(graph.inputs, weights))
         self._weights.difference_update(graph.inputs[number] for number in written)
         cuts = [n for n, node in enumerate(graph.nodes) if node.op.dynamic]
@@ -115,7 +114,7 @@ class SegmentedFunction(Invocation):
         # The tape must keep the values that are about to be overwritten.
         inputs = [x.copy() if n in self._written else x for n, x in enumerate(arrays)]
         values = dict(zip(self.graph.inputs, inputs, strict=True))
-        shapes = tuple(array.shape for array in arrays[: self._arguments])
+        shapes = self._pattern.inputs_at(sizes)
         for segment, node in zip(self._segments, self._dynamic, strict=False):
             values |= zip(segment.outputs, self._run(segment, values, sizes), strict=True)
             attrs = substitution(self.graph.symbols[: len(sizes)], sizes)(node.attrs)

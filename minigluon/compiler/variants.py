@@ -71,6 +71,14 @@ class Pattern:
         graph = specialized(replace(graph, symbols=self.env.symbols), self._solution)
         return replace(graph, symbols=self._free)
 
+    def inputs_at(self, sizes: Sizes) -> Shapes:
+        """Return the shapes of the first stage, for which `match` gave these sizes."""
+        solved_shapes = substitution(self.env.symbols, self._solution)(
+            self.shapes[: min(self._stages)]
+        )
+        shapes: Shapes = substitution(self._free[: len(sizes)], sizes)(solved_shapes)
+        return shapes
+
     def match(self, shapes: Shapes) -> Sizes | None:
         """Given the shapes of some stages, return the values of their free symbols, if they fit."""
         values = self._values(shapes)

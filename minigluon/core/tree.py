@@ -25,6 +25,15 @@ def unflatten(structure: Structure, arrays: Iterable[object]) -> Any:
     return _build(structure, iter(arrays))
 
 
+def map_integers(structure: Structure, function: Callable[[int], object]) -> Structure:
+    """Replace each leaf of a structure that is an `int`, in order."""
+    if structure == ARRAY:
+        return structure
+    if len(structure) == 2:
+        return (int, function(structure[1])) if structure[0] is int else structure
+    return *structure[:2], tuple([map_integers(child, function) for child in structure[2]])
+
+
 def _describe(tree: object, arrays: list[ndarray], other: Callable[[Any], object]) -> Structure:
     if isinstance(tree, ndarray):
         arrays.append(tree)

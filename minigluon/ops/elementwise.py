@@ -11,6 +11,7 @@ import numpy as onp
 from minigluon.core.array import binary, call, ndarray
 from minigluon.core.errors import DTypeError
 from minigluon.core.op import REQUIRED, Op, Rule, Spelling, Trait
+from minigluon.core.sizes import max_size, min_size
 from minigluon.core.types import (
     BOOL,
     ArrayType,
@@ -327,10 +328,10 @@ def select(test: ndarray, a: ndarray | float, b: ndarray | float) -> ndarray:
 
 def _whole_bound(bound: float, dtype: DType) -> float:
     """A bound beyond an integer dtype would wrap around, and a float one would round the array."""
-    if type(bound) not in (int, float) or not math.isfinite(bound):  # a symbolic size stays one
+    if not isinstance(bound, int | float) or not -math.inf < bound < math.inf:
         return bound
     limits = onp.iinfo(dtype)
-    return min(max(int(bound), limits.min), limits.max)
+    return min_size(max_size(math.trunc(bound), limits.min), limits.max)
 
 
 def _clip(x: ndarray, a_min: float, a_max: float) -> ndarray:

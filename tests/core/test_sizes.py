@@ -189,3 +189,33 @@ def test_an_error_at_a_new_size_has_the_numbers():
     for rows in (6, 7, 8):
         assert block(np.ones((rows, 3))).shape == (rows, 2)
     assert len(debug.retraces(block).rows) == 2
+
+
+def test_an_integer_argument_is_a_size_too():
+    def forward(self, x, cache, position, options):
+        cache[position] = x[x > 0].sum() * position
+        return cache[: position + 1].mean() + (1 if options["steps"][0] > 4 else 0)
+
+    block, caches = block_of(forward), [np.zeros(40), np.zeros(40)]
+    block.hybridize()
+    for position in (*range(40), -2):
+        x, options = np.array([1, position, 2, -1]), {"steps": [position]}
+        expected = forward(block, x, caches[0], position, options)
+        assert_close(block(x, caches[1], position, options=options), expected)
+    assert_close(*caches)
+    assert len(debug.retraces(block).rows) == 5  # 0, 1, up to 4, beyond, and -2
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32", "float32"])
+@pytest.mark.parametrize(
+    "source",
+    ["x.clip(0, n)", "x.clip(-n, n / 2)", "x + n", "x < n", "x // n", "np.full(2, n, x.dtype)"],
+)
+def test_a_size_may_outgrow_a_dtype(source, dtype):
+    def forward(self, x, n):
+        return eval(source)
+
+    block, x = block_of(forward), np.array([0, 5, 100], dtype)
+    block.hybridize()
+    for n in (3, 4, 100, 200, 300, 70_000, 2**31 + 5):
+        assert_close(block(x, n), forward(block, x, n), 0)

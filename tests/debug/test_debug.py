@@ -73,7 +73,7 @@ def test_a_block_that_keeps_retracing_warns():
     block.hybridize()
     with pytest.warns(UserWarning, match=r"traced 32 times, now because the arguments are .*31"):
         for step in range(40):
-            block(np.ones(1), step)
+            block(np.ones(1), float(step))
 
 
 def test_a_counter_in_forward_warns():

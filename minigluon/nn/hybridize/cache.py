@@ -22,6 +22,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.device import Device, current_device
 from minigluon.core.errors import DTypeError, TraceError
 from minigluon.core.locks import Locked
+from minigluon.core.sizes import map_sizes, pinned
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType
 from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace
@@ -120,13 +121,16 @@ def _trace(
 ) -> tuple[BlockTrace, Traced | None]:
     """Trace a call on the pattern's shapes. There is no graph if the block must run eagerly."""
     types = tuple(map(ArrayType.with_shape, signature.types, pattern.shapes))
+    integers = [number for (number,) in pattern.shapes[len(types) :]]
     # Passes of the user's get the kind of graph that they get in an export.
     exportable = not all(step.named.automatic for step in passes_due(block, signature))
     trace = BlockTrace(block, exportable=exportable, live=True)
     with suppress(NeedsEagerRun):
         if not exportable:
             trace.measure = Measure(pattern, arrays)
-            return trace, trace.run(signature._replace(types=types))
+            structure = tree.map_integers(signature.structure, lambda _: integers.pop(0))
+            return trace, trace.run(signature._replace(structure=structure, types=types))
+        map_sizes(pinned, integers)
         traced, replaying = trace.run(signature), Trace()
         replaying.measure = Measure(pattern, [*arrays, *traced.captured])
         return trace, traced.replayed(replaying, types, signature.recording)
@@ -232,9 +236,14 @@ class GraphCache(Locked):
 
 
 def _split(signature: Signature) -> tuple[Signature, Shapes]:
-    """Separate a call's shapes from the rest of its signature, which keeps only their lengths."""
+    """Separate a call's shapes from the rest of its signature, which keeps only their lengths.
+
+    An integer argument, such as a position in a cache, counts as one more shape.
+    """
+    shapes = [shape for shape, _ in signature.types]
+    structure = tree.map_integers(signature.structure, lambda number: shapes.append((number,)))
     ranks: Any = tuple([(len(shape), dtype) for shape, dtype in signature.types])
-    return signature._replace(types=ranks), tuple([shape for shape, _ in signature.types])
+    return signature._replace(structure=structure, types=ranks), tuple(shapes)
 
 
 class History:
