@@ -13,7 +13,7 @@ import pytest
 import minigluon as mx
 from minigluon import nn, np, npx
 from minigluon.core.errors import FormatError
-from minigluon.formats.mxnet import arrays, parser
+from minigluon.formats.mxnet import arrays, symbol as symbol_file
 
 from file_support import MXNET, graph, imported
 from support import assert_close, chain
@@ -131,7 +131,7 @@ def test_a_long_chain_loads_and_the_limit_holds(tmp_path, monkeypatch):
     rows = (("relu", [index], {}) for index in range(100_000))
     path.write_text(json.dumps(graph("x", *rows, attrs={"mxnet_version": ["int", 10901]})))
     assert "100000 operators" in repr(nn.SymbolBlock.imports(path, "x"))
-    monkeypatch.setattr(parser, "MOST_NODES", 100_000)
+    monkeypatch.setattr(symbol_file, "MOST_NODES", 100_000)
     with pytest.raises(FormatError, match="100,001 nodes; the limit"):
         mx.sym.load(path)
     path.write_text("[" * 1_000_000)
