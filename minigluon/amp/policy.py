@@ -13,8 +13,7 @@ from minigluon.core.op import AnyOp, Attrs, Trait
 from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32, precision_name
 from minigluon.formats.mxnet import attributes, spellings
-from minigluon.formats.mxnet.onednn import nodes as _nodes  # noqa: F401 (registers operators)
-from minigluon.formats.mxnet.onednn.names import FUSED_LAYERS
+from minigluon.formats.mxnet.onednn.nodes import FUSED_LAYERS
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.edits import with_bodies
 from minigluon.graph.ir import Graph, Node, Value

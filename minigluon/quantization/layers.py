@@ -11,7 +11,7 @@ from minigluon.core.errors import ArgumentError
 from minigluon.core.op import Trait
 from minigluon.core.types import FLOAT32
 from minigluon.formats.mxnet import spellings
-from minigluon.formats.mxnet.onednn.names import FUSED_LAYERS
+from minigluon.formats.mxnet.onednn.nodes import FUSED_LAYERS
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Node, Value
 from minigluon.ops.attention import batch_dot

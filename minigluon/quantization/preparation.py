@@ -11,7 +11,7 @@ from minigluon.compiler.passes.fold_batch_norm import folded_parameters
 from minigluon.core.array import ndarray
 from minigluon.core.registry import OPS
 from minigluon.formats.mxnet.onednn.nodes import subgraph
-from minigluon.formats.mxnet.onednn.subgraphs import parts
+from minigluon.formats.mxnet.onednn.partition import parts
 from minigluon.graph.edits import bypassed
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import is_over_channels

@@ -13,8 +13,13 @@ from minigluon.core.expressions import Expr
 from minigluon.core.types import ArrayType, DType, Shape
 from minigluon.formats.mxnet import symbol
 from minigluon.formats.mxnet.model import Label, Model, flat_structure
-from minigluon.formats.mxnet.onednn.partition import FUSED
-from minigluon.formats.mxnet.onednn.subgraphs import describe, is_float_group, native_parts, parts
+from minigluon.formats.mxnet.onednn.partition import (
+    FUSED,
+    describe,
+    is_float_group,
+    native_parts,
+    parts,
+)
 from minigluon.graph.edits import all_nodes, bypassed, redirected, with_nodes
 from minigluon.graph.ir import Dimension, Graph, Node, Value, dimension, map_dimensions, measured
 from minigluon.graph.passes import Step, run_steps

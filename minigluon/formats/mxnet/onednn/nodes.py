@@ -21,11 +21,16 @@ from minigluon.graph.passes import is_non_negative
 from minigluon.graph.shape_inference import infer_types
 from minigluon.ops import quantized, quantized_ranges as ranges
 from minigluon.ops.activation import relu
+from minigluon.ops.attention import batch_dot
 from minigluon.ops.convolution import convolution, per_channel
 from minigluon.ops.linear import fully_connected
 from minigluon.ops.normalization import batch_norm
 from minigluon.ops.quantized_ranges import Triple
 
+_LAYERS = {"conv": convolution, "fully_connected": fully_connected, "batch_dot": batch_dot}
+_LIBRARIES = ("onednn", "mkldnn")
+# What MXNet calls a layer once it has fused it. Its users' lists of operators go by that.
+FUSED_LAYERS = {f"_sg_{name}_{kind}": op for name in _LIBRARIES for kind, op in _LAYERS.items()}
 _QUANTIZING = {"quantized": False, "enable_float_output": False, **ranges.CALIBRATED}
 # These only repeat what the subgraph and the inputs' dtypes show.
 _SUMMARY = dict.fromkeys(
@@ -43,7 +48,7 @@ _ON_INTEGERS = {
 
 
 def _spellings(*kinds: str, tolerated: Any = None) -> list[Spelling]:
-    names = itertools.product(("onednn", "mkldnn"), kinds)
+    names = itertools.product(_LIBRARIES, kinds)
     return [Spelling(f"_sg_{backend}_{kind}", {}, tolerated or {}) for backend, kind in names]
 
 
@@ -129,7 +134,7 @@ subgraph = Op[Arrays](
     weights=_subgraph_weights,
     outputs=lambda body, **attrs: len(body.outputs) * _count_results(**attrs),
     mxnet=[
-        *_spellings("conv", "fully_connected", "batch_dot", tolerated=_SUMMARY),
+        *_spellings(*_LAYERS, tolerated=_SUMMARY),
         Spelling("_CachedOp", {}, dict.fromkeys(["static_alloc", "static_shape"], ANY_VALUE)),
     ],
     in_files=False,  # under a name of our own
