@@ -19,8 +19,7 @@ from minigluon.formats import params as params_file
 from minigluon.formats.mxnet import symbol as symbol_file
 from minigluon.formats.mxnet.model import Model
 from minigluon.formats.onnx import writer
-from minigluon.formats.onnx.free_axes import FixedAxis
-from minigluon.formats.onnx.variations import Axis
+from minigluon.formats.onnx.free_axes import Axis, FixedAxis
 from minigluon.graph.edits import redirected, with_nodes
 from minigluon.nn.block import Block
 from minigluon.nn.export import capture

@@ -1,7 +1,7 @@
 """Writing graphs as ONNX models.
 
-`lowering` replaces operators that have no rule by their formulas, `probing` finds the sizes that
-follow the free axes, and `translating` applies the `rules`, which add nodes to a `builder`.
+`lowering` replaces operators that have no rule by their formulas, `free_axes` finds the sizes that
+follow the free axes, and `translator` applies the `rules`, which add nodes to a `builder`.
 """
 
 from minigluon.core.extras import how_to_install

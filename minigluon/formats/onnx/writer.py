@@ -18,10 +18,9 @@ from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import ArrayType, Data
 from minigluon.formats.onnx import rules as _rules  # noqa: F401 (fills the table)
 from minigluon.formats.onnx.builder import Builder, Tensor
-from minigluon.formats.onnx.free_axes import Probes
+from minigluon.formats.onnx.free_axes import Axis, Probes
 from minigluon.formats.onnx.lowering import Lowering
 from minigluon.formats.onnx.translator import Translator
-from minigluon.formats.onnx.variations import Axis
 from minigluon.graph.ir import Graph, Value
 
 OPSET, IR_VERSION = 18, 8
