@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as onp
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
+from minigluon.core.arguments import listed
 from minigluon.core.types import BOOL, INT64, Data, DType
 
 Extent: TypeAlias = "int | Tensor"  # a size: a number, or an int64 scalar that the model computes
@@ -205,7 +206,7 @@ class Builder:
             dtypes = [BOOL if operator in _TESTS else INT64 if operator in _POSITIONS else usual]
         bodies = {name: x for name, x in attrs.items() if isinstance(x, Subgraph)}
         attrs |= {name: body.proto for name, body in bodies.items()}
-        if any(isinstance(x, Tensor) for value in attrs.values() for x in _items(value)):
+        if any(isinstance(x, Tensor) for value in attrs.values() for x in listed(value)):
             raise Inexpressible("with an option that follows a free size")
         key = object() if bodies else (operator, *names, len(dtypes), repr(attrs))
         if key not in self._made:
@@ -257,10 +258,6 @@ class Builder:
         starts = [declare(tensor.name, tensor) for tensor in inputs]
         ends = [declare(end, tensor) for end, tensor in outputs.items()]
         return Subgraph(helper.make_graph(kept[::-1], name, starts, ends), reads)
-
-
-def _items(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, tuple | list) else [value]
 
 
 def product(sizes: Iterable[Any]) -> Any:

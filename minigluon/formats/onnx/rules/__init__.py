@@ -15,5 +15,4 @@ from minigluon.formats.onnx.rules import (
     recurrent,
     reduction,
     shape,
-    windows,
 )

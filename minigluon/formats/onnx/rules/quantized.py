@@ -13,8 +13,7 @@ import numpy as onp
 
 from minigluon.core.types import FLOAT32, INT8, INT32, UINT8
 from minigluon.formats.onnx.builder import Builder, Layout, Tensor
-from minigluon.formats.onnx.rules.layers import dense, transposed
-from minigluon.formats.onnx.rules.windows import convolution, filtering
+from minigluon.formats.onnx.rules.layers import convolution, dense, filtering, transposed
 from minigluon.formats.onnx.table import add_rules, writes
 from minigluon.ops.quantized import limits
 

@@ -35,12 +35,8 @@ def _extreme(operator: str) -> Rule:
     return lambda g, y, x, **along: _reduce(operator, x.cast(working(x.dtype)), **along)
 
 
-def _any(g: Builder, y: Layout, x: Tensor, **along: Any) -> Tensor:
-    return _reduce("ReduceMax", x.cast(BOOL).cast(INT32), **along) > 0
-
-
-def _all(g: Builder, y: Layout, x: Tensor, **along: Any) -> Tensor:
-    return _reduce("ReduceMin", x.cast(BOOL).cast(INT32), **along) > 0
+def _logical(operator: str) -> Rule:
+    return lambda g, y, x, **along: _reduce(operator, x.cast(BOOL).cast(INT32), **along) > 0
 
 
 def _position(operator: str) -> Rule:
@@ -59,8 +55,8 @@ add_rules(
         "prod": _total("ReduceProd"),
         "max": _extreme("ReduceMax"),
         "min": _extreme("ReduceMin"),
-        "any": _any,
-        "all": _all,
+        "any": _logical("ReduceMax"),
+        "all": _logical("ReduceMin"),
         "argmax": _position("ArgMax"),
         "argmin": _position("ArgMin"),
     }

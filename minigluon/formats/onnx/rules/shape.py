@@ -19,9 +19,8 @@ def _decoded(shape: Sequence[Any], codes: Sequence[Any]) -> list[Extent]:
             next(old, None)
         elif code == -6:
             first, second, whole = next(remaining), next(remaining), next(old)
-            divide = Tensor.__truediv__ if isinstance(whole, Tensor) else _quotient
             pairs = (first, second), (second, first)
-            sizes += [divide(whole, other) if size == -1 else size for size, other in pairs]
+            sizes += [_quotient(whole, other) if size == -1 else size for size, other in pairs]
         elif code == -4:
             sizes += old
         elif code == -3:
@@ -31,8 +30,8 @@ def _decoded(shape: Sequence[Any], codes: Sequence[Any]) -> list[Extent]:
     return sizes
 
 
-def _quotient(whole: int, part: Any) -> Any:
-    return whole / part if isinstance(part, Tensor) else whole // part
+def _quotient(whole: Any, part: Any) -> Any:
+    return whole / part if isinstance(whole, Tensor) or isinstance(part, Tensor) else whole // part
 
 
 @writes("reshape")
