@@ -46,7 +46,7 @@ MAY_IMPORT = {
     "bridges": ["sym"],
 }
 # Imports against the direction. Published weights have 1.x's names, which only `compat` can make.
-EXCEPTIONS = {"model_zoo/vision/pretrained.py": ["minigluon.compat.v1.zoo"]}
+EXCEPTIONS = {"model_zoo/vision/catalogue.py": ["minigluon.compat.v1.zoo"]}
 
 
 def allowed(part):

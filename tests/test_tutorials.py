@@ -7,7 +7,7 @@ import nbclient
 import nbformat
 import pytest
 
-from minigluon.model_zoo.hub import WEIGHTS, fetch
+from minigluon.model_zoo.foreign import WEIGHTS, fetch
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(ROOT.glob("tutorials/*.ipynb"))

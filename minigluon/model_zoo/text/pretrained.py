@@ -13,7 +13,7 @@ from typing import Any
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike
 from minigluon.formats.validation import reading
-from minigluon.model_zoo import foreign, hub
+from minigluon.model_zoo import foreign
 from minigluon.model_zoo.text.bert import BERTClassifier, BERTEncoder
 from minigluon.nn.parameter import Devices
 from minigluon.ops.checks import expect_at_least
@@ -135,11 +135,11 @@ def _build(
     if not pretrained:
         return make({}, 2)
     source = pretrained if isinstance(pretrained, str | os.PathLike) else family.repository
-    sizes, classifies = _read_config(hub.fetch(source, "config.json", root), family)
+    sizes, classifies = _read_config(foreign.fetch(source, "config.json", root), family)
     for option, size in sizes.items():
         if options.get(option, size) != size:
             raise ArgumentError(f"{option} is {options[option]}, but {source} has {size}")
-    weights = foreign.Weights(hub.fetch(source, hub.WEIGHTS, root))
+    weights = foreign.Weights(foreign.fetch(source, foreign.WEIGHTS, root))
     prefix = f"{family.name}."
     naming = family.naming(prefix if any(name.startswith(prefix) for name in weights.left) else "")
     saved_classes = len(weights.left.get("classifier.bias", ())) if classifies else 0
