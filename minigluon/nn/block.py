@@ -16,9 +16,8 @@ from minigluon.core.device import current_device
 from minigluon.core.errors import MXNetError, UnsupportedError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
-from minigluon.nn import checkpoint, saved_block
+from minigluon.nn import checkpoint
 from minigluon.nn.hybridize.guards import Watched
-from minigluon.nn.legacy import refuse_hybrid_forward
 from minigluon.nn.parameter import Devices, Parameter
 from minigluon.nn.summary import summarize
 
@@ -37,6 +36,32 @@ def _in_order(kwargs: Mapping[str, Any], function: Callable[..., Any]) -> list[A
     """The values of keyword arguments, in the order in which `function` declares them."""
     declared = [name for name in inspect.signature(function).parameters if name in kwargs]
     return [kwargs[name] for name in dict.fromkeys([*declared, *kwargs])]
+
+
+def _refuse_hybrid_forward(cls: type) -> None:
+    """Raise, showing the `forward` to write, if the class has a `hybrid_forward`."""
+    method = getattr(cls, "hybrid_forward", None)
+    if method is None:
+        return
+    names = list(inspect.signature(method).parameters)[2:]
+    source = {name for base in cls.__mro__ for name in _assigned_by(base)}
+    weights = [name for name in names[1:] if name in source]
+    inputs = ", ".join(name for name in names if name not in weights)
+    fetches = "".join(f"        {name} = self.{name}.data()\n" for name in weights)
+    raise TypeError(
+        f"{cls.__name__} defines hybrid_forward, which is Gluon 1.x. Write instead:\n\n"
+        f"    def forward(self, {inputs or 'x'}):\n{fetches}"
+        "        ...  # the same body, with np.NAME or npx.NAME in place of F.NAME\n\n"
+        "Parameters are no longer passed in: read each with self.NAME.data().\n"
+        'Or run the code as it is: call minigluon.compat.install(version="1.9") before '
+        "`import mxnet`, or use `python -m minigluon.compat --version 1.9 script.py`."
+    )
+
+
+def _assigned_by(cls: type) -> tuple[str, ...]:
+    """The attribute names that a class's own `__init__` mentions."""
+    code = getattr(vars(cls).get("__init__"), "__code__", None)
+    return code.co_names if code else ()
 
 
 class HookHandle:
@@ -79,7 +104,7 @@ class Block(Watched):
 
     def __init__(self) -> None:
         if not self._takes_hybrid_forward:
-            refuse_hybrid_forward(type(self))
+            _refuse_hybrid_forward(type(self))
         self._children: dict[str, Block] = {}
         self._reg_params: dict[str, Parameter] = {}
         self._forward_hooks: dict[HookHandle, Callable[..., Any]] = {}
@@ -317,14 +342,14 @@ class Block(Watched):
 
     def save(self, prefix: PathLike) -> None:
         """Write `PREFIX-model.params`, and the tree's classes and modes to `PREFIX-model.json`."""
-        saved_block.save(self, prefix)
+        checkpoint.save_block(self, prefix)
 
     def load(self, prefix: PathLike) -> None:
         """Restore what `save` wrote: parameters, their dtypes, and which blocks are hybridized.
 
         The files hold no code, so this block must have been built like the saved one.
         """
-        saved_block.load(self, prefix)
+        checkpoint.load_block(self, prefix)
 
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
         """Write the values by path, as an npz. `deduplicate` writes shared ones only once."""

@@ -1,22 +1,29 @@
-"""Moving the values of named parameters to and from files."""
+"""Moving the values of named parameters, and the outline of their blocks, to and from files."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as onp
 
 from minigluon.core.array import as_array
 from minigluon.core.errors import FormatError, check_choice
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import Data
 from minigluon.formats import params as files
+from minigluon.formats.validation import check_version, content_of
 from minigluon.nn.parameter import Devices, Parameter, device_list
+
+if TYPE_CHECKING:
+    from minigluon.nn.block import Block
+
+FORMAT_VERSION = 1  # of the outline
 
 # MXNet 1.x keeps a recurrent layer in pieces: `_unfused.0.l_cell.i2h_weight` or `l0_i2h_weight`.
 _RNN_PIECE = re.compile(
@@ -119,3 +126,52 @@ def _load(
     for name, param in matched.items():
         dtype = param.dtype if options.dtype_source == "current" else values[name].dtype
         param._load(values[name].astype(dtype, copy=False), options.device)
+
+
+# `Block.save` and `Block.load`: the parameters, and a JSON outline of their blocks
+
+
+def _file_names(prefix: PathLike) -> tuple[str, str]:
+    return f"{os.fsdecode(prefix)}-model.json", f"{os.fsdecode(prefix)}-model.params"
+
+
+def _blocks(root: Block) -> dict[str, Block]:
+    """By path, parents before their children."""
+    return {path.removesuffix("."): block for path, block in root._walk_blocks()}
+
+
+def save_block(root: Block, prefix: PathLike) -> None:
+    outline_file, params_file = _file_names(prefix)
+    blocks = {
+        path: {"class": type(block).__name__, "hybridized": bool(vars(block).get("_active"))}
+        for path, block in _blocks(root).items()
+    }
+    with replacing(outline_file) as file:
+        outline = {"format_version": FORMAT_VERSION, "blocks": blocks}
+        file.write(json.dumps(outline, indent=1).encode())
+        file.flush()  # a full disk must show before the other file is replaced
+        root.save_parameters(params_file, deduplicate=True)
+
+
+def load_block(root: Block, prefix: PathLike) -> None:
+    outline_file, params_file = _file_names(prefix)
+    blocks = _blocks(root)
+    with content_of(outline_file) as content:
+        outline = json.loads(content)
+        if "format_version" not in outline:
+            raise FormatError(
+                "minigluon's Block.save did not write it; from MXNet, bring a model over with "
+                "save_parameters or export"
+            )
+        check_version(outline["format_version"], FORMAT_VERSION)
+        saved = outline["blocks"]
+        for path in {**blocks, **saved}:
+            found = saved[path]["class"] if path in saved else "nothing"
+            expected = type(blocks[path]).__name__ if path in blocks else "nothing"
+            if found != expected:
+                place = f"at '{path}'" if path else "as the outermost block"
+                raise FormatError(f"it has {found} {place}, where this model has {expected}")
+        hybridized = {path: bool(saved[path]["hybridized"]) for path in blocks}
+    root.load_parameters(params_file, cast_dtype=True, dtype_source="saved")
+    for path, block in blocks.items():
+        block.hybridize(hybridized[path])
