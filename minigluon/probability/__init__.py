@@ -11,5 +11,4 @@ from minigluon.probability import (
 )
 from minigluon.probability.block import *
 from minigluon.probability.distributions import *
-from minigluon.probability.domains import *
 from minigluon.probability.transformation import *
