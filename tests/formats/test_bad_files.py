@@ -13,7 +13,8 @@ import pytest
 import minigluon as mx
 from minigluon import nn, np, npx
 from minigluon.core.errors import FormatError
-from minigluon.formats.mxnet import arrays, symbol as symbol_file
+from minigluon.formats.mxnet import symbol as symbol_file
+from minigluon.formats.params import write_mxnet
 
 from file_support import MXNET, graph, imported
 from support import assert_close, chain
@@ -36,7 +37,7 @@ def sparse_row(row, rows, columns=1):
 
 def named(*names):
     """An array for each name, all different."""
-    arrays.write(file := io.BytesIO(), [onp.array([n]) for n in range(len(names))])
+    write_mxnet(file := io.BytesIO(), [onp.array([n]) for n in range(len(names))])
     spelled = (struct.pack("<Q", len(name)) + name for name in names)
     return file.getvalue()[:-8] + struct.pack("<Q", len(names)) + b"".join(spelled)
 
@@ -167,7 +168,7 @@ def test_any_path_works_and_a_file_keeps_its_permissions(tmp_path):
     assert_close(block(np.ones((1, 1))), y)
 
 
-@pytest.mark.parametrize("failing", ["minigluon.formats.params.write", "os.fsync"])
+@pytest.mark.parametrize("failing", ["minigluon.formats.params.write_mxnet", "os.fsync"])
 def test_a_failed_export_leaves_both_files(failing, tmp_path, monkeypatch):
     nets = [chain(nn.Dense(units, in_units=1)) for units in (2, 3)]
     for net in nets:

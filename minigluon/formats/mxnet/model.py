@@ -13,8 +13,8 @@ from minigluon.core.errors import FormatError
 from minigluon.core.op import Trait
 from minigluon.core.types import INT8, ArrayType, DType, Shape, as_dtype
 from minigluon.formats.mxnet import attributes, control_flow
-from minigluon.formats.mxnet.arrays import DTYPE_FLAGS
 from minigluon.formats.mxnet.onednn import nodes
+from minigluon.formats.params import DTYPE_FLAGS
 from minigluon.graph import shape_inference
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.ir import Graph, Node, Value

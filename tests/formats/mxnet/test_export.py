@@ -13,7 +13,7 @@ import minigluon as mx
 from minigluon import autograd, gluon, nn, np, npx
 from minigluon.core.errors import FormatError, ShapeError, TraceError
 from minigluon.formats import params
-from minigluon.formats.mxnet.arrays import DTYPE_FLAGS
+from minigluon.formats.params import DTYPE_FLAGS
 
 from support import assert_close, block_of, chain, reimported, scrambled
 
