@@ -100,16 +100,19 @@ def refuse_if_left_out(path: str, error: type[UnsupportedError]) -> None:
 class Aliases:
     """An import hook that makes each key of `paths`, and all below it, the module it maps to."""
 
-    def __init__(self, paths: Mapping[str, str]) -> None:
-        self._paths = paths
+    def __init__(self, paths: Mapping[str, str] | None = None) -> None:
+        self._paths = paths or {}
 
     def _target(self, name: str) -> str | None:
+        refuse_if_left_out(name, ImportLeftOut)
         known = [alias for alias in self._paths if f"{name}.".startswith(f"{alias}.")]
         alias = max(known, key=len, default=None)
         return alias and self._paths[alias] + name.removeprefix(alias)
 
+    def _load(self, target: str) -> ModuleType:
+        return importlib.import_module(target)
+
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        refuse_if_left_out(name, ImportLeftOut)
         target = self._target(name)
         if target is None or importlib.util.find_spec(target) is None:
             return None
@@ -120,9 +123,7 @@ class Aliases:
 
     def exec_module(self, placeholder: ModuleType) -> None:
         assert placeholder.__spec__ is not None
-        sys.modules[placeholder.__name__] = importlib.import_module(
-            placeholder.__spec__.loader_state
-        )
+        sys.modules[placeholder.__name__] = self._load(placeholder.__spec__.loader_state)
 
 
 def install() -> None:

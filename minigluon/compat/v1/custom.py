@@ -107,10 +107,8 @@ def Custom(*inputs: Any, op_type: str, name: str | None = None, **kwargs: Any) -
     check_choice("op_type", op_type, *_registered)
     arrays = {key: value for key, value in kwargs.items() if isinstance(value, nd.NDArray)}
     prop = _registered[op_type](**{k: str(v) for k, v in kwargs.items() if k not in arrays})
-    names, count = (
-        [*prop.list_arguments(), *prop.list_auxiliary_states()],
-        len(prop.list_arguments()),
-    )
+    names = [*prop.list_arguments(), *prop.list_auxiliary_states()]
+    count = len(prop.list_arguments())
     if len(inputs) > len(names) or arrays.keys() != set(names[len(inputs) :]):
         raise ArgumentError(f"{op_type} takes {names}; got {len(inputs)} arrays and {list(arrays)}")
     given = [*inputs, *(arrays[key] for key in names[len(inputs) :])]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -135,24 +134,17 @@ def view(name: str) -> View:
     return _views[module.__name__]
 
 
-class Finder:
-    """An import hook for everything below `mxnet`."""
+class Finder(aliases.Aliases):
+    """An import hook for everything below `mxnet`. Each view knows its own submodules."""
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        parent, _dot, child = name.rpartition(".")
+    def _target(self, name: str) -> str | None:
+        parent, _, child = name.rpartition(".")
         outer = sys.modules.get(parent)
         if not isinstance(outer, View):
             return None
         path = outer._submodule(child) or f"{outer._module.__name__}.{child}"
         aliases.refuse_if_left_out(path, aliases.ImportLeftOut)
-        is_there = outer._submodule(child) or hasattr(outer._module, "__path__")
-        if not is_there or importlib.util.find_spec(path) is None:
-            return None
-        return ModuleSpec(name, self, loader_state=path)  # type: ignore[arg-type]
+        return path if outer._submodule(child) or hasattr(outer._module, "__path__") else None
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, placeholder: ModuleType) -> None:
-        assert placeholder.__spec__ is not None
-        sys.modules[placeholder.__name__] = view(placeholder.__spec__.loader_state)
+    def _load(self, target: str) -> ModuleType:
+        return view(target)
