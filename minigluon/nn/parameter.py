@@ -10,6 +10,7 @@ import numpy as onp
 
 from minigluon.core.array import Storage, as_array, as_attribute, ndarray, wrap
 from minigluon.core.device import Device, current_device, resolve_device
+from minigluon.core.dispatch import check_arrays
 from minigluon.core.errors import (
     ArgumentError,
     DTypeError,
@@ -20,6 +21,7 @@ from minigluon.core.errors import (
     check_choice,
 )
 from minigluon.core.locks import setting_up
+from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.random import PARAMETER_STREAM
 from minigluon.core.state import modes, state
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
@@ -324,3 +326,23 @@ def device_list(devices: Devices) -> tuple[Device, ...]:
     if not listed or len(set(listed)) < len(listed):
         raise ArgumentError(f"expected one or more distinct devices; got {devices}")
     return listed
+
+
+# Parameters whose shapes follow from a layer's first input
+
+
+def deferred(name: str, shape: Any, init: Any, **options: Any) -> Parameter:
+    return Parameter(name, shape=shape, init=init, allow_deferred_init=True, **options)
+
+
+def data_of(param: Parameter | None) -> ndarray | None:
+    return None if param is None else param.data()
+
+
+def settle_shapes(op: AnyOp, x: ndarray, params: Sequence[Parameter | None], attrs: Attrs) -> None:
+    """Give `params` the shapes that `op` needs of the inputs that follow `x`."""
+    assert op.weights is not None
+    check_arrays(op, [x])
+    for param, shape in zip(params, op.weights(x.type.shape, **op.attrs | attrs), strict=True):
+        if param is not None and not param.has_shape:
+            param.shape = shape

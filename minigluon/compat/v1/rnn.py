@@ -15,8 +15,7 @@ from minigluon.compat.v1.prefixes import Scope
 from minigluon.core.array import ndarray
 from minigluon.core.types import DType, Shape
 from minigluon.nn import rnn
-from minigluon.nn.layers.weights import deferred
-from minigluon.nn.parameter import Parameter
+from minigluon.nn.parameter import Parameter, deferred
 from minigluon.nn.rnn import base, layers
 
 __all__: list[str] = []

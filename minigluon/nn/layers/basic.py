@@ -9,8 +9,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import UnsupportedError
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.layers.activations import Activation
-from minigluon.nn.layers.weights import data_of, deferred, settle_shapes
-from minigluon.nn.parameter import Parameter
+from minigluon.nn.parameter import Parameter, data_of, deferred, settle_shapes
 from minigluon.ops.checks import expect_at_least, expect_probability
 from minigluon.ops.linear import fully_connected
 

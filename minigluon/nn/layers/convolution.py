@@ -11,9 +11,8 @@ from minigluon.core.errors import ArgumentError
 from minigluon.core.op import AnyOp
 from minigluon.core.types import Shape
 from minigluon.nn.layers.activations import Activation
-from minigluon.nn.layers.weights import data_of, deferred
 from minigluon.nn.layers.windows import Windowed, checked_layout, per_axis
-from minigluon.nn.parameter import Parameter
+from minigluon.nn.parameter import Parameter, data_of, deferred
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.convolution import check_overhang, convolution, deconvolution
 from minigluon.ops.window import CHANNELS_LAST

@@ -10,8 +10,7 @@ from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import check_choice
 from minigluon.nn.layers.convolution import Convolution
-from minigluon.nn.layers.weights import data_of, deferred
-from minigluon.nn.parameter import Parameter
+from minigluon.nn.parameter import Parameter, data_of, deferred
 from minigluon.ops.checks import expect_at_least
 
 __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]

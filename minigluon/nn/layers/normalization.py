@@ -12,8 +12,7 @@ from minigluon.core.state import state
 from minigluon.core.types import BFLOAT16, as_dtype, precision_name
 from minigluon.graph.tracer import Trace
 from minigluon.nn.hybrid_block import HybridBlock
-from minigluon.nn.layers.weights import deferred, settle_shapes
-from minigluon.nn.parameter import Parameter
+from minigluon.nn.parameter import Parameter, deferred, settle_shapes
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.normalization import batch_norm, statistics_dtype
 from minigluon.ops.shape import move_axis

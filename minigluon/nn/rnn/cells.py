@@ -11,7 +11,7 @@ from minigluon import npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import check_choice
 from minigluon.core.types import Shape
-from minigluon.nn.layers.weights import deferred
+from minigluon.nn.parameter import deferred
 from minigluon.nn.rnn.base import HybridRecurrentCell, StateInfo, Step, expect_states
 from minigluon.npx.activations import ACTIVATIONS
 from minigluon.ops.cells import ELMAN, GRU, LSTM, CellKind, Function, StepOptions

@@ -12,7 +12,7 @@ from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.initializer import RNNFused
-from minigluon.nn.layers.weights import deferred
+from minigluon.nn.parameter import deferred
 from minigluon.nn.rnn.base import Stateful, StateInfo, expect_states
 from minigluon.ops.checks import expect_probability, expect_shape
 from minigluon.ops.recurrent import CellStack, expect_sequence, memory_clip
