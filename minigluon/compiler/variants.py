@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Generic, TypeAlias, TypeVar
 
-from minigluon.core.expressions import Expr
+from minigluon.core.expressions import Expr, atoms_in
 from minigluon.core.size_functions import size_function
 from minigluon.core.sizes import SMALLEST_SYMBOL, ShapeEnv, size_of, solved, substitution
 from minigluon.core.types import Shape
@@ -66,6 +66,12 @@ class Pattern:
             free = tuple(size_of(x) for x in symbols[:count] if x in self._free)
             self._functions[length] = size_function(self.env, (self.shapes[:length], free), count)
 
+    def pinned_axes(self) -> set[Axis]:
+        """Return the inputs' axes of which Python has needed the number itself."""
+        atoms = atoms_in([guard for guard in self.env.guards if type(guard.sample) is not bool], {})
+        pairs = zip(self._axes[: self._stages[min(self._stages)]], self.env.symbols, strict=False)
+        return {axis for axis, symbol in pairs if symbol.atom in atoms}
+
     def simplified(self, graph: Graph) -> Graph:
         """Restate the traced graph in the symbols that the guards leave free."""
         graph = specialized(replace(graph, symbols=self.env.symbols), self._solution)
@@ -109,6 +115,7 @@ class Variants(Generic[T]):
     def __init__(self) -> None:
         self._first: Shapes | None = None
         self._varying: set[Axis] = set()
+        self._plain: set[Axis] = set()  # which are traced as numbers all the same
         self._variants: list[tuple[Pattern, T]] = []  # replaced whole, as threads read it
 
     def find(self, shapes: Shapes) -> tuple[T, Sizes] | None:
@@ -123,12 +130,20 @@ class Variants(Generic[T]):
         self._first = self._first or shapes
         for n, (first, shape) in enumerate(zip(self._first, shapes, strict=True)):
             self._varying |= {(n, axis) for axis, size in enumerate(shape) if size != first[axis]}
-        pattern = Pattern(shapes, sorted(self._varying))
-        if pattern.env.symbols:
-            # Some code takes nothing but a real `int`. Any other error comes again below.
+        # Some code takes nothing but a real `int`. So after an error, the axes that it pinned are
+        # tried as numbers, and then all. Any other error comes again in the end.
+        plain = set(self._plain)
+        while (pattern := Pattern(shapes, sorted(self._varying - plain))).env.symbols:
             with suppress(Exception):
-                return _traced(pattern, run)
-        return _traced(Pattern(shapes), run)
+                result = _traced(pattern, run)
+                self._plain = plain
+                return result
+            if not pattern.pinned_axes():
+                break
+            plain |= pattern.pinned_axes()
+        result = _traced(Pattern(shapes), run)
+        self._plain = plain
+        return result
 
     def add(self, pattern: Pattern, variant: T) -> None:
         self._variants = [*self._variants[1 - MOST_VARIANTS :], (pattern, variant)]

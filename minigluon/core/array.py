@@ -77,6 +77,8 @@ def from_values(
         return call("stack", *(from_values(item, as_dtype(dtype), device) for item in values))
     if dtype is None and isinstance(values, onp.ndarray | onp.generic):
         dtype = values.dtype
+    elif dtype is None and isinstance(values, Size) and values.is_numpy:
+        dtype = type(values.expr.sample)
     dtype = as_dtype(dtype)
     if state.trace is not None and isinstance(values, int | float):  # it may be a symbolic size
         with resolve_device(device):
@@ -271,6 +273,8 @@ class ndarray(Readable):
         if isinstance(indices, ndarray):
             return indices
         if isinstance(indices, int) and not isinstance(indices, bool):
+            return from_values(indices, INT64)
+        if isinstance(indices, list | tuple) and Size in map(type, indices):
             return from_values(indices, INT64)
         values = onp.asarray(indices)
         return from_values(values, INT64 if values.dtype == object else None)  # symbolic sizes

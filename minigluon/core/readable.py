@@ -24,11 +24,15 @@ class Readable:
     def type(self) -> ArrayType:
         """Shape and dtype. Unlike `shape`, an exported graph does not follow sizes read here."""
         data = self._data
+        if state.trace is not None:
+            state.trace.note_shape(self)
         return tuple.__new__(ArrayType, (data.shape, data.dtype))  # in half the time of a call
 
     @property
     def shape(self) -> Shape:
         """The size of each axis."""
+        if state.trace is not None:
+            state.trace.note_shape(self)
         return self._data.shape
 
     @property

@@ -29,6 +29,7 @@ _TYPICAL = 16
 
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_ROUNDINGS = (math.floor, math.ceil, math.trunc, round)
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.pow, *_DIVISIONS)
 _UFUNCS: dict[object, Function] = {
     onp.add: operator.add,
@@ -42,11 +43,14 @@ _UFUNCS: dict[object, Function] = {
 class ShapeEnv:
     """Some symbols, and the guards on them. Its sizes are symbolic only inside `with env:`.
 
-    Outside, each is just its sample, so one that Python has kept somewhere does no harm.
+    Outside, each is just its sample, as a number that Python had kept from that call would be.
     A guard is an expression that must equal its sample. `source` says where it was needed.
     """
 
-    scalars: tuple[type, ...] = onp.int64, onp.float64  # NumPy's that count as Python's numbers
+    scalars: tuple[type, ...] = onp.int64, onp.float64  # NumPy's that compute as Python's numbers
+    in_object_arrays = (
+        False  # or else NumPy gets the number itself, and an array of the right dtype
+    )
 
     def __init__(self, source: Callable[[], str] = str) -> None:
         self.symbols: list[Expr] = []
@@ -91,12 +95,15 @@ class ShapeEnv:
 
 
 class Size:
-    """A symbolic number. `isinstance` takes it for its sample."""
+    """A symbolic number. `isinstance` takes it for its sample.
 
-    __slots__ = ("expr",)
+    It `is_numpy` if a NumPy scalar went into it, and so stands for one.
+    """
 
-    def __init__(self, expr: Expr) -> None:
-        self.expr = expr
+    __slots__ = ("expr", "is_numpy")
+
+    def __init__(self, expr: Expr, is_numpy: bool = False) -> None:
+        self.expr, self.is_numpy = expr, is_numpy
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -121,6 +128,8 @@ class Size:
         return other // self, other % self
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__array__" and not self.expr.owner.in_object_arrays:
+            return lambda dtype=None, copy=None: onp.array(pinned(self), dtype)
         getattr(self.expr.sample, name)  # what the number lacks raises before it is pinned
         return getattr(pinned(self), name)
 
@@ -150,7 +159,12 @@ def _combined(function: Function, *operands: Any) -> Any:
             return NotImplemented
         return function(*map(pinned, operands))
     result = env.call(function, *plain)
-    return pinned(result) if function in _COMPARISONS else result
+    if function in _COMPARISONS:
+        return pinned(result)
+    if not any(x.is_numpy if type(x) is Size else isinstance(x, onp.generic) for x in operands):
+        return result
+    is_rounded = function in _ROUNDINGS and len(operands) == 1  # which gives Python's int
+    return Size(result.expr, not is_rounded) if type(result) is Size else result
 
 
 def _define_methods() -> None:
@@ -193,6 +207,12 @@ def pinned(value: Any) -> Any:
     """Return the plain number, and guard that it stays the same."""
     term = term_of(value)
     return term.owner.guard(term) if type(term) is Expr else term
+
+
+def unwrapped(value: Any) -> Any:
+    """Pin a size, and return what eager code would have in its place."""
+    is_numpy = type(value) is Size and value.is_numpy
+    return onp.array(pinned(value))[()] if is_numpy else pinned(value)
 
 
 def is_static(*values: object) -> bool:

@@ -36,7 +36,7 @@ class DimensionEnv(ShapeEnv):
     such as for a divisor that might be 0.
     """
 
-    scalars = (onp.integer, onp.floating)
+    scalars, in_object_arrays = (onp.integer, onp.floating), True
 
     def __init__(self, record: Callable[[Guard], None]) -> None:
         super().__init__()

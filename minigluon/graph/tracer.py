@@ -119,6 +119,7 @@ class Trace:
         # Arrays that the code reached, by id: real ones such as parameters, or the parent's.
         # They become inputs.
         self.captured: dict[int, tuple[ndarray, TracedArray]] = {}
+        self.shapes_read: set[Storage] = set()  # of real arrays
         self.detached: set[Value] = set()  # the results of `detach`
         self._local_values: dict[Value, Value] = {}  # each known value's counterpart in this graph
         self._env: DimensionEnv | None = parent._env if parent else None
@@ -140,6 +141,9 @@ class Trace:
     def watch(self, watched: Any) -> None:
         if self.parent:
             self.parent.watch(watched)
+
+    def note_shape(self, array: ndarray) -> None:
+        self.outermost.shapes_read.add(array._storage)
 
     def leave_body(self, body: Trace) -> None:
         """Raise if the body of a loop or branch has leaked its traced arrays."""

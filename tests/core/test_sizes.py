@@ -1,7 +1,9 @@
 """Symbolic sizes: their algebra, their guards, and how they pass for plain numbers."""
 
 import copy
+import dataclasses
 import fractions
+import functools
 import gc
 import itertools
 import json
@@ -122,7 +124,9 @@ def test_subscripts_select_the_shapes_that_numpy_does():
 FOLLOWED = [
     "n * 2 + 1", "-n // 3", "n % 4", "divmod(n, 3)[1]", "n ** -0.5", "2 ** n", "n / 7",
     "abs(3 - n)",
-    "round(n / 3)", "math.ceil(n * 0.3)", "onp.int64(2) * n", "onp.prod(x.shape)", "x.size",
+    "round(n / 3)", "math.ceil(n * 0.3)", "onp.int64(2) * n",
+    "np.array(onp.int64(2) * n) // 3 * 2**40", "x[[0, n - 1]].sum()",
+    "x.size",
     "x[: n // 2].sum()", "x[n - 1, 0]", "np.array([n, 1]).prod()", "isinstance(n, int)", "bool(n)",
 ]  # fmt: skip
 PINNED = [
@@ -132,7 +136,7 @@ PINNED = [
     "len(json.dumps(n))", "pickle.loads(pickle.dumps(n))", "copy.deepcopy(x.shape)[0]",
     "onp.array(x.shape).itemsize * onp.sqrt(onp.array(x.shape))[0]", "len(repr(x.type))",
     "'abcdefghijklmnop'[:n].count('j')", "onp.zeros(n).size", "onp.maximum(n, 6)",
-    "math.isnan(n * math.nan)",
+    "math.isnan(n * math.nan)", "np.array(onp.prod(x.shape)).dtype.itemsize",
 ]  # fmt: skip
 
 
@@ -219,3 +223,112 @@ def test_a_size_may_outgrow_a_dtype(source, dtype):
     block.hybridize()
     for n in (3, 4, 100, 200, 300, 70_000, 2**31 + 5):
         assert_close(block(x, n), forward(block, x, n), 0)
+
+
+@dataclasses.dataclass
+class Meta:
+    n: int
+
+
+WRAPPERS = {
+    "slice(0, n)": lambda held: held.stop,
+    "Meta(n)": lambda held: held.n,
+    "{'n': [n]}": lambda held: held["n"][0],
+    "functools.partial(max, n)": lambda held: held.args[0],
+    "(lambda m: lambda: m)(n)": lambda held: held(),
+    "onp.array(x.shape)": lambda held: held[0].item(),
+    "onp.int64(1) * n": lambda held: held.item(),
+}
+
+
+@pytest.mark.parametrize("is_returned", [False, True])
+@pytest.mark.parametrize("count", ["x.shape[0]", "x[x > 0].shape[0]"])
+@pytest.mark.parametrize("source", WRAPPERS)
+def test_a_size_that_leaves_in_any_wrapper_is_this_calls_number(source, count, is_returned):
+    def forward(self, x):
+        n = eval(count)
+        held = eval(source, {"Meta": Meta, "functools": functools, "onp": onp, "x": x, "n": n})
+        self._held = None if is_returned else held
+        return x * 2, held if is_returned else None
+
+    block = block_of(forward)
+    block.hybridize()
+    for rows in (3, 5, 8, 4):
+        held = block(np.ones(rows))[1]
+        number = WRAPPERS[source](held if is_returned else block._held)
+        assert (type(number), number) == (int, rows)
+
+
+def test_an_axis_that_is_kept_in_an_attribute_leaves_the_others_symbolic():
+    def forward(self, x):
+        self._batch = x.shape[0]
+        return x * 2
+
+    block = block_of(forward)
+    block.hybridize()
+    for shape in ((2, 5), (3, 6), (3, 7), (3, 8)):
+        assert block(np.ones(shape)).shape == shape
+    assert len(debug.retraces(block).rows) == 2
+
+
+def test_a_trace_that_is_given_up_leaves_the_attributes_as_they_were():
+    def forward(self, x):
+        if self.restart:
+            self.restart = False
+            self.total[:] = 0
+        self.total[:] += x.sum() + 0 * len(json.dumps(x.shape))
+        return self.total * 1
+
+    block = block_of(forward, restart=False, total=np.zeros(1))
+    block.hybridize()
+    block(np.ones(3))
+    block.restart = True
+    assert block(np.ones(5)).item() == 5
+
+
+def grow(self, x):
+    if self.kept.shape[0] < x.shape[0]:
+        self.kept = x * 2
+    return self.kept.sum()
+
+
+def offset(self, x):
+    before, self.kept = len(self.kept), x * 1
+    return x[0] * before
+
+
+def restart_for_another_batch(self, x):
+    if self.kept.type.shape != x.shape:
+        self.kept = np.zeros(x.shape)
+    self.kept = self.kept + x
+    return self.kept.sum()
+
+
+@pytest.mark.parametrize("forward", [grow, offset, restart_for_another_batch])
+def test_the_shape_of_a_stored_array_is_guarded(forward):
+    eager, block = (block_of(forward, kept=np.zeros(1)) for _ in range(2))
+    block.hybridize()
+    for rows in (3, 3, 3, 5, 8, 4, 4):
+        assert block(np.ones(rows)).item() == eager(np.ones(rows)).item()
+
+
+def test_storing_an_array_of_any_size_needs_no_trace():
+    def forward(self, x):
+        self.weights = x * 2
+        return x + 1
+
+    block = block_of(forward, weights=np.zeros(1))
+    block.hybridize()
+    for rows in range(2, 9):
+        block(np.ones(rows))
+        assert block.weights.tolist() == [2] * rows
+    assert len(debug.retraces(block).rows) == 2
+
+
+@pytest.mark.parametrize("shape", [(2, 3_000_000), (2, 3_000_000, 2)])
+def test_a_long_sum_keeps_its_accuracy_after_short_ones(shape):
+    block = block_of(lambda self, x: x.mean(1))
+    block.hybridize()
+    for short in ((30, 40), (50, 60)):
+        block(np.ones(short + shape[2:]))
+    assert abs(block(np.full(shape, 0.1)) - 0.1).max() < 3e-5

@@ -7,7 +7,6 @@ import math
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,13 +19,14 @@ from minigluon.compiler.variants import Pattern, Shapes, Sizes, Variants
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import Device, current_device
-from minigluon.core.errors import DTypeError, TraceError
+from minigluon.core.errors import DTypeError, MXNetError, TraceError
 from minigluon.core.locks import Locked
 from minigluon.core.sizes import map_sizes, pinned
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType
 from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace
 from minigluon.nn.block import Block
+from minigluon.nn.hybridize.escapes import refuse_escapes
 from minigluon.nn.hybridize.guards import Snapshot
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
 from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_due
@@ -85,8 +85,10 @@ class CachedGraph:
         if traced:
             self.traced = replace(traced, graph=self.pattern.simplified(traced.graph))
             self.function = self._compiled((*signature.devices, current_device())[0])
-        self.snapshot = Snapshot(trace.watched, trace.edited)
-        for changed, name in trace.changed:  # as a first-call flag is: this graph serves one call
+        self.snapshot = Snapshot(trace.watched, trace.edited, trace.shapes_read)
+        for changed, name in (
+            trace.changed if traced else ()
+        ):  # as a first-call flag is: this graph serves one call
             changed._touch(name)
 
     def _compiled(self, device: Device) -> GraphFunction | SegmentedFunction:
@@ -120,21 +122,42 @@ def _trace(
     block: Block, signature: Signature, arrays: list[ndarray], pattern: Pattern
 ) -> tuple[BlockTrace, Traced | None]:
     """Trace a call on the pattern's shapes. There is no graph if the block must run eagerly."""
-    types = tuple(map(ArrayType.with_shape, signature.types, pattern.shapes))
-    integers = [number for (number,) in pattern.shapes[len(types) :]]
     # Passes of the user's get the kind of graph that they get in an export.
     exportable = not all(step.named.automatic for step in passes_due(block, signature))
-    trace = BlockTrace(block, exportable=exportable, live=True)
-    with suppress(NeedsEagerRun):
-        if not exportable:
-            trace.measure = Measure(pattern, arrays)
-            structure = tree.map_integers(signature.structure, lambda _: integers.pop(0))
-            return trace, trace.run(signature._replace(structure=structure, types=types))
-        map_sizes(pinned, integers)
-        traced, replaying = trace.run(signature), Trace()
-        replaying.measure = Measure(pattern, [*arrays, *traced.captured])
-        return trace, traced.replayed(replaying, types, signature.recording)
+    trace, is_symbolic = (
+        BlockTrace(block, exportable=exportable, live=True),
+        any(pattern.env.symbols),
+    )
+    try:
+        traced = _run(trace, signature, arrays, pattern)
+        if pattern.env.symbols:
+            refuse_escapes(traced.structure, trace.watched)
+        return trace, traced
+    except NeedsEagerRun:
+        pass
+    except Exception as error:
+        if is_symbolic:  # it will be traced again with plain numbers
+            trace.undo()
+        # A size from the data is never a plain number in a graph.
+        if is_symbolic or not pattern.env.symbols or isinstance(error, MXNetError):
+            raise
+    trace.undo()
     return trace, None
+
+
+def _run(
+    trace: BlockTrace, signature: Signature, arrays: list[ndarray], pattern: Pattern
+) -> Traced:
+    types = tuple(map(ArrayType.with_shape, signature.types, pattern.shapes))
+    integers = [number for (number,) in pattern.shapes[len(types) :]]
+    if not trace.exportable:
+        trace.measure = Measure(pattern, arrays)
+        structure = tree.map_integers(signature.structure, lambda _: integers.pop(0))
+        return trace.run(signature._replace(structure=structure, types=types))
+    map_sizes(pinned, integers)
+    traced, replaying = trace.run(signature), Trace()
+    replaying.measure = Measure(pattern, [*arrays, *traced.captured])
+    return traced.replayed(replaying, types, signature.recording)
 
 
 def _store_all(values: dict[tuple[Block, str], object]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from minigluon.core import tree
 from minigluon.core.state import state
+from minigluon.core.storage import Storage
 
 _CONTAINERS = (list, tuple, dict, set, deque)
 _UNSET = object()
@@ -52,12 +53,26 @@ class Snapshot:
     caches. So the usual case looks at as few as it can, and in loops that run in C.
 
     The graph itself puts new arrays into the `edited` attributes, so only their fingerprints count.
+    Storing an array whose values no graph reads is no change, unless its shape is in `shapes_read`.
     """
 
-    def __init__(self, watched: list[Watched], edited: list[tuple[Watched, str]]) -> None:
+    def __init__(
+        self, watched: list[Watched], edited: list[tuple[Watched, str]], shapes_read: set[Storage]
+    ) -> None:
         self._latest = _latest[0]
         self._revisions = [(each, each._revision) for each in watched]
-        self._fingerprints = [(each, name, _fingerprint(vars(each)[name])) for each, name in edited]
+        shapes_read = {storage for storage in shapes_read if not storage.captured}
+        measured = [
+            (each, name)
+            for each in (watched if shapes_read else ())
+            for name, value in each._user_attributes().items()
+            if any(array._storage in shapes_read for array in tree.flatten(value)[0])
+        ]
+        self._fingerprints = [
+            (each, name, summary, summary(vars(each)[name]))
+            for summary, places in ((_fingerprint, edited), (_types, measured))
+            for each, name in places
+        ]
         named = [
             (f"{type(each).__name__}.{name}", container)
             for each in watched
@@ -76,8 +91,8 @@ class Snapshot:
                 if each._revision != revision:
                     return f"{type(each).__name__}.{each._last_change}".rstrip(".")
             self._latest = latest
-        for each, name, fingerprint in self._fingerprints:
-            if _fingerprint(vars(each)[name]) != fingerprint:
+        for each, name, summary, fingerprint in self._fingerprints:
+            if summary(vars(each)[name]) != fingerprint:
                 return f"{type(each).__name__}.{name}"
         lengths, items = [*map(len, self._containers)], chain.from_iterable(self._containers)
         if lengths == self._lengths and all(map(operator.is_, items, self._items)):
@@ -105,6 +120,10 @@ def _fingerprint(value: object) -> object:
     """Summarize what a value's containers hold. Arrays count only if some graph reads them."""
     arrays, structure = tree.flatten([[*part] for part in _mutable_parts(value)], _ByIdentity)
     return structure, [_ByIdentity(x) if x._storage.captured else None for x in arrays]
+
+
+def _types(value: object) -> object:
+    return [array.type for array in tree.flatten(value)[0]]
 
 
 def _mutable_parts(value: object) -> Iterator[Collection[object]]:

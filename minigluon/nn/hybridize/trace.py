@@ -14,7 +14,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Attrs
-from minigluon.core.sizes import map_sizes, pinned
+from minigluon.core.sizes import unwrapped
 from minigluon.core.state import CALLERS_MODE, Precision, state
 from minigluon.core.types import ArrayType
 from minigluon.graph.control_flow.body import replay
@@ -167,7 +167,7 @@ class BlockTrace(Trace):
         finally:
             stored = self._take_stored()
         effects = ((), {}) if self.for_export else (tuple(stored.values()), containers.edits())
-        arrays, structure = tree.flatten((result, *effects), pinned)
+        arrays, structure = tree.flatten((result, *effects), unwrapped)
         inputs += [stand_in for _, stand_in in self.captured.values()]
         written = [index for index, array in enumerate(inputs) if array._storage.version]
         graph = self.graph([*arrays, *(inputs[index] for index in written)])
@@ -177,6 +177,15 @@ class BlockTrace(Trace):
         if self.exportable:
             graph = run_steps(graph, passes_due(self.root, signature))
         return Traced(graph, structure, captured, list(stored), written)
+
+    def undo(self) -> None:
+        """Put the watched attributes back as they were, so that `forward` can be traced again."""
+        for each, before in self._watched.values():
+            for name in each._user_attributes().keys() - before.keys():
+                del vars(each)[name]
+            for name, (value, containers) in before.items():
+                containers.restore()
+                vars(each)[name] = value
 
     def _names(self, captured: Sequence[ndarray], taken: Sequence[str]) -> Iterator[str]:
         """Distinct names for these arrays; a parameter's is its path."""
@@ -215,8 +224,6 @@ class BlockTrace(Trace):
 
     def _note_change(self, block: Watched, name: str, was: object, now: object) -> None:
         """Note a changed attribute. Counters and logs are exempt: each call would retrace."""
-        if (plain := map_sizes(pinned, now)) is not now and not isinstance(now, list | dict):
-            vars(block)[name] = now = plain  # a size, which only a trace can set
         if type(was) in (int, float) and type(now) in (int, float):
             if was != now and not name.startswith("_"):
                 warnings.warn(

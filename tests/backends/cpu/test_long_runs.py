@@ -88,9 +88,9 @@ def test_spare_memory_is_bounded_by_what_was_once_in_use():
     blocks = Blocks()
     for size in range(1, 1001):
         blocks.take(size << 16)
-    assert sum(len(block.memory) for spare in blocks._spare for _, block in spare) <= 2.5 * (
-        1000 << 16
-    )
+    assert sum(
+        len(block.memory) for spare in blocks._spare for _, block in spare if not block.is_from_slab
+    ) <= 2.5 * (1000 << 16)
 
 
 def test_code_outlives_the_linker_that_loaded_it():
@@ -101,3 +101,11 @@ def test_code_outlives_the_linker_that_loaded_it():
         jit.Function(lambda: "define void @nothing() { ret void }", "nothing")
     assert jit._linker.cache_info().misses == linkers + 2
     assert_close(net(np.ones(3)), expected, 0)
+
+
+def test_results_that_are_kept_pin_no_more_than_the_first_slabs():
+    blocks, kept = Blocks(), []
+    for _ in range(6):
+        kept += [blocks.take(800_000)[0] for _ in range(200)][::20]
+    owners = {id(x): x.nbytes for x in (lease.base.obj.base for lease in kept)}
+    assert sum(owners.values()) < 300e6

@@ -43,7 +43,7 @@ def plan_reduction(
     """Plan `body` over the shape of `leader`, reducing the last output on its axes of size 1.
 
     A very long reduction, or a long one to few results, goes through partial ones. Their number
-    depends on the shape alone, so the result has the same bits with any number of threads.
+    does not depend on the number of threads, so neither does the result.
     """
     result = outputs[-1]
     views = [view.broadcast_to(leader.shape) for view in (*inputs, *outputs)]
@@ -60,12 +60,13 @@ def plan_reduction(
     grid, outer = split_off_outer(kept, per_cell)
     cells = math.prod(axis.size for axis in grid)
 
-    length, is_long = 1, len(inner) == 1 and typical(vector.size) > _PART
+    # Accuracy rests on how long sums are divided, so this comparison leaves a guard.
+    is_lengthy = (per_cell if across else per_cell // vector.size) > _LONGEST_SUM
+    length, is_long = 1, len(inner) == 1 and (is_lengthy or typical(vector.size) > _PART)
     if inner and not surely_at_most(inner[0].size, 8):
         length, inner[0] = inner[0].size, inner[0].opened()
     elif across and (is_long if inner else not (surely_at_most(vector.size, _BLOCK) and grid)):
         length, vector = vector.size, vector.opened()
-    is_lengthy = across and typical(per_cell) > _LONGEST_SUM
     wants_parts = in_parts and (typical(cells) < _ENOUGH_TASKS or is_lengthy)
     block = max_size(32, _PART // (per_cell // length)) if wants_parts else length
     parts = 1 if surely_at_most(length, block) else ceil_div(length, block)

@@ -20,7 +20,8 @@ from minigluon.core.types import UINT8, Data
 SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
 _LARGE = 1 << 22  # from here on, NumPy asks the system for huge pages
 _SLAB = 4 * _LARGE
-_MOST_SPARE = 64  # blocks of one size
+_MOST_SLABS = 16
+_MOST_SPARE = 64  # blocks of one size, besides those from slabs
 
 Words: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
@@ -47,6 +48,7 @@ class _Block(NamedTuple):
     memory: memoryview
     address: int
     rank: int  # of its size
+    is_from_slab: bool
 
 
 def _rank_of(size: int) -> int:
@@ -59,8 +61,9 @@ class Blocks:
     """A caching allocator. A block is reused when the last array on it is gone, the latest first.
 
     The operating system would have to zero and map a fresh block page by page, which takes longer
-    than most kernels that fill it. Large spare blocks never add up to more than was once in use.
-    The others are cut from slabs, so that they too lie on huge pages. Lists need no lock.
+    than most kernels that fill it. The first small blocks are cut from slabs, so that they too lie
+    on huge pages, and are never freed. The other spare ones never add up to more than was once in
+    use. Lists need no lock.
     """
 
     def __init__(self) -> None:
@@ -69,6 +72,7 @@ class Blocks:
         self._lent: dict[int, tuple[_Block, weakref.ref[Data]]] = {}
         self._most_in_use = 0
         self._slabs: list[Data] = []  # what is left of the latest
+        self._slab_numbers = itertools.count()
 
     def take(self, size: int) -> tuple[Data, int]:
         """At least `size` bytes, and their address."""
@@ -83,7 +87,8 @@ class Blocks:
 
     def _give_back(self, reference: weakref.ref[Data]) -> None:
         block = self._lent.pop(id(reference))[0]
-        if len(spare := self._spare[block.rank]) < _MOST_SPARE:
+        spare = self._spare[block.rank]
+        if block.is_from_slab or len(spare) < _MOST_SPARE:
             spare.append((next(self._clock), block))
 
     def _block(self, rank: int) -> _Block:
@@ -94,25 +99,29 @@ class Blocks:
                 except IndexError:  # another thread took it
                     pass
         size = (8 + rank % 8) << (rank // 8 - 1)
-        memory = self._cut(size) if size < _LARGE else self._allocate(size)
-        return _Block(memory.data, address_of(memory), rank)
+        piece = self._cut(size) if size < _LARGE else None
+        memory = self._allocate(size) if piece is None else piece
+        return _Block(memory.data, address_of(memory), rank, piece is not None)
 
-    def _cut(self, size: int) -> Data:
+    def _cut(self, size: int) -> Data | None:
         with suppress(IndexError):
             if len(slab := self._slabs.pop()) >= size:
                 self._slabs.append(slab[size:])
                 return slab[:size]
+        if next(self._slab_numbers) >= _MOST_SLABS:
+            return None
         self._slabs.append(allocate(_SLAB))
         return self._cut(size)
 
     def _allocate(self, size: int) -> Data:
-        """Allocate a large block, after freeing those that have been spare the longest."""
+        """Allocate a block, after freeing those that have been spare the longest."""
         in_use = size + sum(len(block.memory) for block, _ in list(self._lent.values()))
         room = self._most_in_use = max(self._most_in_use, in_use)
-        spares = [*itertools.chain(*self._spare[_rank_of(_LARGE) :])]
-        for _, block in sorted(spares, key=operator.itemgetter(0), reverse=True):
+        spares = [each for each in [*itertools.chain(*self._spare)] if not each[1].is_from_slab]
+        for time, block in sorted(spares, key=operator.itemgetter(0), reverse=True):
             if (room := room - len(block.memory)) < 0:
-                del self._spare[block.rank][:1]
+                with suppress(ValueError):  # another thread took it
+                    self._spare[block.rank].remove((time, block))
         return allocate(size)
 
 
