@@ -206,11 +206,10 @@ def test_an_exported_graph_serves_other_sizes(tmp_path):
         assert_close(got, expected)
 
 
-def test_a_size_in_a_list_of_indices_pins_an_exported_graph(tmp_path):
+def test_an_exported_graph_follows_a_size_in_a_list_of_indices(tmp_path):
     model = reimported(block_of(lambda self, x: x[[x.shape[0] - 1, 0]]), tmp_path, grid())
     assert model(grid())[:, 0].tolist() == [8, 0]
-    with pytest.raises(ShapeError, match="does not hold"):
-        model(grid().T)
+    assert model(grid().T)[:, 0].tolist() == [3, 0]
 
 
 @pytest.mark.parametrize(

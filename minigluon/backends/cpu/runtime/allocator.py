@@ -70,7 +70,7 @@ class Blocks:
         self._spare: list[list[tuple[int, _Block]]] = [[] for _ in range(_rank_of(1 << 64))]
         self._clock = itertools.count()  # for when each became spare
         self._lent: dict[int, tuple[_Block, weakref.ref[Data]]] = {}
-        self._most_in_use = 0
+        self._in_use = self._most_in_use = 0  # bytes; threads that race may miscount a little
         self._slabs: list[Data] = []  # what is left of the latest
         self._slab_numbers = itertools.count()
 
@@ -83,10 +83,12 @@ class Blocks:
         lease = onp.frombuffer(block.memory, UINT8)
         reference = weakref.ref(lease, self._give_back)
         self._lent[id(reference)] = block, reference
+        self._in_use += len(block.memory)
         return lease, block.address
 
     def _give_back(self, reference: weakref.ref[Data]) -> None:
         block = self._lent.pop(id(reference))[0]
+        self._in_use -= len(block.memory)
         spare = self._spare[block.rank]
         if block.is_from_slab or len(spare) < _MOST_SPARE:
             spare.append((next(self._clock), block))
@@ -115,8 +117,7 @@ class Blocks:
 
     def _allocate(self, size: int) -> Data:
         """Allocate a block, after freeing those that have been spare the longest."""
-        in_use = size + sum(len(block.memory) for block, _ in list(self._lent.values()))
-        room = self._most_in_use = max(self._most_in_use, in_use)
+        room = self._most_in_use = max(self._most_in_use, self._in_use + size)
         spares = [each for each in [*itertools.chain(*self._spare)] if not each[1].is_from_slab]
         for time, block in sorted(spares, key=operator.itemgetter(0), reverse=True):
             if (room := room - len(block.memory)) < 0:
