@@ -4,6 +4,7 @@
 """
 
 import random
+import re
 import sys
 import tempfile
 import traceback
@@ -203,6 +204,8 @@ def check_program(seed, folder):
     writer = Writer(seed)
     source = "\n".join(writer.lines)
     sample = np.ones((2, 2, writer.channels, 3, 3))
+    if not writer.sizes[-1][0] and "def v" in source and re.search(r"\[0[],]|\[-1]|\.size", source):
+        writer.sizes.pop()  # a graph refuses a missing row even in a branch that is not taken
     with debug.reference():
         try:
             expected = observe(build(writer, seed), writer, seed)
