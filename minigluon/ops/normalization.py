@@ -137,15 +137,14 @@ batch_norm_training = Op[Arrays](
 
 
 def _train(*inputs: ndarray, momentum: float, use_global_stats: bool, **attrs: Any) -> Any:
-    if use_global_stats:
+    if use_global_stats or not inputs[0].type.size:  # an empty batch has no statistics
         return None
     batch_norm.result_types([array.type for array in inputs], attrs)
     y, *statistics = batch_norm_training(*inputs[:3], **attrs)
-    if y.type.size:  # an empty batch has no statistics
-        with modes(recording=False):
-            for running, current in zip(inputs[3:], statistics, strict=True):
-                moved = detach(running * momentum + current * (1 - momentum))
-                running._assign(moved.astype(running.dtype, copy=False))
+    with modes(recording=False):
+        for running, current in zip(inputs[3:], statistics, strict=True):
+            moved = detach(running * momentum + current * (1 - momentum))
+            running._assign(moved.astype(running.dtype, copy=False))
     return y
 
 

@@ -238,3 +238,11 @@ def test_an_image_size_that_stays_gets_a_program_of_its_own(monkeypatch):
             for number in order:
                 assert_close(net(inputs[number]), expected[number])
             assert programs.call_count == count
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_an_empty_batch_gives_batch_norm_zero_gradients(hybridize):
+    net = chain(nn.BatchNorm(in_channels=3))
+    net.hybridize(hybridize)
+    *_, dgamma, dbeta = observe(net, [np.ones((0, 3, 4))], training=True)
+    assert [dgamma.tolist(), dbeta.tolist()] == [[0] * 3] * 2
