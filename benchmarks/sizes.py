@@ -3,7 +3,6 @@
 python benchmarks/sizes.py PYTHON_WITH_TORCH [resnet18 lstm scan] [--eager]
 """
 
-import argparse
 import itertools
 import json
 import random
@@ -14,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as onp
-from training import ready
+from training import parsed_options, ready
 from turns import Contender, timed
 
 WARM_UP, TURN = 5, 10  # steps
@@ -80,14 +79,7 @@ def cost_of_a_size():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("peer_python", help="an interpreter that has PyTorch")
-    parser.add_argument("models", nargs="*", default=list(RANGES))
-    parser.add_argument("--eager", action="store_true", help="do not hybridize")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--role", nargs=3, help=argparse.SUPPRESS)
-    options = parser.parse_args()
+    options = parsed_options(__doc__, list(RANGES))
     if options.role:
         play(*options.role, options.eager)
         return

@@ -38,15 +38,19 @@ def ready(role, model, path, eager):
     return step, x, y
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def parsed_options(description, models):
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("peer_python", help="an interpreter that has PyTorch")
-    parser.add_argument("models", nargs="*", default=["mlp", "cnn", "resnet18", "lstm", "scan"])
+    parser.add_argument("models", nargs="*", default=models)
     parser.add_argument("--eager", action="store_true", help="do not hybridize")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--role", nargs=3, help=argparse.SUPPRESS)
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main():
+    options = parsed_options(__doc__, ["mlp", "cnn", "resnet18", "lstm", "scan"])
     if options.role:
         step, x, y = ready(*options.role, options.eager)
         serve(lambda: step(x, y))

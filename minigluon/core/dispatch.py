@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 # Checking a call costs more than a small operation does, so type inference is cached.
 _result_dtypes: dict[tuple[object, ...], list[DType]] = {}
 _MAX_CACHED = 8192
-_LARGE = 4096  # elements, from which it pays to ask whether a `reshape` has copied already
 _as_data = onp.asarray
 
 
@@ -55,7 +54,8 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
 
     result = evaluate(op, arrays, attrs)
     if op.outputs is None:
-        if op.view and (result.size < _LARGE or onp.may_share_memory(result, arrays[0])):
+        # A large `reshape` may have copied already.
+        if op.view and (result.size < tape.LARGE or onp.may_share_memory(result, arrays[0])):
             result = result.copy("K")
         result = wrap(result, Storage(device))
         results: tuple[ndarray, ...] = (result,)
