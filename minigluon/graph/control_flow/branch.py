@@ -40,7 +40,8 @@ def choose(
     """
     test = as_condition(test)
     if state.trace is None:
-        return [tied(array, *inputs) for array in (then() if test else otherwise())]
+        recorded = [x for x in inputs if x._is_on_tape()]  # not statistics, which may yet move
+        return [tied(array, *recorded) for array in (then() if test else otherwise())]
     bodies = Body(then), Body(otherwise)
     first, second = ([array.type for array in body.results] for body in bodies)
     if first != second:
