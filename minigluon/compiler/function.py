@@ -261,8 +261,9 @@ class Recorded:
         arrived = tuple(map(_is_given, heads))
         given = [head for head in heads if head is not None]
         key = tuple(wanted), arrived, tuple(map(_is_given, buffers))
-        vjp = None if state.recording else self._vjps.get(key) or self._compile_vjp(*key)
-        if vjp is None or not self._vjps.setdefault(key, vjp).holds(*sizes):
+        if not state.recording and key not in self._vjps:
+            self._vjps[key] = self._compile_vjp(*key)
+        if state.recording or not (vjp := self._vjps[key]).holds(*sizes):
             if versions != [*map(_version_of, inputs.values())]:
                 raise tape.overwritten(self._name)
             return self._eager_vjp(inputs, sizes, wanted, arrived, given)

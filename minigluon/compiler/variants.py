@@ -41,6 +41,7 @@ class Pattern:
         self._stages: dict[int, int] = {}  # from a number of shapes to their number of symbols
         self._functions: dict[int, Callable[..., tuple[Shapes, Sizes] | None]] = {}
         self._solution: list[int] = []
+        self._solved_inputs: Shapes = ()  # the first stage, in the free symbols
         self._free: list[Expr] = []
         self.extend(shapes, varying)
 
@@ -61,6 +62,8 @@ class Pattern:
         """Settle the graph's symbols, now that the trace has left all its guards."""
         solution, symbols = solved(self.env), self.env.symbols
         self._solution = [*map(size_of, solution)]
+        inputs = self.shapes[: min(self._stages)]
+        self._solved_inputs = substitution(symbols, self._solution)(inputs)
         self._free = [x for x, term in zip(symbols, solution, strict=True) if term is x]
         for length, count in self._stages.items():
             free = tuple(size_of(x) for x in symbols[:count] if x in self._free)
@@ -79,10 +82,7 @@ class Pattern:
 
     def inputs_at(self, sizes: Sizes) -> Shapes:
         """Return the shapes of the first stage, for which `match` gave these sizes."""
-        solved_shapes = substitution(self.env.symbols, self._solution)(
-            self.shapes[: min(self._stages)]
-        )
-        shapes: Shapes = substitution(self._free[: len(sizes)], sizes)(solved_shapes)
+        shapes: Shapes = substitution(self._free[: len(sizes)], sizes)(self._solved_inputs)
         return shapes
 
     def match(self, shapes: Shapes) -> Sizes | None:
@@ -138,9 +138,9 @@ class Variants(Generic[T]):
                 result = _traced(pattern, run)
                 self._plain = plain
                 return result
-            if not pattern.pinned_axes():
+            if not (axes := pattern.pinned_axes()):
                 break
-            plain |= pattern.pinned_axes()
+            plain |= axes
         result = _traced(Pattern(shapes), run)
         self._plain = plain
         return result

@@ -86,9 +86,8 @@ class CachedGraph:
             self.traced = replace(traced, graph=self.pattern.simplified(traced.graph))
             self.function = self._compiled((*signature.devices, current_device())[0])
         self.snapshot = Snapshot(trace.watched, trace.edited, trace.shapes_read)
-        for changed, name in (
-            trace.changed if traced else ()
-        ):  # as a first-call flag is: this graph serves one call
+        # What `forward` changed, such as a first-call flag, makes this graph serve one call.
+        for changed, name in trace.changed if traced else ():
             changed._touch(name)
 
     def _compiled(self, device: Device) -> GraphFunction | SegmentedFunction:
@@ -124,10 +123,8 @@ def _trace(
     """Trace a call on the pattern's shapes. There is no graph if the block must run eagerly."""
     # Passes of the user's get the kind of graph that they get in an export.
     exportable = not all(step.named.automatic for step in passes_due(block, signature))
-    trace, is_symbolic = (
-        BlockTrace(block, exportable=exportable, live=True),
-        any(pattern.env.symbols),
-    )
+    trace = BlockTrace(block, exportable=exportable, live=True)
+    is_symbolic = bool(pattern.env.symbols)  # in its inputs; the data may add symbols later
     try:
         traced = _run(trace, signature, arrays, pattern)
         if pattern.env.symbols:
