@@ -10,9 +10,9 @@ from unittest import mock
 
 from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, SCRATCH_BYTES, Call
 from minigluon.backends.cpu.runtime.allocator import scratch
-from minigluon.backends.cpu.runtime.control import ZERO
 from minigluon.backends.cpu.runtime.program import Binding, Layout, Program
 from minigluon.backends.cpu.runtime.table import FilledTable, Table
+from minigluon.compiler.control import ZERO
 
 
 def guarded(size, at_end):

@@ -8,7 +8,7 @@ import pytest
 
 from minigluon import debug
 from minigluon.backends.cpu.kernels.target import current_target
-from minigluon.backends.cpu.lowering import lower
+from minigluon.backends.cpu.lowering import table_for
 from minigluon.compiler.view import View
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
@@ -66,7 +66,9 @@ def test_the_architecture_shows_what_the_compiler_makes_of_its_model(monkeypatch
     fused = debug.optimized_graph(names["net"], names["x"])
     assert blocks_in(ARCHITECTURE, "text")[1:] == [f"{traced}\n", f"{fused}\n"]
 
-    [(_, call)], _ = lower(fused, [View.allocate(x.type) for x in fused.inputs], current_target())
+    [(_, call)], _ = table_for(current_target()).lower(
+        fused, [View.allocate(x.type) for x in fused.inputs]
+    )
     texts = *blocks_in(ARCHITECTURE, "llvm"), str(call.kernel.generate())
     shown, real = (re.sub(r"%v\d+", "%v", text) for text in texts)  # any edit renumbers them
     assert doctest.OutputChecker().check_output(f"...{shown}", real, doctest.ELLIPSIS)

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from minigluon.compiler.primitives import assemble, laid_out, windows
 from minigluon.compiler.view import View
@@ -21,8 +21,21 @@ from minigluon.ops.shape import broadcast_to, expand_dims, flatten, reshape, squ
 
 _SCATTERED = 16  # a gap of more than one in so many elements, across the dense axis
 Order = Sequence[int]  # axes as they lie in memory, outermost first
+
+
+class KernelCall(Protocol):
+    """A step that a device runs. It is a dataclass, so that its `views` can be replaced."""
+
+    @property
+    def views(self) -> Sequence[View]: ...
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether it reads each element just before it writes the results at the same place."""
+
+
 Target = TypeVar("Target")  # a back end's description of its device
-Step = TypeVar("Step")  # its kernel call
+Step = TypeVar("Step", bound=KernelCall)
 
 
 @dataclass(frozen=True)
@@ -80,22 +93,37 @@ def with_last(order: Order, *last: int) -> Order:
     return [*(axis for axis in order if axis not in last), *last]
 
 
+@dataclass(frozen=True)
+class LoweringTable(Generic[Target, Step]):
+    """A back end's `rules`, which add the steps for a node of their operator, and its way to copy.
+
+    A node that has no rule becomes a `Fallback`.
+    """
+
+    target: Target
+    rules: Mapping[AnyOp, Callable[[Lowering[Target, Step], Node], None]]
+    plan_copy: Callable[[Target, View, View], Step | Fallback]
+
+    def lower(
+        self, graph: Graph, inputs: Sequence[View]
+    ) -> tuple[list[tuple[Node, Step | Fallback]], list[View]]:
+        """Return the steps with their nodes, and the outputs, each in a buffer of its own."""
+        return Lowering(self).run(graph, inputs)
+
+    def copy(self, source: View, destination: View) -> Step | Fallback:
+        return self.plan_copy(self.target, source, destination)
+
+
 class Lowering(Generic[Target, Step]):
     """Walks a graph of kernels, and collects `steps` and each value's entry in `views`.
 
-    It places values in memory, and handles views, `assemble` and `laid_out`. A back end gives it
-    `rules`, which add the steps for a node of their operator, and a way to copy. A node that has no
-    rule becomes a `Fallback`.
+    It places values in memory, and handles views, `assemble` and `laid_out`.
     """
 
-    def __init__(
-        self,
-        target: Target,
-        rules: Mapping[AnyOp, Callable[[Lowering[Target, Step], Node], None]],
-        copy_step: Callable[[Target, View, View], Step | Fallback],
-    ) -> None:
-        self.target, self._copy_step = target, copy_step
-        self._rules = {assemble: Lowering._add_assembly, laid_out: Lowering._add_layout, **rules}
+    def __init__(self, table: LoweringTable[Target, Step]) -> None:
+        self.target, self._table = table.target, table
+        own = {assemble: Lowering._add_assembly, laid_out: Lowering._add_layout}
+        self._rules = {**own, **table.rules}
         self.steps: list[Step | Fallback] = []
         self.views: dict[Value, View] = {}
         # The first `assemble` that each value is a piece of, and the number of its region there.
@@ -104,7 +132,6 @@ class Lowering(Generic[Target, Step]):
     def run(
         self, graph: Graph, inputs: Sequence[View]
     ) -> tuple[list[tuple[Node, Step | Fallback]], list[View]]:
-        """Return the steps with their nodes, and the outputs, each in a buffer of its own."""
         self.views.update(zip(graph.inputs, inputs, strict=True))
         for node in reversed(graph.nodes):
             if node.op is assemble:
@@ -152,7 +179,7 @@ class Lowering(Generic[Target, Step]):
 
     def copy(self, source: View, destination: View) -> None:
         if not same(destination.size, 0):
-            self.steps.append(self._copy_step(self.target, source, destination))
+            self.steps.append(self._table.copy(source, destination))
 
     def _place_assembly(self, node: Node, order: Order) -> View:
         """Allocate the result of an `assemble`, once, and fill what no piece covers."""

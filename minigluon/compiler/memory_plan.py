@@ -14,9 +14,9 @@ ALIGNMENT = 64
 Lifetimes = Mapping[Buffer, tuple[int, int]]  # the first and the last step that use each
 
 
-def plan_arena(lifetimes: Lifetimes) -> tuple[dict[Buffer, int], int]:
+def plan_arena(lifetimes: Lifetimes, alignment: int = ALIGNMENT) -> tuple[dict[Buffer, int], int]:
     """Assign offsets at which no two live buffers overlap. Return them and the arena's size."""
-    sizes = {buffer: rounded_up(buffer.size, ALIGNMENT) for buffer in lifetimes}
+    sizes = {buffer: rounded_up(buffer.size, alignment) for buffer in lifetimes}
     offsets = _first_fit(lifetimes, hint(sizes))
     if not is_static(*sizes.values()):
         offsets = _stacked(lifetimes, sizes, sorted(offsets, key=offsets.__getitem__))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from minigluon.backends.cpu.runtime.table import Timing
+from minigluon.compiler.timing import Timing
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.state import modes
 from minigluon.debug.table import Table

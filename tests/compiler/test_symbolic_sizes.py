@@ -8,8 +8,8 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
-from minigluon.backends.cpu import versions
 from minigluon.backends.cpu.runtime.program import Program
+from minigluon.compiler import versions
 from minigluon.gluon import rnn
 
 from guard_pages import guard_pages

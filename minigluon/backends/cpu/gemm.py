@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from minigluon.backends.cpu import sliding_window, winograd
+from minigluon.backends.cpu import winograd
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.primitives import gemm, pack
 from minigluon.backends.cpu.winograd import Plan
+from minigluon.compiler.passes import sliding_window
 from minigluon.compiler.primitives import NARROWINGS, laid_out, padded_to, upper_half, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp

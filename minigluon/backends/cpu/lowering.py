@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 
 from minigluon.backends.cpu.conv_stencil_fusion import geometry
 from minigluon.backends.cpu.kernels.attention import plan_attention
@@ -21,30 +20,34 @@ from minigluon.backends.cpu.kernels.winograd import plan_winograd
 from minigluon.backends.cpu.kernels.winograd_transform import plan_transform
 from minigluon.backends.cpu.primitives import gemm
 from minigluon.backends.cpu.winograd import transform
-from minigluon.compiler.lowering import Fallback, Lowering, natural_order, with_last
+from minigluon.compiler.fused_operands import (
+    Reduction,
+    place_elementwise,
+    place_reduction,
+    program_of,
+    split_around,
+    split_off_anchor,
+)
+from minigluon.compiler.lowering import Fallback, Lowering, LoweringTable, natural_order, with_last
 from minigluon.compiler.passes.attention import attention
 from minigluon.compiler.passes.gather import add_rows, take_rows
 from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.compiler.view import View
-from minigluon.core.op import AnyOp, Trait
-from minigluon.core.sizes import same
+from minigluon.core.op import AnyOp
 from minigluon.core.subscripts import ELLIPSIS
-from minigluon.core.types import FLOAT32, normalize_axes
-from minigluon.graph.ir import Graph, Node, Value
+from minigluon.core.types import FLOAT32
+from minigluon.graph.ir import Node, Value
 from minigluon.ops.elementwise import copy
 
 _Lowering = Lowering[Target, Call]
 
 
-def lower(
-    graph: Graph, inputs: Sequence[View], target: Target
-) -> tuple[list[tuple[Node, Call | Fallback]], list[View]]:
-    """See `Lowering.run`."""
-    return Lowering(target, RULES, copy_step).run(graph, inputs)
+def table_for(target: Target) -> LoweringTable[Target, Call]:
+    return LoweringTable(target, RULES, _plan_copy)
 
 
-def copy_step(target: Target, source: View, destination: View) -> Call | Fallback:
+def _plan_copy(target: Target, source: View, destination: View) -> Call | Fallback:
     if source.dtype not in DTYPES:
         return Fallback(copy, {}, [source], [destination])
     transpose = plan_transpose(target, source, destination)
@@ -81,14 +84,14 @@ def _lower_add_rows(lowering: _Lowering, node: Node) -> None:
 def _lower_fused(lowering: _Lowering, node: Node) -> None:
     """Choose the kernel by the body's anchor, a GEMM or a reduction, if it has one."""
     body = node.attrs["body"]
-    anchor = next((n for n in body.nodes if Trait.GEMM in n.op.traits or n.op in COMBINERS), None)
-    nodes = [each for each in body.nodes if each is not anchor]
+    anchor, nodes = split_off_anchor(body)
     if anchor is None:
-        _lower_elementwise(lowering, nodes, body.outputs)
+        program, inputs, outputs = place_elementwise(lowering, nodes, body.outputs)
+        lowering.steps.append(plan_elementwise(lowering.target, program, inputs, outputs))
     elif any(each.op is windows for each in nodes):
         _lower_conv_stencil(lowering, anchor, nodes, body.outputs)
     elif anchor.op in COMBINERS:
-        _lower_reduction(lowering, anchor, nodes, body.outputs)
+        _lower_reduction(lowering, place_reduction(lowering, anchor, nodes, body.outputs))
     else:
         _lower_gemm(lowering, anchor, nodes, body.outputs)
 
@@ -102,15 +105,8 @@ RULES: dict[AnyOp, Callable[[_Lowering, Node], None]] = {
 }
 
 
-def _lower_elementwise(lowering: _Lowering, nodes: list[Node], results: list[Value]) -> None:
-    operands, program = _program(lowering, [], nodes, results)
-    order = natural_order(results[0].type.shape, operands)
-    outputs = [lowering.place(value, order) for value in results]
-    lowering.steps.append(plan_elementwise(lowering.target, program, operands, outputs))
-
-
 def _lower_gemm(lowering: _Lowering, anchor: Node, nodes: list[Node], results: list[Value]) -> None:
-    operands, epilogue = _program(lowering, [anchor.output], nodes, results)
+    operands, epilogue = program_of(lowering, [anchor.output], nodes, results)
     attrs, roles = anchor.attrs, anchor.attrs.get("roles", "rcrr")
     column = roles.index("c")
     # Groups lie next to their columns, so that the two merge into channels without a copy.
@@ -143,14 +139,14 @@ def _lower_conv_stencil(
 ) -> None:
     between = [node for node in nodes if node.op in (assemble, laid_out, windows)]
     image, views = between[0].inputs[-1], between[-1].output
-    operands, program = _program(
+    operands, program = program_of(
         lowering, [anchor.output], nodes[: nodes.index(between[0])], [image]
     )
     rest = nodes[nodes.index(between[-1]) + 1 :]
     (total,) = (node for node in rest if node.op in COMBINERS)
-    early, late = _split_around(total, rest)
+    early, late = split_around(total, rest)
     loaded, prologue = pointwise_program([], early, total.inputs)
-    others, epilogue = _program(lowering, [total.output], late, results)
+    others, epilogue = program_of(lowering, [total.output], late, results)
     outputs = [lowering.place(value, (0, 2, 3, 1)) for value in results]
     arrays = [None if value is views else lowering.views[value] for value in loaded]
     arrays += [
@@ -169,52 +165,16 @@ def _lower_conv_stencil(
     )
 
 
-def _lower_reduction(
-    lowering: _Lowering, anchor: Node, nodes: list[Node], results: list[Value]
-) -> None:
-    source, combine = anchor.inputs[0].type, COMBINERS[anchor.op]
-    early, late = _split_around(anchor, nodes)
-    kept = [value for value in results if any(value is node.output for node in early)]
-    results = [value for value in results if value not in kept]
-    operands, prologue = _program(lowering, [], early, [*kept, anchor.inputs[0]])
-    others, epilogue = _program(lowering, [anchor.output], late, results)
-
-    order = natural_order(source.shape, operands)
-    leader = View.allocate(source, order)
-    reduced = normalize_axes(anchor.attrs["axis"], source.ndim)
-    axes = [n for n in range(source.ndim) if anchor.attrs["keepdims"] or n not in reduced]
-    result_order = [axes.index(axis) for axis in order if axis in axes]
-    outputs = [lowering.place(value, result_order) for value in results]
-
-    def widened(view: View) -> View:
-        """With a size of 1 for each reduced axis."""
-        strides = dict(zip(axes, view.broadcast_to(outputs[0].shape).strides, strict=True))
-        shape = tuple(1 if n in reduced else size for n, size in enumerate(source.shape))
-        return replace(
-            view, shape=shape, strides=tuple(strides.get(n, 0) for n in range(len(shape)))
-        )
-
-    arrays = [*map(widened, (*others, *outputs))]
-    if call := plan_stencil(lowering.target, prologue, operands, combine, epilogue, arrays, leader):
+def _lower_reduction(lowering: _Lowering, own: Reduction) -> None:
+    target, after = lowering.target, [*own.others, *own.outputs]
+    before = target, own.prologue, own.inputs
+    if call := plan_stencil(*before, own.combine, own.epilogue, after, own.leader):
         lowering.steps.append(call)
         return
-    total = View.allocate(anchor.output.type, result_order) if late else outputs[0]
-    stored = [*(lowering.place(value, order) for value in kept), widened(total)]
-    lowering.steps += plan_reduction(lowering.target, prologue, operands, stored, combine, leader)
-    if late:
-        lowering.steps.append(
-            plan_elementwise(lowering.target, epilogue, [total, *others], outputs)
-        )
-
-
-def _program(
-    lowering: _Lowering, given: list[Value], nodes: list[Node], results: list[Value]
-) -> tuple[list[View], PointwiseProgram]:
-    loaded, program = pointwise_program(given, nodes, results)
-    return [lowering.views[value] for value in loaded], program
-
-
-def _split_around(reduction: Node, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
-    """Split nodes into a reduction's prologue (those of its operand's shape) and its epilogue."""
-    early = [node for node in nodes if same(node.output.type.shape, reduction.inputs[0].type.shape)]
-    return early, [node for node in nodes if node not in early and node is not reduction]
+    total = own.outputs[0]
+    if own.epilogue.instructions:
+        total = View.allocate(total.type.with_dtype(own.leader.dtype), own.order)
+    lowering.steps += plan_reduction(*before, [*own.stored, total], own.combine, own.leader)
+    if own.epilogue.instructions:
+        inputs = [total, *own.others]
+        lowering.steps.append(plan_elementwise(target, own.epilogue, inputs, own.outputs))

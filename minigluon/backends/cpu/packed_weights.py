@@ -1,22 +1,20 @@
-"""Folded and packed weights, computed once and shared by every graph that needs the same."""
+"""Folding and packing weights on the CPU."""
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import weakref
 from collections.abc import Sequence
 
 import numpy as onp
 
 from minigluon.backends.cpu.kernels.target import current_target
 from minigluon.backends.cpu.runtime.allocator import allocate
-from minigluon.backends.cpu.runtime.program import Binding, Program
+from minigluon.backends.cpu.runtime.program import Program
 from minigluon.backends.cpu.winograd import transform
 from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.compiler.primitives import laid_out
 from minigluon.compiler.view import View
-from minigluon.core.array import Storage, ndarray
+from minigluon.core.array import ndarray
 from minigluon.core.dispatch import evaluate
 from minigluon.core.state import modes
 from minigluon.core.types import Data, rounded_up
@@ -25,39 +23,7 @@ from minigluon.graph.ir import Graph, Node, Value
 _MANY_ELEMENTS = 1 << 17
 
 
-class Prepared:
-    """A row-major constant. It keeps its sources alive, so that their ids stay theirs."""
-
-    def __init__(self, data: Data, sources: Sequence[tuple[Data, Storage]]) -> None:
-        self.data, self._sources = data, sources
-
-
-_by_recipe: weakref.WeakValueDictionary[bytes, Prepared] = weakref.WeakValueDictionary()
-
-
-def prepare(graph: Graph, weights: Sequence[ndarray]) -> list[Prepared]:
-    """Compute the outputs of `graph` for the weights as they are now, or find them in the cache."""
-    recipes = {
-        value: _digest(id(array._data), id(array._storage), array._storage.version)
-        for value, array in zip(graph.inputs, weights, strict=True)
-    }
-    for node in graph.nodes:
-        inputs = [recipes[value] for value in node.inputs]
-        for index, value in enumerate(node.outputs):
-            recipes[value] = _digest(node.op.name, node.attrs, inputs, index)
-    found = {value: _by_recipe.get(recipes[value]) for value in graph.outputs}
-    missing = [value for value, prepared in found.items() if prepared is None]
-    sources = [(array._data, array._storage) for array in weights]
-    for value, data in _compute(graph.pruned(missing), weights).items():
-        found[value] = _by_recipe[recipes[value]] = Prepared(data, sources)
-    return [prepared for value in graph.outputs if (prepared := found[value])]
-
-
-def _digest(*recipe: object) -> bytes:
-    return hashlib.blake2b(repr(recipe).encode(), digest_size=16).digest()
-
-
-def _compute(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
+def compute_weights(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
     """Evaluate the graph node by node, so that each intermediate is freed after its last use."""
     values = {value: array._data for value, array in zip(graph.inputs, weights, strict=True)}
     uses, buffers = graph.uses(), _contiguous_buffers([x for x in graph.outputs if x not in values])
@@ -95,5 +61,5 @@ def _evaluate(node: Node, inputs: list[Data], buffer: Data | None) -> Sequence[D
     views = View.strided(node.inputs[0].type, source.strides), View.allocate(kind)
     graph = Graph([*node.inputs, Value(kind)], [node], [node.output])
     program = Program(graph, views, current_target(), written=[1])
-    Binding(program, program.layout).run([source, result], program.with_last([]))
+    program.bind(program.layout).run([source, result], program.with_last([]))
     return [result]

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.backends.cpu import sliding_window
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.kernels.winograd import fits_in_scratch
 from minigluon.backends.cpu.kernels.winograd_matrices import (
@@ -20,6 +19,7 @@ from minigluon.backends.cpu.kernels.winograd_matrices import (
     transpose,
 )
 from minigluon.backends.cpu.primitives import gemm, pack
+from minigluon.compiler.passes import sliding_window
 from minigluon.compiler.primitives import internal_op, padded_to, required, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import REQUIRED, Trait

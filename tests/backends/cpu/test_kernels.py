@@ -15,10 +15,11 @@ from minigluon.backends.cpu.kernels.attention import AttentionKernel
 from minigluon.backends.cpu.kernels.gemm import GemmKernel
 from minigluon.backends.cpu.kernels.target import TARGETS
 from minigluon.backends.cpu.kernels.winograd import WinogradKernel
-from minigluon.backends.cpu.lowering import lower
-from minigluon.backends.cpu.packed_weights import prepare
+from minigluon.backends.cpu.lowering import table_for
+from minigluon.backends.cpu.packed_weights import compute_weights
 from minigluon.backends.cpu.runtime import jit
 from minigluon.compiler.lowering import Fallback
+from minigluon.compiler.prepared_weights import prepare
 from minigluon.compiler.view import View
 from minigluon.core.array import wrap
 from minigluon.core.state import modes
@@ -91,7 +92,7 @@ def check(target, function, arrays, tolerance=2e-5, fixed=()):
     preparation, kernels = executable.optimized
     weights = [x for x, is_fixed in zip(arrays, fixed, strict=False) if is_fixed]
     inputs = [x for x in arrays if not any(x is weight for weight in weights)]
-    inputs += [wrap(each.data) for each in prepare(preparation, weights)]
+    inputs += [wrap(each.data) for each in prepare(preparation, weights, compute_weights)]
     with debug.reference():  # the optimized graph means the same, with or without generated code
         for expected in (function(*arrays), interpret(kernels, inputs)):
             for got, want in zip(results, expected, strict=True):
@@ -508,7 +509,7 @@ def test_inner_loop_uses_the_instruction_and_spills_no_vector(
         for n, side, each in zip((1, 64), (26, 3), dtypes, strict=True)
     ]
     graph = CpuExecutable(trace(function, types), [False, True], target).optimized[1]
-    steps, _ = lower(graph, [View.allocate(value.type) for value in graph.inputs], target)
+    steps, _ = table_for(target).lower(graph, [View.allocate(x.type) for x in graph.inputs])
     triple = f"{'aarch64' if 'neon' in name else 'x86_64'}-unknown-linux-gnu"
     listing = jit.assembly(str(steps[-1][1].kernel.generate()), triple, cpu)
     blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.|cbn?z)", listing)

@@ -235,4 +235,4 @@ def plan_elementwise(
         body, flattened(grid), tuple(outer), vector, tuple(inner), 2 * target.lanes, target.lanes
     )
     work = work_of(body, outputs[0].size)
-    return Call(kernel, views, (cells, length, block, 0), cells * blocks, work)
+    return Call(kernel, views, (cells, length, block, 0), cells * blocks, work, is_elementwise=True)

@@ -54,6 +54,7 @@ class Call:
     sizes: Sequence[int]
     tasks: int
     work: int  # roughly in CPU cycles; decides how many threads are worth their wake-up
+    is_elementwise: bool = False
 
 
 @functools.cache

@@ -11,7 +11,8 @@ import platform
 
 from minigluon.backends.cpu.kernels.builder import ADDRESS, INDEX, Builder, Reg, Type, Variable
 from minigluon.backends.cpu.kernels.kernel import memo_of
-from minigluon.backends.cpu.runtime.control import Action, emit_actions
+from minigluon.backends.cpu.runtime.control import emit_actions
+from minigluon.compiler.control import Action
 from minigluon.core.types import BOOL, INT32
 
 # A row of the table, in 64-bit words. A control step has an `Action` for its function.

@@ -5,14 +5,11 @@ from __future__ import annotations
 import array
 import ctypes
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from minigluon.backends.cpu.control_flow import Path, Step
-from minigluon.backends.cpu.kernels.kernel import lifted
+from minigluon.backends.cpu.kernels.kernel import Call, lifted
 from minigluon.backends.cpu.runtime.allocator import Words
-from minigluon.backends.cpu.runtime.control import Action, Control
 from minigluon.backends.cpu.runtime.jit import Function, compiled
 from minigluon.backends.cpu.runtime.scheduler import (
     MOST_PIECES,
@@ -20,12 +17,14 @@ from minigluon.backends.cpu.runtime.scheduler import (
     SMALLEST_PIECE,
 )
 from minigluon.backends.cpu.runtime.thread_pool import pool
+from minigluon.compiler.control import Action, Control
+from minigluon.compiler.control_flow import Path, Step
 from minigluon.compiler.lowering import Fallback
+from minigluon.compiler.timing import Timing, run_timed
 from minigluon.compiler.view import Extent, View
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import max_size, min_size, term_of
 from minigluon.core.types import Data
-from minigluon.graph.ir import Node
 
 # Cycles of work after which a call returns to Python for a moment, so that Ctrl-C gets through.
 _FUEL = 1 << 27
@@ -33,13 +32,6 @@ _ANY_ROW = -1
 
 _Memory = ctypes.c_char * (1 << 60)  # to slice, since ctypes would keep a class for each length
 Locate = Callable[[View], tuple[int, int]]  # a view's buffer number and offset
-
-
-class Timing(NamedTuple):
-    node: Node
-    start: float
-    end: float
-    is_native: bool
 
 
 class _Array(NamedTuple):
@@ -121,6 +113,7 @@ class Table:
                 0,
                 0,
             )
+        assert isinstance(step, Call)
         kernel, sizes = lifted(step.kernel)
         self._functions.append(compiled(kernel))
         pieces = min_size(step.tasks, step.work // SMALLEST_PIECE)
@@ -149,15 +142,4 @@ class FilledTable:
         return pool().run(self._rows, row, fuel, buffers, shared=pieces > 1)
 
     def run_timed(self, buffers: Words, paths: Sequence[Path], timings: list[Timing]) -> None:
-        """Run row by row, timing each node for as long as it is on the rows' paths."""
-        row, running = 0, list[Timing]()
-        while True:
-            path, now = paths[row] if row < len(paths) else (), time.perf_counter()
-            while [timing.node for timing in running] != list(path[: len(running)]):
-                timings.append(running.pop()._replace(end=now))
-            if not path:
-                return
-            running += [Timing(node, now, now, True) for node in path[len(running) :]]
-            if row in self._fallbacks:
-                running = [timing._replace(is_native=False) for timing in running]
-            row = self._advance(row, 1, buffers)
+        run_timed(lambda row: self._advance(row, 1, buffers), paths, self._fallbacks, timings)

@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from minigluon.backends.cpu.kernels.elementwise import ElementwiseKernel
-from minigluon.backends.cpu.kernels.kernel import Call
-from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.lowering import copy_step
-from minigluon.compiler.lowering import Fallback
+from minigluon.compiler.lowering import Fallback, KernelCall, LoweringTable
 from minigluon.compiler.view import Buffer, View
 from minigluon.core.sizes import same
 from minigluon.graph.ir import Node
 
-Steps = list[tuple[Node, Call | Fallback]]
+Steps = list[tuple[Node, Any]]  # each with a `KernelCall` or a `Fallback`
 
 
-def overwrite(steps: Steps, pairs: Sequence[tuple[View, View]], target: Target) -> Steps:
+def overwrite(
+    steps: Steps, pairs: Sequence[tuple[View, View]], table: LoweringTable[Any, Any]
+) -> Steps:
     """Rewrite steps so that each (result, input) pair's result ends in the input's memory.
 
     The kernel that makes a result stores it there if that harms no read. Others are copied last.
@@ -36,16 +35,15 @@ def overwrite(steps: Steps, pairs: Sequence[tuple[View, View]], target: Target) 
             moved.is_same(old)
             and result.fills_buffer
             and all(turn <= own[0] for turn in turns[old.buffer])
-            and all(isinstance(steps[turn][1], Call) for turn in own)
+            and not any(isinstance(steps[turn][1], Fallback) for turn in own)
             and _reads_as_it_writes(steps[own[0]][1], result.buffer, old.buffer)
         ):
             for turn in own:
                 node, step = steps[turn]
-                assert isinstance(step, Call)
                 views = [_rebased(view, result.buffer, old.buffer) for view in step.views]
                 steps[turn] = node, replace(step, views=views)
         else:
-            steps.append((steps[own[-1]][0], copy_step(target, result, old)))
+            steps.append((steps[own[-1]][0], table.copy(result, old)))
     return steps
 
 
@@ -53,10 +51,9 @@ def _rebased(view: View, source: Buffer, destination: Buffer) -> View:
     return replace(view, buffer=destination) if view.buffer is source else view
 
 
-def _reads_as_it_writes(step: Call | Fallback, result: Buffer, old: Buffer) -> bool:
+def _reads_as_it_writes(step: KernelCall, result: Buffer, old: Buffer) -> bool:
     """Whether each old element is read, if at all, just before its own place is written."""
     if not any(view.buffer is old for view in step.views):
         return True
-    is_elementwise = isinstance(step, Call) and isinstance(step.kernel, ElementwiseKernel)
     first, *others = (_rebased(x, result, old) for x in step.views if x.buffer in (result, old))
-    return is_elementwise and all(map(first.is_same, others)) and first.is_plain
+    return step.is_elementwise and all(map(first.is_same, others)) and first.is_plain

@@ -7,23 +7,16 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from minigluon.backends.cpu import gemm, pooling
-from minigluon.backends.cpu.conv_stencil_fusion import fuse_conv_stencil
-from minigluon.backends.cpu.kernels import attention, epilogue, stencil
-from minigluon.backends.cpu.kernels.kernel import Call
-from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.runtime.program import Binding, Layout, Program
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.input_strides import InputStrides, has_strides
 from minigluon.compiler.pipeline import optimize
-from minigluon.compiler.primitives import windows
 from minigluon.compiler.variants import Sizes
 from minigluon.compiler.view import View
 from minigluon.core.locks import setting_up
 from minigluon.core.size_functions import size_function
-from minigluon.core.sizes import ShapeEnv, is_static
+from minigluon.core.sizes import ShapeEnv
 from minigluon.core.types import ArrayType, Data, Shape
 from minigluon.graph.ir import Graph
 from minigluon.graph.specialization import at_samples, resampled
@@ -36,15 +29,36 @@ _WORK_TO_SPECIALIZE = 1 << 37
 _strides_of = operator.attrgetter("strides")
 
 
-def _capabilities(target: Target) -> Capabilities:
-    return Capabilities(
-        can_emit=epilogue.can_emit,
-        most_taps=stencil.MOST_TAPS,
-        int8_storage=target.dot.data,
-        fits_attention=lambda keys, features: attention.fits_in_scratch(target, keys, features),
-        layer_rules=lambda direct: [*gemm.rules(target, direct), *pooling.RULES],
-        fuse_kernels=lambda graph: fuse_conv_stencil(graph, target),
-    )
+class Binding(Protocol):
+    """A program at some sizes."""
+
+    def run(self, first: Sequence[Data], last: Any) -> list[Data] | None:
+        """Run on the variable inputs, and what `with_last` made of the prepared ones.
+
+        Return the outputs, or None if the call has to be repeated by direct methods.
+        """
+
+
+class Program(Protocol):
+    """A back end's form of a graph of kernels.
+
+    Attributes:
+        layout: All that it needs to run that may follow symbolic sizes.
+        work: Its cycles, if it would be faster without symbolic sizes, and otherwise 0.
+    """
+
+    layout: Any
+    work: int
+
+    def with_last(self, last: Sequence[Data]) -> Any:
+        """Note where the prepared inputs lie. The caller keeps them alive."""
+
+    def bind(self, layout: Any) -> Binding:
+        """Get ready to run at the sizes for which `layout` was evaluated."""
+
+
+# From a graph of kernels, its inputs' views, and the numbers of those that it writes.
+Build: TypeAlias = Callable[[Graph, Sequence[View], Sequence[int]], Program]
 
 
 @dataclass(eq=False)
@@ -69,13 +83,13 @@ class Version:
             found = self.evaluate() if sizes == self.only_for else None
         if found is None or not has_strides(inputs, found.strides):
             return None
-        return Bound(self, found.types, Binding(self.program, found.layout), found.work)
+        return Bound(self, found.types, self.program.bind(found.layout), found.work)
 
 
 class _Evaluated(NamedTuple):
     types: list[ArrayType]
     strides: list[Shape]
-    layout: Layout
+    layout: Any
     work: int
 
 
@@ -83,24 +97,23 @@ class Bound(NamedTuple):
     version: Version
     types: list[ArrayType]  # of the inputs that are not fixed
     binding: Binding
-    work: int  # in cycles, if an exact version would be faster, and otherwise 0
+    work: int
 
 
 class Versions:
-    """Finds or compiles the version for each call. The arguments are those of `optimize`."""
+    """Finds or compiles the version for each call. See `optimize` for the arguments."""
 
     def __init__(
         self,
         graph: Graph,
         fixed: Sequence[bool],
         written: Sequence[int],
-        target: Target,
+        device: Capabilities,
         direct: bool,
+        build: Build,
     ) -> None:
-        self._graph, self._target = graph, target
-        self._optimize = functools.partial(
-            optimize, fixed=fixed, device=_capabilities(target), direct=direct
-        )
+        self._graph, self._build = graph, build
+        self._optimize = functools.partial(optimize, fixed=fixed, device=device, direct=direct)
         self.variable = [not is_fixed for is_fixed in fixed]
         self._written = [sum(self.variable[:index]) for index in written]
         self.compiled: list[Version] = []  # the latest first
@@ -149,10 +162,7 @@ class Versions:
             preparation, main = self._optimize(graph) if sizes else self.optimized
             views = [*map(View.strided, types, strides.expected)]
             views += [View.allocate(value.type) for value in preparation.outputs]
-            program = Program(main, views, self._target, self._written)
-            # Only windows over images of symbolic size are slower for it, by about a tenth.
-            counts = (node.attrs["count"] for node in main.nodes if node.op is windows)
-            calls = (step for step in program.steps if isinstance(step, Call))
-            work = 0 if is_static(*itertools.chain(*counts)) else sum(call.work for call in calls)
-        evaluate = size_function(env, _Evaluated(types, strides.expected, program.layout, work))
+            program = self._build(main, views, self._written)
+        evaluated = _Evaluated(types, strides.expected, program.layout, program.work)
+        evaluate = size_function(env, evaluated)
         return Version(preparation, program, strides, evaluate, sizes if exact else None)

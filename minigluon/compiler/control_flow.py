@@ -7,13 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from minigluon.backends.cpu.kernels.kernel import Call
-from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.lowering import copy_step, lower
-from minigluon.backends.cpu.runtime.control import ZERO, Action, Control, assign, jump, value
-from minigluon.compiler.lowering import Fallback
+from minigluon.compiler.control import ZERO, Action, Control, assign, jump, value
+from minigluon.compiler.lowering import Fallback, KernelCall, LoweringTable
 from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.compiler.passes.loops.bodies import native_branch, native_loop
 from minigluon.compiler.view import Buffer, View
@@ -24,17 +21,19 @@ from minigluon.graph.control_flow.loop import parts
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.indexing import gather, scatter, unslice
 
-Step: TypeAlias = Call | Fallback | Control
+Step: TypeAlias = KernelCall | Fallback | Control
 Path: TypeAlias = tuple[Node, ...]  # the loops and branches around a step, then its own node
 
 
 def inline_bodies(
-    origins: Sequence[tuple[Node, Call | Fallback]], target: Target, around: Path = ()
+    origins: Sequence[tuple[Node, KernelCall | Fallback]],
+    table: LoweringTable[Any, Any],
+    around: Path = (),
 ) -> list[tuple[Path, Step]]:
-    """The steps of `lower`, with the body of each loop and branch inlined."""
+    """The steps of a lowered graph, with the body of each loop and branch inlined."""
     steps: list[tuple[Path, Step]] = []
     for node, step in origins:
-        listing = _Listing((*around, node), target)
+        listing = _Listing((*around, node), table)
         if not isinstance(step, Fallback):
             listing.add(step)
         elif step.op is native_loop:
@@ -52,8 +51,8 @@ def inline_bodies(
 class _Listing:
     """The steps of one node."""
 
-    def __init__(self, path: Path, target: Target) -> None:
-        self.path, self.target = path, target
+    def __init__(self, path: Path, table: LoweringTable[Any, Any]) -> None:
+        self.path, self.table = path, table
         self.steps: list[tuple[Path, Step]] = []
 
     def add(self, *steps: Step) -> None:
@@ -61,7 +60,7 @@ class _Listing:
 
     def copy(self, source: View, destination: View) -> None:
         if not same(destination.size, 0):
-            self.add(copy_step(self.target, source, destination))
+            self.add(self.table.copy(source, destination))
 
     def clear(self, destination: View) -> None:
         zero = View.allocate(ArrayType((), INT64))  # whose bytes are 0 in any dtype
@@ -88,7 +87,7 @@ class _Body:
     ) -> None:
         self._listing = listing
         distinct = list(dict.fromkeys(results))
-        self._origins, views = lower(graph.pruned(distinct), inputs, listing.target)
+        self._origins, views = listing.table.lower(graph.pruned(distinct), inputs)
         self.made = dict(zip(distinct, views, strict=True))
         self.placed: set[Value] = set()
         self._copies: list[tuple[View, View]] = []
@@ -104,7 +103,7 @@ class _Body:
 
     def finish(self) -> None:
         listing = self._listing
-        listing.steps += inline_bodies(self._origins, listing.target, listing.path)
+        listing.steps += inline_bodies(self._origins, listing.table, listing.path)
         for source, destination in self._copies:
             listing.copy(source, destination)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from minigluon.backends.cpu import sliding_window
+from minigluon.compiler.passes import sliding_window
 from minigluon.core.array import ndarray
 from minigluon.core.sizes import same
 from minigluon.core.types import FLOAT32, INT8, INT16, UINT8
