@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-lowest docs clean
+.PHONY: demo test test-gpu test-lowest docs clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/minigluon demo $(ARGS)
@@ -11,6 +11,13 @@ test: .venv-test/installed
 	.venv-test/bin/mypy
 	.venv-test/bin/pytest -q -n auto $(ARGS)
 
+# On a machine with a card. Where its Python has everything: make test-gpu GPU_PYTHON=python
+GPU_PYTHON ?= .venv-gpu/bin/python
+test-gpu: $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/installed)
+	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/backends/cuda
+	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
+	$(if $(SANITIZER),$(SANITIZER) --error-exitcode 1 $(GPU_PYTHON) -m pytest -q tests/backends/cuda/test_kernels.py)
+
 docs: .venv-docs/installed
 	.venv-docs/bin/mkdocs build --strict
 
@@ -19,6 +26,8 @@ test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/pytest -q -n auto $(ARGS)
 
 .venv-docs/installed: EXTRAS = [docs]
+.venv-gpu/installed: EXTRAS = [dev,cuda]
+.venv-gpu/installed: PINS = torch
 .venv-lowest/installed: EXTRAS = [dev]
 .venv-lowest/installed: PINS = $(shell grep -Eo '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | sed 's/>=/==/')
 .venv-test/installed: EXTRAS = [dev]
@@ -28,4 +37,4 @@ test-lowest: .venv-lowest/installed
 	touch $@
 
 clean:
-	rm -rf .venv-demo .venv-docs .venv-lowest .venv-test
+	rm -rf .venv-demo .venv-docs .venv-gpu .venv-lowest .venv-test

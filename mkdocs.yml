@@ -44,6 +44,7 @@ nav:
       - cli.md
       - quantization.md
       - amp.md
+      - gpu.md
       - distributed.md
       - performance.md
       - architecture.md

@@ -8,6 +8,7 @@ SHAPES = {
     "mlp": (64, 784),
     "cnn": (64, 1, 28, 28),
     "resnet18": (32, 3, 64, 64),
+    "resnet50": (64, 3, 224, 224),
     "lstm": (32, 35, 200),
     "scan": (16, 100, 64),
 }
@@ -30,6 +31,10 @@ def cnn():
 
 def resnet18():
     return gluon.model_zoo.vision.resnet18_v1(classes=CLASSES)
+
+
+def resnet50():
+    return gluon.model_zoo.vision.resnet50_v1(classes=CLASSES)
 
 
 class Scan(nn.HybridBlock):

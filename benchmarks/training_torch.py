@@ -18,7 +18,8 @@ def normalized_convolution(x, weights, path, number, stride=1):
     weight, bias = weights[f"{path}{number}.weight"], weights.get(f"{path}{number}.bias")
     x = functional.conv2d(x, weight, bias, stride, padding=weight.shape[2] // 2)
     roles = ("running_mean", "running_var", "gamma", "beta")
-    return functional.batch_norm(x, *(weights[f"{path}{number + 1}.{r}"] for r in roles), True)
+    vectors = (weights[f"{path}{number + 1}.{role}"] for role in roles)
+    return functional.batch_norm(x, *vectors, training=torch.is_grad_enabled())
 
 
 def mlp(x, weights):
@@ -31,15 +32,23 @@ def cnn(x, weights):
     return dense(dense(x.flatten(1), weights, 8).relu(), weights, 9)
 
 
-def resnet18(x, weights):
+def resnet(x, weights):
     x = functional.max_pool2d(normalized_convolution(x, weights, "features.", 0, 2).relu(), 3, 2, 1)
-    for path in (f"features.{stage}.{unit}." for stage in range(4, 8) for unit in range(2)):
-        stride = 1 + (f"{path}downsample.0.weight" in weights)
-        y = normalized_convolution(x, weights, f"{path}body.", 0, stride).relu()
-        if stride > 1:
+    for path in (f"features.{stage}.{unit}." for stage in range(4, 8) for unit in range(6)):
+        if f"{path}body.0.weight" not in weights:
+            continue
+        stride = 1 + (path.endswith(".0.") and not path.startswith("features.4"))
+        y = normalized_convolution(x, weights, f"{path}body.", 0, stride)
+        for number in (3, 6):
+            if f"{path}body.{number}.weight" in weights:
+                y = normalized_convolution(y.relu_(), weights, f"{path}body.", number)
+        if f"{path}downsample.0.weight" in weights:
             x = normalized_convolution(x, weights, f"{path}downsample.", 0, stride)
-        x = (x + normalized_convolution(y, weights, f"{path}body.", 3)).relu()
+        x = y.add_(x).relu_()
     return dense(x.mean((2, 3)), weights, "output")
+
+
+resnet18 = resnet50 = resnet
 
 
 def lstm(x, weights):

@@ -10,7 +10,7 @@ from minigluon import (
     npx as npx,
     random as random,
 )
-from minigluon.backends import cpu as _cpu
+from minigluon.backends import cpu as _cpu, cuda as _cuda
 from minigluon.core.errors import MXNetError as MXNetError
 from minigluon.core.introspection import offering as _offering
 from minigluon.device import *

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as onp
 
 from minigluon import aliases, nd, np
-from minigluon.core.device import Device, current_device
+from minigluon.core.device import Device, current_device, num_gpus
 from minigluon.core.types import Data, Shape
 from minigluon.nd.ndarray import require_dense
 
@@ -34,8 +34,8 @@ _TOLERANCES = {2: (1e-2, 1e-1), 4: (1e-4, 1e-3), 8: (1e-5, 1e-20)}
 
 
 def list_gpus() -> list[int]:
-    """The numbers of the GPUs that minigluon can use: none."""
-    return []
+    """The numbers of the GPUs that minigluon can use."""
+    return list(range(num_gpus()))
 
 
 def same(a: Any, b: Any) -> bool:

@@ -15,6 +15,7 @@ import numpy as onp
 
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
+from minigluon.core.device import CPU
 
 from guard_pages import guard_pages
 from support import arrays_in, assert_close, block_of, reimported
@@ -199,11 +200,10 @@ def compare(found, expected, tolerance=3e-4):
             assert_close(array, expected[key], tolerance)
 
 
-def check_program(seed, folder):
+def check_program(seed, folder, device=CPU):
     """False if the program is too sensitive to rounding to judge; raises if it is judged wrong."""
     writer = Writer(seed)
     source = "\n".join(writer.lines)
-    sample = np.ones((2, 2, writer.channels, 3, 3))
     if not writer.sizes[-1][0] and "def v" in source and re.search(r"\[0[],]|\[-1]|\.size", source):
         writer.sizes.pop()  # a graph refuses a missing row even in a branch that is not taken
     with debug.reference():
@@ -212,6 +212,13 @@ def check_program(seed, folder):
         except (IndexError, ZeroDivisionError, mx.MXNetError):
             assert writer.sizes.pop()[0] == 0  # which has no first row, and no mean
             expected = observe(build(writer, seed), writer, seed)
+    with device:
+        return _agrees(writer, seed, folder, expected)
+
+
+def _agrees(writer, seed, folder, expected):
+    source = "\n".join(writer.lines)
+    sample = np.ones((2, 2, writer.channels, 3, 3))
     blocks = [build(writer, seed)]
     if seed % 2:
         blocks[0].hybridize()
@@ -228,7 +235,7 @@ def check_program(seed, folder):
     except AssertionError as error:
         try:
             for nudge in (3e-7, -3e-7, 1e-6, -1e-6):
-                with debug.reference():
+                with debug.reference(), CPU:
                     compare(observe(build(writer, seed), writer, seed, nudge), expected, 1e-4)
         except AssertionError:
             return False

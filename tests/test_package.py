@@ -43,7 +43,7 @@ def test_errors_name_the_extra_that_has_the_package(wheel):
     (name,) = (name for name in wheel.namelist() if name.endswith("/METADATA"))
     required = "\n".join(email.message_from_bytes(wheel.read(name)).get_all("Requires-Dist"))
     for package, extra in EXTRAS.items():
-        assert re.search(f"^{package}>=.*extra == '{extra}'", required, re.M), package
+        assert re.search(f"^{package}[<>].*extra == '{extra}'", required, re.M), package
 
 
 def test_it_runs_elsewhere_without_any_extra(wheel, tmp_path, monkeypatch):

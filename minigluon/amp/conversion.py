@@ -90,8 +90,8 @@ def convert_hybrid_block(
     if cast_params_offline or cast_optional_params:
         arrays = _rounded(model.graph, arrays, policy)
     converted = SymbolBlock.with_values(model, arrays)
-    if device or ctx:
-        converted.reset_device(resolve_device(device, ctx))
+    if device := device or ctx or next(iter(signature.devices), None):
+        converted.reset_device(resolve_device(device))
     samples = tuple(wrap(kind.dummy()) for kind in signature.types)
     converted._graph_cache.last_call = signature_of(samples, {})[1]  # so that it can be exported
     return converted

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as onp
-
+from minigluon import np
 from minigluon.core.array import ndarray
 from minigluon.core.errors import DTypeError, MXNetError
 from minigluon.core.state import modes
@@ -27,7 +26,8 @@ class LossScaler:
 
     def has_overflow(self, params: Iterable[Parameter]) -> bool:
         """Whether a gradient holds infinity or NaN. The scale adapts to the answer."""
-        overflow = not all(onp.isfinite(grad._data).all() for grad in _gradients(params))
+        with modes(recording=False):
+            overflow = not all(np.isfinite(grad).all() for grad in _gradients(params))
         self._good_steps = 0 if overflow else self._good_steps + 1
         if overflow:
             self.loss_scale = max(self.loss_scale / 2, _SMALLEST_SCALE)

@@ -39,6 +39,7 @@ def run(arguments: argparse.Namespace) -> None:
         "CPU": jit.host_cpu(),
         "target": target.name + ("" if target == TARGETS[target.name] else " (emulated)"),
         "threads": thread_count(),
+        "GPUs": minigluon.num_gpus(),
         "cache": f"{cache} ({len(sizes):,} kernels, {sum(sizes) / 1e6:,.1f} MB)",
     }
     for name, fact in facts.items():

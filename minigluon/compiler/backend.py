@@ -10,7 +10,7 @@ from typing import Any
 from minigluon.compiler.function import Compile, GraphFunction
 from minigluon.compiler.variants import Pattern, Sizes, Variants
 from minigluon.core.array import ndarray
-from minigluon.core.device import Device
+from minigluon.core.device import Device, resolve_device
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import BACKENDS
 from minigluon.core.state import state
@@ -21,20 +21,21 @@ from minigluon.graph.tracer import COUNTER, Trace
 
 @dataclass(frozen=True, eq=False)
 class Backend:
-    """Compiles graphs for some types of device. Creating the record registers it.
+    """Compiles graphs for the devices of one memory. Creating the record registers it.
 
     Attributes:
+        memory: See `Device.memory`.
         compile: `compile(graph, fixed, written)` gives an `Executable`.
         eager: For each operator with kernels, a test of whether an eager call on these arrays is
             large enough to compile. Smaller calls, and other operators, run their reference.
     """
 
-    device_types: tuple[str, ...]
+    memory: str
     compile: Compile
     eager: Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool]]
 
     def __post_init__(self) -> None:
-        BACKENDS.update(dict.fromkeys(self.device_types, self))
+        BACKENDS[self.memory] = self
 
     def run(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> list[ndarray]:
         """Run one operator as a compiled graph, and put it on the tape if that is recording."""
@@ -46,7 +47,7 @@ class Backend:
 
 def backend_of(device: Device) -> Backend:
     """The back end that compiles for a device."""
-    backend = BACKENDS[device.device_type]
+    backend = BACKENDS[resolve_device(device).memory]
     assert isinstance(backend, Backend)
     return backend
 
@@ -75,7 +76,9 @@ def _operator_function(
     shapes, dtypes = zip(*types, strict=True)
     channels = [shape[1:2] for shape in shapes] if "kernel" in attrs else []
     weight = shapes[1:2] if op.weights else ()
-    if "shape" in attrs:  # of a gradient's result, which varies like the inputs' shapes
+    if (
+        type(attrs.get("shape")) is tuple
+    ):  # of a gradient's result, which varies like the inputs' shapes
         shapes += (attrs.pop("shape"),)
     key = backend, op, dtypes, tuple(map(len, shapes)), *attrs.items(), recording, training
     variants = _operator_variants(*key, *channels, *weight)

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as onp
+
 from minigluon.compiler.prepared_weights import Compute, Prepared, prepare
 from minigluon.compiler.variants import Sizes
 from minigluon.compiler.versions import Version, Versions
-from minigluon.core.array import Storage, ndarray
+from minigluon.core.array import Storage, ndarray, wrap
+from minigluon.core.device import CPU
 from minigluon.core.locks import setting_up
 from minigluon.core.state import modes, state
 from minigluon.core.storage import latest_write
@@ -71,8 +74,9 @@ class CompiledGraph:
         raise NotImplementedError
 
     def _interpret(self, graph: Graph, arrays: Sequence[ndarray]) -> list[Data]:
-        with modes(recording=False, training=False):
-            results = [array._data.copy() for array in interpret(graph, arrays)]
+        with modes(recording=False, training=False), CPU:
+            on_host = [wrap(onp.asarray(array._data)) for array in arrays]
+            results = [array._data.copy() for array in interpret(graph, on_host)]
         for index in reversed(self._written):
             arrays[index]._data[...] = results.pop()
         return results

@@ -18,8 +18,10 @@ from minigluon.core.errors import GradientError, TraceError
 from minigluon.core.locks import setting_up
 from minigluon.core.size_functions import size_function
 from minigluon.core.state import modes, state
+from minigluon.core.storage import device_of
 from minigluon.core.types import Data, memory_of
 from minigluon.graph.autodiff import Backward, backpropagate, dependents, differentiate, sources
+from minigluon.graph.edits import all_nodes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import common_subexpressions
@@ -82,7 +84,7 @@ class Invocation(abc.ABC):
         outputs = self._call(
             [*arrays[: self._counter], wrap(counter), *arrays[self._counter + 1 :]], sizes
         )
-        stream.advance(int(counter[1]) - reserved)
+        stream.advance(max(int(counter[1]) - reserved, 0))  # a graph may leave it unwritten
         return outputs
 
     @abc.abstractmethod
@@ -105,9 +107,12 @@ class GraphFunction(Invocation):
         name: str = "a hybridized block",
     ) -> None:
         super().__init__(counter, keys=sum(node.op is next_key for node in graph.nodes))
+        self._fixed = [weight and i not in written for i, weight in enumerate(weights)]
+        if counter in written and self._keys == sum(x.op is next_key for x in all_nodes(graph)):
+            # It draws just the reserved keys, so nobody has to wait for a GPU to count them.
+            graph, written = _without_write(graph, written, written.index(counter))
         self._compile, self._name = compile, name
         self.graph, self._weights, self._written = graph, weights, written
-        self._fixed = [weight and i not in written for i, weight in enumerate(weights)]
         reached = sources(graph, graph.outputs)
         self._differentiable = [value in reached for value in graph.inputs]
         self.inference = compile(common_subexpressions(graph), self._fixed)
@@ -118,6 +123,7 @@ class GraphFunction(Invocation):
         recorded = self.recorded(arrays, sizes) if state.recording else None
         found = (recorded.forward if recorded else self.inference)(arrays, sizes)
         device = arrays[0].device if arrays else current_device()
+        device = device_of(found[0], device) if found else device
         outputs = [wrap(data, Storage(device)) for data in found[: len(self.graph.outputs)]]
         if recorded:
             recorded.record(arrays, sizes, outputs, found)
@@ -140,6 +146,12 @@ class GraphFunction(Invocation):
         recorded = Recorded(self, wanted, sizes)
         self._recorded[wanted] = [*known[1 - MOST_VARIANTS :], recorded]
         return recorded
+
+
+def _without_write(graph: Graph, written: Sequence[int], which: int) -> tuple[Graph, list[int]]:
+    outputs, others = list(graph.outputs), list(written)
+    del outputs[which - len(written)], others[which]
+    return graph.pruned(outputs), others
 
 
 class _Pullback(NamedTuple):
@@ -273,7 +285,7 @@ class Recorded:
             gradients[number] = buffers[number]
             given.append(gradients[number])
         for number, data in zip(vjp.returned, vjp.executable(given, sizes), strict=True):
-            gradients[number] = wrap(data, Storage(given[0].device))
+            gradients[number] = wrap(data, Storage(device_of(data, given[0].device)))
         return gradients
 
     def _eager_vjp(

@@ -138,7 +138,7 @@ class Lowering(Generic[Target, Step]):
                 self._destinations |= {piece: (node, i) for i, piece in enumerate(node.inputs[1:])}
         origins: list[Node] = []
         for node in graph.nodes:
-            default = Lowering._add_view if node.op in _VIEWS else Lowering._add_fallback
+            default = Lowering._add_view if node.op in _VIEWS else Lowering.add_fallback
             self._rules.get(node.op, default)(self, node)
             origins += [node] * (len(self.steps) - len(origins))
         taken, outputs = {view.buffer for view in inputs}, []
@@ -222,7 +222,8 @@ class Lowering(Generic[Target, Step]):
         assert view is not None
         self.views[node.output] = view
 
-    def _add_fallback(self, node: Node) -> None:
+    def add_fallback(self, node: Node) -> None:
+        """Have a node run as its reference."""
         inputs, outputs = self.inputs(node), []
         for value in node.outputs:
             alike = [view for view in inputs if same(view.shape, value.type.shape)]

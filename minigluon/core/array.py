@@ -17,13 +17,13 @@ from minigluon.core.arguments import (
     dtype_name,
     require_c_order,
 )
-from minigluon.core.device import Device, resolve_device
+from minigluon.core.device import CPU, HOST, UNCOMMITTED, Device, current_device, resolve_device
 from minigluon.core.errors import DTypeError, GradientError, TraceError, check_choice
 from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
 from minigluon.core.sizes import Size
 from minigluon.core.state import state
-from minigluon.core.storage import Storage, latest_write, untouched_zeros
+from minigluon.core.storage import Storage, device_of, latest_write, placed, untouched_zeros
 from minigluon.core.types import (
     BOOL,
     INT64,
@@ -45,6 +45,7 @@ __all__ = [
     "call",
     "deliver",
     "dtype_name",
+    "from_argument",
     "from_values",
     "ndarray",
     "require_c_order",
@@ -59,7 +60,7 @@ def wrap(data: Data, storage: Storage | None = None) -> ndarray:
     """Make an array of `data` without copying it. Nobody else may write to `data`."""
     array = object.__new__(ndarray)
     array._data = data
-    array._storage = storage or Storage()
+    array._storage = storage or Storage(device_of(data))
     array._source = array._grad = None
     return array
 
@@ -83,7 +84,8 @@ def from_values(
     if state.trace is not None and isinstance(values, int | float):  # it may be a symbolic size
         with resolve_device(device):
             return call("full", shape=(), value=as_number(values), dtype=dtype.name)
-    array = wrap(onp.array(values, dtype, order="C"), Storage(resolve_device(device)))
+    device = resolve_device(device)
+    array = wrap(placed(onp.array(values, dtype, order="C"), device), Storage(device))
     # A graph reads `array` on every call, so `forward` gets a copy that it may write to.
     return array if state.trace is None else array.copy()
 
@@ -95,9 +97,15 @@ def _holds_arrays(values: ArrayLike) -> TypeGuard[Sequence[ArrayLike]]:
     return any(isinstance(item, ndarray | Size) or _holds_arrays(item) for item in values)
 
 
+def from_argument(values: ArrayLike, dtype: DTypeLike = None) -> ndarray:
+    """Like `from_values`, for an operand. It may be combined with arrays on a GPU."""
+    is_free = current_device() is CPU and not isinstance(values, ndarray)
+    return from_values(values, dtype, UNCOMMITTED if is_free else None)
+
+
 def as_array(values: ArrayLike) -> ndarray:
     """Return `values` as a plain array, copying only what is not an array yet."""
-    return values.as_np_ndarray() if isinstance(values, ndarray) else from_values(values)
+    return values.as_np_ndarray() if isinstance(values, ndarray) else from_argument(values)
 
 
 def binary(name: str, left: ArrayLike, right: ArrayLike) -> ndarray:
@@ -163,8 +171,18 @@ class ndarray(Readable):
         """Return this array if it is on `device`, otherwise a copy there."""
         if resolve_device(device) == self.device:
             return self
-        moved = self.copy()
-        moved._storage.device = device
+        if state.trace is not None or device.memory == self.device.memory:
+            moved = self.copy()
+            moved._storage.device = device
+            return moved
+        moved, source = wrap(placed(self._data, device), Storage(device)), self.device
+        if state.recording and self._is_on_tape():
+            from minigluon.core import tape  # noqa: PLC0415 (the tape is made of arrays)
+
+            def move_back(_: object, heads: Sequence[ndarray], *arrays: object) -> list[ndarray]:
+                return [heads[0].to_device(source)]
+
+            tape.record("to_device", move_back, [self], [moved], ())
         return moved
 
     as_in_ctx = as_in_context = to_device
@@ -210,7 +228,7 @@ class ndarray(Readable):
             raise DTypeError(f"only float arrays have gradients, not {self.dtype}")
         self._source = self._grad = None
         if grad_req != "null":
-            self._grad = wrap(untouched_zeros(self.type), Storage(self.device))
+            self._grad = wrap(untouched_zeros(self.type, self.device), Storage(self.device))
         self._grad_req, self._grad_is_fresh = grad_req, False
 
     def backward(
@@ -258,14 +276,20 @@ class ndarray(Readable):
             value = (
                 self._scalar(value)
                 if isinstance(value, int | float)
-                else from_values(value, self.dtype)
+                else from_argument(value, self.dtype)
             )
         subscript, positions = _encode(key)
-        if state.trace is not None or (state.recording and value._is_on_tape()):
+        is_followed = state.trace is not None or (state.recording and value._is_on_tape())
+        if is_followed or (positions and self.device.memory != HOST):
+            value = value if state.trace else value._beside(self)
             self._assign(call("scatter", self, value, *positions, subscript=subscript))
             return
         self._check_writable()
-        self._store(value._data, subscripts.decode(subscript, [array._data for array in positions]))
+        self._store(value._data, subscripts.decode(subscript, [x._read() for x in positions]))
+
+    def _beside(self, other: ndarray) -> ndarray:
+        """Return this array, or if `other` lies in another memory, a copy there."""
+        return self if self.device.memory == other.device.memory else self.to_device(other.device)
 
     @staticmethod
     def _positions(indices: ArrayLike) -> ndarray:
@@ -273,11 +297,11 @@ class ndarray(Readable):
         if isinstance(indices, ndarray):
             return indices
         if isinstance(indices, int) and not isinstance(indices, bool):
-            return from_values(indices, INT64)
+            return from_argument(indices, INT64)
         if isinstance(indices, list | tuple) and Size in map(type, indices):
-            return from_values(indices, INT64)
+            return from_argument(indices, INT64)
         values = onp.asarray(indices)
-        return from_values(values, INT64 if values.dtype == object else None)  # symbolic sizes
+        return from_argument(values, INT64 if values.dtype == object else None)  # symbolic sizes
 
     def _scalar(self, value: float) -> ndarray:
         return call("full", shape=(), value=value, dtype=self.dtype.name)
@@ -295,7 +319,7 @@ class ndarray(Readable):
                     "others would lose its gradient; use np.where, np.stack or np.concatenate"
                 )
             # The tape may hold the old values, so the array moves instead of overwriting them.
-            moved, was_captured = value.copy(), self._storage.captured
+            moved, was_captured = value._beside(self).copy(), self._storage.captured
             self._data, self._storage, self._source = moved._data, moved._storage, moved._source
             self._storage.captured = was_captured
             if was_captured:
@@ -323,7 +347,7 @@ class ndarray(Readable):
     def copyto(self, other: ndarray | Device) -> ndarray:
         """Copy the values into an array of the same shape, or to a device."""
         if isinstance(other, Device):
-            return self.copy().to_device(other)
+            return self.copy() if other == self.device else self.to_device(other)
         return deliver(self.astype(other.dtype, copy=False), other)
 
     # Operators

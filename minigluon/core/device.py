@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
+from functools import cached_property
 
-from minigluon.core.errors import UnsupportedError, check_choice
+from minigluon.core.errors import check_choice
+from minigluon.core.registry import DRIVERS, GPUS
+
+HOST = "cpu"  # the memory of all CPU devices
 
 
 class Device:
-    """A device such as `cpu(0)`. In a `with` statement it is the default for new arrays.
+    """A device such as `cpu(0)` or `gpu(0)`. Inside `with`, it is the default for new arrays.
 
     All CPU devices are labels for the same memory and the same threads.
     """
@@ -20,8 +24,15 @@ class Device:
         self.device_type: str = device_type
         self.device_id: int = device_id
 
+    @cached_property
+    def memory(self) -> str:
+        """The name of the memory that its arrays lie in. Those in one memory can be combined."""
+        return repr(self) if self.device_type == "gpu" else HOST
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Device) and repr(self) == repr(other)
+        if not isinstance(other, Device):
+            return False
+        return self.device_id == other.device_id and self.device_type == other.device_type
 
     def __hash__(self) -> int:
         return hash((self.device_type, self.device_id))
@@ -38,6 +49,9 @@ class Device:
 
 
 CPU = Device("cpu")
+# The device of an array that stands for a list or a NumPy array among a function's arguments. It
+# equals `CPU`, but such an array moves to the GPU of the other arguments.
+UNCOMMITTED = Device("cpu")
 _defaults: ContextVar[tuple[Device, ...]] = ContextVar("devices", default=(CPU,))
 
 
@@ -47,13 +61,13 @@ def cpu(device_id: int = 0) -> Device:
 
 
 def gpu(device_id: int = 0) -> Device:
-    """Return a GPU device. minigluon runs on the CPU only, so placing an array there raises."""
+    """Return an NVIDIA GPU. Placing an array there raises if it cannot be used, and says why."""
     return Device("gpu", device_id)
 
 
 def num_gpus() -> int:
-    """Return the number of GPUs that minigluon can use: none."""
-    return 0
+    """Return the number of GPUs that minigluon can use: 0 without the `cuda` extra or a driver."""
+    return DRIVERS["gpu"].count()
 
 
 def current_device() -> Device:
@@ -66,6 +80,6 @@ def resolve_device(device: Device | None = None, ctx: Device | None = None) -> D
     chosen = device or ctx or current_device()
     if not isinstance(chosen, Device):
         raise TypeError(f"expected a device such as mx.cpu(), got {chosen!r}")
-    if chosen.device_type == "gpu":
-        raise UnsupportedError(f"cannot use {chosen}: minigluon runs on the CPU only; use mx.cpu()")
+    if chosen.memory != HOST and chosen.memory not in GPUS:
+        DRIVERS[chosen.device_type].open(chosen)
     return chosen

@@ -9,9 +9,9 @@ import numpy as onp
 
 from minigluon.core import tape
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import resolve_device
-from minigluon.core.errors import DTypeError
-from minigluon.core.registry import BACKENDS
+from minigluon.core.device import CPU, HOST, UNCOMMITTED, Device, current_device, resolve_device
+from minigluon.core.errors import DeviceError, DTypeError
+from minigluon.core.registry import BACKENDS, GPUS
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data, DType, memory_of
 
@@ -36,6 +36,11 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
     if (amp := state.amp) is not None:
         with modes(amp=None):  # a decomposition is not converted, as in a graph that keeps it whole
             return apply(op, *amp.prepare(op, inputs, attrs), **attrs)
+    if GPUS and inputs and state.trace is None:
+        device, inputs = _on_one_device(op, inputs)
+        if device.memory != current_device().memory:
+            with device:  # for the arrays that its rules make
+                return apply(op, *inputs, **attrs)
     if op.in_training is not None and state.training:
         with modes(training=False):
             result = op.in_training(*inputs, **attrs)
@@ -45,18 +50,21 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
         return state.trace.apply(op, inputs, attrs)
     arrays = [*map(memory_of, inputs)]
     device = inputs[0]._storage.device if inputs else resolve_device()
-    backend = BACKENDS[device.device_type]
+    backend = BACKENDS[device.memory]
     if op in backend.eager and not state.reference and backend.eager[op](arrays, attrs):
         return op.bare(backend.run(op, inputs, attrs))
     if op.infer is None:
         assert op.formula is not None
         return op.formula(*inputs, **attrs)
 
-    result = evaluate(op, arrays, attrs)
-    if op.outputs is None:
+    if device.memory != HOST:
+        result = GPUS[device.memory].evaluate(op, arrays, attrs)
+    else:
+        result = evaluate(op, arrays, attrs)
         # A large `reshape` may have copied already.
         if op.view and (result.size < tape.LARGE or onp.may_share_memory(result, arrays[0])):
             result = result.copy("K")
+    if op.outputs is None:
         result = wrap(result, Storage(device))
         results: tuple[ndarray, ...] = (result,)
     else:
@@ -64,6 +72,21 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
     if state.recording:
         tape.record_operator(op, attrs, inputs, results)
     return result
+
+
+def _on_one_device(op: AnyOp, inputs: tuple[ndarray, ...]) -> tuple[Device, tuple[ndarray, ...]]:
+    """Find a call's device, and move its uncommitted and zero-dimensional inputs there."""
+    devices = {x._storage.device.memory: x._storage.device for x in inputs}
+    if len(devices) == 1:
+        return inputs[0]._storage.device, inputs
+    firm = {x.device.memory: x.device for x in inputs if x.ndim and x.device is not UNCOMMITTED}
+    if len(firm) > 1:
+        raise DeviceError(
+            f"{op.name} got arrays on {' and '.join(map(str, firm.values()))}; move them to one "
+            "device with x.to_device(...), and a block's parameters with block.reset_device(...)"
+        )
+    device = next(iter(firm.values())) if firm else devices[max(devices)]  # a GPU
+    return device, tuple([x.to_device(device) for x in inputs])
 
 
 def evaluate(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
@@ -89,7 +112,7 @@ def evaluate(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
 
 def _compute_decomposition(op: AnyOp, arrays: Sequence[Data], attrs: Attrs) -> Any:
     assert op.formula is not None
-    with modes(recording=False, training=False, trace=None):
+    with modes(recording=False, training=False, trace=None), CPU:
         result = op.formula(*map(wrap, arrays), **attrs)
     return op.bare([array._data for array in op.results(result)])
 

@@ -51,6 +51,14 @@ class GradientError(MXNetError):
     """A gradient cannot be computed, or would be wrong."""
 
 
+class DeviceError(MXNetError):
+    """Arrays on different devices were combined, or a device has failed."""
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """A GPU has no room for an array. It can be used again, for smaller ones."""
+
+
 class FormatError(MXNetError, ValueError):
     """A file is damaged, of another kind, or does not fit what it is loaded into."""
 

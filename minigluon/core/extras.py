@@ -8,6 +8,9 @@ EXTRAS = {
     "onnx": "onnx",
     "huggingface-hub": "hub",
     "mpi4py": "mpi",
+    "cuda-bindings": "cuda",
+    "nvidia-cublas": "cuda",
+    "nvidia-cudnn-cu13": "cuda",
 }
 
 

@@ -10,6 +10,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as onp
 
@@ -65,12 +66,14 @@ def current_stream() -> Stream:
     return state.stream or MAIN_STREAM
 
 
+def key_word(origin: Any, position: Any) -> Any:
+    """Return a key as 64 bits. The arguments may also be a kernel's registers."""
+    return _scramble(origin + position * _GOLDEN_RATIO & _MASK)
+
+
 def key_at(counter: Data) -> Data:
     """Return the key at a stream's counter, as two 32-bit words."""
-    origin, position = counter.tolist()
-    return onp.array(
-        divmod(_scramble(origin + position * _GOLDEN_RATIO & _MASK), 2**32), onp.uint32
-    )
+    return onp.array(divmod(key_word(*counter.tolist()), 2**32), onp.uint32)
 
 
 def next_key() -> Data:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.device import CPU, Device
+from minigluon.core.registry import GPUS
 from minigluon.core.state import state
 from minigluon.core.storage import Storage
 from minigluon.core.types import FLOAT32, ArrayType, Data, DType, DTypeLike, Shape
@@ -17,7 +18,7 @@ class Readable:
     """The base of `ndarray`. Values leave through `_read`, which a trace refuses."""
 
     __slots__ = ("_data", "_storage")
-    _data: Data  # its axes may lie in memory in any order
+    _data: Data  # its axes may lie in memory in any order; on a GPU, see `registry.Gpu`
     _storage: Storage
 
     @property
@@ -52,20 +53,26 @@ class Readable:
 
     @property
     def device(self) -> Device:
-        """The device that it was made on or moved to. All are labels for the CPU."""
+        """The device that it was made on or moved to."""
         return self._storage.device
 
     ctx = context = device
 
     def wait_to_read(self) -> None:
-        """Do nothing: every operation has finished when it returns."""
+        """Wait for the array's GPU. On the CPU, every operation has finished when it returns."""
+        if gpu := GPUS.get(self.device.memory):
+            gpu.wait()
 
     # Values
 
-    def _read(self) -> Data:
+    def _memory(self) -> Data:
         if state.trace is not None:
             state.trace.refuse_read()
         return self._data
+
+    def _read(self) -> Data:
+        """Return the values in NumPy: the array's own memory, or a copy of that on a GPU."""
+        return onp.asarray(self._memory())
 
     def asnumpy(self) -> Data:
         """Return a copy as a NumPy array."""
@@ -91,7 +98,7 @@ class Readable:
 
     def __dlpack__(self, **options: Any) -> Any:
         """Export the memory as a DLPack capsule. Later uses check it for outside writes."""
-        capsule = self._read().__dlpack__(**options)
+        capsule = self._memory().__dlpack__(**options)
         if not options.get("copy"):
             self._storage.expose(self._data)
         return capsule
@@ -99,7 +106,7 @@ class Readable:
     to_dlpack_for_read = to_dlpack_for_write = __dlpack__
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._read().__dlpack_device__()
+        return self._memory().__dlpack_device__()
 
     # For Python
 
@@ -132,7 +139,7 @@ class Readable:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        shown = [onp.array2string(self._data, separator=", ", prefix="array(")]
+        shown = [onp.array2string(onp.asarray(self._data), separator=", ", prefix="array(")]
         if not self.size and self.ndim > 1:
             shown.append(f"shape={self.shape}")
         if self.dtype != FLOAT32 and self.dtype.kind != "b":
@@ -142,7 +149,7 @@ class Readable:
         return f"array({', '.join(shown)})"
 
     def __str__(self) -> str:
-        return str(self._data)
+        return str(onp.asarray(self._data))
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

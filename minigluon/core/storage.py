@@ -1,4 +1,4 @@
-"""The version counter and device that an array shares with its views."""
+"""An array's memory: moving it between devices, and the state that it shares with its views."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.device import CPU, Device
+from minigluon.core.device import CPU, HOST, Device
+from minigluon.core.registry import GPUS
 from minigluon.core.types import ArrayType, Data
 
 _MANY_PAGES = 1 << 18  # bytes
@@ -17,8 +18,27 @@ _MANY_PAGES = 1 << 18  # bytes
 latest_write = [object()]
 
 
-def untouched_zeros(kind: ArrayType) -> Data:
-    """Allocate zeros that take no memory until written, as gradient buffers in inference."""
+def device_of(data: Any, label: Device = CPU) -> Device:
+    """Return the GPU that holds `data`, or for a NumPy array the `label` of a CPU device."""
+    return label if isinstance(data, onp.ndarray) else data.device
+
+
+def placed(data: Data, device: Device) -> Data:
+    """Return `data` if it lies in the memory of `device`, and otherwise a copy there."""
+    if device_of(data).memory == device.memory:
+        return data
+    values = onp.asarray(data)
+    return values if device.memory == HOST else GPUS[device.memory].upload(values)
+
+
+def ones(kind: ArrayType, device: Device) -> Data:
+    return onp.ones(*kind) if device.memory == HOST else GPUS[device.memory].full(kind, 1)
+
+
+def untouched_zeros(kind: ArrayType, device: Device = CPU) -> Data:
+    """Allocate zeros. On the host they take no memory until written, as gradients in inference."""
+    if device.memory != HOST:
+        return GPUS[device.memory].full(kind, 0)
     size = kind.size * kind.dtype.itemsize
     if size < _MANY_PAGES:
         return onp.zeros(*kind)
@@ -56,12 +76,13 @@ class Storage:
             self.has_views = True
             self.__class__ = _ExposedStorage
         version = self.version
-        self._exposed[data.ctypes.data, data.shape, data.strides] = data
+        start = data.ctypes.data if isinstance(data, onp.ndarray) else data.address
+        self._exposed[start, data.shape, data.strides] = data
         self._checksums = self._checksum_all()
         self.version = version
 
     def _checksum_all(self) -> list[int]:
-        return [zlib.crc32(data.ravel("K").data) for data in self._exposed.values()]
+        return [zlib.crc32(onp.asarray(x).ravel("K").data) for x in self._exposed.values()]
 
 
 _counter: Any = vars(Storage)["version"]

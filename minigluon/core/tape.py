@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as onp
-
 from minigluon.core.array import Storage, ndarray, wrap
+from minigluon.core.device import HOST
 from minigluon.core.errors import GradientError, ShapeError, TraceError
+from minigluon.core.registry import GPUS
 from minigluon.core.state import modes, state
+from minigluon.core.storage import ones
 from minigluon.core.types import ArrayType, Data
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ Edge: TypeAlias = "tuple[Entry, int] | int"
 
 LARGE = 1 << 14  # elements, from which it pays to free what no gradient reads
 _clock = itertools.count()
+_first, _time_of = operator.itemgetter(0), operator.attrgetter("time")
+_form_of = operator.attrgetter("_data.shape", "_data.dtype", "_storage.device.memory")
 
 
 class Entry:
@@ -85,6 +89,9 @@ class Entry:
         outputs = [*itertools.starmap(wrap, self.outputs)]
         for index, array in enumerate(outputs):
             array._source = (self, index)
+        if GPUS and outputs:
+            with outputs[0].device:  # for the arrays that it makes
+                return self.vjp(wanted, heads, outputs, self.inputs, **buffers)
         return self.vjp(wanted, heads, outputs, self.inputs, **buffers)
 
     def keep_only_types(self) -> None:
@@ -164,8 +171,11 @@ def backward(
             pass
         elif variable._grad_req == "write":
             buffer._data[...] = 0 if gradient is None else gradient._data
-        elif gradient is not None:
+        elif gradient is not None and buffer.device.memory == HOST:
             buffer._data += gradient._data
+        elif gradient is not None:
+            with modes(recording=False):
+                buffer._data[...] = (buffer.as_np_ndarray() + gradient)._data
         buffer._storage.count_write()
         variable._grad_is_fresh = True
 
@@ -182,21 +192,26 @@ def _gradient_buffers(
     """Find the buffers that VJPs may write in place: those with one contribution and no reader."""
     if not any(entry.writes_in_place for entry in entries):
         return {}
-    contributions = Counter(
-        itertools.chain(map(edge_of, heads), *(entry.edges for entry in entries))
-    )
-    read = {storage for entry in entries for storage, _ in entry.versions}
+    edges = [*map(edge_of, heads)]
+    read: set[Storage] = set()
+    for entry in entries:
+        edges += entry.edges
+        read.update(map(_first, entry.versions))
+    repeated = () if len(set(edges)) == len(edges) else _repeated(edges)
     buffers: dict[Edge | None, ndarray] = {}
     for variable in variables:
-        grad = variable._grad
+        grad, key = variable._grad, id(variable)
         assert grad is not None
-        is_free = grad.type == variable.type and not (
-            grad._storage.has_views or grad._storage in read
-        )
-        if is_free and variable._grad_req == "write" and contributions[id(variable)] == 1:
-            buffers[id(variable)] = grad
-            read.add(grad._storage)  # `mark_variables` can give two variables one array
+        storage = grad._storage
+        is_free = not (storage.has_views or storage in read or key in repeated)
+        if is_free and variable._grad_req == "write" and _form_of(grad) == _form_of(variable):
+            buffers[key] = grad
+            read.add(storage)  # `mark_variables` can give two variables one array
     return buffers
+
+
+def _repeated(edges: Sequence[Edge | None]) -> set[Edge | None]:
+    return {edge for edge, count in Counter(edges).items() if count > 1}
 
 
 def gradients(
@@ -231,7 +246,7 @@ def _history(heads: Sequence[ndarray]) -> list[Entry]:
                 )
             seen.add(edge[0])
             pending += edge[0].edges
-    return sorted(seen, key=lambda entry: entry.time)
+    return sorted(seen, key=_time_of)
 
 
 def _propagate(
@@ -276,7 +291,7 @@ def _propagate(
 
 def _head_gradient(head: ndarray, given: ndarray | None) -> ndarray:
     if given is None:
-        return wrap(onp.ones(head.shape, head.dtype), Storage(head.device))
+        return wrap(ones(head.type, head.device), Storage(head.device))
     if given.shape != head.shape:
         raise ShapeError(f"the head gradient has shape {given.shape}; expected {head.shape}")
-    return given.as_np_ndarray().astype(head.dtype, copy=False)
+    return given.as_np_ndarray()._beside(head).astype(head.dtype, copy=False)

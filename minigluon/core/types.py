@@ -33,6 +33,8 @@ INT16: DType = onp.dtype("int16")
 INT32: DType = onp.dtype("int32")
 INT64: DType = onp.dtype("int64")
 FLOAT32: DType = onp.dtype("float32")
+FLOAT16: DType = onp.dtype("float16")
+FLOAT64: DType = onp.dtype("float64")
 BFLOAT16 = "bfloat16"  # no array has it: such values are held in float32
 BFLOAT16_BITS = onp.dtype("uint16")
 

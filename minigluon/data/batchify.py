@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as onp
 
 from minigluon.core.array import from_values, ndarray
+from minigluon.core.device import HOST
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError
 from minigluon.core.types import Data
 from minigluon.ops.checks import expect_at_least
@@ -28,6 +29,12 @@ def _as_numpy(data: Sequence[Any]) -> list[Data]:
                 "batchify_fn such as Group(Stack(), AsList())"
             )
     return arrays
+
+
+def _batch(values: Data, data: Sequence[Any]) -> ndarray:
+    """Make a batch of samples. If they are on a GPU, so is it."""
+    is_on_gpu = isinstance(data[0], ndarray) and data[0].device.memory != HOST
+    return from_values(values, device=data[0].device if is_on_gpu else None)
 
 
 def _fields(data: Sequence[Any], count: int) -> list[list[Any]]:
@@ -60,7 +67,7 @@ class Stack:
                 f"cannot stack samples of shapes {shapes[0]} and {shapes[1]}; resize them, or "
                 "use Pad()"
             )
-        return from_values(onp.stack(samples))
+        return _batch(onp.stack(samples), data)
 
 
 class Pad:
@@ -95,7 +102,7 @@ class Pad:
         for row, sample in enumerate(samples):
             corner: tuple[Any, ...] = (row, *map(slice, sample.shape))
             batch[corner] = sample
-        return from_values(batch)
+        return _batch(batch, data)
 
 
 class Append:

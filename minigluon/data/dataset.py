@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.array import from_values, ndarray
+from minigluon.core.array import from_values, ndarray, wrap
 from minigluon.core.errors import ArgumentError
 from minigluon.core.files import PathLike
 from minigluon.data.sampler import FilterSampler
@@ -73,6 +73,13 @@ class SimpleDataset(Dataset):
         return len(self._data)
 
 
+def _indexable(column: Any) -> Any:
+    """Return an array's NumPy memory, or if it lies on a GPU, a plain array without history."""
+    if not isinstance(column, ndarray):
+        return column
+    return column._data if isinstance(column._data, onp.ndarray) else wrap(column._data)
+
+
 class ArrayDataset(Dataset):
     """Sample i is the i-th item of each sequence; a tuple if there are several."""
 
@@ -92,13 +99,12 @@ class ArrayDataset(Dataset):
     def _stacked(self, indices: Sequence[int]) -> Any:
         """What stacking these samples would give, in one step; None if that cannot be done."""
         plain = type(self).__getitem__ is ArrayDataset.__getitem__
-        arrays = [
-            column._data if isinstance(column, ndarray) else column for column in self._columns
-        ]
-        if not (plain and all(isinstance(x, onp.ndarray) and x.dtype != object for x in arrays)):
+        arrays = [*map(_indexable, self._columns)]
+        kinds = onp.ndarray, ndarray
+        if not (plain and all(isinstance(x, kinds) and x.dtype != object for x in arrays)):
             return None
         rows = [operator.index(index) for index in indices]
-        fields = [from_values(array[rows]) for array in arrays]
+        fields = [x[rows] if isinstance(x, ndarray) else from_values(x[rows]) for x in arrays]
         return fields if len(fields) > 1 else fields[0]
 
 

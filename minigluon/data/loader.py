@@ -38,7 +38,7 @@ class DataLoader:
         thread_pool: The workers are threads.
         prefetch: How many batches they are ahead; twice their number by default.
         timeout: Seconds to wait for a worker's batch.
-        pin_memory, pin_device_id, try_nopython: Have no effect: there is no GPU to copy to, and
+        pin_memory, pin_device_id, try_nopython: Have no effect: batches are not pinned, and
             no second implementation.
     """
 

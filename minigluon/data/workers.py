@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
 
+from minigluon.core.device import CPU
 from minigluon.core.errors import ArgumentError, MXNetError
 from minigluon.core.state import modes
 
@@ -158,7 +159,7 @@ def _serve(work: Work, channel: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ["MINIGLUON_NUM_THREADS"] = "1"  # the other cores have workers of their own
-    with suppress(OSError, EOFError), modes(recording=False, training=False):
+    with suppress(OSError, EOFError), modes(recording=False, training=False), CPU:
         while True:
             _send(channel, _reply(work, pickle.loads(_receive(channel))))
 

@@ -15,7 +15,6 @@ from minigluon.compiler.function import GraphFunction
 from minigluon.compiler.variants import Sizes
 from minigluon.core import random, tree
 from minigluon.core.array import ndarray, wrap
-from minigluon.core.device import current_device
 from minigluon.core.state import modes
 from minigluon.core.types import Data
 from minigluon.debug.graphs import traced
@@ -71,7 +70,7 @@ def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: obj
     with modes(reference=True, recording=False, training=False, stream=random.Stream()):
         found = interpret(graph.pruned(made), inputs)
     values = {
-        value: x._data for value, x in zip([*graph.inputs, *made], [*inputs, *found], strict=True)
+        value: x._read() for value, x in zip([*graph.inputs, *made], [*inputs, *found], strict=True)
     }
 
     for node in graph.nodes:
@@ -81,13 +80,15 @@ def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: obj
                 f"NaN comes in with '{came_in[0]}'" if came_in else "NaN appears here", node
             )
 
-    backend = backend_of(inputs[0].device if inputs else current_device())
+    backend = backend_of(fresh.device)
 
     def miscompiled(outputs: Sequence[Value]) -> str:
         weights = [index >= len(arguments) for index in range(len(inputs))]
         with modes(reference=False):
             results = backend.compile(graph.pruned(outputs), weights)(inputs)
-        return _difference(results, [values[value] for value in outputs], tolerance)
+        return _difference(
+            [*map(onp.asarray, results)], [values[value] for value in outputs], tolerance
+        )
 
     if isinstance(fresh.function, GraphFunction) and (problem := miscompiled(graph.outputs)):
         first = bisect.bisect_left(

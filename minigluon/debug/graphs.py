@@ -58,8 +58,8 @@ def traced(
     graph = CachedGraph(block, signature, arrays)
     if graph.function is None:
         raise TraceError(
-            f"{type(block).__name__} has no graph while blocks inside it have hooks, or a size "
-            "depends on the data in a loop or a branch"
+            f"{type(block).__name__} has no graph while blocks inside it have hooks, a size "
+            "depends on the data in a loop or a branch, or it spans several devices"
         )
     return graph, arrays
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as onp
 
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import Device, current_device
+from minigluon.core.device import HOST, Device, current_device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Arrays, Attrs, Op
 from minigluon.core.random import key_at
@@ -238,6 +238,7 @@ class Trace:
         if op is random_key and not self.exportable:
             key, following = next_key(COUNTER)
             self.assign(COUNTER, following)
+            key._storage.device = current_device()
             return key
         values = tuple([self.value_of(array) for array in inputs])
         plain = attrs
@@ -253,7 +254,8 @@ class Trace:
         outputs = self._emit(op, values, attrs, types)
         if state.paused:
             outputs = tuple(map(self._detached_value, outputs))
-        device = inputs[0].device if inputs else current_device()
+        on_gpu = (x.device for x in inputs if x.device.memory != HOST)
+        device = next(on_gpu, inputs[0].device if inputs else current_device())
         return op.bare([TracedArray(self, value, device) for value in outputs])
 
     def _emit(

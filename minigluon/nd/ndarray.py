@@ -89,6 +89,7 @@ class NDArray(Face):
     astype = _keeping_face("astype")
     copy = _keeping_face("copy")
     detach = _keeping_face("detach")
+    to_device = as_in_ctx = as_in_context = _keeping_face("to_device")
 
     def as_np_ndarray(self) -> ndarray:
         """The same memory and history, with NumPy's meanings."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import Storage, as_array, as_attribute, ndarray, wrap
-from minigluon.core.device import Device, current_device, resolve_device
+from minigluon.core.device import CPU, HOST, Device, current_device, resolve_device
 from minigluon.core.dispatch import check_arrays
 from minigluon.core.errors import (
     ArgumentError,
@@ -24,6 +24,7 @@ from minigluon.core.locks import setting_up
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.random import PARAMETER_STREAM
 from minigluon.core.state import modes, state
+from minigluon.core.storage import placed
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
 from minigluon.formats.mxnet.model import Label, Model
 from minigluon.nn import initializer
@@ -175,8 +176,11 @@ class Parameter(Watched):
             if self._deferred is None or self._shape is None or not self.has_shape:
                 return
             fill, default = self._deferred
-            array = wrap(onp.zeros(self._shape, self._dtype), Storage(self._devices[0]))
-            self._fill(fill, initializer.InitDesc(self._name, {"__init__": fill}, default), array)
+            # On the host, so that a seed gives the same values on every device.
+            with self._devices[0] if self._devices[0].memory == HOST else CPU as host:
+                array = wrap(onp.zeros(self._shape, self._dtype), Storage(host))
+                description = initializer.InitDesc(self._name, {"__init__": fill}, default)
+                self._fill(fill, description, array)
             self._adopt(array._data, self._devices)
 
     def _fill(self, fill: Any, desc: initializer.InitDesc, array: ndarray) -> None:
@@ -184,15 +188,15 @@ class Parameter(Watched):
 
     def _adopt(self, values: Data, devices: tuple[Device, ...]) -> None:
         """Start afresh with this NumPy array on the first device, and copies on the others."""
-        self._dtype, self._shape, self._devices = values.dtype, values.shape, devices
-        self._arrays = ()
-        self.grad_req = self._grad_req
         arrays = [
-            wrap(values.copy() if index else values, Storage(device))
+            wrap(placed(values.copy() if index else values, device), Storage(device))
             for index, device in enumerate(devices)
         ]
-        for array in arrays:
-            array.attach_grad(self._grad_req)
+        grad_req = self._grad_req if values.dtype.kind == "f" else "null"
+        for array in arrays:  # nothing has changed yet, in case a GPU has no room
+            array.attach_grad(grad_req)
+        self._dtype, self._shape, self._devices = values.dtype, values.shape, devices
+        self._grad_req = grad_req
         self._arrays, self._deferred = tuple(arrays), None
 
     def _ready(self) -> tuple[ndarray, ...]:

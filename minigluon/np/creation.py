@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon.core import dlpack
 from minigluon.core.arguments import as_number
 from minigluon.core.array import (
     as_array,
@@ -22,8 +23,9 @@ from minigluon.core.array import (
     require_c_order,
     wrap,
 )
-from minigluon.core.device import Device, resolve_device
+from minigluon.core.device import CPU, HOST, Device, gpu, resolve_device
 from minigluon.core.errors import ArgumentError
+from minigluon.core.registry import GPUS
 from minigluon.core.state import state
 from minigluon.core.storage import Storage
 from minigluon.core.types import as_dtype, as_tuple
@@ -91,15 +93,21 @@ def from_dlpack(x: Any) -> ndarray:
     """Another library's array, or a DLPack capsule, as one of ours.
 
     The two share memory if it is row-major and writable, and otherwise this is a copy. NumPy
-    counts a capsule as read-only, and before version 2.1 any other library's array.
+    counts a capsule as read-only, and before version 2.1 any other library's array. An array on
+    a GPU stays there, and is always shared.
     """
     if isinstance(x, ndarray):
         return x.detach()
     source = x if hasattr(x, "__dlpack__") else _Capsule(x)
+    kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack__") else dlpack.device_in(x)
+    if kind == dlpack.CUDA:
+        shared = wrap(GPUS[resolve_device(gpu(number)).memory].from_dlpack(source))
+        shared._storage.expose(shared._data)
+        return shared
     data = onp.asarray(x) if isinstance(x, onp.ndarray) else onp.from_dlpack(source)
     if not data.flags.carray or as_dtype(data.dtype) != data.dtype or state.trace is not None:
         return from_values(data)
-    storage = Storage(resolve_device())
+    storage = Storage(CPU if resolve_device().memory != HOST else resolve_device())
     storage.expose(data)
     return wrap(data.view(), storage)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import from_values, ndarray, wrap
-from minigluon.core.device import resolve_device
+from minigluon.core.device import HOST, resolve_device
 from minigluon.core.errors import DTypeError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
@@ -22,12 +22,13 @@ __all__ = ["from_dlpack", "from_numpy", "load", "save", "savez"]
 def from_numpy(ndarray: Data, zero_copy: bool = True) -> ndarray:
     """A NumPy array as one of ours, with its dtype.
 
-    With `zero_copy` the two share memory, if it is row-major and may be written to.
+    With `zero_copy` the two share memory, if it is row-major and may be written to. If the
+    default device is a GPU, this is a copy there.
     """
     if not isinstance(ndarray, onp.ndarray):
         raise DTypeError(f"expected a NumPy array, got {type(ndarray).__name__}; use np.array")
     fits = ndarray.flags.carray and ndarray.dtype == as_dtype(ndarray.dtype)
-    if not (zero_copy and fits) or state.trace is not None:
+    if not (zero_copy and fits) or state.trace is not None or resolve_device().memory != HOST:
         return from_values(ndarray)
     data, storage = ndarray.view(onp.ndarray), Storage(resolve_device())
     storage.expose(data)

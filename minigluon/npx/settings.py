@@ -1,8 +1,9 @@
-"""Switches that MXNet programs set. NumPy semantics are always on, and execution is synchronous."""
+"""Switches that MXNet programs set. NumPy semantics are always on."""
 
 from __future__ import annotations
 
 from minigluon.core.errors import UnsupportedError
+from minigluon.core.registry import GPUS
 
 __all__ = [
     "is_np_array",
@@ -49,4 +50,6 @@ def is_np_shape() -> bool:
 
 
 def waitall() -> None:
-    """Does nothing: every operation has finished when it returns."""
+    """Wait for all GPUs. On the CPU, every operation has finished when it returns."""
+    for gpu in list(GPUS.values()):
+        gpu.wait()

@@ -311,6 +311,8 @@ def _index_add(x: ndarray, indices: ndarray, values: ndarray) -> ndarray:
     places = _coordinates(x, indices)
     spread = broadcast_to(values, shape=places[0].shape + x.shape[len(places) :])
     addend = spread.astype(x.dtype, copy=False)
+    # `unslice` trusts its indices, as those of a gather that has run.
+    places = [arange(stop=x.shape[n], dtype="int64")[own] for n, own in enumerate(places)]
     return x + call("unslice", addend, *places, subscript=(ARRAY,) * len(places), shape=x.shape)
 
 

@@ -32,6 +32,7 @@ from minigluon.ops.linear import DENSE, dense, dense_shape, matmul
 
 # The most products of a uint8 and an int8 that an int32 can always sum.
 LONGEST_SUM = (2**31 - 1) // (255 * 128)
+EXACT_IN_FLOAT = 2**24 // (255 * 128)  # and that a float32 can
 
 
 def limits(dtype: DType) -> tuple[int, int]:
@@ -151,6 +152,14 @@ quantized_fully_connected, fully_connected_sums = _layer(
     dense,
     -1,
 )
+
+
+def scaled_sums(sums_of: Rule, axis: int, *inputs: ndarray, **attrs: Any) -> ndarray:
+    """Compute a quantized layer from a back end's way to get its sums."""
+    x, scale, weight, scales, *bias = inputs
+    sums = sums_of(x, weight, **attrs)
+    y: ndarray = sums.astype(FLOAT32) * per_channel(scale * scales, sums.ndim, axis)
+    return y + per_channel(bias[0], y.ndim, axis) if bias else y
 
 
 def _batch_dot_type(a: ArrayType, a_scale: ArrayType, b: ArrayType, b_scale: ArrayType) -> Any:

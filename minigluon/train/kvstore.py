@@ -7,6 +7,7 @@ from typing import Any
 
 from minigluon.core.arguments import listed
 from minigluon.core.array import ndarray
+from minigluon.core.device import CPU
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from minigluon.core.state import modes, state
 from minigluon.train.distributed.job import Job, RankError, current_job
@@ -51,6 +52,7 @@ class KVStore:
         for name, values, targets in _entries(key, value, out):
             result = values[0].copy()
             if self._job:
+                result = result.to_device(CPU)
                 self._job.broadcast("broadcast an array", {name: result._data})
             _write(result, targets)
 
@@ -61,8 +63,9 @@ class KVStore:
         a list of keys goes with a list of such values. `priority` has no effect.
         """
         for name, values, targets in _entries(key, value, value if out is None else out):
-            result = sum(values[1:], values[0].copy())
+            result = total_of([values[0].copy(), *values[1:]])
             if self._job:
+                result = result.to_device(CPU)
                 self._job.sum("sum an array", {name: result._data})
             _write(result, targets)
 
@@ -70,6 +73,11 @@ class KVStore:
 def create(name: str = "local") -> KVStore:
     """A store. "mpi", "dist_sync" and "horovod" all join the processes that mpiexec started."""
     return KVStore(name)
+
+
+def total_of(arrays: list[ndarray]) -> ndarray:
+    """Sum arrays on the device of the first, which is itself the sum if it is the only one."""
+    return sum((array._beside(arrays[0]) for array in arrays[1:]), arrays[0])
 
 
 def _entries(key: Any, value: Any, out: Any) -> Iterator[tuple[str, list[ndarray], list[ndarray]]]:

@@ -110,9 +110,11 @@ class Optimizer:
         return [self._get_wd(index) for index in indices]
 
     def _update_count(self, index: Any) -> None:
-        for each in listed(index):
+        for each in (index,) if type(index) is int else listed(index):
             count = self._index_update_count.get(each, self.begin_num_update) + 1
-            self._index_update_count[each], self.num_update = count, max(count, self.num_update)
+            self._index_update_count[each] = count
+            if count > self.num_update:
+                self.num_update = count
 
     def create_state(self, index: int, weight: ndarray) -> Any:
         """What the optimizer remembers about a weight: arrays, in any nesting, or None."""
@@ -144,6 +146,9 @@ class Optimizer:
     def update_multi_precision(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         """`update`, for states from `create_state_multi_precision`."""
         targets, grads, states = list(weights), list(grads), list(states)
+        if not self.multi_precision:
+            self.update(indices, targets, grads, states)
+            return
         copied = [n for n, weight in enumerate(weights) if self._has_master(weight)]
         with modes(recording=False):
             for n in copied:

@@ -15,7 +15,7 @@ from minigluon.formats.validation import reading
 from minigluon.nn.parameter import Parameter
 from minigluon.train import optimizers  # noqa: F401 (registers them by name)
 from minigluon.train.distributed.replicas import Replicas
-from minigluon.train.kvstore import KVStore
+from minigluon.train.kvstore import KVStore, total_of
 from minigluon.train.optimizer import Optimizer, create
 from minigluon.train.updater import Updater
 
@@ -99,7 +99,7 @@ class Trainer:
         if not shared:
             return
         with modes(recording=False):
-            totals = {p: sum(fresh[1:], fresh[0]) for p in shared if (fresh := _fresh_gradients(p))}
+            totals = {p: total_of(fresh) for p in shared if (fresh := _fresh_gradients(p))}
             if self._replicas:
                 self._replicas.sum(totals)
             for param, total in totals.items():
@@ -143,12 +143,12 @@ class Trainer:
             self._updater(list(due), [weight.grad for weight in weights], weights)
         finally:  # or the optimizer's next trainer would divide by the batch size twice
             self._optimizer.rescale_grad = self._scale
-        with modes(recording=False):
-            for param in due.values():
-                for array in param._arrays[1:]:
-                    array._assign(param._arrays[0])
-                for array in param._arrays:
-                    array._grad_is_fresh = False
+        for param in due.values():
+            for array in param._arrays:
+                array._grad_is_fresh = False
+                if array is not param._arrays[0]:
+                    with modes(recording=False):
+                        array._assign(param._arrays[0])
 
     def _name_of(self, param: Parameter) -> str:
         return self._names.get(param, param.name)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from minigluon.core import tree
+from minigluon.core.array import ndarray
 from minigluon.core.errors import FormatError
 from minigluon.core.state import modes
 from minigluon.core.types import Shape
@@ -20,16 +22,28 @@ class Updater:
         self.optimizer = optimizer
         self.states: dict[Any, Any] = {}
         self._types: dict[Any, tuple[Shape, str]] = {}  # of the weights that the states are for
+        self._memories: dict[Any, str] = {}  # where each state is known to lie
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         if not isinstance(index, list | tuple):
             index, grad, weight = [index], [grad], [weight]
         for each, array in zip(index, weight, strict=True):
+            memory = array._storage.device.memory
+            if each in self.states and self._memories.get(each) != memory:
+                self._move_state(each, array)
+            self._memories[each] = memory
             if each not in self.states:
-                with modes(recording=False):
+                with modes(recording=False), array.device:
                     self.states[each] = self.optimizer.create_state_multi_precision(each, array)
                 self._types[each] = array.shape, array.as_np_ndarray().dtype.name
         self.optimizer.update_multi_precision(index, weight, grad, [self.states[n] for n in index])
+
+    def _move_state(self, index: Any, weight: ndarray) -> None:
+        """Bring a state to its weight, after it has been loaded or the weight has moved."""
+        arrays, structure = tree.flatten(self.states[index])
+        if any(array.device.memory != weight.device.memory for array in arrays):
+            with modes(recording=False):
+                self.states[index] = tree.unflatten(structure, (x._beside(weight) for x in arrays))
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states; with `dump_optimizer`, also the settings, step counts and schedule."""
@@ -62,7 +76,7 @@ class Updater:
         if "scheduler" in record:
             optimizer.lr_scheduler = _scheduler(optimizer.lr_scheduler, *record["scheduler"])
         states.set_fields(optimizer, settings)
-        self.states, self._types = found, types
+        self.states, self._types, self._memories = found, types, {}
 
 
 def _scheduler(current: Any, kind: str, fields: dict[str, Any]) -> Any:

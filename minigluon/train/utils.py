@@ -62,7 +62,7 @@ def clip_global_norm(
     An array that is given twice, as the gradient of a shared parameter is, counts once. With
     `check_isfinite` the norm is a float, and one that is not finite gives a warning.
     """
-    arrays = list({id(array._read()): array for array in arrays}.values())
+    arrays = list({id(array._memory()): array for array in arrays}.values())
     norm = math.sqrt(sum(float(np.square(array.astype("float64")).sum()) for array in arrays))
     if check_isfinite and not math.isfinite(norm):
         warnings.warn(f"the norm is {norm}, so clipping is undefined", stacklevel=2)

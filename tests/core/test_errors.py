@@ -90,12 +90,12 @@ def test_hybrid_forward_gets_the_forward_to_write():
     assert "def forward(self, x, mask):\n        weight = self.weight.data()" in str(error.value)
 
 
-def test_there_is_no_gpu():
-    assert npx.num_gpus() == 0
+def test_a_gpu_that_is_not_there_is_refused():
+    absent = mx.gpu(npx.num_gpus())
     for attempt in (
-        lambda: np.ones(2, device=mx.gpu()),
-        lambda: np.ones(2).to_device(mx.gpu()),
-        lambda: nn.Dense(2).initialize(ctx=mx.gpu()),
+        lambda: np.ones(2, device=absent),
+        lambda: np.ones(2).to_device(absent),
+        lambda: nn.Dense(2).initialize(ctx=absent),
     ):
-        with pytest.raises(mx.MXNetError, match=r"gpu\(0\).*CPU only"):
+        with pytest.raises(mx.MXNetError, match=r"cannot use gpu\(\d+\): .*mx.cpu\(\) works"):
             attempt()

@@ -157,7 +157,7 @@ def test_saving_and_loading(tmp_path):
         (lambda x: nd.relu(x, x), TypeError, "too many"),
         (lambda x: nd.relu(x.asnumpy()), TypeError, "numpy.ndarray"),
         (lambda x: x.tostype("csr"), UnsupportedError, "dense"),
-        (lambda x: nd.zeros(2, mx.gpu()), UnsupportedError, "CPU only"),
+        (lambda x: nd.zeros(2, mx.gpu(99)), UnsupportedError, "cannot use gpu"),
     ],
 )
 def test_bad_calls_say_why(action, error, message):

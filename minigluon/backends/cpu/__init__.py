@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from minigluon.backends.cpu.eager import WORTH_COMPILING
 from minigluon.compiler.backend import Backend
 from minigluon.compiler.function import Executable
+from minigluon.core.device import HOST
 from minigluon.graph.ir import Graph
 
 
@@ -16,4 +17,4 @@ def _compile(graph: Graph, fixed: Sequence[bool] = (), written: Sequence[int] = 
     return CpuExecutable(graph, fixed, written=written)
 
 
-BACKEND = Backend(("cpu", "cpu_pinned", "cpu_shared"), _compile, WORTH_COMPILING)
+BACKEND = Backend(HOST, _compile, WORTH_COMPILING)

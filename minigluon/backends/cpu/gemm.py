@@ -13,11 +13,12 @@ from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.primitives import gemm, pack
 from minigluon.backends.cpu.winograd import Plan
 from minigluon.compiler.passes import sliding_window
-from minigluon.compiler.primitives import NARROWINGS, laid_out, padded_to, upper_half, windows
+from minigluon.compiler.passes.canonicalize import narrowed_operands
+from minigluon.compiler.primitives import laid_out, padded_to, upper_half, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
 from minigluon.core.sizes import same, typical
-from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT32, UINT8, rounded_up
+from minigluon.core.types import BFLOAT16, BFLOAT16_BITS, FLOAT32, INT8, INT32, UINT8, rounded_up
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.ops import convolution as conv, linear, quantized, window
 from minigluon.ops.convolution import per_channel
@@ -27,7 +28,6 @@ from minigluon.ops.window import Slide
 _COLOURS = 3
 _MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
 _TRANSPOSE_COST = 2  # of an element of a transposed result, in elements that are packed
-_EXACT_IN_FLOAT = 2**24 // (255 * 128)  # products of INT8 in a sum
 
 
 @dataclass(frozen=True)
@@ -241,7 +241,7 @@ def _compensated(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarra
 
 def _convolution_sums(setting: Setting, x: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
     if _is_depthwise(weight, attrs["num_group"]):
-        wide = FLOAT32 if math.prod(weight.shape[2:]) <= _EXACT_IN_FLOAT else INT32
+        wide = FLOAT32 if math.prod(weight.shape[2:]) <= quantized.EXACT_IN_FLOAT else INT32
         return _convolve(setting, x.astype(wide), weight.astype(wide), **attrs)
     largest = 255 if x.dtype == UINT8 else 128
     x, operand, zero = _dot_operands(setting.target, x, weight)
@@ -267,10 +267,7 @@ def _batch_dot(
 def _quantized_layer(
     sums_of: Callable[..., ndarray], axis: int, setting: Setting, *inputs: ndarray, **attrs: Any
 ) -> ndarray:
-    x, scale, weight, scales, *bias = inputs
-    sums = sums_of(setting, x, weight, **attrs)
-    y: ndarray = sums.astype(FLOAT32) * per_channel(scale * scales, sums.ndim, axis)
-    return y + per_channel(bias[0], y.ndim, axis) if bias else y
+    return quantized.scaled_sums(functools.partial(sums_of, setting), axis, *inputs, **attrs)
 
 
 _OF_FLOATS: dict[AnyOp, Callable[..., ndarray]] = {
@@ -290,20 +287,13 @@ _OF_INTEGERS: dict[AnyOp, tuple[Callable[..., ndarray], int]] = {
 }
 
 
-def _is_bfloat16(match: Match, position: int) -> bool:
-    source = match.producer(position)
-    if source and source.node.op.view:
-        return _is_bfloat16(source, 0)
-    return source is not None and source.node.op is NARROWINGS["bfloat16"]
-
-
 def rules(target: Target, direct: bool) -> list[Rule]:
     def expand_to_gemm(match: Match) -> ndarray | None:
         op, types = match.node.op, [x.type for x in (*match.node.inputs, match.node.output)]
         if not all(kind.size and (op in _OF_INTEGERS or kind.dtype == FLOAT32) for kind in types):
             return None
         expand, weight = _OF_INTEGERS.get(op) or (_OF_FLOATS[op], 1)
-        in_bfloat16 = bool(target.bfloat16) and _is_bfloat16(match, 0) and _is_bfloat16(match, 1)
+        in_bfloat16 = bool(target.bfloat16) and narrowed_operands(match) == BFLOAT16
         is_prepared = match.is_constant(0) and match.is_constant(weight)  # nothing reads its flag
         setting = Setting(target, match.is_constant(weight), direct or is_prepared, in_bfloat16)
         return expand(setting, *match.inputs, **match.attrs).astype(types[-1].dtype, copy=False)

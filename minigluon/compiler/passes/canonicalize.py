@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from minigluon.compiler.primitives import NARROWINGS, at_least, at_most, uniform_at
 from minigluon.core.array import ndarray
-from minigluon.core.op import Op
+from minigluon.core.op import AnyOp, Op
 from minigluon.core.registry import OPS
 from minigluon.core.sizes import is_static
 from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8
@@ -38,6 +38,18 @@ _POWERS: dict[float, Callable[[ndarray], ndarray]] = {
 @rule(precision.narrow)
 def specialize_narrow(match: Match) -> ndarray | None:
     return NARROWINGS[match.attrs["dtype"]](*match.inputs)
+
+
+def narrowed_operands(match: Match) -> str | None:
+    """Return the 16-bit format to which a node's first two inputs have been rounded, if any."""
+
+    def rounding(user: Match, position: int) -> AnyOp | None:
+        if (source := user.producer(position)) is None:
+            return None
+        return rounding(source, 0) if source.node.op.view else source.node.op
+
+    both = rounding(match, 0), rounding(match, 1)
+    return next((dtype for dtype, op in NARROWINGS.items() if both == (op, op)), None)
 
 
 @rule(full)

@@ -29,7 +29,7 @@ def _add_rows(rows: Data, numbers: Data, fill: Data, height: int) -> Data:
 take_rows = internal_op(
     "take_rows",
     traits=Trait.INFALLIBLE,
-    infer=lambda table, numbers: table.with_shape((*numbers.shape, table.shape[1])),
+    infer=lambda table, numbers: table.with_shape((*numbers.shape, *table.shape[1:])),
     compute=lambda table, numbers: table[numbers],
 )
 add_rows = internal_op(

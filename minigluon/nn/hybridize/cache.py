@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import operator
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -35,6 +36,13 @@ _MOST_FAMILIES = 64
 _MOST_RECENT = 64
 _MOST_RETRACES = 32  # before a warning
 _IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
+_ONLY_ARRAYS = frozenset([ndarray])
+_ONE_RESULT = tree.flatten((COUNTER, (), {}))[1]  # the structure of a call without effects
+_MOST_SIGNATURES = 1024
+_signatures: dict[tuple[object, ...], Signature] = {}
+_description_of = operator.attrgetter(
+    "_data.shape", "_data.dtype", "_storage.device.device_type", "_storage.device.device_id"
+)
 
 
 def _check_argument(value: object) -> object:
@@ -50,6 +58,9 @@ def _check_argument(value: object) -> object:
 def signature_of(
     args: tuple[object, ...], kwargs: dict[str, object]
 ) -> tuple[list[ndarray], Signature]:
+    mode = state.training, state.recording, state.amp_in_blocks
+    if not kwargs and _ONLY_ARRAYS.issuperset(map(type, args)) and state.trace is None:
+        return _signature_of_arrays(args, mode)
     signs: list[float] = []
 
     def describe(value: object) -> object:
@@ -60,15 +71,27 @@ def signature_of(
     arrays, structure = tree.flatten((args, kwargs), describe)
     types = tuple([array.type for array in arrays])
     devices = tuple([array._storage.device for array in arrays])
-    mode = state.training, state.recording, state.amp_in_blocks
     return arrays, Signature(structure, types, devices, *mode, tuple(signs))
+
+
+def _signature_of_arrays(
+    args: tuple[Any, ...], mode: tuple[Any, ...]
+) -> tuple[list[ndarray], Signature]:
+    """The usual call, whose signature is looked up and not built."""
+    key = *map(_description_of, args), *mode
+    if (signature := _signatures.get(key)) is None:
+        if len(_signatures) >= _MOST_SIGNATURES:
+            _signatures.clear()
+        types, devices = tuple(x.type for x in args), tuple(x.device for x in args)
+        signature = _signatures[key] = Signature(tree.flatten((args, {}))[1], types, devices, *mode)
+    return list(args), signature
 
 
 class CachedGraph:
     """One trace of a block, its compiled `function`, and the `snapshot` that guards it.
 
-    `function` is None if the block has to run eagerly: for the sake of hooks inside it, or
-    because a size depends on the data in a loop or a branch.
+    `function` is None if the block has to run eagerly: for the sake of hooks inside it, because a
+    size depends on the data in a loop or a branch, or because it spans the host and a GPU, or two.
     """
 
     def __init__(
@@ -82,20 +105,21 @@ class CachedGraph:
             _split(signature)[1], lambda pattern: _trace(block, signature, arrays, pattern)
         )
         self.function: GraphFunction | SegmentedFunction | None = None
+        self.device = (*trace.devices.values(), current_device())[0]
         if traced:
             self.traced = replace(traced, graph=self.pattern.simplified(traced.graph))
-            self.function = self._compiled((*signature.devices, current_device())[0])
+            self.function = self._compiled()
         self.snapshot = Snapshot(trace.watched, trace.edited, trace.shapes_read)
         # What `forward` changed, such as a first-call flag, makes this graph serve one call.
         for changed, name in trace.changed if traced else ():
             changed._touch(name)
 
-    def _compiled(self, device: Device) -> GraphFunction | SegmentedFunction:
+    def _compiled(self) -> GraphFunction | SegmentedFunction:
         graph, captured = self.traced.graph, self.traced.captured
         arguments = len(graph.inputs) - len(captured)
         weights = [False] * arguments + [True] * len(captured)
         counter = next((n for n, x in enumerate(captured, arguments) if x is COUNTER), None)
-        given = backend_of(device).compile, graph, weights, self.traced.written, counter
+        given = backend_of(self.device).compile, graph, weights, self.traced.written, counter
         if any(node.op.dynamic for node in graph.nodes):
             return SegmentedFunction(*given, self.pattern)
         return GraphFunction(*given)
@@ -103,6 +127,8 @@ class CachedGraph:
     def __call__(self, arrays: list[ndarray], sizes: Sizes, arguments: object) -> Any:
         assert self.function is not None
         outputs = self.function([*arrays, *self.traced.captured], sizes)
+        if self.traced.structure == _ONE_RESULT:
+            return outputs[0]
         result, values, edits = tree.unflatten(self.traced.structure, outputs)
         if values:
             _store_all(dict(zip(self.traced.stored, values, strict=True)))
@@ -129,7 +155,8 @@ def _trace(
         traced = _run(trace, signature, arrays, pattern)
         if pattern.env.symbols:
             refuse_escapes(traced.structure, trace.watched)
-        return trace, traced
+        if len(trace.devices) <= 1:
+            return trace, traced
     except NeedsEagerRun:
         pass
     except Exception as error:

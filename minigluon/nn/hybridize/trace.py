@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.device import Device
+from minigluon.core.device import UNCOMMITTED, Device
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import unwrapped
@@ -103,6 +103,8 @@ class BlockTrace(Trace):
         self.changed: list[tuple[Watched, str]] = []
         # Attributes whose own lists or dicts `forward` put arrays into.
         self.edited: list[tuple[Watched, str]] = []
+        # Those of the graph's arguments, captured arrays and results, one for each memory.
+        self.devices: dict[str, Device] = {}
         self.watch(root)
 
     @property
@@ -169,9 +171,12 @@ class BlockTrace(Trace):
         effects = ((), {}) if self.for_export else (tuple(stored.values()), containers.edits())
         arrays, structure = tree.flatten((result, *effects), unwrapped)
         inputs += [stand_in for _, stand_in in self.captured.values()]
+        captured = [array for array, _ in self.captured.values()]
+        firm = [x.device for x in captured if x is not COUNTER and x.device is not UNCOMMITTED]
+        devices = *signature.devices, *firm, *(x.device for x in arrays)
+        self.devices = {device.memory: device for device in devices}
         written = [index for index, array in enumerate(inputs) if array._storage.version]
         graph = self.graph([*arrays, *(inputs[index] for index in written)])
-        captured = [array for array, _ in self.captured.values()]
         for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
             value.name = name
         if self.exportable:

@@ -54,7 +54,7 @@ class Replicas:
 
     def _share_values(self) -> None:
         ready = {label: param._arrays for param, label in self._labels.items() if param._arrays}
-        values = {label: arrays[0]._data for label, arrays in ready.items()}
+        values = {label: arrays[0]._read() for label, arrays in ready.items()}
         current_job().broadcast(_SHARE, values, _SAME_MODEL)
         for label, arrays in ready.items():
             for array in arrays:
@@ -77,7 +77,7 @@ class Replicas:
         if first := [param for param in self._unchecked if fresh[param]]:
             checksums = {
                 f"the checksum of {self._labels[param]}": zlib.crc32(
-                    param._arrays[0]._data.tobytes()
+                    param._arrays[0]._read().tobytes()
                 )
                 for param in first
             }
@@ -93,7 +93,7 @@ class Replicas:
 
     def sum(self, gradients: Mapping[Parameter, ndarray]) -> None:
         """Overwrite each gradient with its sum over the ranks."""
-        arrays = {f"the gradient of {self._labels[p]}": x._data for p, x in gradients.items()}
+        arrays = {f"the gradient of {self._labels[p]}": x._read() for p, x in gradients.items()}
         current_job().sum("sum the gradients", arrays, "all ranks must reach the same parameters")
-        for gradient in gradients.values():
-            gradient._storage.count_write()
+        for gradient, total in zip(gradients.values(), arrays.values(), strict=True):
+            gradient._store(total)  # which costs nothing if it is the gradient's own memory

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as onp
 
 from minigluon.compiler.backend import backend_of
 from minigluon.core.array import ndarray, wrap
+from minigluon.core.device import HOST
 from minigluon.core.errors import MXNetError, TraceError
 from minigluon.core.state import state
-from minigluon.core.types import FLOAT32, ArrayType
+from minigluon.core.types import FLOAT32, ArrayType, memory_of
 from minigluon.graph.constants import split_constants
 from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.tracer import Trace
@@ -63,14 +66,61 @@ class _Program:
         if trace.captured or not (fits and is_plain):
             raise TraceError("the formula depends on more than its arguments")
         self._executable = backend_of(updates[0].grad.device).compile(main, written=written)
+        uses = self._scalars.uses()
+        self._is_read = [uses[value] > 0 for value in self._scalars.inputs]
+        self._latest: tuple[list[float], list[ndarray]] | None = None  # scalars, and their numbers
 
-    def __call__(self, scalars: Sequence[float], arrays: list[ndarray]) -> None:
+    def __call__(self, scalars: Sequence[float], arrays: list[ndarray], grads: int) -> None:
+        """Take the step. The `arrays` are so many `grads`, and then those that are written."""
+        read, latest = [*compress(scalars, self._is_read)], self._latest
+        if latest is None or latest[0] != read:
+            latest = self._latest = read, self._numbers(scalars)
+        try:
+            self._executable([*arrays, *latest[1]])
+        finally:  # Ctrl-C is raised when the kernels have written
+            for array in arrays[grads:]:
+                array._storage.count_write()
+
+    def _numbers(self, scalars: Sequence[float]) -> list[ndarray]:
         values = dict(zip(self._scalars.inputs, map(onp.float64, scalars), strict=True))
         for node in self._scalars.nodes:
             assert node.op.compute is not None
             values[node.output] = node.op.compute(*map(values.get, node.inputs), **node.attrs)
-        numbers = [wrap(onp.asarray(values[x], x.type.dtype)) for x in self._scalars.outputs]
-        self._executable([*arrays, *numbers])
+        return [wrap(onp.asarray(values[x], x.type.dtype)) for x in self._scalars.outputs]
+
+
+def _grouped(scalars: Sequence[dict[str, float]]) -> tuple[list[int], list[float]] | None:
+    """Number the weights' scalars, equal ones alike. Also list the values of the distinct ones."""
+    distinct: dict[tuple[Any, ...], int] = {}
+    try:
+        kinds = [distinct.setdefault((*own.items(),), len(distinct)) for own in scalars]
+    except TypeError:  # an array is not hashable
+        return None
+    values = [value for items in distinct for _, value in items]
+    return (kinds, values) if all(map(isinstance, values, repeat(_NUMBERS))) else None
+
+
+def _lasting(optimizer: Any, changing: Sequence[str]) -> dict[str, Any]:
+    attributes = vars(optimizer).copy()
+    for name in changing:
+        attributes.pop(name, None)
+    return attributes  # type: ignore[no-any-return]
+
+
+class _Plan(NamedTuple):
+    """A step that can be taken again, for as long as the objects in its `guard` are the same."""
+
+    program: _Program
+    arrays: list[ndarray]
+    kinds: list[int]
+    guard: list[object]
+
+
+def _guard(
+    optimizer: Any, changing: Sequence[str], given: Sequence[object], arrays: Sequence[ndarray]
+) -> list[object]:
+    attributes = _lasting(optimizer, changing)
+    return [*given, *map(memory_of, arrays), *attributes, *attributes.values()]
 
 
 class FusedSteps:
@@ -79,28 +129,50 @@ class FusedSteps:
     def __init__(self) -> None:
         self._programs: dict[tuple[Any, ...], _Program | None] = {}
         self._missed: list[tuple[Any, ...]] = []  # since a program was last used again
+        self._plan: _Plan | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FusedSteps, ()
 
-    def run(
-        self, rule: UpdateRule, optimizer: Any, changing: Sequence[str], updates: Sequence[Update]
+    def repeat(
+        self,
+        optimizer: Any,
+        changing: Sequence[str],
+        given: Sequence[object],
+        scalars: Sequence[dict[str, float]],
     ) -> bool:
-        """Take the step, or decline. `changing` attributes reach the formula only as scalars."""
-        written = [array for update in updates for array in update.arrays]
+        """Take the latest step again with other scalars, or decline if more has changed."""
+        if (plan := self._plan) is None or state.trace or state.reference:
+            return False
+        guard, grouped = _guard(optimizer, changing, given, plan.arrays), _grouped(scalars)
+        is_same = len(guard) == len(plan.guard) and all(map(operator.is_, guard, plan.guard))
+        if not is_same or grouped is None or grouped[0] != plan.kinds:
+            return False
+        plan.program(grouped[1], plan.arrays, len(scalars))
+        return True
+
+    def run(
+        self,
+        rule: UpdateRule,
+        optimizer: Any,
+        changing: Sequence[str],
+        updates: Sequence[Update],
+        given: Sequence[object] | None = None,
+    ) -> bool:
+        """Take the step, or decline. `changing` attributes reach the formula only as scalars.
+
+        If the updates follow from nothing but the objects `given`, the step can be repeated.
+        """
+        self._plan, written = None, [array for update in updates for array in update.arrays]
         arrays = [*(update.grad for update in updates), *written]
         if state.trace or state.reference or len({x._storage for x in arrays}) < len(arrays):
             return False
-        if not all(isinstance(x, _NUMBERS) for update in updates for x in update.scalars.values()):
+        if (grouped := _grouped([update.scalars for update in updates])) is None:
             return False
-        settings = {
-            name: value
-            for name, value in vars(optimizer).items()
-            if isinstance(value, _PLAIN) and name not in changing
-        }
-        distinct: dict[tuple[Any, ...], int] = {}  # weights with equal scalars share them
-        kinds = [distinct.setdefault((*x.scalars.items(),), len(distinct)) for x in updates]
-        types = [(x._data.shape, x._data.dtype) for x in arrays]
+        kinds, scalars = grouped
+        lasting = _lasting(optimizer, changing)
+        settings = {name: value for name, value in lasting.items() if isinstance(value, _PLAIN)}
+        types = [(x._data.shape, x._data.dtype, x._storage.device.memory) for x in arrays]
         signatures = [(len(x.arrays), *x.scalars) for x in updates]
         key = *vars(optimizer), *settings.items(), *kinds, *types, *signatures
         if key in self._programs:
@@ -110,20 +182,24 @@ class FusedSteps:
                 del self._programs[next(iter(self._programs))]
             self._programs[key] = _traced(rule, optimizer, settings, updates, kinds)
         program = self._programs.get(key)
-        if program is None or not all(array._data.flags.writeable for array in written):
+        if program is None or not all(map(_is_writable, written)):
             return False
-        try:
-            program([value for items in distinct for _, value in items], arrays)
-        finally:  # Ctrl-C is raised when the kernels have written
-            for array in written:
-                array._storage.count_write()
+        program(scalars, arrays, len(updates))
+        if given is not None:
+            self._plan = _Plan(program, arrays, kinds, _guard(optimizer, changing, given, arrays))
         return True
 
     def _is_worth_tracing(self, key: tuple[Any, ...], updates: Sequence[Update]) -> bool:
         """Not while a schedule changes some setting, such as the momentum, at every step."""
         is_settled = len(self._missed) < _MOST_PROGRAMS or key in self._missed
         self._missed = [*self._missed[-_MOST_PROGRAMS:], key]
-        return is_settled and sum(update.grad.size for update in updates) >= _FEWEST_ELEMENTS
+        memories = {x.device.memory for update in updates for x in (update.grad, *update.arrays)}
+        is_small = sum(update.grad.size for update in updates) < _FEWEST_ELEMENTS
+        return is_settled and len(memories) == 1 and not (is_small and HOST in memories)
+
+
+def _is_writable(array: ndarray) -> bool:
+    return not isinstance(array._data, onp.ndarray) or array._data.flags.writeable
 
 
 def _traced(

@@ -48,14 +48,21 @@ class FormulaOptimizer(Optimizer):
         return state if len(state) > 1 else next(iter(state), None)
 
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        given, rescale = [*weights, *grads, *states], self.rescale_grad
+        scalars = [{"rescale": rescale, **own} for own in map(self._scalars, indices)]
+        self._fused = fused = getattr(self, "_fused", None) or FusedSteps()
+        if fused.repeat(self, self._changing, given, scalars):
+            return
         floats, others = list[Update](), list[Update]()
-        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
+        for own, weight, grad, state in zip(scalars, weights, grads, states, strict=True):
             arrays = [x.as_np_ndarray() for x in (weight, *listed(state)) if x is not None]
-            scalars = {"rescale": self.rescale_grad, **self._scalars(index)}
-            update = Update(grad.as_np_ndarray(), arrays, scalars)
+            update = Update(grad.as_np_ndarray(), arrays, own)
             (floats if arrays[0].dtype == FLOAT32 else others).append(update)
-        self._fused = getattr(self, "_fused", None) or FusedSteps()
-        is_done = self._fused.run(FormulaOptimizer._new_values, self, self._changing, floats)
+        # A list may be edited, and an `mx.nd` array may leave the plain one that was made of it.
+        parts = (x for each in given for x in (each if type(each) is tuple else [each]))
+        is_repeatable = not others and all(x is None or type(x) is ndarray for x in parts)
+        rule, kept = FormulaOptimizer._new_values, given if is_repeatable else None
+        is_done = fused.run(rule, self, self._changing, floats, kept)
         for update in others if is_done else floats + others:
             # Last to first, because a state may be the old weight itself.
             for array, value in [*zip(update.arrays, self._new_values(update), strict=True)][::-1]:

@@ -18,6 +18,8 @@ from minigluon.core.expressions import Atom, Expr, constant_of, evaluate
 from minigluon.core.types import BOOL, INT32, INT64, UINT8, DType
 
 POINTER = onp.dtype("V8")
+_FLOATS = {2: "half", 4: "float", 8: "double"}
+_MANGLED = {name: f"f{8 * size}" for size, name in _FLOATS.items()}
 _MASKABLE = 4  # bytes in a lane, for which all x86 targets have masked loads and stores
 Number: TypeAlias = "Reg | int"  # where a kernel's description has an int, it may have an `Expr`
 
@@ -32,13 +34,13 @@ class Type:
 
     @property
     def element(self) -> str:
-        names = {"b": "i1", "f": "float", "V": "ptr"}
+        names = {"b": "i1", "f": _FLOATS.get(self.dtype.itemsize, ""), "V": "ptr"}
         return self.spelling or names.get(self.dtype.kind, f"i{8 * self.dtype.itemsize}")
 
     @property
     def mangled(self) -> str:
         """As the name of an intrinsic has it."""
-        return f"v{self.lanes}{'f32' if self.element == 'float' else self.element}"
+        return f"v{self.lanes}{_MANGLED.get(self.element, self.element)}"
 
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
@@ -128,7 +130,7 @@ class Reg:
     def intrinsic(self, name: str, *others: Reg | float) -> Reg:
         """An LLVM intrinsic on float vectors of this type."""
         return self.code.call(
-            f"llvm.{name}.v{self.lanes}f32", self.type, self, *map(self.like, others)
+            f"llvm.{name}.{self.type.mangled}", self.type, self, *map(self.like, others)
         )
 
     def multiply_add(self, factor: Reg | float, addend: Reg | float) -> Reg:
@@ -156,7 +158,9 @@ class Reg:
             return Reg(self.code, kind, self.name)
         if dtype == BOOL:
             return self.differs(0)
-        if dtype.kind == "f":
+        if dtype.kind == self.dtype.kind == "f":
+            instruction = "fpext" if dtype.itemsize > self.dtype.itemsize else "fptrunc"
+        elif dtype.kind == "f":
             instruction = "sitofp" if signed else "uitofp"
         elif self.dtype.kind == "f":
             whole = self.code.emit(kind, f"fptosi {self} to {kind}")
@@ -326,7 +330,7 @@ class Builder:
         return result
 
     def constant(self, kind: Type, value: float) -> Reg:
-        text = str(int(value)) if kind.dtype.kind != "f" else _float_literal(value)
+        text = str(int(value)) if kind.dtype.kind != "f" else _float_literal(value, kind.dtype)
         return Reg(self, kind, f"splat ({kind.element} {text})" if kind.lanes else text)
 
     def index(self, value: Number) -> Reg:
@@ -437,6 +441,6 @@ class Builder:
         return iter(range(count)) if is_short else self.loop(0, count)
 
 
-def _float_literal(value: float) -> str:
-    """LLVM spells a float32 as the bits of the equal float64."""
-    return "0x" + struct.pack(">d", float(onp.float32(value))).hex()
+def _float_literal(value: float, dtype: DType) -> str:
+    """LLVM spells any float as the bits of the equal float64."""
+    return "0x" + struct.pack(">d", float(dtype.type(value))).hex()

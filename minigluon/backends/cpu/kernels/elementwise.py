@@ -9,8 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as onp
-
 from minigluon.backends.cpu.kernels import epilogue
 from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type, Variable, joined
 from minigluon.backends.cpu.kernels.epilogue import emit_program
@@ -32,7 +30,6 @@ from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
 from minigluon.core.sizes import is_static, same, surely_at_most, typical
 from minigluon.core.types import DType, ceil_div
-from minigluon.ops.elementwise import add, maximum
 
 _TOO_FEW_LANES = 4
 _SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
@@ -164,15 +161,9 @@ class ElementwiseKernel:
     def _neutral(self, code: Builder, lanes: int) -> Variable:
         assert self.combine is not None
         dtype = self._last_dtype
-        return Variable(code.constant(Type(dtype, lanes), _neutral_value(self.combine, dtype)))
-
-
-def _neutral_value(combine: AnyOp, dtype: DType) -> float:
-    if combine is add:
-        return 0
-    if dtype.kind == "f":
-        return -math.inf if combine is maximum else math.inf
-    return onp.iinfo(dtype).min if combine is maximum else onp.iinfo(dtype).max
+        return Variable(
+            code.constant(Type(dtype, lanes), epilogue.neutral_value(self.combine, dtype))
+        )
 
 
 def _nest(

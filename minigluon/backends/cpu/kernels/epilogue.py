@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
+
+import numpy as onp
 
 from minigluon.backends.cpu.kernels import vector_math
 from minigluon.backends.cpu.kernels.builder import Reg, Type
@@ -33,10 +36,11 @@ def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
 
     def extreme(a: Reg, b: Reg) -> Reg:
         result = beats(a, b).select(a, b)
-        if a.dtype != FLOAT32:
+        if a.dtype.kind != "f":
             return result
-        all_ones = a.differs(a).select(a.bits_as(INT32).like(-1), 0)  # which is a NaN
-        return (result.bits_as(INT32) | all_ones).bits_as(FLOAT32)
+        word = INT32 if a.dtype == FLOAT32 else INT64
+        all_ones = a.differs(a).select(a.bits_as(word).like(-1), 0)  # which is a NaN
+        return (result.bits_as(word) | all_ones).bits_as(a.dtype)
 
     return extreme
 
@@ -132,7 +136,18 @@ def emit(op: AnyOp, dtype: DType, *operands: Reg) -> Reg:
     return _CONVERTING[op](*(operand.to(dtype) for operand in operands))
 
 
-def emit_program(program: PointwiseProgram, inputs: Sequence[Reg]) -> list[Reg]:
+def neutral_value(combine: AnyOp, dtype: DType) -> float:
+    """What a reduction starts from."""
+    if combine is ops.add:
+        return 0
+    if dtype.kind == "f":
+        return -math.inf if combine is ops.maximum else math.inf
+    return onp.iinfo(dtype).min if combine is ops.maximum else onp.iinfo(dtype).max
+
+
+def emit_program(
+    program: PointwiseProgram, inputs: Sequence[Reg], emit: Callable[..., Reg] = emit
+) -> list[Reg]:
     """Emit a program on vectors that are in registers, and return its outputs."""
     values = list(inputs)
     for op, operands, dtype in program.instructions:

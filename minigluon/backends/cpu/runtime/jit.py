@@ -81,12 +81,14 @@ class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
         free()
 
 
-def _optimized(ir: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+def optimized(ir: str, machine: llvm.TargetMachine, inline: bool = False) -> llvm.ModuleRef:
     """Parse and optimize the IR. Being vectorized and unrolled, it needs three cheap passes."""
     module = llvm.parse_assembly(ir)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = _Passes()
+    if inline:
+        passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
@@ -100,7 +102,7 @@ def assembly(ir: str, triple: str, cpu: str) -> str:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         machine = _machine(triple, cpu, "")
-        return str(machine.emit_assembly(_optimized(ir, machine)))
+        return str(machine.emit_assembly(optimized(ir, machine)))
 
 
 def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
@@ -108,7 +110,7 @@ def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
     code = kernel_cache.load(key)
     if code is None:
         machine = _machine(*_host())
-        code = bytes(machine.emit_object(_optimized(write_ir(), machine)))
+        code = bytes(machine.emit_object(optimized(write_ir(), machine)))
         kernel_cache.store(key, code)
     return code
 
