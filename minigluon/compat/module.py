@@ -53,7 +53,7 @@ def _notify(callbacks: Callbacks, event: model.BatchEndParam) -> None:
 class Module:
     """A symbol with its parameters: `bind`, `set_params`, then `forward` or `predict`.
 
-    All CPU devices are the same memory, so a list as `context` acts as its first. `logger`,
+    A list as `context` acts as its first device, which gives the same results. `logger`,
     `work_load_list` and `fixed_param_names` have no effect.
     """
 

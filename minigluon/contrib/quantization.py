@@ -74,8 +74,8 @@ def quantize_model(
         percentile=percentile,
         logger=logger,
     )
-    model, arrays = _source(sym, arg_params, aux_params)
     with resolve_device(device, ctx), modes(recording=False, training=False):
+        model, arrays = _source(sym, arg_params, aux_params)
         has_loops = preparation.has_foreign_bodies(preparation.unfused(model.graph))
         if calib_mode == "none" and (calib_data is None or not has_loops):
             return _written(_uncalibrated(model, arrays, options))

@@ -17,7 +17,7 @@ from minigluon.core.arguments import (
     dtype_name,
     require_c_order,
 )
-from minigluon.core.device import CPU, HOST, UNCOMMITTED, Device, current_device, resolve_device
+from minigluon.core.device import HOST, Device, operand_device, resolve_device
 from minigluon.core.errors import DTypeError, GradientError, TraceError, check_choice
 from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
@@ -99,8 +99,7 @@ def _holds_arrays(values: ArrayLike) -> TypeGuard[Sequence[ArrayLike]]:
 
 def from_argument(values: ArrayLike, dtype: DTypeLike = None) -> ndarray:
     """Like `from_values`, for an operand. It may be combined with arrays on a GPU."""
-    is_free = current_device() is CPU and not isinstance(values, ndarray)
-    return from_values(values, dtype, UNCOMMITTED if is_free else None)
+    return from_values(values, dtype, None if isinstance(values, ndarray) else operand_device())
 
 
 def as_array(values: ArrayLike) -> ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cached_property
 
@@ -49,8 +50,8 @@ class Device:
 
 
 CPU = Device("cpu")
-# The device of an array that stands for a list or a NumPy array among a function's arguments. It
-# equals `CPU`, but such an array moves to the GPU of the other arguments.
+# The device of an array that a function makes for itself, as from a list among its arguments. It
+# equals `CPU`, but such an array moves to the GPU of the other operands.
 UNCOMMITTED = Device("cpu")
 _defaults: ContextVar[tuple[Device, ...]] = ContextVar("devices", default=(CPU,))
 
@@ -73,6 +74,17 @@ def num_gpus() -> int:
 def current_device() -> Device:
     """Return the default device of new arrays."""
     return _defaults.get()[-1]
+
+
+def operand_device() -> Device:
+    """Return the device for an array that a function makes to combine it with its arguments."""
+    device = current_device()
+    return UNCOMMITTED if device is CPU else device
+
+
+def first_gpu(devices: Iterable[Device]) -> Device | None:
+    """Return the first of some devices that is a GPU, or else the first of all, if any."""
+    return min(devices, key=lambda device: device.memory == HOST, default=None)
 
 
 def resolve_device(device: Device | None = None, ctx: Device | None = None) -> Device:

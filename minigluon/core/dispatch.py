@@ -74,12 +74,17 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
     return result
 
 
+def is_movable(array: ndarray) -> bool:
+    """Whether an operand follows the others to their device."""
+    return not array.ndim or array.device is UNCOMMITTED
+
+
 def _on_one_device(op: AnyOp, inputs: tuple[ndarray, ...]) -> tuple[Device, tuple[ndarray, ...]]:
-    """Find a call's device, and move its uncommitted and zero-dimensional inputs there."""
+    """Find a call's device, and move the inputs there that may be moved."""
     devices = {x._storage.device.memory: x._storage.device for x in inputs}
     if len(devices) == 1:
         return inputs[0]._storage.device, inputs
-    firm = {x.device.memory: x.device for x in inputs if x.ndim and x.device is not UNCOMMITTED}
+    firm = {x.device.memory: x.device for x in inputs if not is_movable(x)}
     if len(firm) > 1:
         raise DeviceError(
             f"{op.name} got arrays on {' and '.join(map(str, firm.values()))}; move them to one "

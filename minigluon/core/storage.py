@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import zlib
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as onp
@@ -29,6 +30,13 @@ def placed(data: Data, device: Device) -> Data:
         return data
     values = onp.asarray(data)
     return values if device.memory == HOST else GPUS[device.memory].upload(values)
+
+
+def unreadable(data: Any) -> Data:
+    """Make a NumPy array with the address and layout of a GPU's. Reading it ends the process."""
+    interface = {"version": 3, "data": (data.address, False), "typestr": data.dtype.str}
+    interface |= {"shape": data.shape, "strides": data.strides}
+    return onp.asarray(SimpleNamespace(__array_interface__=interface, kept_alive=data))
 
 
 def ones(kind: ArrayType, device: Device) -> Data:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as onp
 
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import HOST, Device, current_device
+from minigluon.core.device import Device, current_device, first_gpu
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Arrays, Attrs, Op
 from minigluon.core.random import key_at
@@ -254,8 +254,7 @@ class Trace:
         outputs = self._emit(op, values, attrs, types)
         if state.paused:
             outputs = tuple(map(self._detached_value, outputs))
-        on_gpu = (x.device for x in inputs if x.device.memory != HOST)
-        device = next(on_gpu, inputs[0].device if inputs else current_device())
+        device = first_gpu([x._storage.device for x in inputs]) or current_device()
         return op.bare([TracedArray(self, value, device) for value in outputs])
 
     def _emit(

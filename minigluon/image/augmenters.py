@@ -14,7 +14,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core import random
-from minigluon.core.array import from_values, ndarray
+from minigluon.core.array import from_argument, ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Data, Shape, floating
 from minigluon.graph.faces import call_plainly
@@ -47,7 +47,7 @@ def _factor(spread: float) -> float:
 def _mixed(src: ndarray, matrix: Data) -> ndarray:
     """Each pixel, as a column, multiplied by a matrix."""
     dtype = floating(expect_image(src.type, 3).dtype)
-    return src.astype(dtype) @ from_values(matrix.T, dtype)
+    return src.astype(dtype) @ from_argument(matrix.T, dtype)
 
 
 class Augmenter:
@@ -216,7 +216,7 @@ class LightingAug(Augmenter):
 
     def _change(self, src: ndarray) -> ndarray:
         shift = self.eigvec @ (self.eigval * _rng().normal(0, self.alphastd, 3))
-        return src + from_values(shift, floating(src.dtype))
+        return src + from_argument(shift, floating(src.dtype))
 
 
 class ColorNormalizeAug(Augmenter):

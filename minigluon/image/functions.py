@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 import numpy as onp
 
 from minigluon.core import random
-from minigluon.core.array import as_attribute, deliver, from_values, ndarray
+from minigluon.core.array import as_attribute, deliver, from_argument, from_values, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.files import PathLike
 from minigluon.core.types import Shape, as_tuple
@@ -156,8 +156,8 @@ def color_normalize(src: ndarray, mean: Any, std: Any = None) -> ndarray:
     """(src - mean) / std, as floats. Either may be None, a number or one for each channel."""
     result = src.astype(src.dtype if src.dtype.kind == "f" else "float32")
     if mean is not None:
-        result = result - from_values(mean, result.dtype)
-    return result if std is None else result / from_values(std, result.dtype)
+        result = result - from_argument(mean, result.dtype)
+    return result if std is None else result / from_argument(std, result.dtype)
 
 
 @_on_either_face
@@ -225,7 +225,7 @@ def imrotate(
     which, result = onp.arange(len(batch)).reshape(-1, 1, 1), scalar_like(0, src)
     for row, row_share in _neighbours(rows, height):
         for column, column_share in _neighbours(columns, width):
-            share = from_values((row_share * column_share)[..., None], src.dtype)
+            share = from_argument((row_share * column_share)[..., None], src.dtype)
             result = result + batch[which, :, row, column] * share
     return result.transpose(0, 3, 1, 2).reshape(src.shape)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.arguments import as_number
-from minigluon.core.array import as_array, call, deliver, from_values, ndarray
+from minigluon.core.array import as_array, call, deliver, from_argument, ndarray
 from minigluon.np.arguments import NUMBERS, of_numbers, operands
 from minigluon.np.binary import equal, floor_divide, mod, power
 from minigluon.np.unary import isfinite, isnan
@@ -25,7 +25,7 @@ def divmod(x1: Any, x2: Any) -> tuple[ndarray, ndarray]:
 
 def float_power(x1: Any, x2: Any, out: ndarray | None = None) -> ndarray:
     """x1 ** x2, in float64."""
-    return power(from_values(x1, "float64"), from_values(x2, "float64"), out)
+    return power(from_argument(x1, "float64"), from_argument(x2, "float64"), out)
 
 
 def real(val: Any) -> ndarray:

@@ -10,10 +10,14 @@ import numpy as onp
 
 from minigluon.core import tape
 from minigluon.core.array import deliver, from_values, ndarray
+from minigluon.core.device import HOST
 from minigluon.core.errors import GradientError
 from minigluon.core.introspection import Function, add_note
 from minigluon.core.sizes import pinned
 from minigluon.core.state import state
+from minigluon.core.storage import unreadable
+
+_OF_ADDRESSES = onp.shares_memory, onp.may_share_memory  # which read no values
 
 
 def _rebuilt(container: Any, convert: Callable[[Any], Any]) -> Any:
@@ -32,7 +36,8 @@ def run_in_numpy(name: str, function: Callable[..., Any], /, *args: Any, **kwarg
     def to_numpy(item: Any) -> Any:
         if isinstance(item, ndarray):
             inputs.append(item)
-            values = item._read().view()
+            by_address = function in _OF_ADDRESSES and item.device.memory != HOST
+            values = unreadable(item._memory()) if by_address else item._read().view()
             values.flags.writeable = False  # NumPy would not count its writes
             return values
         if isinstance(item, list | tuple):

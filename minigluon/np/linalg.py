@@ -257,7 +257,11 @@ def matrix_power(a: Any, n: int) -> ndarray:
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
-        return a.copy() if n else np.full_like(a, 0) + np.eye(a.shape[-1], dtype=a.dtype)
+        return (
+            a.copy()
+            if n
+            else np.full_like(a, 0) + np.eye(a.shape[-1], dtype=a.dtype, device=a.device)
+        )
     even = matrix_power(a @ a, n // 2)
     return even @ a if n % 2 else even
 

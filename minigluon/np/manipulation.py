@@ -11,7 +11,14 @@ import numpy as onp
 
 from minigluon.core import methods
 from minigluon.core.arguments import as_number
-from minigluon.core.array import as_array, as_attribute, call, deliver, from_values, ndarray
+from minigluon.core.array import (
+    as_array,
+    as_attribute,
+    call,
+    deliver,
+    from_argument,
+    ndarray,
+)
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.methods import on_axis
 from minigluon.core.sizes import is_static
@@ -310,7 +317,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> ndarray:
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> ndarray:
     """With `values` put before the slices at an index, a slice or indices."""
     arr, axis = on_axis(as_array(arr), axis)
-    new = from_values(values, arr.dtype)
+    new = from_argument(values, arr.dtype)
     if _is_index_in_varying(arr, obj) and -arr.shape[axis] <= obj <= arr.shape[axis]:
         return call("np_insert", arr, new, axis=axis, int_ind=obj)
     old = _numbered(arr.shape)

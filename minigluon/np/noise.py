@@ -10,7 +10,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import as_array, as_attribute, binary, call, ndarray
-from minigluon.core.device import Device, resolve_device
+from minigluon.core.device import Device, first_gpu, operand_device, resolve_device
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import AnyOp
 from minigluon.core.sizes import hint
@@ -34,12 +34,13 @@ def as_floats(*values: Any, at_least: DType = BOOL) -> list[ndarray]:
     plain = [x.item() if isinstance(x, onp.generic) else x for x in values]
     given = [x if isinstance(x, int | float) else as_array(x) for x in plain]
     dtype = floating(promote(at_least, *(x.dtype for x in given if isinstance(x, ndarray))))
-    return [
-        x.astype(dtype, copy=False)
-        if isinstance(x, ndarray)
-        else call("full", shape=(), value=x, dtype=dtype.name)
-        for x in given
-    ]
+    with operand_device():
+        return [
+            x.astype(dtype, copy=False)
+            if isinstance(x, ndarray)
+            else call("full", shape=(), value=x, dtype=dtype.name)
+            for x in given
+        ]
 
 
 def as_counts(value: Any) -> ndarray:
@@ -48,9 +49,9 @@ def as_counts(value: Any) -> ndarray:
 
 
 def device_for(device: Device | None, *parameters: Any) -> Device:
-    """The device asked for, or else that of the first array among the parameters."""
+    """The device asked for, or else that of the arrays among the parameters."""
     places = (x.device for x in parameters if isinstance(x, ndarray))
-    return resolve_device(device or next(places, None))
+    return resolve_device(device or first_gpu(places))
 
 
 def as_shape(size: Any) -> Shape:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 from minigluon.core import methods
-from minigluon.core.array import as_array, as_attribute, call, from_values, ndarray
+from minigluon.core.array import as_array, as_attribute, call, from_argument, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.sizes import min_size
 from minigluon.np.arguments import as_function, operands
@@ -90,9 +90,10 @@ def fill_diagonal(a: ndarray, val: Any, wrap: bool = False) -> None:
     if a.ndim < 2 or (a.ndim > 2 and a.shape[1:] != a.shape[:-1]):
         raise ShapeError(f"the array has shape {a.type.shape}; expected a matrix or a cube")
     rows, columns = a.shape[:2]
-    steps = arange(stop=min_size(rows, columns), dtype="int64")
-    key = (steps,) * a.ndim
-    if wrap and a.ndim == 2:
-        key = divmod(arange(stop=rows * columns, step=columns + 1, dtype="int64"), columns)
-        steps = arange(stop=key[0].size, dtype="int64")
-    a[key] = from_values(val, a.dtype).take(steps, mode="wrap")
+    with a.device:
+        steps = arange(stop=min_size(rows, columns), dtype="int64")
+        key = (steps,) * a.ndim
+        if wrap and a.ndim == 2:
+            key = divmod(arange(stop=rows * columns, step=columns + 1, dtype="int64"), columns)
+            steps = arange(stop=key[0].size, dtype="int64")
+    a[key] = from_argument(val, a.dtype).take(steps, mode="wrap")

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.array import as_array, as_attribute, call, deliver, from_values, ndarray
+from minigluon.core.array import (
+    as_array,
+    as_attribute,
+    call,
+    deliver,
+    from_argument,
+    from_values,
+    ndarray,
+)
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import INT32, normalize_axes, promote
@@ -56,7 +64,7 @@ def _quantile(
 ) -> ndarray:
     if not isinstance(q, ndarray) and not all(0 <= level <= whole for level in onp.ravel(q)):
         raise ArgumentError(f"q is {q}; expected values from 0 to {whole}")
-    levels = from_values(q, "float64") / whole
+    levels = from_argument(q, "float64") / whole
     along = {"axis": as_attribute(axis), "keepdims": bool(keepdims)}
     return deliver(call("quantile", as_array(a), levels, method=method, **along), out)
 
@@ -139,7 +147,7 @@ def interp(
     Beyond the ends it is `left` and `right`, by default the values there. With a `period` it has
     no ends, and `xp` may be in any order.
     """
-    at, knots, values = (from_values(each, "float64") for each in (x, xp, fp))
+    at, knots, values = (from_argument(each, "float64") for each in (x, xp, fp))
     if knots.ndim != 1 or knots.type != values.type or not knots.type.size:
         raise ShapeError(f"xp and fp are {knots.type} and {values.type}; expected equal vectors")
     if period is not None:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from minigluon.core.device import Device, resolve_device
+from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
 from minigluon.graph.ir import Node
 from minigluon.nn.block import Block
-from minigluon.quantization.blocks import QuantizedBlock, Recipe, recipe_for
+from minigluon.quantization.blocks import QuantizedBlock, Recipe, device_for, recipe_for
 from minigluon.quantization.converter import Options
 from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS
 from minigluon.quantization.report import relative_error, traced
@@ -46,7 +46,7 @@ def tune_net(
     """
     if not max_loss >= 0:
         raise ArgumentError(f"max_loss is {max_loss}; expected a number that is not negative")
-    with resolve_device(device, ctx):
+    with device_for(network, device or ctx):
         recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
         return _tuned(recipe, network, evaluate, max_loss)
 

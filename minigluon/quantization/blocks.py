@@ -10,7 +10,7 @@ from typing import Any
 from minigluon import np
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.device import Device, resolve_device
+from minigluon.core.device import HOST, Device, current_device, resolve_device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
 from minigluon.graph.ir import Node
@@ -78,7 +78,7 @@ def quantize_net(
         percentile,
         logger,
     )
-    with resolve_device(device, ctx):
+    with device_for(network, device or ctx):
         recipe = recipe_for(network, options, calib_data, data_shapes, num_calib_batches)
         return QuantizedBlock(recipe)
 
@@ -90,6 +90,14 @@ class Recipe:
     converter: Converter
     sample: list[ndarray]  # the inputs of the first batch
     in_float: Mapping[Node, str] = field(default_factory=dict)  # more layers, with the reason
+    device: Device = field(default_factory=current_device)
+
+
+def device_for(network: Block, device: Device | None) -> Device:
+    """Return the device asked for, or else the network's GPU, if it is on one."""
+    params = network.collect_params().values() if isinstance(network, Block) else ()
+    gpus = (own for param in params for own in param._devices if own.memory != HOST)
+    return resolve_device(device or next(gpus, None))
 
 
 def recipe_for(
@@ -120,6 +128,7 @@ def recipe_for(
         sample, signature = signature_of(arguments(batches.first), {})
         model, arrays = capture(network, signature)
         model = replace(model, graph=without_foreign_bodies(model.graph))
+        arrays = {name: as_input(array) for name, array in arrays.items()}
         converter = Converter(model, arrays, options)
         if options.calib_mode != "none":
             converter.calibrate((tree.flatten(arguments(x))[0] for x in batches), batches.count)
@@ -141,7 +150,7 @@ class NetworkBlock(SymbolBlock):
         model, arrays = network.as_model(recipe.converter.model)
         model.frozen = model.frozen if frozen is None else frozen
         super().__init__(model, [value.name for value in network.graph.inputs])
-        self.load_dict(arrays)
+        self.load_dict(arrays, recipe.device)
         self._recipe = recipe
         with modes(recording=False, training=False):
             self(*recipe.sample)  # so that it can be exported at once
@@ -151,7 +160,7 @@ class QuantizedBlock(NetworkBlock):
     """What `quantize_net` returns: a `SymbolBlock` in INT8 that can say what was done."""
 
     def __init__(self, recipe: Recipe) -> None:
-        with modes(recording=False):
+        with modes(recording=False), recipe.device:
             network = recipe.converter.writer(recipe.in_float).write()
         super().__init__(network, recipe, frozen=None)
 
@@ -161,6 +170,6 @@ class QuantizedBlock(NetworkBlock):
         They are measured now, on the arguments of one call; by default the first calibration batch.
         """
         recipe = self._recipe
-        arrays = tree.flatten(tuple(map(as_input, inputs)))[0] or recipe.sample
-        with modes(recording=False, training=False):
+        with modes(recording=False, training=False), recipe.device:
+            arrays = tree.flatten(tuple(map(as_input, inputs)))[0] or recipe.sample
             return report.measure(self, recipe.converter, recipe.in_float, arrays)

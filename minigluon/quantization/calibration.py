@@ -13,6 +13,7 @@ import numpy as onp
 
 from minigluon.core import tree
 from minigluon.core.array import as_array, ndarray
+from minigluon.core.device import current_device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Data
 from minigluon.graph.faces import plain
@@ -66,11 +67,13 @@ def _fields_of(batch: Any) -> Sequence[Any]:
 
 
 def as_input(field: Any) -> Any:
-    """A field as plain arrays. Nested ones, such as a cell's states, stay nested."""
+    """A field as plain arrays in the default device's memory. Nested ones stay nested."""
     if field is None:
         return None
     arrays, structure = tree.flatten(field)
-    return tree.unflatten(structure, map(plain, arrays)) if arrays else as_array(field)
+    device = current_device()
+    near = (x if x.device.memory == device.memory else x.to_device(device) for x in arrays)
+    return tree.unflatten(structure, map(plain, near)) if arrays else as_array(field)
 
 
 @dataclass

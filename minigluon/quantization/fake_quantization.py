@@ -7,13 +7,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from minigluon.core.device import Device, resolve_device
+from minigluon.core.device import Device
 from minigluon.core.state import modes
 from minigluon.graph.ir import Node, Value
 from minigluon.nn.block import Block
 from minigluon.ops.quantized_ranges import simulate_int8, simulate_int8_weight
 from minigluon.quantization import layers
-from minigluon.quantization.blocks import NetworkBlock, QuantizedBlock, Recipe, recipe_for
+from minigluon.quantization.blocks import (
+    NetworkBlock,
+    QuantizedBlock,
+    Recipe,
+    device_for,
+    recipe_for,
+)
+from minigluon.quantization.calibration import as_input
 from minigluon.quantization.conversion import Integers, Writer
 from minigluon.quantization.converter import Options
 
@@ -66,9 +73,9 @@ class AwareBlock(NetworkBlock):
     def convert(self) -> QuantizedBlock:
         """The INT8 block with the present weights, which computes what this one simulates."""
         converter = copy.copy(self._recipe.converter)
-        with modes(recording=False):
+        with modes(recording=False), self._recipe.device:
             weights = {
-                weight: self._reg_params[name].list_data()[0].detach().copy()
+                weight: as_input(self._reg_params[name].list_data()[0].detach().copy())
                 for weight, name in self._weight_names.items()
             }
             converter.network = replace(converter.network, weights=weights)
@@ -92,7 +99,7 @@ def quantization_aware(
     stay as they are. Gradients pass through the rounding, by `round_ste`. The options are those
     of `quantize_net`; `calib_mode` is "naive" unless it is given.
     """
-    with resolve_device(device, ctx):
+    with device_for(network, device or ctx):
         recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
         recipe.converter.calibration.means.clear()  # training corrects the biases
         return AwareBlock(recipe)

@@ -10,7 +10,7 @@ from minigluon import nd
 from minigluon.core import tree
 from minigluon.core.array import as_attribute
 from minigluon.core.device import Device, resolve_device
-from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.core.errors import ArgumentError, DeviceError, ShapeError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import DType, Shape, as_dtype, as_tuple
 from minigluon.executor import Arrays, Executor, Requests, requests_by_name
@@ -243,8 +243,12 @@ class Symbol:
         Arrays, and a `grad_req` for each argument, come as a list or as a dict by name. An
         argument that a dict of gradients or requests lacks gets no gradient.
         """
-        resolve_device(ctx)
-        return Executor(self.model(), self.list_outputs(), args, args_grad, grad_req, aux_states)
+        given = args, args_grad, grad_req, aux_states
+        device = resolve_device(ctx)
+        for array in tree.flatten((args, args_grad, aux_states))[0] if ctx else ():
+            if array.device.memory != device.memory:
+                raise DeviceError(f"cannot bind an array on {array.device} for {device}; move it")
+        return Executor(self.model(), self.list_outputs(), *given)
 
     def simple_bind(
         self,

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as onp
 
 from minigluon.core.array import call, ndarray
+from minigluon.core.device import HOST, current_device
 from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Arrays, Op
 from minigluon.core.state import state
@@ -76,7 +77,9 @@ def iterate(
     go = always() if go is None else go
     limit = full(shape=(), value=_NO_LIMIT, dtype="int64") if limit is None else limit
     run = _iterate_eagerly if state.trace is None else _trace_loop
-    return run(step, list(states), sequences, length, go, limit, reverse)
+    gpus = (x.device for x in (*states, *sequences) if x.device.memory != HOST)
+    with next(gpus, current_device()):
+        return run(step, list(states), sequences, length, go, limit, reverse)
 
 
 def for_each(

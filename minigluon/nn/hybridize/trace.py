@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.device import UNCOMMITTED, Device
+from minigluon.core.device import HOST, Device
+from minigluon.core.dispatch import is_movable
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import unwrapped
@@ -172,8 +173,8 @@ class BlockTrace(Trace):
         arrays, structure = tree.flatten((result, *effects), unwrapped)
         inputs += [stand_in for _, stand_in in self.captured.values()]
         captured = [array for array, _ in self.captured.values()]
-        firm = [x.device for x in captured if x is not COUNTER and x.device is not UNCOMMITTED]
-        devices = *signature.devices, *firm, *(x.device for x in arrays)
+        held = [x.device for x in captured if not _is_uploaded(x)]
+        devices = *signature.devices, *held, *(x.device for x in arrays)
         self.devices = {device.memory: device for device in devices}
         written = [index for index, array in enumerate(inputs) if array._storage.version]
         graph = self.graph([*arrays, *(inputs[index] for index in written)])
@@ -238,6 +239,12 @@ class BlockTrace(Trace):
                 )
         elif not (isinstance(was, list | dict) and type(was) is type(now)) and _differ(was, now):
             self.changed.append((block, name))
+
+
+def _is_uploaded(captured: ndarray) -> bool:
+    """Whether a graph on a GPU can take this array from the host."""
+    is_constant = captured.device.memory == HOST and not captured._is_on_tape()
+    return captured is COUNTER or (is_constant and is_movable(captured))
 
 
 def _differ(first: object, second: object) -> bool:

@@ -109,7 +109,8 @@ class RecurrentCell(Stateful):
         steps, outputs = timeline.steps(timeline.masked(inputs)), []
         if first is None:
             dtype: Any = {"dtype": steps[0].dtype.name} if steps[0].dtype.kind == "f" else {}
-            first = self.begin_state(batch_size=steps[0].shape[0], **dtype)
+            with steps[0].device:
+                first = self.begin_state(batch_size=steps[0].shape[0], **dtype)
         states, lengths = first, timeline.valid_length
         for time, step in enumerate(steps):
             output, new = self(step, states)

@@ -37,7 +37,9 @@ def cut(x: ndarray, box: ndarray | Box, size: Shape, interp: int) -> ndarray:
     """The part of `x` in `box`, brought to `size`."""
     check_choice("the interpolation", interp, *range(LANCZOS + 1), AUTO, RANDOM)
     where = box if isinstance(box, ndarray) else image_constants(values=box, dtype="int64")
-    result: ndarray = resample(x, where, size=size[::-1], interp=0 if interp == RANDOM else interp)
+    result: ndarray = resample(
+        x, where._beside(x), size=size[::-1], interp=0 if interp == RANDOM else interp
+    )
     if interp == RANDOM:  # a graph has to compute them all
         choice = random_integers(random_key(), high=LANCZOS + 1, shape=())
         for method in range(1, LANCZOS + 1):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from minigluon import np
 from minigluon.core.array import ndarray
+from minigluon.core.device import first_gpu
 from minigluon.core.errors import MXNetError, UnsupportedError
 from minigluon.core.types import DType, Shape
 from minigluon.np import noise
@@ -152,7 +153,8 @@ class Distribution:
 
     def _for_each_of_batch(self, outcomes: ndarray) -> ndarray:
         batch, (count, *event) = self._batch_shape(), outcomes.shape
-        spaced = outcomes.reshape(count, *[1] * len(batch), *event)
+        device = first_gpu(x.device for x in self._parameters().values()) or outcomes.device
+        spaced = outcomes.to_device(device).reshape(count, *[1] * len(batch), *event)
         return np.broadcast_to(spaced, (count, *batch, *event))
 
     def broadcast_to(self: Self, batch_shape: Any) -> Self:

@@ -123,7 +123,7 @@ class SGLD(FormulaOptimizer):
         super().__init__(learning_rate=learning_rate, **kwargs)
 
     def create_state(self, index: int, weight: ndarray) -> Any:
-        with modes(stream=PARAMETER_STREAM):
+        with modes(stream=PARAMETER_STREAM), weight.device:
             return random_key()
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:

@@ -14,7 +14,7 @@ from minigluon import autograd, debug, gluon, nd, nn, np, npx
 from minigluon.backends.cuda import nvidia
 from minigluon.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 
-from support import assert_close, block_of, chain, run_python
+from support import arrays_in, assert_close, block_of, chain, run_python
 
 VALUES = onp.arange(24, dtype="float32").reshape(2, 3, 4)
 
@@ -312,3 +312,63 @@ def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.pathfinder", Finder)
     with pytest.raises(UnsupportedError, match="needs cudnn on a GPU: pip install nvidia-cudnn"):
         nvidia._Library("cudnn")
+
+
+FUNCTIONS = [
+    "np.interp(x[0, 0], [0, 9], [1, 5])", "np.quantile(x, [0.2, 0.7])", "np.float_power(x, 2)",
+    "np.linalg.matrix_power(x[0, :, :3], 0)", "np.insert(x[0, 0], 1, [7, 8])",
+    "np.fill_diagonal(y := x[0] * 1, [1, 2]) or y", "np.random.normal(0, x + 1)",
+    "npx.foreach(lambda row, s: (row * s, row + s), x, x[0])",
+    "npx.while_loop(lambda v: v.sum() < 500, lambda v: (v, [v * 2]), [x], 4)",
+    "mx.probability.Bernoulli(x[0] / 12).enumerate_support()",
+    "mx.probability.RelaxedOneHotCategorical(0.5, 4, logit=x[0]).log_prob(npx.softmax(x[0] / 9))",
+    "mx.image.color_normalize(nd.array(x, x.device), [1, 2, 3, 4], [2, 2, 2, 2])",
+    "mx.image.imrotate(x, 30)", "mx.image.random_size_crop(x, (2, 2), 0.5, (1, 1))[0]",
+    "(cell := gluon.rnn.GRUCell(2)).initialize(device=x.device) or cell.unroll(3, x)",
+    "x * np.shares_memory(x, x[1]) + np.may_share_memory(x[0], x[1])",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("source", FUNCTIONS)
+def test_a_function_makes_its_own_arrays_beside_its_arguments(source, gpu):
+    def results(device):
+        mx.random.seed(0)
+        return arrays_in(eval(source, globals() | {"x": np.array(VALUES, device=device)}))
+
+    for got, wanted in zip(results(gpu), results(mx.cpu()), strict=True):
+        assert got.device == gpu
+        assert_close(got, wanted)
+
+
+def test_a_graph_takes_constants_from_the_host(gpu):
+    prior, scale = mx.probability.Normal([0, 1, 2, 3], 2), np.array(3.0)
+    block = block_of(lambda self, x: prior.log_prob(x) * scale)
+    x = np.array(VALUES, device=gpu)
+    block.hybridize()
+    for value in (3, 5):
+        scale[...] = value
+        assert_close(block(x), prior.log_prob(np.array(VALUES)) * value)
+    assert debug.traced_graph(block, x).nodes
+
+
+def test_a_network_is_quantized_where_it_is(gpu):
+    net, x = (
+        chain(nn.Conv2D(4, 3, activation="relu"), nn.Dense(3)),
+        np.random.normal(size=(8, 2, 5, 5)),
+    )
+    net(x)
+    expected = mx.quantization.quantize_net(net, calib_data=[x], calib_mode="naive")
+    net.reset_device(gpu)
+    found = mx.quantization.quantize_net(net, calib_data=[x], calib_mode="naive")
+    assert_close(found(x.to_device(gpu)), expected(x), 1e-2)
+    assert "int8" in str(found.report(x))
+
+
+def test_an_executor_is_bound_to_one_device(gpu):
+    symbol = mx.sym.FullyConnected(mx.sym.var("x"), num_hidden=2, name="dense")
+    executor = symbol.simple_bind(gpu, x=(1, 3))
+    (y,) = executor.forward(is_train=True, x=nd.ones((1, 3)), dense_weight=nd.ones((2, 3)))
+    executor.backward()
+    assert (y.context, y.tolist(), executor.grad_dict["x"].tolist()) == (gpu, [[3, 3]], [[2, 2, 2]])
+    with pytest.raises(DeviceError, match=r"cannot bind an array on gpu\(0\) for cpu\(0\)"):
+        symbol.bind(mx.cpu(), executor.arg_dict)

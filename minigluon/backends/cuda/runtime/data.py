@@ -19,6 +19,7 @@ from minigluon.core.array import wrap
 from minigluon.core.device import Device
 from minigluon.core.errors import ShapeError
 from minigluon.core.state import modes
+from minigluon.core.storage import unreadable
 from minigluon.core.subscripts import ELLIPSIS
 from minigluon.core.types import UINT8, ArrayType, Data, DType, Shape
 
@@ -198,10 +199,7 @@ class GpuData:
         data = self.copy() if copy else self
         with self.context.card:
             self.context.card.wait()
-        interface = {"version": 3, "data": (data.address, False), "typestr": data.dtype.str}
-        interface |= {"shape": data.shape, "strides": data.strides}
-        holder = SimpleNamespace(__array_interface__=interface, data=data)
-        capsule = onp.asarray(holder).__dlpack__()
+        capsule = unreadable(data).__dlpack__()
         dlpack.device_in(capsule)[:] = [*self.__dlpack_device__()]
         return capsule
 

@@ -19,6 +19,7 @@ from minigluon.compiler.lowering import Fallback
 from minigluon.compiler.schedule import Creation, Schedule
 from minigluon.compiler.timing import run_timed
 from minigluon.compiler.view import Extent, View
+from minigluon.core.errors import DeviceError
 from minigluon.core.state import state
 from minigluon.core.types import Data
 from minigluon.graph.ir import Graph
@@ -126,7 +127,11 @@ class Binding:
         """Give an input from the host, such as a learning rate, an address that stays the same."""
         content, known = values.tobytes(), self._uploads.get(number)
         if known is None:
-            assert values.flags.c_contiguous
+            if not values.flags.c_contiguous or len(self._first) + number in self._program.written:
+                raise DeviceError(
+                    f"a graph on {self._context.device} was given an array on the CPU, or the "
+                    "gradient of one; move it with to_device"
+                )
             known = self._uploads[number] = content, GpuData.of(self._context, values)
         elif known[0] != content:
             self._context.card.upload(known[1].address, onp.asarray(values))
