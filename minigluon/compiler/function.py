@@ -5,8 +5,9 @@ from __future__ import annotations
 import abc
 import functools
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple, Protocol
 
 from minigluon.compiler.primitives import laid_out
@@ -31,7 +32,9 @@ from minigluon.graph.tracer import next_key
 Mask = tuple[bool, ...]
 
 _is_given = functools.partial(operator.is_not, None)
+_storage_of = operator.attrgetter("_storage")
 _version_of = operator.attrgetter("_storage", "_storage.version")
+_UNUSED = Storage()  # of saved values, which a backward graph takes as they are
 
 
 class Executable(Protocol):
@@ -119,15 +122,16 @@ class GraphFunction(Invocation):
         self._recorded: dict[Mask, list[Recorded]] = {}
 
     def _call(self, arrays: list[ndarray], sizes: Sizes) -> list[ndarray]:
-        check_writes(arrays, self._written)
+        if self._written:
+            check_writes(arrays, self._written)
         recorded = self.recorded(arrays, sizes) if state.recording else None
         found = (recorded.forward if recorded else self.inference)(arrays, sizes)
-        device = arrays[0].device if arrays else current_device()
+        device = arrays[0]._storage.device if arrays else current_device()
         device = device_of(found[0], device) if found else device
         outputs = [wrap(data, Storage(device)) for data in found[: len(self.graph.outputs)]]
         if recorded:
             recorded.record(arrays, sizes, outputs, found)
-        return apply_writes(arrays, self._written, outputs)
+        return apply_writes(arrays, self._written, outputs) if self._written else outputs
 
     def compile(self, arrays: list[ndarray], sizes: Sizes = ()) -> None:
         """Get ready for inference on arrays like these, without drawing or writing anything."""
@@ -202,6 +206,7 @@ class Recorded:
         # Inputs that a higher order reads, since it computes the saved values again.
         behind = graph.pruned(saved).uses()
         self._reread = [number for number, value in enumerate(graph.inputs) if value in behind]
+        self._copied.intersection_update([*self._saved, *self._reread])
         every = [*graph.inputs, *graph.producers()]
         self._is_saved = [*map(set(saved).__contains__, every)]
 
@@ -266,7 +271,6 @@ class Recorded:
         versions: list[tuple[Storage, int]],
         wanted: Sequence[bool],
         heads: Sequence[ndarray | None],
-        *_: object,
         buffers: Sequence[ndarray | None],
     ) -> list[ndarray | None]:
         """Run the VJP for the tape. Gradients that have a buffer are written into it."""
@@ -278,9 +282,10 @@ class Recorded:
         if state.recording or not (vjp := self._vjps[key]).holds(*sizes):
             if versions != [*map(_version_of, inputs.values())]:
                 raise tape.overwritten(self._name)
-            return self._eager_vjp(inputs, sizes, wanted, arrived, given)
+            with given[0].device:  # for the arrays that gradient rules make
+                return self._eager_vjp(inputs, sizes, wanted, arrived, given)
         gradients: list[Any] = [None] * len(buffers)
-        given += map(wrap, map(saved.__getitem__, vjp.saved))
+        given += map(wrap, map(saved.__getitem__, vjp.saved), repeat(_UNUSED))
         for number in vjp.in_place:
             gradients[number] = buffers[number]
             given.append(gradients[number])
@@ -314,13 +319,13 @@ class Recorded:
 
 
 def check_writes(arrays: Sequence[ndarray], written: Sequence[int]) -> None:
-    storages = [array._storage for array in arrays] if written else []
+    uses = Counter(map(_storage_of, arrays))
     for index in written:
         if state.recording and arrays[index]._is_on_tape():
             raise GradientError(
                 "forward writes to an array that is being recorded; write to a copy instead"
             )
-        if storages.count(storages[index]) > 1:
+        if uses[arrays[index]._storage] > 1:
             raise TraceError(
                 "forward writes to memory that it also reaches through another array, which "
                 "a graph cannot follow; pass a copy"

@@ -34,8 +34,8 @@ _form_of = operator.attrgetter("_data.shape", "_data.dtype", "_storage.device.me
 class Entry:
     """One recorded operation. It holds its outputs' memory, not the outputs, which point to it.
 
-    If it `writes_in_place`, its VJP also takes `buffers`: for each input, None or a gradient buffer
-    that it may write into.
+    If it `writes_in_place`, its VJP keeps its own values. In their place it takes, for each input,
+    None or a gradient buffer that it may write into.
     """
 
     __slots__ = (
@@ -79,20 +79,22 @@ class Entry:
         self,
         wanted: Sequence[bool],
         heads: Sequence[ndarray | None],
-        **buffers: Sequence[ndarray | None],
+        buffers: Sequence[ndarray | None] = (),
     ) -> Sequence[ndarray | None]:
         """Return the inputs' gradients. Raise if an array that the VJP reads was overwritten."""
         assert self.vjp is not None
         for storage, version in self.versions:
             if storage.version != version:
                 raise overwritten(self.name)
+        if self.writes_in_place:
+            return self.vjp(wanted, heads, buffers)
         outputs = [*itertools.starmap(wrap, self.outputs)]
         for index, array in enumerate(outputs):
             array._source = (self, index)
         if GPUS and outputs:
             with outputs[0].device:  # for the arrays that it makes
-                return self.vjp(wanted, heads, outputs, self.inputs, **buffers)
-        return self.vjp(wanted, heads, outputs, self.inputs, **buffers)
+                return self.vjp(wanted, heads, outputs, self.inputs)
+        return self.vjp(wanted, heads, outputs, self.inputs)
 
     def keep_only_types(self) -> None:
         """Let go of the values of the inputs and outputs, which the VJP must not read."""
@@ -258,7 +260,7 @@ def _propagate(
     buffers: Mapping[Edge | None, ndarray],
 ) -> list[ndarray | None]:
     """Run the entries' VJPs in reverse order, and return the gradients of `targets`."""
-    goals = [edge_of(array) for array in targets]
+    goals = [*map(edge_of, targets)]
     kept = set(goals)
     useful = kept - {None}  # the edges from which a gradient can reach a target
     results = [[(entry, index) for index in range(len(entry.outputs))] for entry in entries]
@@ -268,25 +270,24 @@ def _propagate(
 
     sums: dict[Edge | None, ndarray] = {}
 
-    def contribute(edge: Edge | None, gradient: ndarray | None) -> None:
-        if gradient is not None and edge in useful:
-            sums[edge] = sums[edge] + gradient if edge in sums else gradient
+    def contribute(edges: Iterable[Edge | None], gradients: Iterable[ndarray | None]) -> None:
+        for edge, gradient in zip(edges, gradients, strict=True):
+            if gradient is not None and edge in useful:
+                sums[edge] = sums[edge] + gradient if edge in sums else gradient
 
-    for head, given in zip(heads, head_grads, strict=True):
-        contribute(edge_of(head), _head_gradient(head, given))
+    contribute(
+        map(edge_of, heads), itertools.starmap(_head_gradient, zip(heads, head_grads, strict=True))
+    )
     for entry, edges in zip(reversed(entries), reversed(results), strict=True):
         wanted = [*map(useful.__contains__, entry.edges)]
         if any(wanted) and not sums.keys().isdisjoint(edges):
             arrived = [sums.get(x) if x in kept else sums.pop(x, None) for x in edges]
-            keywords = (
-                {"buffers": [*map(buffers.get, entry.edges)]} if entry.writes_in_place else {}
-            )
-            found = entry.run_vjp(wanted, arrived, **keywords)
-            for edge, gradient in zip(entry.edges, found, strict=True):
-                contribute(edge, gradient)
+            own = [*map(buffers.get, entry.edges)] if entry.writes_in_place else ()
+            found = entry.run_vjp(wanted, arrived, own)
+            contribute(entry.edges, found)
         if not retain_graph:
             entry.release()
-    return [sums.get(goal) for goal in goals]
+    return [*map(sums.get, goals)]
 
 
 def _head_gradient(head: ndarray, given: ndarray | None) -> ndarray:

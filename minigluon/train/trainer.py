@@ -123,6 +123,10 @@ class Trainer:
             )
         due = {}
         for index, param in enumerate(self._params):
+            arrays = param._arrays
+            if len(arrays) == 1 and arrays[0]._grad is not None and arrays[0]._grad_is_fresh:
+                due[index] = param
+                continue
             fresh = len(_fresh_gradients(param))
             if fresh:
                 due[index] = param
@@ -140,7 +144,7 @@ class Trainer:
         weights = [param._arrays[0] for param in due.values()]
         self._optimizer.rescale_grad = self._scale / float(batch_size)
         try:
-            self._updater(list(due), [weight.grad for weight in weights], weights)
+            self._updater(list(due), [weight._grad for weight in weights], weights)
         finally:  # or the optimizer's next trainer would divide by the batch size twice
             self._optimizer.rescale_grad = self._scale
         for param in due.values():

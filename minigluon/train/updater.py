@@ -29,13 +29,13 @@ class Updater:
             index, grad, weight = [index], [grad], [weight]
         for each, array in zip(index, weight, strict=True):
             memory = array._storage.device.memory
-            if each in self.states and self._memories.get(each) != memory:
-                self._move_state(each, array)
-            self._memories[each] = memory
             if each not in self.states:
                 with modes(recording=False), array.device:
                     self.states[each] = self.optimizer.create_state_multi_precision(each, array)
                 self._types[each] = array.shape, array.as_np_ndarray().dtype.name
+            if self._memories.get(each) != memory:
+                self._move_state(each, array)
+                self._memories[each] = memory
         self.optimizer.update_multi_precision(index, weight, grad, [self.states[n] for n in index])
 
     def _move_state(self, index: Any, weight: ndarray) -> None:

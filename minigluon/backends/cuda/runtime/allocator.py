@@ -8,7 +8,6 @@ from __future__ import annotations
 import gc
 import heapq
 from collections import defaultdict
-from collections.abc import Callable
 
 from minigluon.backends.cuda.nvidia import Card
 from minigluon.core.errors import OutOfMemoryError
@@ -53,21 +52,15 @@ class Allocator:
         self._reserved = self._most_in_use = self.epoch = 0
 
     def take(self, size: int) -> Block:
-        return self.source(size)()
-
-    def source(self, size: int) -> Callable[[], Block]:
-        """Make a function that takes a block of at least so many bytes."""
-        spare = self._spare[size := block_size(size)]
-
-        def take() -> Block:
-            try:
-                return Block(heapq.heappop(spare), spare)
-            except IndexError:
-                pass
-            with self._card:
-                return Block(self._allocate(size), spare)
-
-        return take
+        """Take a block of at least so many bytes."""
+        size = size if size in self._spare else block_size(size)
+        spare = self._spare[size]
+        try:
+            return Block(heapq.heappop(spare), spare)
+        except IndexError:
+            pass
+        with self._card:
+            return Block(self._allocate(size), spare)
 
     @property
     def in_use(self) -> int:

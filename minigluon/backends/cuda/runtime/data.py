@@ -42,6 +42,14 @@ def _copy_plan(
     return plan_copy(_view(*source, dtype)[0], _view(*destination, dtype)[0])
 
 
+@functools.lru_cache(maxsize=64)
+def _word_of(element: bytes) -> int | None:
+    """Return the word whose repeats are those of an element, if there is one."""
+    content = element * 2 * _WORD
+    word = content[:_WORD]
+    return int.from_bytes(word, "little") if word == content[_WORD : 2 * _WORD] else None
+
+
 class GpuData:
     """Strided elements from `address` on. The `owner` keeps their memory from being reused."""
 
@@ -79,11 +87,9 @@ class GpuData:
     @staticmethod
     def full(context: Context, kind: ArrayType, value: Any) -> GpuData:
         """Fill new memory with a number of its dtype, or one that converts exactly."""
-        result, number = GpuData.empty(context, kind), kind.dtype.type(value)
-        content = number.tobytes() * _WORD
-        word = int.from_bytes(content[:_WORD], "little")
-        if content[:_WORD] != content[_WORD : 2 * _WORD] and len(content) > _WORD:
-            result[...] = number
+        result, word = GpuData.empty(context, kind), _word_of(kind.dtype.type(value).tobytes())
+        if word is None:
+            result[...] = kind.dtype.type(value)
         elif words := -(-kind.size * kind.dtype.itemsize // _WORD):  # a block has room
             with context.card:
                 context.card.fill(result.address, word, words)

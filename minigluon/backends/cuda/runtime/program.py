@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as onp
 
 from minigluon.backends.cuda.lowering import TABLE, Call
+from minigluon.backends.cuda.runtime import allocator
 from minigluon.backends.cuda.runtime.context import Context
 from minigluon.backends.cuda.runtime.data import GpuData
 from minigluon.backends.cuda.runtime.replay import HostCall, Instruction, Player, Row
@@ -89,25 +90,24 @@ class Binding:
         self._created = [GpuData.of(self._context, create()) for create in layout.creations]
         self._first = [data.address for data in self._created]
         self._registers = [0] * (program.buffer_count - program.arena - 1)
-        source = self._context.allocator.source
-        self._outputs: list[Any] = [(source(size), *rest) for size, *rest in layout.outputs]
-        self._take_arena = source(layout.arena_size) if layout.arena_size else None
+        self._outputs = [x._replace(size=allocator.block_size(x.size)) for x in layout.outputs]
+        self._arena_size = layout.arena_size and allocator.block_size(layout.arena_size)
         self._uploads: dict[int, tuple[bytes, GpuData]] = {}
         self._staging = Staging(self._context, layout.inputs, layout.outputs, program.written)
 
     def run(self, first: Sequence[Any], last: list[int]) -> list[Any]:
         """Add the program's work to the stream, and return its outputs."""
-        context, outputs = self._context, []
+        context, take, outputs = self._context, self._context.allocator.take, []
         with context.card:
             try:
                 buffers = [*self._first, *map(_address_of, first), *last]
             except AttributeError:
                 buffers = [*self._first, *self._with_uploads(first), *last]
-            for take, offset, shape, strides, dtype in self._outputs:
-                block = take()
+            for size, offset, shape, strides, dtype in self._outputs:
+                block = take(size)
                 buffers.append(address := block.address)
                 outputs.append(GpuData(context, block, address + offset, shape, strides, dtype))
-            arena = self._take_arena and self._take_arena()
+            arena = take(self._arena_size) if self._arena_size else None
             buffers.append(arena.address if arena else 0)
             buffers += self._registers
             if state.timings is not None:
