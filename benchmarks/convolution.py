@@ -19,7 +19,7 @@ from minigluon.backends.cpu.kernels.builder import Type, Variable
 from minigluon.backends.cpu.kernels.kernel import Call, open_kernel
 from minigluon.backends.cpu.kernels.target import Target, current_target
 from minigluon.backends.cpu.runtime import jit
-from minigluon.backends.cpu.runtime.table import Table
+from minigluon.backends.cpu.runtime.table import FilledTable, Table
 from minigluon.backends.cpu.runtime.thread_count import thread_count
 from minigluon.compiler.view import View
 from minigluon.core.types import FLOAT32, ArrayType
@@ -48,7 +48,7 @@ class PeakKernel:
         return self.target.tile_rows * self.target.tile_vectors
 
     def generate(self):
-        code, tasks, (memory,), _ = open_kernel(arrays=1, sizes=0)
+        code, tasks, (memory,), _ = open_kernel(self, arrays=1, sizes=0)
         vector = Type(FLOAT32, self.target.lanes)
         for _ in tasks:
             factor = memory.load(vector)
@@ -66,7 +66,8 @@ def peak_workload():
     kernel, tasks = PeakKernel(current_target()), 16 * thread_count()
     memory = mx.np.zeros(256).asnumpy()
     call = Call(kernel, [View.allocate(ArrayType(memory.shape, FLOAT32))], (), tasks, work=10**9)
-    table = Table([call], lambda view: (0, 0))
+    rows = Table([call], lambda view: (0, 0))
+    table = FilledTable(rows, rows.contents)
     buffers = ctypes.pointer(memory.ctypes.data_as(ctypes.c_void_p))  # keeps `memory` alive
     return lambda: table(buffers), 2 * tasks * kernel.steps * kernel.chains * kernel.target.lanes
 

@@ -3,11 +3,13 @@
 `python tests/random_programs.py FIRST COUNT` runs many; the tests run a hundred.
 """
 
+import functools
 import random
 import re
 import sys
 import tempfile
 import traceback
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from guard_pages import guard_pages
 from support import arrays_in, assert_close, block_of, reimported
 
 # All values are (batch, channels, side, side). The sizes lie around lanes, tiles and panels.
-CHANNELS = (4, 4, 4, 16, 22)
+CHANNELS = (4, 4, 4, 4, 16, 22, 32)
 BATCHES = (2, 2, 3, 3, 4, 5, 6, 7, 9)
 SIDES = (2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 15, 16, 17, 23, 31, 32, 33)
 
@@ -40,7 +42,38 @@ EXPRESSIONS = [
     "self.norm({a})", "self.norm(self.conv({a}))", "npx.relu(self.norm(self.grouped({a})) + {b})", "self.drop({a})",
     "self.average({a})", "self.largest({a} + np.arange(side**2).reshape(side, side) % 9 / 7)", "{a} + self.strided({b}).mean(2, keepdims=True)[..., :1]",
     "self.up(self.strided({a}))[:, :, :side, :side]",
+    # Blank regions, and one pixel of another magnitude
+    "{a} * (self.positive(blanked(abs({b}) + 0.5)) > 0)", "np.sqrt(self.positive(blanked({a} * {a} + 0.1)).detach()) + {b}",
+    "self.conv(blanked({a}))", "np.tanh(self.positive(spiked({a}, 1e6)))", "self.positive(spiked({a}, 1e15)).clip(-3, 3)",
 ]
+PYTHON_STATE = [
+    "{a} * SCALE", "{a} + self.config.shift", "{a} * type(self).gain_factor", "{a} * scale_of(TABLE)", "{a} if FLAGS['first'] else {b} * 0.5",
+    "{a} + float(WEIGHTS.sum())", "{a} + {b} * (x is y)", "{a} * random.random()", "{a} + onp.random.rand()", "{a} + self.config.tick() / 9",
+    "{a} * (0.5 if 'seen' in self.marks else self.marks.add('seen') or 1)", "{a} * (ORDER.reverse() or ORDER[0])", "{a} + ramp(side)",
+]
+PRELUDE = """
+SCALE, TABLE, FLAGS, ORDER, WEIGHTS = 1, {"scale": [1]}, {"first": True}, [1, 0.5], onp.zeros(3)
+scale_of = lambda table: table["scale"][0]
+ramp = functools.lru_cache(lambda n: np.arange(n) / n)
+blanked = lambda v: v * (np.arange(v.shape[3]) % 11 < 4)
+spiked = lambda v, size: v + size * (np.arange(v.shape[2] * v.shape[3]) == 7).reshape(v.shape[2:])
+
+class Config:
+    shift = ticks = 0
+    def tick(self):
+        self.ticks += 1
+        return self.ticks
+
+def change(block, which, value):
+    global SCALE
+    if which == 0: SCALE = value
+    if which == 1: block.config.shift = value
+    if which == 2: type(block).gain_factor = value
+    if which == 3: TABLE["scale"][0] = value
+    if which == 4: FLAGS["first"] ^= True
+    if which == 5: WEIGHTS[1] = value
+    if which == 6: block.marks.clear()
+"""
 WRITES = [
     "{t} += {a}", "{t} *= 0.5", "{t}[0] = {a}[-1]", "{t}[:, 1] = 0.25", "{t}[..., ::2] = {a}[..., :(side + 1) // 2]",
     "view = {t}[1:]; view -= {a}[:1]", "view = {t}[0]; {t} += 1; {t}[-1] = view * 0.5", "view = {t}.detach(); view *= 2",
@@ -63,10 +96,14 @@ class Writer:
         self.sizes = [*zip(self.rng.sample(BATCHES[1:], 5), self.rng.sample(SIDES, 5), strict=True)]
         self.sizes[0] = 2, 3
         self.sizes += self.rng.choice([[(1, 5), (1, 8)], [(3, 1)], [(0, 4)], *[[]] * 9])
+        self.has_state = self.rng.random() < 0.3
+        if self.has_state:  # a graph must then be stale at sizes that it has seen
+            self.sizes[2:5] = self.rng.choices(self.sizes[:2], k=3)
         self.lines = ["def forward(self, x, y):", "    _, channels, side, _ = x.shape"]
         self.count = 0
         names = self.statements(["x", "y"], 1, self.rng.randint(2, 7))
-        self.add(1, f"return {names[-1]}, [{self.rng.choice(names)} * 1]")
+        second, third = self.rng.choices(names[2:], k=2)
+        self.add(1, f"return {names[-1]}, [{self.rng.choice(names)} * 1, {second}], {third} * 2")
 
     def add(self, depth, text):
         self.lines.append("    " * depth + text)
@@ -92,6 +129,8 @@ class Writer:
                 self.add(
                     depth, self.fill(self.rng.choice(WRITES), [n + suffix for n in names], t=name)
                 )
+            elif self.has_state and roll > 0.65:
+                self.add(depth, f"{name} = {self.fill(self.rng.choice(PYTHON_STATE), names)}")
             elif roll < 0.35:
                 self.add(
                     depth,
@@ -108,6 +147,8 @@ class Writer:
     def function(self, names, depth, parameters, result):
         name = self.fresh()
         self.add(depth, f"def {name}({', '.join(parameters)}):")
+        is_rebinding = self.has_state and depth == 1 and self.rng.random() < 0.2
+        self.lines += ["        nonlocal y", "        y = y * 0.5"] * is_rebinding
         arrays = [parameter for parameter in parameters if parameter.startswith("v")]
         inner = self.statements([*names, *arrays], depth + 1, self.rng.randint(1, 3))
         self.add(depth + 1, f"return {result.format(last=inner[-1], other=self.rng.choice(inner))}")
@@ -142,12 +183,23 @@ class Writer:
 
 def build(writer, seed):
     source, channels = "\n".join(writer.lines), writer.channels
-    scope = {"np": np, "npx": npx, "autograd": autograd}
-    exec(source, scope)
+    modules = {"np": np, "npx": npx, "autograd": autograd, "onp": onp, "random": random}
+    scope = {"__name__": __name__, "functools": functools, **modules}
+    exec(PRELUDE + source, scope)
     mx.random.seed(seed)
     dense = nn.Dense(channels, flatten=False, in_units=channels, weight_initializer="xavier")
-    return block_of(
+    block = block_of(
         scope["forward"],
+        config=scope["Config"](),
+        marks=set(),
+        positive=nn.Conv2D(
+            channels,
+            3,
+            padding=1,
+            use_bias=False,
+            in_channels=channels,
+            weight_initializer=mx.init.Constant(0.2 / channels),
+        ),
         conv=nn.Conv2D(channels, 3, padding=1, in_channels=channels, weight_initializer="xavier"),
         grouped=nn.Conv2D(
             channels, 1, groups=2, use_bias=False, in_channels=channels, weight_initializer="xavier"
@@ -167,37 +219,52 @@ def build(writer, seed):
         largest=nn.MaxPool2D(3, 1, 1),
         gain=nn.Parameter(shape=(channels, 1, 1), init=mx.init.Normal(1)),
     )
+    type(block).gain_factor, type(block).change = 1, scope["change"]
+    return block
 
 
 def observe(block, writer, seed, nudge=0):
     """Everything that a call at each size leaves behind."""
     rng, found = onp.random.default_rng(seed), {}
-    mx.random.seed(seed)
+    for module in (mx.random, random, onp.random):
+        module.seed(seed)
+    plan = random.Random(seed)
     for call, (batch, side) in enumerate(writer.sizes):
         values = rng.standard_normal((2, batch, writer.channels, side, side), "float32")
         x, y = np.array(values * (1 + nudge * rng.standard_normal(values.shape, "float32")))
         x, y = x.copy(), y.copy()
         x.attach_grad()
-        block.zero_grad()
+        y = x if writer.has_state and plan.random() < 0.2 else y
+        for which in plan.sample(range(7), 2 * writer.has_state):
+            block.change(which, plan.uniform(0.5, 1))
+        for param in block.collect_params().values():  # backward leaves what it does not reach
+            if param.grad_req != "null":
+                param.grad()[...] = 1
         with mx.core.state.modes(recording=writer.recording, training=writer.training):
             results = arrays_in(block(x, y))
-            loss = sum(np.sin(result).sum() for result in (*results, x))
+            heads = plan.sample(results, plan.randint(1, len(results)))
+            loss = sum(np.sin(result).sum() for result in (*heads, x))
         if writer.recording:
             loss.backward()
         found |= {
             (call, index): array.asnumpy() for index, array in enumerate([*results, x.grad, y])
         }
         for name, param in block.collect_params().items():
-            found[call, name] = (
-                param.data() if param.grad_req == "null" else param.grad()
-            ).asnumpy()
+            values = (param.data() if param.grad_req == "null" else param.grad()).asnumpy()
+            is_left = param.grad_req != "null" and (values == 1).all()
+            found[call, name] = values * (not is_left)
+            if not isinstance(block, nn.SymbolBlock):  # as in MXNet, a file's branch gives zeros
+                found[call, name, "is left alone"] = onp.float32(is_left)
     return found | {"next draw": np.random.uniform().asnumpy()}
 
 
 def compare(found, expected, tolerance=3e-4):
     for key, array in found.items():
         if key in expected:
-            assert_close(array, expected[key], tolerance)
+            try:
+                assert_close(array, expected[key], tolerance)
+            except AssertionError as error:
+                raise AssertionError(f"{key} differs: {error}") from None
 
 
 def check_program(seed, folder, device=CPU):
@@ -225,12 +292,13 @@ def _agrees(writer, seed, folder, expected):
     else:
         blocks[0].optimize_for(*sample, backend="ONEDNN")
     updates_always = "train_mode" in source and "norm" in source  # which a file cannot do
-    steers_python = "side > 8" in source or "len(" in source
+    steers_python = "side > 8" in source or "len(" in source or writer.has_state
     if writer.uses_all and not (updates_always or steers_python) and seed % 4 < 2:
         blocks.append(reimported(build(writer, seed), folder, *(x.copy() for x in sample)))
     try:
         for block in blocks:
-            with guard_pages() if seed % 5 == 0 else nullcontext():
+            with guard_pages() if seed % 5 == 0 else nullcontext(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".* runs eagerly until")
                 compare(observe(block, writer, seed), expected)
     except AssertionError as error:
         try:
@@ -239,7 +307,8 @@ def _agrees(writer, seed, folder, expected):
                     compare(observe(build(writer, seed), writer, seed, nudge), expected, 1e-4)
         except AssertionError:
             return False
-        raise AssertionError(f"seed {seed}, block {blocks.index(block)}:\n{source}") from error
+        where = f"seed {seed}, block {blocks.index(block)}"
+        raise AssertionError(f"{where}: {str(error)[:500]}\n{source}") from None
     return True
 
 

@@ -31,7 +31,7 @@ CLAIMS = {
         "len(debug.traced_graph(brighten, photo).nodes) == 5",
         "len(debug.optimized_graph(brighten, photo).nodes) == 1",
         "len(debug.retraces(another).rows) == 2",
-        "np.array_equal(stale, photo) and np.allclose(fresh, 0.4 * photo)",
+        "np.array_equal(again, photo) and np.allclose(fresh, 0.4 * photo)",
         "'npx.while_loop' in message",
         "mixed(photo * 0.15)[1] > mixed(photo * 0.5)[1]",
         "len(debug.retraces(mixed).rows) == 1",

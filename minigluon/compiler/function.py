@@ -10,11 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, repeat
 from typing import Any, NamedTuple, Protocol
 
+import numpy as onp
+
 from minigluon.compiler.primitives import laid_out
+from minigluon.compiler.reach import with_reach
 from minigluon.compiler.variants import MOST_VARIANTS, Sizes
 from minigluon.core import random, tape
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import current_device
+from minigluon.core.device import CPU, UNCOMMITTED, current_device
 from minigluon.core.errors import GradientError, TraceError
 from minigluon.core.locks import setting_up
 from minigluon.core.size_functions import size_function
@@ -27,7 +30,7 @@ from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.specialization import resampled, specialized
-from minigluon.graph.tracer import next_key
+from minigluon.graph.tracer import as_counter, next_key
 
 Mask = tuple[bool, ...]
 
@@ -85,7 +88,7 @@ class Invocation(abc.ABC):
         counter = stream.advance(self._keys)
         reserved = int(counter[1]) + self._keys
         outputs = self._call(
-            [*arrays[: self._counter], wrap(counter), *arrays[self._counter + 1 :]], sizes
+            [*arrays[: self._counter], as_counter(counter), *arrays[self._counter + 1 :]], sizes
         )
         stream.advance(max(int(counter[1]) - reserved, 0))  # a graph may leave it unwritten
         return outputs
@@ -127,7 +130,7 @@ class GraphFunction(Invocation):
         recorded = self.recorded(arrays, sizes) if state.recording else None
         found = (recorded.forward if recorded else self.inference)(arrays, sizes)
         device = arrays[0]._storage.device if arrays else current_device()
-        device = device_of(found[0], device) if found else device
+        device = device_of(found[0], CPU if device is UNCOMMITTED else device) if found else device
         outputs = [wrap(data, Storage(device)) for data in found[: len(self.graph.outputs)]]
         if recorded:
             recorded.record(arrays, sizes, outputs, found)
@@ -187,10 +190,16 @@ class Recorded:
             saved = self.whole_backward().saved
         except GradientError:  # backward will raise it, unless it asks for less
             saved = [*graph.inputs, *graph.producers()]
+        with self._env:
+            tracked, self._reach = with_reach(graph, self._variables, self._heads)
         self.holds = size_function(self._env, True)
 
         known = {*graph.inputs, *graph.outputs}
-        extended = graph.pruned([*graph.outputs, *(v for v in saved if v not in known)])
+        vectors = [each for each in self._reach if isinstance(each, Value)]
+        extended = tracked.pruned([*graph.outputs, *(v for v in saved if v not in known), *vectors])
+        self._reaches_all = set(self._reach) <= {(1 << len(self._variables)) - 1}
+        uses = graph.uses()
+        self._has_inner_heads = any(uses[head] > 1 for head in self._heads)
         fixed = [fixed and not want for fixed, want in zip(function._fixed, wanted, strict=True)]
         self.forward = self._compile(extended, fixed)
         self._vjps: dict[tuple[Mask, ...], _Pullback] = {}
@@ -226,22 +235,43 @@ class Recorded:
         """Put a call on the tape. `found` are all the outputs of `forward`."""
         given = inputs.copy()
         for number in self._copied:
-            given[number] = wrap(given[number]._data.copy())
+            given[number] = wrap(given[number]._data.copy(), Storage(given[number].device))
         values, visible = [*map(memory_of, given), *found], given + outputs
         saved = {number: values[number] for number in self._saved}
         reread = {number: given[number] for number in self._reread}
+        versions = [*map(_version_of, reread.values())]
         entry = tape.record(
             self._name,
-            functools.partial(
-                self._backward, saved, reread, sizes, [*map(_version_of, reread.values())]
-            ),
+            functools.partial(self._backward, saved, reread, sizes, versions),
             list(compress(inputs, self._wanted)),
             list(compress(outputs, self._is_head)),
             map(visible.__getitem__, self._visible),
         )
         entry.writes_in_place = True
+        if not self._reaches_all:
+            entry.reach = [self._reached(each, values) for each in self._reach]
+        if self._has_inner_heads:
+            entry.complete = functools.partial(self._complete, reread, sizes, versions)
         if found[0].size >= tape.LARGE:
             entry.keep_only_types()  # what the VJPs read is in `saved` and `reread`
+
+    def _reached(self, reach: int | Value, values: Sequence[Data]) -> Sequence[int]:
+        if isinstance(reach, Value):
+            return onp.flatnonzero(onp.asarray(values[self._numbers[reach]])).tolist()
+        return _positions_of(reach)
+
+    def _complete(
+        self,
+        inputs: Mapping[int, ndarray],
+        sizes: Sizes,
+        versions: list[tuple[Storage, int]],
+        heads: Sequence[ndarray | None],
+        index: int,
+    ) -> ndarray | None:
+        """Return the gradient of a head, with what reaches it from the others inside the graph."""
+        graph = specialized(self._graph, sizes)
+        head = list(compress(graph.outputs, self._is_head))[index]
+        return self._eager_vjp(graph, inputs, versions, [head], heads).get(head)
 
     def _compile_vjp(self, wanted: Mask, arrived: Mask, has_buffer: Mask) -> _Pullback:
         """Compile the VJP for the wanted variables, from the heads whose gradients have arrived."""
@@ -280,10 +310,10 @@ class Recorded:
         if not state.recording and key not in self._vjps:
             self._vjps[key] = self._compile_vjp(*key)
         if state.recording or not (vjp := self._vjps[key]).holds(*sizes):
-            if versions != [*map(_version_of, inputs.values())]:
-                raise tape.overwritten(self._name)
-            with given[0].device:  # for the arrays that gradient rules make
-                return self._eager_vjp(inputs, sizes, wanted, arrived, given)
+            graph = specialized(self._graph, sizes)
+            variables = list(compress(graph.inputs, self._wanted))
+            found = self._eager_vjp(graph, inputs, versions, [*compress(variables, wanted)], heads)
+            return [*map(found.get, variables)]
         gradients: list[Any] = [None] * len(buffers)
         given += map(wrap, map(saved.__getitem__, vjp.saved), repeat(_UNUSED))
         for number in vjp.in_place:
@@ -295,27 +325,31 @@ class Recorded:
 
     def _eager_vjp(
         self,
+        graph: Graph,
         inputs: Mapping[int, ndarray],
-        sizes: Sizes,
-        wanted: Sequence[bool],
-        arrived: Mask,
-        head_gradients: list[ndarray],
-    ) -> list[ndarray | None]:
+        versions: list[tuple[Storage, int]],
+        targets: Sequence[Value],
+        gradients: Sequence[ndarray | None],
+    ) -> dict[Value, ndarray]:
         """Run forward and backward eagerly, since a higher order needs the gradient on the tape.
 
         Only the saved values are computed. The gradient rules ask the others for their types alone.
         """
-        graph = specialized(self._graph, sizes)
-        variables = list(compress(graph.inputs, self._wanted))
+        if versions != [*map(_version_of, inputs.values())]:
+            raise tape.overwritten(self._name)
         arrays = {value: wrap(value.type.dummy()) for value in (*graph.inputs, *graph.producers())}
         saved = list(compress(arrays, self._is_saved))
         given = [inputs.get(number, arrays[value]) for number, value in enumerate(graph.inputs)]
-        heads = list(compress(compress(graph.outputs, self._is_head), arrived))
-        with modes(training=False):
+        heads = zip(compress(graph.outputs, self._is_head), gradients, strict=True)
+        pairs = [(head, gradient) for head, gradient in heads if gradient is not None]
+        with modes(training=False), pairs[0][1].device:  # for the arrays that rules make
             arrays |= zip(saved, interpret(graph.pruned(saved), given), strict=True)
-            pairs = zip(heads, head_gradients, strict=True)
-            found = backpropagate(graph, [*compress(variables, wanted)], pairs, arrays.__getitem__)
-        return [*map(found.get, variables)]
+            return backpropagate(graph, targets, pairs, arrays.__getitem__)
+
+
+@functools.lru_cache(maxsize=256)
+def _positions_of(bits: int) -> Sequence[int]:
+    return [n for n in range(bits.bit_length()) if bits >> n & 1]
 
 
 def check_writes(arrays: Sequence[ndarray], written: Sequence[int]) -> None:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from minigluon.compiler.primitives import assemble, laid_out, windows
-from minigluon.compiler.view import View
+from minigluon.compiler.view import Buffer, View
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import hint, same
 from minigluon.core.subscripts import ELLIPSIS, Span, Subscript, by_axis
 from minigluon.core.types import Shape, as_tuple
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.elementwise import copy
-from minigluon.ops.indexing import slice_
+from minigluon.ops.indexing import scatter, slice_
 from minigluon.ops.shape import broadcast_to, expand_dims, flatten, reshape, squeeze, transpose
 
 _SCATTERED = 16  # a gap of more than one in so many elements, across the dense axis
@@ -117,17 +119,25 @@ class LoweringTable(Generic[Target, Step]):
 class Lowering(Generic[Target, Step]):
     """Walks a graph of kernels, and collects `steps` and each value's entry in `views`.
 
-    It places values in memory, and handles views, `assemble` and `laid_out`.
+    It places values in memory, and handles views, `assemble`, `laid_out` and writes to slices.
     """
 
     def __init__(self, table: LoweringTable[Target, Step]) -> None:
         self.target, self._table = table.target, table
-        own = {assemble: Lowering._add_assembly, laid_out: Lowering._add_layout}
+        own = {
+            assemble: Lowering._add_assembly,
+            laid_out: Lowering._add_layout,
+            scatter: Lowering._add_write,
+        }
         self._rules = {**own, **table.rules}
         self.steps: list[Step | Fallback] = []
         self.views: dict[Value, View] = {}
         # The first `assemble` that each value is a piece of, and the number of its region there.
         self._destinations: dict[Value, tuple[Node, int]] = {}
+        self._unread = Counter[Value]()  # how many reads of each value are still to come
+        self._sharers: dict[Buffer, list[Value]] = {}  # of a buffer, as far as writes have looked
+        self._looked_at = 0  # entries of `views`
+        self._given: set[Buffer] = set()
 
     def run(
         self, graph: Graph, inputs: Sequence[View]
@@ -137,15 +147,17 @@ class Lowering(Generic[Target, Step]):
             if node.op is assemble:
                 self._destinations |= {piece: (node, i) for i, piece in enumerate(node.inputs[1:])}
         origins: list[Node] = []
-        for node in graph.nodes:
+        self._unread, self._given = graph.uses(), {view.buffer for view in inputs}
+        for node in _slices_first(graph.nodes):
+            self._unread.subtract(node.inputs)
             default = Lowering._add_view if node.op in _VIEWS else Lowering.add_fallback
             self._rules.get(node.op, default)(self, node)
             origins += [node] * (len(self.steps) - len(origins))
-        taken, outputs = {view.buffer for view in inputs}, []
+        taken, outputs = set(self._given), []
         for value in graph.outputs:
             view = self.views[value]
             if view.buffer in taken or not view.is_plain:
-                view = self.copied(view, natural_order(view.shape, [view]))
+                view = self._moved(view)
                 origins += [Node(copy, (value,), {}, (value,))] * (len(self.steps) - len(origins))
             taken.add(view.buffer)
             outputs.append(view)
@@ -213,6 +225,31 @@ class Lowering(Generic[Target, Step]):
     def _add_layout(self, node: Node) -> None:
         self.views[node.output] = self.laid_out(self.inputs(node)[0], node.attrs["innermost"])
 
+    def _add_write(self, node: Node) -> None:
+        """Write to a slice: in place, unless more than small parts of the old array are needed."""
+        x, values, *positions = self.inputs(node)
+        if positions:
+            self.add_fallback(node)
+            return
+        for value in itertools.islice(reversed(self.views), len(self.views) - self._looked_at):
+            self._sharers.setdefault(self.views[value].buffer, []).append(value)
+        self._looked_at = len(self.views)
+        needed = [each for each in self._sharers[x.buffer] if self._unread[each] > 0]
+        is_own = x.buffer not in self._given and x.fills_buffer
+        if is_own and 2 * sum(hint(self.views[each].size) for each in needed) < hint(x.size):
+            for each in needed:
+                self.views[each] = self._moved(self.views[each])
+                self._sharers[self.views[each].buffer] = [each]
+            self._sharers[x.buffer] = []
+            values = self._moved(values) if values.buffer is x.buffer else values
+        else:
+            x = self._moved(x)
+        self.views[node.output] = x
+        self.copy(values, x[node.attrs["subscript"]])
+
+    def _moved(self, view: View) -> View:
+        return self.copied(view, natural_order(view.shape, [view]))
+
     def _add_view(self, node: Node) -> None:
         (source,), rule = self.inputs(node), _VIEWS[node.op]
         if same(node.output.type.size, 0):
@@ -229,6 +266,16 @@ class Lowering(Generic[Target, Step]):
             alike = [view for view in inputs if same(view.shape, value.type.shape)]
             outputs.append(self.place(value, natural_order(value.type.shape, alike)))
         self.steps.append(Fallback(node.op, node.attrs, inputs, outputs))
+
+
+def _slices_first(nodes: Sequence[Node]) -> Iterable[Node]:
+    """Take the slices of an array before any write to it, so that they alone can be saved."""
+    slices: dict[Value, list[Node]] = {}
+    for node in nodes:
+        if node.op is slice_:
+            slices.setdefault(node.inputs[0], []).append(node)
+    early = (slices.pop(node.inputs[0], []) if node.op is scatter else [] for node in nodes)
+    return dict.fromkeys(x for own, node in zip(early, nodes, strict=True) for x in (*own, node))
 
 
 def _gaps(node: Node) -> list[Subscript]:

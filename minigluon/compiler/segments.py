@@ -19,7 +19,7 @@ from minigluon.compiler.function import (
 )
 from minigluon.compiler.variants import Pattern, Shapes, Sizes
 from minigluon.core import random
-from minigluon.core.array import ndarray, wrap
+from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import hint, is_static, substitution
 from minigluon.core.state import modes
@@ -28,7 +28,7 @@ from minigluon.graph.edits import all_nodes
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.specialization import at_samples
-from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace
+from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace, as_counter
 
 
 class OtherSizes(Exception):
@@ -67,7 +67,7 @@ class Measure:
         return [*map(ArrayType.with_shape, guesses, shapes)]
 
     def _catch_up(self, trace: Trace) -> None:
-        counter = wrap(random.current_stream().advance(0))
+        counter = as_counter(random.current_stream().advance(0))
         captured = [counter if x is COUNTER else x for x, _ in trace.captured.values()]
         self._arrays |= zip(trace.inputs, [*self._arguments, *captured], strict=True)
         nodes, symbols = trace.nodes[self._done :], self._pattern.env.symbols

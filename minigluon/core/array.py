@@ -153,11 +153,19 @@ class ndarray(Readable):
     other results, those of `reshape` and `transpose` too, are copies.
     """
 
-    __slots__ = ("__weakref__", "_grad", "_grad_is_fresh", "_grad_req", "_source")
+    __slots__ = (
+        "__weakref__",
+        "_grad",
+        "_grad_is_fresh",
+        "_grad_is_spared",
+        "_grad_req",
+        "_source",
+    )
     _source: tuple[Entry, int] | None  # the tape entry that produced it, and which output
     _grad: ndarray | None
     _grad_req: str
     _grad_is_fresh: bool  # backward has run since the last update
+    _grad_is_spared: bool  # or through a graph that holds this variable, without reaching it
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -228,7 +236,7 @@ class ndarray(Readable):
         self._source = self._grad = None
         if grad_req != "null":
             self._grad = wrap(untouched_zeros(self.type, self.device), Storage(self.device))
-        self._grad_req, self._grad_is_fresh = grad_req, False
+        self._grad_req, self._grad_is_fresh, self._grad_is_spared = grad_req, False, False
 
     def backward(
         self, out_grad: ndarray | None = None, retain_graph: bool = False, train_mode: bool = True

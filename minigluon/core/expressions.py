@@ -77,13 +77,14 @@ class Expr:
     """A polynomial that is not a constant. `==` compares the terms, and there is no `<`.
 
     One whose sample is a float or a bool is a single atom. `length` counts the symbols that it
-    would have if it were written out as a tree.
+    would have if it were written out as a tree. `results` are those of the calls that it has been
+    the first expression in: a compiler asks the same few questions about each size many times.
     """
 
-    __slots__ = ("__weakref__", "length", "owner", "sample", "terms")
+    __slots__ = ("__weakref__", "length", "owner", "results", "sample", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        self.terms = terms
+        self.terms, self.results = terms, dict[object, Term]()
         self.owner = next(atom.owner for monomial in terms for atom in monomial)
         self.sample: Any = _total(terms, _sample_of)
         self.length: int = sum([atom.length for monomial in terms for atom in monomial])
@@ -114,6 +115,7 @@ class Expr:
     __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, -1)
 
 
+_KEYS = {Expr, int}  # a float or a bool would equal an integer
 # Keys hold ids, since an atom's owner would keep the value alive.
 _calls: weakref.WeakValueDictionary[object, Atom] = weakref.WeakValueDictionary()
 _interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
@@ -175,8 +177,18 @@ def constant_of(term: Term) -> int:
 
 def apply(function: Function, *operands: Term) -> Term:
     """Call a pure function on numbers and expressions, and simplify the result."""
-    if not any(type(operand) is Expr for operand in operands):
+    kinds = [*map(type, operands)]
+    if Expr not in kinds:
         return function(*operands)
+    if not _KEYS.issuperset(kinds):
+        return _simplified(function, operands)
+    results, key = operands[kinds.index(Expr)].results, (function, operands)
+    if key not in results:
+        results[key] = _simplified(function, operands)
+    return results[key]
+
+
+def _simplified(function: Function, operands: tuple[Term, ...]) -> Term:
     if function in _ON_INTEGERS and all(type(sample_of(x)) in (int, bool) for x in operands):
         result = _ON_INTEGERS[function](*operands)
         if _length(result) > _LONG and result.length > sum(map(_length, operands)):

@@ -150,6 +150,11 @@ def _combined(function: Function, *operands: Any) -> Any:
     """Apply a function to sizes and numbers."""
     if Size not in map(type, operands):
         return function(*operands)
+    first, last = operands[0], operands[-1]
+    is_usual = type(first) is Size and type(last) is int and len(operands) == 2
+    if is_usual and first.expr.owner.is_open and not first.is_numpy:  # there is less to ask
+        result = first.expr.owner.call(function, first, last)
+        return pinned(result) if function in _COMPARISONS else result
     owners = [x.expr.owner for x in operands if type(x) is Size and x.expr.owner.is_open]
     env = owners[0] if owners else _CLOSED
     plain = [x.item() if issubclass(type(x), env.scalars) else x for x in operands]

@@ -34,6 +34,9 @@ class Tracer(Protocol):
     def watch(self, watched: Any) -> None:
         """Guard the graph on the attributes of a block or a parameter."""
 
+    def note_write(self, watched: Any) -> None:
+        """Note that an attribute of a block or a parameter is about to be set."""
+
     def note_shape(self, array: Any) -> None:
         """Note that Python has read the shape of a real array."""
 

@@ -27,7 +27,9 @@ Edge: TypeAlias = "tuple[Entry, int] | int"
 
 LARGE = 1 << 14  # elements, from which it pays to free what no gradient reads
 _clock = itertools.count()
+_is_given = partial(operator.is_not, None)
 _first, _time_of = operator.itemgetter(0), operator.attrgetter("time")
+_reach_of = operator.attrgetter("reach")
 _form_of = operator.attrgetter("_data.shape", "_data.dtype", "_storage.device.memory")
 
 
@@ -35,14 +37,18 @@ class Entry:
     """One recorded operation. It holds its outputs' memory, not the outputs, which point to it.
 
     If it `writes_in_place`, its VJP keeps its own values. In their place it takes, for each input,
-    None or a gradient buffer that it may write into.
+    None or a gradient buffer that it may write into. Such an entry stands for many operations. If
+    some outputs do not depend on all inputs, `reach` lists the inputs of each. If some depend on
+    others, `complete(heads, index)` gives the whole gradient of an output.
     """
 
     __slots__ = (
+        "complete",
         "edges",
         "inputs",
         "name",
         "outputs",
+        "reach",
         "time",
         "versions",
         "vjp",
@@ -58,6 +64,8 @@ class Entry:
         reads: Iterable[ndarray],
     ) -> None:
         self.name, self.writes_in_place = name, False
+        self.reach: Sequence[Sequence[int]] | None = None
+        self.complete: Callable[[Sequence[ndarray | None], int], ndarray | None] | None = None
         self.time = next(_clock)
         self.vjp: VJP | None = vjp
         # Plain loops: this runs for every recorded operation, and comprehensions cost a call each.
@@ -105,6 +113,7 @@ class Entry:
 
     def release(self) -> None:
         self.vjp, self.inputs, self.edges, self.outputs, self.versions = None, [], [], [], []
+        self.complete = None
 
 
 def overwritten(name: str) -> GradientError:
@@ -159,9 +168,13 @@ def backward(
     heads: Sequence[ndarray], head_grads: Sequence[ndarray | None], retain_graph: bool
 ) -> None:
     """Write or add the gradient of every variable that the heads depend on to its `grad`."""
-    entries = _history(heads)
+    entries, reached = _history(heads)
     arrays = itertools.chain(heads, *(entry.inputs for entry in entries))
     variables = [*{id(array): array for array in arrays if array._grad is not None}.values()]
+    if any(map(_reach_of, entries)):
+        for variable in variables:
+            variable._grad_is_spared = edge_of(variable) not in reached
+        variables = [variable for variable in variables if not variable._grad_is_spared]
     with modes(recording=False, training=False):
         head_grads = [x if x is None else _unaliased(x, variables) for x in head_grads]
         buffers = _gradient_buffers(entries, heads, variables)
@@ -179,7 +192,7 @@ def backward(
             with modes(recording=False):
                 buffer._data[...] = (buffer.as_np_ndarray() + gradient)._data
         buffer._storage.count_write()
-        variable._grad_is_fresh = True
+        variable._grad_is_fresh, variable._grad_is_spared = True, False
 
 
 def _unaliased(given: ndarray, variables: Sequence[ndarray]) -> ndarray:
@@ -224,11 +237,11 @@ def gradients(
 ) -> list[ndarray | None]:
     """Return the gradients of `arrays`, None if unreached. If recording, they are on the tape."""
     with modes(training=False):
-        return _propagate(_history(heads), heads, head_grads, arrays, retain_graph, {})
+        return _propagate(_history(heads)[0], heads, head_grads, arrays, retain_graph, {})
 
 
-def _history(heads: Sequence[ndarray]) -> list[Entry]:
-    """Return the entries that the heads depend on, oldest first."""
+def _history(heads: Sequence[ndarray]) -> tuple[list[Entry], set[Edge | None]]:
+    """Return the entries that the heads depend on, oldest first, and the edges that they reach."""
     if state.trace is not None:
         raise TraceError("gradients cannot be taken inside a hybridized forward")
     for head in heads:
@@ -238,17 +251,23 @@ def _history(heads: Sequence[ndarray]) -> list[Entry]:
                 "from parameters, or from arrays on which attach_grad() was called"
             )
     seen: set[Entry] = set()
+    reached: set[Edge | None] = {id(head) for head in heads}
     pending: list[Edge | None] = [head._source for head in heads]
     while pending:
         edge = pending.pop()
-        if isinstance(edge, tuple) and edge[0] not in seen:
-            if edge[0].vjp is None:
+        if type(edge) is tuple and edge not in reached:
+            entry, index = edge
+            if entry.vjp is None:
                 raise GradientError(
                     "an earlier backward freed this history; pass it retain_graph=True"
                 )
-            seen.add(edge[0])
-            pending += edge[0].edges
-    return sorted(seen, key=_time_of)
+            if entry.reach is not None:
+                pending += map(entry.edges.__getitem__, entry.reach[index])
+            elif entry not in seen:
+                pending += entry.edges
+            seen.add(entry)
+        reached.add(edge)
+    return sorted(seen, key=_time_of), reached
 
 
 def _propagate(
@@ -265,7 +284,7 @@ def _propagate(
     useful = kept - {None}  # the edges from which a gradient can reach a target
     results = [[(entry, index) for index in range(len(entry.outputs))] for entry in entries]
     for entry, edges in zip(entries, results, strict=True):
-        if not useful.isdisjoint(entry.edges):
+        if not useful.isdisjoint(entry.edges) or (entry.complete and not kept.isdisjoint(edges)):
             useful.update(edges)
 
     sums: dict[Edge | None, ndarray] = {}
@@ -280,8 +299,14 @@ def _propagate(
     )
     for entry, edges in zip(reversed(entries), reversed(results), strict=True):
         wanted = [*map(useful.__contains__, entry.edges)]
-        if any(wanted) and not sums.keys().isdisjoint(edges):
-            arrived = [sums.get(x) if x in kept else sums.pop(x, None) for x in edges]
+        arrived = [sums.get(x) if x in kept else sums.pop(x, None) for x in edges]
+        has_arrived = any(map(_is_given, arrived))
+        if has_arrived and entry.complete is not None:
+            for edge in kept.intersection(edges):
+                assert isinstance(edge, tuple)
+                if (whole := entry.complete(arrived, edge[1])) is not None:
+                    sums[edge] = whole
+        if has_arrived and any(wanted):
             own = [*map(buffers.get, entry.edges)] if entry.writes_in_place else ()
             found = entry.run_vjp(wanted, arrived, own)
             contribute(entry.edges, found)

@@ -1,23 +1,66 @@
-"""Flattening and rebuilding arrays nested in lists, tuples and dicts, like JAX's pytrees."""
+"""Flattening and rebuilding arrays nested in containers, like JAX's pytrees."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, TypeAlias
 
 from minigluon.core.array import ndarray
 
-# ARRAY; (container type, dict keys or None, children); or (type, value) for anything else.
+# ARRAY; (container type, keys or None, children); or (type, value) for anything else.
 Structure: TypeAlias = Any
 ARRAY = "array"
 
 
+class Fields(MutableMapping[str, Any]):
+    """The attributes of an instance of a dataclass, even a frozen one, as a mapping."""
+
+    def __init__(self, record: Any) -> None:
+        self.record = record
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self.record, name)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        object.__setattr__(self.record, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        object.__delattr__(self.record, name)
+
+    def __iter__(self) -> Iterator[str]:
+        names = (
+            *(x.name for x in dataclasses.fields(self.record)),
+            *getattr(self.record, "__dict__", ()),
+        )
+        return (name for name in dict.fromkeys(names) if hasattr(self.record, name))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def clear(self) -> None:
+        for name in [*getattr(self.record, "__dict__", ())]:
+            del self[name]
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+
+def is_record(value: object) -> bool:
+    """Whether this is an instance of a dataclass of the user's."""
+    kind = type(value)
+    return hasattr(kind, "__dataclass_fields__") and not kind.__module__.startswith("minigluon.")
+
+
 def flatten(
-    tree: object, other: Callable[[Any], object] = lambda leaf: leaf
+    tree: object, other: Callable[[Any], object] = lambda leaf: leaf, *, records: bool = False
 ) -> tuple[list[ndarray], Structure]:
-    """Split `tree` into its arrays and its structure. Other leaves are mapped by `other`."""
+    """Split `tree` into its arrays and its structure. Other leaves are mapped by `other`.
+
+    It opens lists, tuples and dicts, and with `records` also dataclasses.
+    """
     arrays: list[ndarray] = []
-    return arrays, _describe(tree, arrays, other)
+    return arrays, _describe(tree, arrays, other, records)
 
 
 def unflatten(structure: Structure, arrays: Iterable[object]) -> Any:
@@ -34,15 +77,18 @@ def map_integers(structure: Structure, function: Callable[[int], object]) -> Str
     return *structure[:2], tuple([map_integers(child, function) for child in structure[2]])
 
 
-def _describe(tree: object, arrays: list[ndarray], other: Callable[[Any], object]) -> Structure:
+def _describe(
+    tree: object, arrays: list[ndarray], other: Callable[[Any], object], records: bool
+) -> Structure:
     if isinstance(tree, ndarray):
         arrays.append(tree)
         return ARRAY
     if isinstance(tree, list | tuple):
-        return type(tree), None, tuple([_describe(item, arrays, other) for item in tree])
-    if isinstance(tree, dict):
-        children = tuple([_describe(item, arrays, other) for item in tree.values()])
-        return type(tree), tuple(tree), children
+        return type(tree), None, tuple([_describe(item, arrays, other, records) for item in tree])
+    if isinstance(tree, dict) or (records and is_record(tree)):
+        items = tree if isinstance(tree, dict) else Fields(tree)
+        children = tuple([_describe(item, arrays, other, records) for item in items.values()])
+        return type(tree), tuple(items), children
     leaf = other(tree)
     return type(leaf), leaf
 
@@ -57,7 +103,7 @@ def _build(structure: Structure, arrays: Iterator[object]) -> Any:
     kind, keys, children = structure
     items = [_build(child, arrays) for child in children]
     if keys is not None:
-        mapping = kind()
-        mapping.update(zip(keys, items, strict=True))
-        return mapping
+        built = kind() if issubclass(kind, dict) else object.__new__(kind)
+        (built if isinstance(built, dict) else Fields(built)).update(zip(keys, items, strict=True))
+        return built
     return kind(*items) if hasattr(kind, "_fields") else kind(items)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-import random as python_random
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
-
-import numpy as onp
 
 from minigluon.core import random
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
 from minigluon.data.batchify import Batchify, Stack
 from minigluon.data.dataset import ArrayDataset
+from minigluon.data.generators import generators_of, seed_all
 from minigluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from minigluon.ops.checks import expect_at_least
 
@@ -26,8 +24,8 @@ class DataLoader:
     """Iterates over batches of a dataset.
 
     Each batch draws its random numbers from a stream of its own, so after `mx.random.seed` the
-    batches are the same for any number and kind of workers. Worker processes also seed `random`
-    and `numpy.random` for each batch.
+    batches are the same for any number and kind of workers. Worker processes also seed `random`,
+    `numpy.random` and the dataset's own generators for each batch.
 
     Args:
         batch_size, shuffle, sampler, last_batch: Make a `BatchSampler`, unless `batch_sampler`
@@ -85,15 +83,14 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         seeds = random.generator(random.next_key()).bit_generator
         tasks = ((seeds.random_raw(), indices) for indices in self._batch_sampler)
-        make = _batch if self._thread_pool or not self._num_workers else _batch_in_own_process
-        work = functools.partial(make, self._dataset, self._batchify_fn)
+        work = functools.partial(_batch, self._dataset, self._batchify_fn)
         if not self._num_workers:
             return (work(task) for task in tasks)
 
         from minigluon.data.workers import ordered_map  # noqa: PLC0415 (slow to import)
 
         return ordered_map(
-            work,
+            work if self._thread_pool else _InOwnProcess(self._dataset, self._batchify_fn),
             tasks,
             workers=self._num_workers,
             ahead=self._prefetch,
@@ -112,9 +109,16 @@ def _batch(dataset: Any, batchify_fn: Batchify | None, task: Task) -> Any:
         return (batchify_fn or Stack())([dataset[index] for index in indices])
 
 
-def _batch_in_own_process(dataset: Any, batchify_fn: Batchify | None, task: Task) -> Any:
-    """Forked workers would all repeat their parent's next NumPy numbers, in every epoch."""
-    seed, _ = task
-    python_random.seed(seed)
-    onp.random.seed(seed % 2**32)
-    return _batch(dataset, batchify_fn, task)
+class _InOwnProcess:
+    """Makes batches in a worker process, with its generators seeded for each."""
+
+    def __init__(self, dataset: Any, batchify_fn: Batchify | None) -> None:
+        self._given = dataset, batchify_fn
+
+    @functools.cached_property
+    def _generators(self) -> list[Any]:
+        return generators_of(self._given)
+
+    def __call__(self, task: Task) -> Any:
+        seed_all(self._generators, task[0])
+        return _batch(*self._given, task)

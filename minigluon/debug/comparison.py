@@ -14,14 +14,14 @@ from minigluon.compiler.backend import backend_of
 from minigluon.compiler.function import GraphFunction
 from minigluon.compiler.variants import Sizes
 from minigluon.core import random, tree
-from minigluon.core.array import ndarray, wrap
+from minigluon.core.array import ndarray
 from minigluon.core.state import modes
 from minigluon.core.types import Data
 from minigluon.debug.graphs import traced
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.specialization import at_samples, specialized
-from minigluon.graph.tracer import COUNTER
+from minigluon.graph.tracer import COUNTER, as_counter
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.hybridize.cache import CachedGraph, signature_of
@@ -65,7 +65,7 @@ def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: obj
         if not stale:
             return stale
     arrays = [*arguments, *fresh.traced.captured]
-    inputs = [wrap(random.Stream().advance(0)) if x is COUNTER else x for x in arrays]
+    inputs = [as_counter(random.Stream().advance(0)) if x is COUNTER else x for x in arrays]
     made = list(graph.producers())
     with modes(reference=True, recording=False, training=False, stream=random.Stream()):
         found = interpret(graph.pruned(made), inputs)
@@ -98,8 +98,9 @@ def check(block: Block, /, *args: object, tolerance: float = 1e-4, **kwargs: obj
         return Verdict(f"compiled code {miscompiled(node.outputs) or problem}", node)
 
     written = [arrays[index] for index in fresh.traced.written]
-    with _unhybridized(block, written), _restoring(fresh.traced.stored, (args, kwargs)):
-        eager = [x.asnumpy() for x in tree.flatten(block._settle_and_forward(args, kwargs))[0]]
+    with _unhybridized(block, written), _restoring(fresh.traced.attributes(), (args, kwargs)):
+        result = block._settle_and_forward(args, kwargs)
+        eager = [x.asnumpy() for x in tree.flatten(result, records=True)[0]]
     problem = _difference(
         [values[value] for value in graph.outputs[: len(eager)]], eager, tolerance
     )
@@ -113,7 +114,7 @@ def _find_stale(cached: tuple[CachedGraph, Sizes] | None, graph: Graph) -> Verdi
         if before is None or now is None or _fingerprint(before) != _fingerprint(now):
             return Verdict(
                 "forward now gives another graph than the cached one; it reads something that "
-                "tracing cannot see, such as a global. Make that an attribute of the block",
+                "tracing cannot see, such as a file. Make that an attribute of the block",
                 now or before,
             )
     return Verdict()
@@ -143,11 +144,12 @@ def _unhybridized(block: Block, written: Sequence[ndarray]) -> Iterator[None]:
 def _restoring(attributes: Sequence[tuple[Block, str]], arguments: object) -> Iterator[None]:
     """Put these attributes back afterwards, and what the lists and dicts of the arguments held."""
     before = {(block, name): vars(block)[name] for block, name in attributes if name in vars(block)}
-    containers = Containers((before, arguments))
+    containers = Containers(before), Containers(arguments, records=True)
     try:
         yield
     finally:
-        containers.restore()
+        for each in containers:
+            each.restore()
         for block, name in attributes:
             vars(block).pop(name, None)
         for (block, name), value in before.items():

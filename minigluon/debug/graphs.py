@@ -56,6 +56,10 @@ def traced(
     """Trace a call afresh, leaving the block's cache alone. Return the graph and the arrays."""
     arrays, signature = signature_of(args, kwargs)
     graph = CachedGraph(block, signature, arrays)
+    if graph.undo is not None:
+        graph.undo()
+    if graph.function is None and graph.effect:
+        raise TraceError(f"{type(block).__name__} has no graph while {graph.effect}")
     if graph.function is None:
         raise TraceError(
             f"{type(block).__name__} has no graph while blocks inside it have hooks, a size "

@@ -50,7 +50,7 @@ def backpropagate(
 
     `array_of` gives the forward values: real arrays to compute, traced ones to trace.
     """
-    useful, sums = dependents(graph, variables), dict[Value, ndarray]()
+    useful, kept, sums = dependents(graph, variables), set(variables), dict[Value, ndarray]()
 
     def contribute(value: Value, gradient: ndarray | None) -> None:
         if gradient is not None and value in useful:
@@ -59,8 +59,8 @@ def backpropagate(
     for head, given in head_gradients:
         contribute(head, given)
     for node in reversed(graph.nodes):
-        arrived = [sums.pop(value, None) for value in node.outputs]
-        if any(gradient is not None for gradient in arrived):
+        arrived = [sums.get(x) if x in kept else sums.pop(x, None) for x in node.outputs]
+        if any(gradient is not None for gradient in arrived) and not useful.isdisjoint(node.inputs):
             if isinstance(state.trace, Trace):
                 state.trace.scope = node.scope
             wanted = [value in useful for value in node.inputs]

@@ -61,7 +61,9 @@ def call_plainly(
     if not _has_face(args) and not (kwargs and _has_face(kwargs.values())):
         return function(args, kwargs)
     arrays, structure = tree.flatten((args, kwargs))
-    results, structure = tree.flatten(function(*tree.unflatten(structure, map(plain, arrays))))
+    aliases = {id(array): plain(array) for array in arrays}  # so that `query is key` still holds
+    result = function(*tree.unflatten(structure, [aliases[id(array)] for array in arrays]))
+    results, structure = tree.flatten(result)
     return tree.unflatten(structure, [array.as_nd_ndarray() for array in results])
 
 

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import numpy as onp
 
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import Device, current_device, first_gpu
+from minigluon.core.device import UNCOMMITTED, Device, current_device, first_gpu
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Arrays, Attrs, Op
 from minigluon.core.random import key_at
 from minigluon.core.sizes import Size, pinned, size_of, term_of
 from minigluon.core.state import may_train, modes, state
-from minigluon.core.types import ArrayType, DType, Shape
+from minigluon.core.types import ArrayType, Data, DType, Shape
 from minigluon.graph.ir import (
     Graph,
     Guard,
@@ -44,8 +44,17 @@ next_key = Op[Arrays](
 )
 
 
+def as_counter(position: Data) -> ndarray:
+    """Wrap a stream's position. What is drawn from it eagerly may move to a GPU."""
+    return wrap(position, Storage(UNCOMMITTED))
+
+
 class NeedsEagerRun(Exception):
     """No graph can do what the traced code does, so it has to run eagerly."""
+
+
+class SideEffect(TraceError, NeedsEagerRun):
+    """The traced code changes Python's state in a way that no graph can follow."""
 
 
 @dataclass
@@ -142,11 +151,19 @@ class Trace:
         if self.parent:
             self.parent.watch(watched)
 
+    def notice(self, found: ndarray, message: str) -> None:
+        """Have each call of the graph warn if one of these booleans is true, if it can."""
+
+    def note_write(self, watched: Any) -> None:
+        if self.parent:
+            self.parent.note_write(watched)
+
     def note_shape(self, array: ndarray) -> None:
         self.outermost.shapes_read.add(array._storage)
 
-    def leave_body(self, body: Trace) -> None:
-        """Raise if the body of a loop or branch has leaked its traced arrays."""
+    def tracing_body(self, function: object) -> AbstractContextManager[None]:
+        """Enter the body of a loop or branch. Leaving may raise a `SideEffect`."""
+        return nullcontext()
 
     def calling(self, block: Any) -> AbstractContextManager[None]:
         return self.parent.calling(block) if self.parent else nullcontext()
@@ -186,6 +203,11 @@ class Trace:
         if self.parent:
             array = self.parent.stand_in(array)
         elif isinstance(array, TracedArray):
+            if array._trace.outermost is self:
+                raise SideEffect(
+                    f"{user_line()} uses an array from inside a loop or branch; return it from "
+                    "there, as an output or a state"
+                )
             array._data  # noqa: B018 (explains that it has leaked)
         if id(array) not in self.captured:
             array._storage.captured = True
@@ -193,12 +215,15 @@ class Trace:
         return self.captured[id(array)][1]
 
     def value_of(self, array: ndarray) -> Value:
-        traced = self.stand_in(array)
-        view = traced._view
-        if view is not None and view.version != traced._storage.version:
-            view.version = traced._storage.version
+        traced = stale = self.stand_in(array)
+        chain = []
+        while stale._view is not None and stale._view.version != stale._storage.version:
+            chain.append((stale, stale._view))
+            stale = stale._view.base
+        for each, view in reversed(chain):
+            view.version = each._storage.version
             with modes(paused=False):
-                traced._value = self.value_of(view.read(view.base))
+                each._value = self.value_of(view.read(view.base))
         return traced._value
 
     def shape_of(self, value: Value) -> Shape:
@@ -286,12 +311,11 @@ class Trace:
 
     def assign(self, target: ndarray, value: ndarray) -> None:
         traced = self.stand_in(target)
-        if traced._view is None:
-            new = self.value_of(value)
-            traced._value = self._detached_value(new) if state.paused else new
-            traced._storage.version += 1
-        else:
-            self.assign(traced._view.base, traced._view.write(traced._view.base, value))
+        while (view := traced._view) is not None:
+            traced, value = view.base, view.write(view.base, value)
+        new = self.value_of(value)
+        traced._value = self._detached_value(new) if state.paused else new
+        traced._storage.version += 1
 
     def refuse_read(self) -> NoReturn:
         raise TraceError(

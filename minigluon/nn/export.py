@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from contextlib import ExitStack
 
 from minigluon.core import tree
@@ -14,6 +13,8 @@ from minigluon.formats import params
 from minigluon.formats.mxnet import symbol
 from minigluon.formats.mxnet.legalize.operators import legalize
 from minigluon.formats.mxnet.model import Model
+from minigluon.graph.source import warn
+from minigluon.graph.tracer import SideEffect
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.trace import BlockTrace, Signature
 
@@ -21,12 +22,15 @@ from minigluon.nn.hybridize.trace import BlockTrace, Signature
 def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarray]]:
     """The block's graph in predict mode, for any input sizes that it can serve, and its arrays."""
     trace = BlockTrace(block, exportable=True)
-    traced = trace.run(signature._replace(training=False, recording=False))
+    try:
+        traced = trace.run(signature._replace(training=False, recording=False))
+    except SideEffect:
+        trace.undo()
+        raise
+    if trace.effects.reason:
+        warn(f"the graph will always do as forward did just now, although {trace.effects.reason}")
     if hooked := trace.hooked(trace.watched):
-        warnings.warn(
-            f"a {type(hooked[0]).__name__} inside has hooks, which the graph leaves out",
-            stacklevel=4,
-        )
+        warn(f"a {type(hooked[0]).__name__} inside has hooks, which the graph leaves out")
     graph, count = traced.graph, len(signature.types)
     if traced.written:
         raise TraceError(
@@ -39,7 +43,7 @@ def capture(block: Block, signature: Signature) -> tuple[Model, dict[str, ndarra
     graph.inputs = [*graph.inputs[:count], *weights]
     arrays = {value.name: array for value, array in weights.items()}
     read = set(map(id, arrays.values()))
-    for owner, name in traced.stored:
+    for owner, name in traced.attributes():
         if read.intersection(map(id, tree.flatten(vars(owner).get(name))[0])):
             raise TraceError(
                 f"forward carries {type(owner).__name__}.{name} from call to call, which an "

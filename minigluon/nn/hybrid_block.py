@@ -129,7 +129,9 @@ class HybridBlock(Block):
         self.hybridize()
         arrays, signature = signature_of(args, kwargs)
         graph, sizes = self._graph_cache.get(self, signature, arrays)
-        if graph.function is not None:
+        if graph.undo is not None:
+            graph.undo()
+        elif graph.function is not None:
             graph.function.compile([*arrays, *graph.traced.captured], sizes)
 
     def cast(self, dtype: Any) -> None:

@@ -193,10 +193,12 @@ def _nms(
             f"box_nms: coord_start {coord_start}, score_index {score_index} and id_index "
             f"{id_index} do not all fit rows of {rows.shape[-1]} numbers"
         )
+    if topk == 0:  # which switches it off
+        return rows.copy()
     scores, boxes = rows[..., score_index], rows[..., coord_start:end]
     valid = scores > valid_thresh
-    if id_index >= 0 and background_id >= 0:
-        valid = valid & (rows[..., id_index] != background_id)
+    if id_index >= 0:  # also by default, since -1 marks padding and suppressed boxes
+        valid = valid & (rows[..., id_index].astype(INT64) != background_id)
     ids = valid if id_index < 0 or force_suppress else rows[..., id_index].astype(INT64)
     outline = concatenate(*corners(boxes, in_format), dim=-1)
     kept = survivors(select(valid, scores, math.nan), ids, outline, limit=overlap_thresh, topk=topk)

@@ -15,7 +15,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling, Trait
 from minigluon.core.types import ArrayType, Data, Shape, as_tuple
-from minigluon.ops import window
+from minigluon.ops import summation, window
 from minigluon.ops.checks import expect_at_least, expect_bias, expect_dtype_of_weights, expect_shape
 
 GEOMETRY = {"kernel": REQUIRED, "stride": (), "pad": (), "dilate": (), "num_group": 1}
@@ -102,7 +102,7 @@ def _weight_gradient(dy: Data, x: Data, num_group: int, **attrs: Any) -> Data:
     dw = onp.empty(_weight_gradient_type(dy, x, num_group=num_group, **attrs).shape, dy.dtype)
     for tap, pixels in window.taps(axes):
         products = _by_group(dy, num_group) @ _by_group(source[pixels], num_group).swapaxes(2, 3)
-        dw[tap] = products.sum(axis=0).reshape(dw.shape[:2])
+        dw[tap] = summation.total(products, 0).reshape(dw.shape[:2])
     return dw
 
 
@@ -147,7 +147,7 @@ convolution: Op = Op(
 
 convolution_data_grad: Op = Op(
     "convolution_data_grad",
-    attrs={**GEOMETRY, "shape": REQUIRED},
+    attrs={**GEOMETRY, "shape": REQUIRED, "is_layer": False},  # whose small results count too
     infer=lambda dy, weight, shape, **_: dy.with_shape(shape),
     compute=_data_gradient,
     in_files=False,
@@ -202,7 +202,7 @@ def _transposed(x: ndarray, weight: ndarray, pad: Any, adj: Any, **attrs: Any) -
             f"deconvolution: the input of shape {x.shape} is too small; it would give {sizes}"
         )
     shape = (x.shape[0], weight.shape[1] * attrs["num_group"], *sizes)
-    return convolution_data_grad(x, weight, shape=shape, pad=pad, **attrs)
+    return convolution_data_grad(x, weight, shape=shape, pad=pad, is_layer=True, **attrs)
 
 
 def _cropped(y: ndarray, target: Shape) -> ndarray:

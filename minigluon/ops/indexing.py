@@ -14,6 +14,7 @@ from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling, Trait
 from minigluon.core.subscripts import ARRAY, Subscript, decode, selected_shape
 from minigluon.core.types import (
     BOOL,
+    FLOAT64,
     INT64,
     ArrayType,
     Data,
@@ -29,6 +30,7 @@ from minigluon.ops.elementwise import select, whole
 from minigluon.ops.shape import broadcast_to, expand_dims
 
 SUBSCRIPT = {"subscript": REQUIRED}
+_SHORT_SUM = 128
 
 
 def _selected(x: ArrayType, *positions: ArrayType, subscript: Subscript) -> ArrayType:
@@ -63,11 +65,15 @@ gather = Op(
 
 
 def _unslice(values: Data, *positions: Data, subscript: Subscript, shape: Shape) -> Data:
-    result = onp.zeros(shape, values.dtype)
-    if positions:
-        onp.add.at(result, decode(subscript, positions), values)
-    else:
+    if not positions:
+        result = onp.zeros(shape, values.dtype)
         result[decode(subscript)] = values
+        return result
+    # Terms are added one by one, so floats that may meet in long sums are added in float64.
+    is_long = values.dtype.kind == "f" and max(x.size for x in positions) > _SHORT_SUM
+    values = values.astype(FLOAT64) if is_long else values
+    result = onp.zeros(shape, values.dtype)
+    onp.add.at(result, decode(subscript, positions), values)
     return result
 
 

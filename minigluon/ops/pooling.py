@@ -12,7 +12,7 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, Op, Spelling
 from minigluon.core.types import INT32, ArrayType, Data, DType, Shape
-from minigluon.ops import window
+from minigluon.ops import summation, window
 from minigluon.ops.checks import expect_float
 from minigluon.ops.convolution import LAYOUT
 from minigluon.ops.creation import full
@@ -85,7 +85,8 @@ def _pool(x: Data, pool_type: str, **attrs: Any) -> Any:
         wide = x.astype(onp.promote_types(x.dtype, onp.float32), copy=False)
         source, combine = window.padded(wide, axes), onp.add  # type: ignore[assignment]
     if attrs["global_pool"]:
-        y = combine.reduce(source, tuple(range(2, x.ndim)), keepdims=True)
+        reduce: Any = onp.max if pool_type == "max" else summation.total
+        y = reduce(source, tuple(range(2, x.ndim)), keepdims=True)
     else:
         y = functools.reduce(combine, (source[pixels] for _, pixels in window.taps(axes)))
     return y / _divisors(x.shape, **attrs) if pool_type == "avg" else y

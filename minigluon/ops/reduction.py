@@ -25,6 +25,7 @@ from minigluon.core.types import (
     normalize_axes,
     normalize_axis,
 )
+from minigluon.ops import summation
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import full
 from minigluon.ops.elementwise import Kind, quiet, same, sqrt, square, truth
@@ -103,9 +104,7 @@ sum_ = Op(
     "sum",
     attrs={**ALONG, "dtype": None},
     infer=total_type,
-    compute=lambda x, axis, keepdims, dtype: onp.add.reduce(
-        x, axis, accumulator(x, dtype), keepdims=keepdims
-    ),
+    compute=lambda x, axis, keepdims, dtype: summation.total(x, axis, dtype, keepdims),
     grad=[lambda dy, y, x, axis, **_: broadcast_to(with_kept_axes(dy, x, axis), shape=x.shape)],
     mxnet=_spelling("sum"),
     traits=Trait.AFFINE,
@@ -175,7 +174,7 @@ def _cumprod_grad(dy: ndarray, y: ndarray, x: ndarray, axis: int) -> ndarray:
 
 cumsum = _running(
     "cumsum",
-    onp.cumsum,
+    summation.running_total,
     lambda dy, y, x, axis: flipped(flipped(dy, axis).cumsum(axis), axis),
     "_npi_cumsum",
 )

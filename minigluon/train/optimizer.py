@@ -11,6 +11,7 @@ from minigluon.core.array import Storage, ndarray
 from minigluon.core.errors import MXNetError
 from minigluon.core.named import Named
 from minigluon.core.state import modes
+from minigluon.graph.source import warn
 from minigluon.nn.parameter import Parameter
 
 _named: Named[Optimizer] = Named("optimizer")
@@ -139,6 +140,11 @@ class Optimizer:
     def create_state_multi_precision(self, index: int, weight: ndarray) -> Any:
         """`create_state`, paired with a float32 copy of the weight where one is kept."""
         if not self._has_master(weight):
+            if weight.dtype == np.float16:
+                warn(
+                    f"{type(self).__name__} is updating weights in float16, where small steps "
+                    "vanish and an epsilon may be 0, which gives NaN. Set multi_precision=True"
+                )
             return self.create_state(index, weight)
         master = weight.detach().astype("float32")
         return master, self.create_state(index, master)

@@ -86,7 +86,8 @@ class Trainer:
         """Take one step along the gradients divided by `batch_size`.
 
         A parameter that `backward` has not reached since the last step is an error, which
-        changes nothing. With `ignore_stale_grad` it is skipped instead. On several ranks,
+        changes nothing. With `ignore_stale_grad` it is skipped instead, and so it always is if
+        `backward` has passed through a hybridized block that holds it. On several ranks,
         `batch_size` is that of their joint batch.
         """
         due = self._due(batch_size, ignore_stale_grad)
@@ -116,6 +117,8 @@ class Trainer:
         if not batch_size > 0:
             raise ArgumentError(f"batch_size is {batch_size}; expected a positive number")
         if self._replicas:
+            for array in (x for param in self._params for x in param._arrays if _is_spared(x)):
+                array.grad[...], array._grad_is_fresh = 0, True  # type: ignore[index]
             self._replicas.check_step(
                 {param: bool(_fresh_gradients(param)) for param in self._params},
                 batch_size=float(batch_size),
@@ -130,7 +133,8 @@ class Trainer:
             fresh = len(_fresh_gradients(param))
             if fresh:
                 due[index] = param
-            stale = fresh < max(1, len(param._arrays)) and param.grad_req != "null"
+            passed = fresh + sum(map(_is_spared, arrays))
+            stale = passed < max(1, len(arrays)) and param.grad_req != "null"
             if stale and not ignore_stale_grad:
                 raise UserWarning(
                     f"parameter '{self._name_of(param)}' has had no gradient"
@@ -147,10 +151,10 @@ class Trainer:
             self._updater(list(due), [weight._grad for weight in weights], weights)
         finally:  # or the optimizer's next trainer would divide by the batch size twice
             self._optimizer.rescale_grad = self._scale
-        for param in due.values():
+        for index, param in enumerate(self._params):
             for array in param._arrays:
-                array._grad_is_fresh = False
-                if array is not param._arrays[0]:
+                array._grad_is_fresh = array._grad_is_spared = False
+                if array is not param._arrays[0] and index in due:
                     with modes(recording=False):
                         array._assign(param._arrays[0])
 
@@ -183,6 +187,11 @@ class Trainer:
                 f"it has state for {dtype} {shape} where '{self._name_of(param)}' is "
                 f"{param.dtype} {param.shape}"
             )
+
+
+def _is_spared(array: ndarray) -> bool:
+    """Whether `backward` has only passed it by, in a graph. Another rank may have reached it."""
+    return array._grad is not None and array._grad_is_spared and not array._grad_is_fresh
 
 
 def _fresh_gradients(param: Parameter) -> list[ndarray]:

@@ -188,7 +188,7 @@ MODELS = {
     rotating: [0, 0, 0],
     nested: [3, 3, 8],
     indexed: [2, 2, 4],
-    never: [1, 1, 2],
+    never: [1, 1, 1],  # it takes no step, so backward does not reach the weight
 }
 
 

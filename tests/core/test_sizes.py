@@ -268,7 +268,8 @@ def test_an_axis_that_is_kept_in_an_attribute_leaves_the_others_symbolic():
     block.hybridize()
     for shape in ((2, 5), (3, 6), (3, 7), (3, 8)):
         assert block(np.ones(shape)).shape == shape
-    assert len(debug.retraces(block).rows) == 2
+        assert block._batch == shape[0]
+    assert len(debug.retraces(block).rows) == 3  # a trace that changes it serves only its own call
 
 
 def test_a_trace_that_is_given_up_leaves_the_attributes_as_they_were():

@@ -203,3 +203,20 @@ except ValueError as error:
     print("thread_pool=True" in str(error))
 """
     assert run_python(script).split() == ["True", "True"]
+
+
+class Drawing(mx.gluon.data.Dataset):
+    def __init__(self, make):
+        self.settings = {"generator": make(0)}
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.settings["generator"].random()
+
+
+@pytest.mark.parametrize("make", [random.Random, onp.random.RandomState, onp.random.default_rng])
+def test_a_datasets_own_generator_repeats_in_no_epoch_or_worker(make):
+    loader = mx.gluon.data.DataLoader(Drawing(make), 1, num_workers=2)
+    assert len({batch.item() for _ in range(2) for batch in loader}) == 8

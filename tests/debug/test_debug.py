@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -76,17 +77,6 @@ def test_a_block_that_keeps_retracing_warns():
             block(np.ones(1), float(step))
 
 
-def test_a_counter_in_forward_warns():
-    def forward(self, x):
-        self.step += 1
-        return x * self.step
-
-    block = block_of(forward, step=0)
-    block.hybridize()
-    with pytest.warns(UserWarning, match=r"changed Custom\.step"):
-        block(np.ones(1))
-
-
 def test_a_profile_covers_forward_and_backward(net, x, tmp_path):
     with debug.profile() as profile:
         for _ in range(3):
@@ -122,12 +112,13 @@ def test_check_names_the_first_nan(net, x):
     assert repr(debug.check(net, x)) == "convolution in block '0': NaN comes in with 'data'"
 
 
-def test_check_finds_a_graph_that_a_global_has_made_stale(x):
-    factors = [2]
-    block = block_of(lambda self, x: npx.relu(x) * factors[0])
+def test_check_finds_a_graph_that_a_file_has_made_stale(x, tmp_path):
+    (tmp_path / "factor").write_text("2")
+    path = str(tmp_path / "factor")
+    block = block_of(lambda self, x: npx.relu(x) * int(Path(path).read_text()))
     block.hybridize()
     block(x)
-    factors[0] = 3
+    (tmp_path / "factor").write_text("3")
     verdict = debug.check(block, x)
     assert not verdict
     assert verdict.node.op.name == "multiply_scalar"

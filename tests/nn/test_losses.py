@@ -1,6 +1,7 @@
 """Losses, against their definitions in NumPy."""
 
 import math
+import warnings
 
 import numpy as onp
 import pytest
@@ -9,7 +10,7 @@ from minigluon import autograd, np, npx
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.gluon import loss
 
-from support import assert_close, reimported
+from support import assert_close, block_of, reimported
 
 
 def operands(batch):
@@ -161,3 +162,24 @@ def test_ctc_survives_long_inputs_and_ignores_padding(rng):
 def test_bad_input_is_named(action, error, message):
     with pytest.raises(error, match=message):
         action(np.zeros((2, 4, 3)))
+
+
+@pytest.mark.parametrize("label", [-100, 3])
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_label_that_counts_and_is_out_of_range_warns(label, in_a_loop, hybridize):
+    def forward(self, *arrays):
+        if in_a_loop:
+            return npx.foreach(
+                lambda rows, _: (self.loss(*rows), []), [x[None] for x in arrays], []
+            )[0][0]
+        return self.loss(*arrays)
+
+    block = block_of(forward, loss=loss.SoftmaxCrossEntropyLoss())
+    block.hybridize(hybridize)
+    scores, labels = np.array([[0, 1, 2.0]] * 2), np.array([1, label])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert block(scores, labels, np.array([[1], [0.0]]))[1] == 0
+    with pytest.warns(UserWarning, match="not the number of a class"):
+        found = block(scores, labels, np.ones((2, 1)))
+    assert_close(found, block(scores, labels.clip(0, 2), np.ones((2, 1))))

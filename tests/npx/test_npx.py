@@ -123,3 +123,10 @@ def test_bad_input_is_explained(source, error, message):
 def test_a_mistake_is_named_in_the_callers_terms(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake(np.ones((1, 2, 3)))
+
+
+def test_box_nms_drops_padding_before_it_suppresses_a_detection():
+    rows = np.array([[-1, 0.9, 0, 0, 1, 1], [2, 0.5, 0, 0, 1, 1]])
+    found = npx.box_nms(rows, id_index=0, force_suppress=True)
+    assert found.tolist() == [[2, 0.5, 0, 0, 1, 1], [-1] * 6]
+    assert npx.box_nms(rows, id_index=0, topk=0).tolist() == rows.tolist()

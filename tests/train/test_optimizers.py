@@ -1,5 +1,6 @@
 """Each optimizer against its equations in float64, and the schedules against hand values."""
 
+from copy import deepcopy
 from types import SimpleNamespace
 
 import numpy as onp
@@ -226,13 +227,8 @@ def test_resuming_is_bit_exact(name, options, dtype, rng, tmp_path):
 def test_one_traced_formula_serves_every_step(name, options, rng):
     optimizer = mx.optimizer.create(name, wd=WD, clip_gradient=CLIP, **options)
     weight = np.array(rng.normal(size=5), "float32")
-    state, traces = arrays_in(optimizer.create_state(0, weight)), []
-
-    def forward(block, arrays, scalars):
-        traces.append(1)
-        return optimizer.formula(*arrays, **scalars)
-
-    block = block_of(forward)
+    state, unchanged = arrays_in(optimizer.create_state(0, weight)), deepcopy(optimizer)
+    block = block_of(lambda block, arrays, scalars: unchanged.formula(*arrays, **scalars))
     block.hybridize()
     for lr in (0.1, 0.0, 0.3):
         optimizer.set_learning_rate(lr)
@@ -242,7 +238,7 @@ def test_one_traced_formula_serves_every_step(name, options, rng):
         weight, *state = expected = optimizer.formula(*arrays, **scalars)
         for actual, wanted in zip(traced, expected, strict=True):
             assert_close(actual, wanted, 1e-4)
-    assert len(traces) == 1
+    assert len(mx.debug.retraces(block).rows) == 1
 
 
 @every_optimizer
@@ -359,3 +355,8 @@ def test_bad_options(make, message):
 
 def test_a_schedule_takes_its_steps_as_an_array():
     assert MultiFactorScheduler(onp.array([2, 4]), 0.5, base_lr=1)(5) == 0.25
+
+
+def test_float16_weights_without_a_master_copy_warn():
+    with pytest.warns(UserWarning, match="multi_precision=True"):
+        mx.optimizer.Adam().create_state_multi_precision(0, np.ones(2, "float16"))

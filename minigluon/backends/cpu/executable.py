@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from minigluon.backends.cpu import gemm
@@ -17,6 +18,7 @@ from minigluon.compiler.variants import Sizes
 from minigluon.compiler.versions import Versions
 from minigluon.compiler.view import View
 from minigluon.core.array import ndarray
+from minigluon.core.errors import check_choice
 from minigluon.core.types import Data
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.ir import Graph
@@ -42,8 +44,8 @@ def _can_repeat(graph: Graph, written: Sequence[int]) -> bool:
 class CpuExecutable(CompiledGraph):
     """Runs a typed graph. See `Compile` for the arguments.
 
-    Winograd's method spreads a NaN or an infinity to its neighbours. Its kernels then set the
-    non-finite flag, and the call is repeated by the direct fallback, compiled without Winograd.
+    Winograd's method spreads a NaN, an infinity or a huge value to its neighbours. Its kernels then
+    set the repeat flag, and the call is repeated by the direct fallback, compiled without Winograd.
     """
 
     def __init__(
@@ -57,7 +59,9 @@ class CpuExecutable(CompiledGraph):
         self._target = target or current_target()
         self._direct_fallback: CpuExecutable | None = None
         fixed = list(fixed) or [False] * len(graph.inputs)
-        direct = direct or not _can_repeat(graph, written)
+        method = os.environ.get("MINIGLUON_CONVOLUTION") or "fastest"
+        check_choice("MINIGLUON_CONVOLUTION", method, "fastest", "direct")
+        direct = direct or method == "direct" or not _can_repeat(graph, written)
         chosen = self._target  # `build` must not keep `self` alive
 
         def build(main: Graph, inputs: Sequence[View], written: Sequence[int]) -> Program:

@@ -36,7 +36,7 @@ class Setting:
 
     target: Target
     fixed_weights: bool
-    direct: bool  # NaN and infinity must stay where they belong, which float Winograd ignores
+    direct: bool  # without Winograd's method in float32
     in_bfloat16: bool  # both operands have been rounded to it, and the CPU multiplies it
 
     def plan(
@@ -132,7 +132,8 @@ def data_gradient(setting: Setting, dy: ndarray, weight: ndarray, **attrs: Any) 
     # With a stride of 1, it is a convolution with the filters turned around.
     back = [replace(x, size=x.count, pad=x.span - 1 - x.pad) for x in window.slides(**attrs)]
     if groups == 1 and min(x.pad for x in back) >= 0 and (plan := setting.plan(dy, channels, back)):
-        return winograd.convolve(target, dy, weight[..., ::-1, ::-1].swapaxes(0, 1), back, plan)
+        turned = weight[..., ::-1, ::-1].swapaxes(0, 1)
+        return winograd.convolve(target, dy, turned, back, plan, is_gradient=not attrs["is_layer"])
 
     def piece(subscript: sliding_window.Taps, views: ndarray) -> ndarray:
         own = weight.reshape(groups, filters // groups, channels, *taps)[subscript].swapaxes(1, 2)

@@ -118,7 +118,12 @@ def _lower_gemm(lowering: _Lowering, anchor: Node, nodes: list[Node], results: l
     else:
         arrays = a, panels, operands, outputs
         call = plan_winograd(
-            lowering.target, epilogue, attrs["plan"], *arrays, attrs["transformed"]
+            lowering.target,
+            epilogue,
+            attrs["plan"],
+            *arrays,
+            attrs["transformed"],
+            attrs["checks_range"],
         )
     lowering.steps.append(call)
 

@@ -72,7 +72,9 @@ def _taps(plan: Plan) -> Shape:
     return tuple(each.size - each.outputs + 1 for each in plan)
 
 
-def _convolve(patches: Data, panels: Data, plan: Plan, shape: Shape, transformed: bool) -> Data:
+def _convolve(
+    patches: Data, panels: Data, plan: Plan, shape: Shape, transformed: bool, **_: bool
+) -> Data:
     patches = _transform(patches, [each.data for each in plan], 0)
     if not transformed:
         filters = panels.reshape(len(panels), -1, *_taps(plan), *panels.shape[2:])
@@ -89,7 +91,7 @@ def _convolve(patches: Data, panels: Data, plan: Plan, shape: Shape, transformed
 winograd = internal_op(
     "winograd",
     traits=Trait.GEMM,
-    attrs=required("plan", "shape", "transformed"),
+    attrs=required("plan", "shape", "transformed", "checks_range"),
     infer=lambda x, panels, shape, **_: ArrayType(shape, FLOAT32 if x.dtype == FLOAT32 else INT32),
     compute=_convolve,
 )
@@ -184,8 +186,15 @@ def _input_patches(x: ndarray, axes: Sequence[Slide], plan: Plan) -> ndarray:
 
 
 def convolve(
-    target: Target, x: ndarray, weight: ndarray, axes: Sequence[Slide], plan: Plan
+    target: Target,
+    x: ndarray,
+    weight: ndarray,
+    axes: Sequence[Slide],
+    plan: Plan,
+    *,
+    is_gradient: bool = False,
 ) -> ndarray:
+    """Gradients often span a wide range, and only their large elements count in a sum."""
     patches, (filters, _, *taps) = _input_patches(x, axes, plan), weight.shape
     padded = padded_to(weight, (filters, patches.shape[5], *taps))
     in_words = padded.reshape(filters, -1, WORD // x.dtype.itemsize, *taps)
@@ -199,7 +208,14 @@ def convolve(
         cells = transform(cells, matrices=tuple(each.filter for each in plan), axis=1)
         panels = cells.reshape(count, -1, width, group)
     shape = (x.shape[0], filters, *(axis.count for axis in axes))
-    return winograd(patches, panels, plan=plan, shape=shape, transformed=transformed)
+    return winograd(
+        patches,
+        panels,
+        plan=plan,
+        shape=shape,
+        transformed=transformed,
+        checks_range=not is_gradient,
+    )
 
 
 def weight_gradient(

@@ -14,14 +14,14 @@ from minigluon.backends.cuda.kernels.rows import plan_rows
 from minigluon.backends.cuda.nvidia import Convolution, Matmul, Matrix
 from minigluon.backends.cuda.primitives import IN_CUDNN, combine_rows, product
 from minigluon.compiler.fused_operands import place_elementwise, place_reduction, split_off_anchor
-from minigluon.compiler.lowering import Lowering, LoweringTable, natural_order
+from minigluon.compiler.lowering import Lowering, LoweringTable
 from minigluon.compiler.passes.gather import take_rows
 from minigluon.compiler.primitives import fused
 from minigluon.compiler.view import View
 from minigluon.core.sizes import same
 from minigluon.graph.ir import Node
 from minigluon.graph.tracer import next_key
-from minigluon.ops import convolution, indexing, window
+from minigluon.ops import convolution, window
 
 
 @dataclass(frozen=True)
@@ -64,15 +64,6 @@ def _lower_combine_rows(lowering: _Lowering, node: Node) -> None:
     lowering.copy(fill, table)
     launch = plan_rows(table, numbers, rows, node.attrs["combine"])
     lowering.steps.append(Call(launch, [table, numbers, rows]))
-
-
-def _lower_scatter(lowering: _Lowering, node: Node) -> None:
-    x, values, *positions = lowering.inputs(node)
-    if positions:
-        lowering.add_fallback(node)
-        return
-    result = lowering.views[node.output] = lowering.copied(x, natural_order(x.shape, [x]))
-    lowering.copy(values, result[node.attrs["subscript"]])
 
 
 def _lower_next_key(lowering: _Lowering, node: Node) -> None:
@@ -143,7 +134,6 @@ TABLE: LoweringTable[None, Call] = LoweringTable(
         fused: _lower_fused,
         take_rows: _lower_take_rows,
         combine_rows: _lower_combine_rows,
-        indexing.scatter: _lower_scatter,
         next_key: _lower_next_key,
         product: _lower_product,
         **dict.fromkeys(_ROLES, _lower_convolution),

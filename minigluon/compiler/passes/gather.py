@@ -1,4 +1,4 @@
-"""Rules that give kernels to gathers and scatter-adds whose indices cannot be out of range."""
+"""Rules that give kernels to gathers and scatters whose indices cannot be out of range."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from minigluon.compiler.primitives import internal_op
 from minigluon.core.array import ndarray
 from minigluon.core.op import REQUIRED, Trait
 from minigluon.core.registry import OPS
-from minigluon.core.subscripts import ARRAY
-from minigluon.core.types import FLOAT32, INT8, INT64, Data
+from minigluon.core.sizes import hint, same
+from minigluon.core.subscripts import ARRAY, selected_shape
+from minigluon.core.types import FLOAT32, INT8, INT64, Data, Shape
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops import indexing
 from minigluon.ops.creation import scalar_like
-from minigluon.ops.elementwise import select
+from minigluon.ops.elementwise import add, select
 from minigluon.ops.shape import broadcast_to
+
+_FEWEST_SLICES = 8
 
 
 def _add_rows(rows: Data, numbers: Data, fill: Data, height: int) -> Data:
@@ -79,4 +82,42 @@ def pick_by_mask(match: Match) -> ndarray | None:
     return select(chosen, x, 0).sum(attrs["axis"], keepdims=attrs["keepdims"])
 
 
-RULES = [gather_clipped_rows, scatter_add_rows, pick_by_mask]
+def without_extra_axes(values: ndarray, shape: Shape) -> ndarray:
+    """Drop the leading axes of size 1 that an assignment allows."""
+    extra = values.ndim - len(shape)
+    return values.reshape(values.shape[extra:]) if extra > 0 else values
+
+
+@rule(indexing.scatter)
+def fit_written_values(match: Match) -> ndarray | None:
+    """Make a write to a slice a plain copy."""
+    (x, values, *positions), subscript = match.inputs, match.attrs["subscript"]
+    fitted = values.astype(x.dtype, copy=False)
+    if not positions:
+        fitted = without_extra_axes(fitted, selected_shape(subscript, x.shape))
+    return (
+        None if fitted is values else indexing.scatter(x, fitted, *positions, subscript=subscript)
+    )
+
+
+@rule(add)
+def accumulate_in_slice(match: Match) -> ndarray | None:
+    """Add a small slice's gradient to that slice alone, or a loop over rows would be quadratic."""
+    total, kind = match.inputs[0], match.node.output.type
+    spread = match.source(1, indexing.unslice)
+    if not spread or len(spread.inputs) > 1 or not all(same(x.type, kind) for x in match.inputs):
+        return None
+    (values,), subscript = spread.inputs, spread.attrs["subscript"]
+    if hint(math.prod(selected_shape(subscript, kind.shape))) * _FEWEST_SLICES > hint(kind.size):
+        return None
+    own = indexing.slice_(total, subscript=subscript)
+    return indexing.scatter(total, own + values, subscript=subscript)
+
+
+RULES = [
+    gather_clipped_rows,
+    scatter_add_rows,
+    pick_by_mask,
+    fit_written_values,
+    accumulate_in_slice,
+]

@@ -27,11 +27,10 @@ class Body:
         assert isinstance(parent, Trace)
         self._trace = Trace(exportable=parent.exportable, parent=parent)
         self.arguments = [self._trace.input(kind) for kind in types]
-        with self._trace.active():
+        with self._trace.active(), parent.outermost.tracing_body(function):
             self.results = list(function(*self.arguments))
             for array in self.results:
                 self._trace.value_of(array)
-        parent.outermost.leave_body(self._trace)
         pairs = self._trace.captured.values()
         self.captured = [outer for outer, _ in pairs]
         self.written = [outer for outer, inner in pairs if inner._storage.version]

@@ -36,7 +36,7 @@ def choose(
 ) -> list[ndarray]:
     """Return copies of the results of `then()` if `test` holds, or else of `otherwise()`.
 
-    Those of `inputs` that only the other side reads get a gradient of zero, as they do in a graph.
+    Those of `inputs` that only the other side reads get a gradient of zero.
     """
     test = as_condition(test)
     if state.trace is None:
@@ -60,7 +60,9 @@ def choose(
             sides = (value, array) if bodies[0].writes(array) else (array, value)
             left = call("where", test, *sides)
         write_back(array, left, *bodies)
-    return list(results[: len(first)])
+    # Whatever `backward` would reach eagerly, it must reach here. A file has its own rule.
+    is_tied = inputs and state.recording and not state.trace.exportable  # type: ignore[attr-defined]
+    return [tied(array, *inputs) if is_tied else array for array in results[: len(first)]]
 
 
 def _infer(test: ArrayType, *inputs: ArrayType, then: Graph, otherwise: Graph) -> list[ArrayType]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import math
 import operator
-import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -25,9 +25,10 @@ from minigluon.core.locks import Locked
 from minigluon.core.sizes import map_sizes, pinned
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType
-from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace
+from minigluon.graph.notices import warn_if
+from minigluon.graph.source import warn
+from minigluon.graph.tracer import COUNTER, NeedsEagerRun, SideEffect, Trace
 from minigluon.nn.block import Block
-from minigluon.nn.hybridize.escapes import refuse_escapes
 from minigluon.nn.hybridize.guards import Snapshot
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
 from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_due
@@ -35,6 +36,7 @@ from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_d
 _MOST_FAMILIES = 64
 _MOST_RECENT = 64
 _MOST_RETRACES = 32  # before a warning
+_MOST_EFFECTS = 3  # traces in a row that change Python's state, before a block runs eagerly
 _IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
 _ONLY_ARRAYS = frozenset([ndarray])
 _ONE_RESULT = tree.flatten((COUNTER, (), {}))[1]  # the structure of a call without effects
@@ -50,7 +52,7 @@ def _check_argument(value: object) -> object:
         kind = "a NumPy array" if isinstance(value, onp.ndarray) else type(value).__name__
         raise DTypeError(
             f"an argument is {kind}; a hybridized block takes minigluon arrays (see mx.np.array), "
-            "numbers, strings and None, alone or in lists, tuples and dicts"
+            "numbers, strings and None, alone or in lists, tuples, dicts and dataclasses"
         )
     return value
 
@@ -59,7 +61,8 @@ def signature_of(
     args: tuple[object, ...], kwargs: dict[str, object]
 ) -> tuple[list[ndarray], Signature]:
     mode = state.training, state.recording, state.amp_in_blocks
-    if not kwargs and _ONLY_ARRAYS.issuperset(map(type, args)) and state.trace is None:
+    is_usual = not kwargs and _ONLY_ARRAYS.issuperset(map(type, args)) and state.trace is None
+    if is_usual and (len(args) < 2 or len({*map(id, args)}) == len(args)):
         return _signature_of_arrays(args, mode)
     signs: list[float] = []
 
@@ -68,10 +71,16 @@ def signature_of(
             signs.append(math.copysign(1, value))
         return _check_argument(value)
 
-    arrays, structure = tree.flatten((args, kwargs), describe)
+    arrays, structure = tree.flatten((args, kwargs), describe, records=True)
     types = tuple([array.type for array in arrays])
     devices = tuple([array._storage.device for array in arrays])
-    return arrays, Signature(structure, types, devices, *mode, tuple(signs))
+    return arrays, Signature(structure, types, devices, *mode, tuple(signs), _repeats(arrays))
+
+
+def _repeats(arrays: list[ndarray]) -> tuple[int, ...]:
+    first: dict[int, int] = {}
+    positions = tuple([first.setdefault(id(array), n) for n, array in enumerate(arrays)])
+    return positions if len(first) < len(arrays) else ()
 
 
 def _signature_of_arrays(
@@ -88,10 +97,11 @@ def _signature_of_arrays(
 
 
 class CachedGraph:
-    """One trace of a block, its compiled `function`, and the `snapshot` that guards it.
+    """One trace of a block, its compiled `function`, and a guard that names any `change`.
 
     `function` is None if the block has to run eagerly: for the sake of hooks inside it, because a
     size depends on the data in a loop or a branch, or because it spans the host and a GPU, or two.
+    A trace that changed Python's state serves one call at most, and `effect` says why.
     """
 
     def __init__(
@@ -109,10 +119,22 @@ class CachedGraph:
         if traced:
             self.traced = replace(traced, graph=self.pattern.simplified(traced.graph))
             self.function = self._compiled()
-        self.snapshot = Snapshot(trace.watched, trace.edited, trace.shapes_read)
-        # What `forward` changed, such as a first-call flag, makes this graph serve one call.
-        for changed, name in trace.changed if traced else ():
-            changed._touch(name)
+            trace.effects.keep()
+        self.effect = trace.effects.reason
+        self.undo = trace.undo if traced and self.effect else None  # for a call that is not made
+        guarded = trace.watched, trace.edited, trace.shapes_read, trace.effects.python
+        self.change: Callable[[], str] = (
+            (lambda: "Python's state") if self.effect else Snapshot(*guarded).change
+        )
+
+        if self.undo is None:
+            trace.close()
+
+    def eager(self) -> CachedGraph:
+        """Return an entry that has these calls run eagerly, whatever changes."""
+        entry = copy.copy(self)
+        entry.function, entry.undo, entry.change = None, None, str
+        return entry
 
     def _compiled(self) -> GraphFunction | SegmentedFunction:
         graph, captured = self.traced.graph, self.traced.captured
@@ -127,13 +149,15 @@ class CachedGraph:
     def __call__(self, arrays: list[ndarray], sizes: Sizes, arguments: object) -> Any:
         assert self.function is not None
         outputs = self.function([*arrays, *self.traced.captured], sizes)
+        for message in reversed(self.traced.notices):
+            warn_if(outputs.pop(), message)
         if self.traced.structure == _ONE_RESULT:
             return outputs[0]
         result, values, edits = tree.unflatten(self.traced.structure, outputs)
         if values:
-            _store_all(dict(zip(self.traced.stored, values, strict=True)))
+            _store_all(dict(zip(self.traced.attributes(), values, strict=True)))
         if edits:
-            containers = Containers(arguments)
+            containers = Containers(arguments, records=True)
             if containers.repeats_any(edits):
                 raise TraceError(
                     "forward changes a list or dict that it is given twice, which a graph cannot "
@@ -154,9 +178,11 @@ def _trace(
     try:
         traced = _run(trace, signature, arrays, pattern)
         if pattern.env.symbols:
-            refuse_escapes(traced.structure, trace.watched)
+            trace.effects.refuse_sizes(trace.watched)
         if len(trace.devices) <= 1:
             return trace, traced
+    except SideEffect as effect:
+        trace.effects.reason = effect.args[0]
     except NeedsEagerRun:
         pass
     except Exception as error:
@@ -215,6 +241,7 @@ class GraphCache(Locked):
         self.history = History()
         self._was_cleared = False  # since the last trace
         self._families: dict[Signature, Variants[CachedGraph]] = {}  # by all but the sizes
+        self._effects: dict[Signature, int] = {}  # how many of a family's latest traces had one
         self._recent: dict[Signature, tuple[CachedGraph, Sizes]] = {}
 
     def __reduce__(self) -> tuple[type[GraphCache], tuple[()]]:
@@ -229,13 +256,14 @@ class GraphCache(Locked):
         with self._lock:
             self._was_cleared |= bool(self._families)
             self._families.clear()
+            self._effects.clear()
             self._recent.clear()
 
     def peek(self, signature: Signature) -> tuple[CachedGraph, Sizes] | None:
         """The graph that such a call would run without tracing, and the values of its symbols."""
         family, shapes = _split(signature)
         found = self._families.get(family, Variants()).find(shapes)
-        return None if found is None or found[0].snapshot.change() else found
+        return None if found is None or found[0].change() else found
 
     def get(
         self, block: Block, signature: Signature, arrays: list[ndarray], shapes: Shapes = ()
@@ -246,7 +274,7 @@ class GraphCache(Locked):
         """
         with self._lock:
             found = None if shapes else self._recent.get(signature)
-            if found is None or found[0].snapshot.change():
+            if found is None or found[0].change():
                 if len(self._recent) >= _MOST_RECENT:
                     self._recent.clear()
                 graph = self._find_or_trace(block, signature, arrays, shapes)
@@ -265,7 +293,7 @@ class GraphCache(Locked):
             del self._families[next(iter(self._families))]
         reason = ""
         while found := variants.find(known or shapes):
-            if not (change := found[0].snapshot.change()):
+            if not (change := found[0].change()):
                 return found[0]
             reason = f"{change} changed"
             variants.discard(found[0])
@@ -278,7 +306,14 @@ class GraphCache(Locked):
         self.history.add(block, "it was hybridized again" if self._was_cleared else reason)
         self._was_cleared = False
         self._recent.clear()  # which lets go of the graphs that were dropped
-        variants.add(graph.pattern, graph)
+        effects = (self._effects.pop(family, 0) + 1) * bool(graph.effect)
+        self._effects |= {family: effects} if effects else {}
+        variants.add(graph.pattern, graph if effects < _MOST_EFFECTS else graph.eager())
+        if effects == _MOST_EFFECTS:
+            warn(
+                f"{type(block).__name__} runs eagerly until it is hybridized again, because in "
+                f"every call {graph.effect}"
+            )
         return graph
 
 
@@ -303,11 +338,10 @@ class History:
         number = self.entries[-1][0] + 1 if self.entries else 1
         self.entries.append((number, reason))
         if number == _MOST_RETRACES:
-            warnings.warn(
+            warn(
                 f"{type(block).__name__} has been traced {number} times, now because {reason}. "
                 "Pass numbers that vary as arrays, and sizes only to operators; "
-                "minigluon.debug.retraces(block) lists the reasons",
-                stacklevel=6,
+                "minigluon.debug.retraces(block) lists the reasons"
             )
 
 
@@ -332,6 +366,8 @@ def _differences(last: Signature, new: Signature) -> Iterator[str]:
         yield f"the arrays are on {new.devices}"
     if last.structure == new.structure and last.signs != new.signs:
         yield "a zero among the arguments has the other sign"
+    if last.structure == new.structure and last.repeats != new.repeats:
+        yield "an array is given twice" if new.repeats else "no array is given twice"
     if last.amp != new.amp:
         yield "the settings of AMP have changed"
     for mode in ("training", "recording"):

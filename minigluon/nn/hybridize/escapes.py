@@ -1,4 +1,4 @@
-"""Finding symbolic sizes that `forward` leaves in its result or in attributes, however wrapped."""
+"""Finding the traced arrays and symbolic sizes that `forward` leaves behind, however wrapped."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from types import FunctionType, ModuleType
 
 import numpy as onp
 
-from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.sizes import Size, is_static, pinned
+from minigluon.graph.tracer import Trace, TracedArray
 from minigluon.nn.hybridize.guards import Watched
 
 _DEEPEST = 6  # references; farther objects are the program's, and not this call's
@@ -22,19 +22,21 @@ class NeedsNumbers(Exception):
     """A symbolic size has been left where the caller expects a plain number."""
 
 
-def refuse_escapes(structure: tree.Structure, watched: Iterable[Watched]) -> None:
-    """Pin each size that is left in a result of this structure or in an attribute, and raise."""
-    roots = [value for each in watched for value in each._user_attributes().values()]
-    tree.flatten(structure, roots.append)
-    if [*map(pinned, _sizes_in(roots))]:
+def refuse_sizes(roots: Iterable[object]) -> None:
+    """Pin each symbolic size that these objects hold, and raise if there is one."""
+    if [pinned(x) for x in _reachable(roots) if type(x) is Size and not is_static(x)]:
         raise NeedsNumbers
 
 
-def _sizes_in(roots: Iterable[object]) -> Iterator[Size]:
-    """Yield the symbolic sizes that these objects hold."""
+def holds_traced(roots: Iterable[object], trace: Trace) -> bool:
+    """Whether these objects hold an array of this trace, or of a body in it."""
+    return any(type(x) is TracedArray and x._trace.outermost is trace for x in _reachable(roots))
+
+
+def _reachable(roots: Iterable[object]) -> Iterator[object]:
     seen, level = set[int](), list(roots)
     for _ in range(_DEEPEST):
-        yield from (each for each in level if type(each) is Size and not is_static(each))
+        yield from level
         new = {id(x): x for x in level if id(x) not in seen and not isinstance(x, _ENDS)}
         seen.update(new)
         level = [*itertools.chain.from_iterable(map(_parts, new.values()))]

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import operator
-from collections import deque
-from collections.abc import Collection, Iterator
-from itertools import chain
+import weakref
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from minigluon.core import tree
 from minigluon.core.state import state
 from minigluon.core.storage import Storage
+from minigluon.graph.python_state.places import CONTAINERS, StateGuard, parts
+from minigluon.graph.python_state.search import PythonState
 
-_CONTAINERS = (list, tuple, dict, set, deque)
 _UNSET = object()
 _latest = [object()]  # a new one for each change to anything watched
 
@@ -24,7 +23,9 @@ class Watched:
     _last_change = ""
 
     def __setattr__(self, name: str, value: object) -> None:
-        if state.trace is None and vars(self).get(name, _UNSET) is not value:
+        if state.trace is not None:
+            state.trace.note_write(self)
+        elif vars(self).get(name, _UNSET) is not value:
             self._touch(name)
         object.__setattr__(self, name, value)
 
@@ -47,20 +48,25 @@ class Watched:
 
 
 class Snapshot:
-    """A guard on some objects: their state at one moment, to compare with later.
+    """A guard on some objects and on the `python` state: as they were at one moment.
 
     It is checked on every call, by when a large model has pushed all of them out of the CPU's
-    caches. So the usual case looks at as few as it can, and in loops that run in C.
+    caches. So the usual case looks at as few as it can, and in loops that run in C. It keeps no
+    block alive, since a block holds its graphs.
 
     The graph itself puts new arrays into the `edited` attributes, so only their fingerprints count.
     Storing an array whose values no graph reads is no change, unless its shape is in `shapes_read`.
     """
 
     def __init__(
-        self, watched: list[Watched], edited: list[tuple[Watched, str]], shapes_read: set[Storage]
+        self,
+        watched: Sequence[Watched],
+        edited: Sequence[tuple[Watched, str]],
+        shapes_read: set[Storage],
+        python: PythonState,
     ) -> None:
         self._latest = _latest[0]
-        self._revisions = [(each, each._revision) for each in watched]
+        self._revisions = [(weakref.ref(each), each._revision) for each in watched]
         shapes_read = {storage for storage in shapes_read if not storage.captured}
         measured = [
             (each, name)
@@ -69,40 +75,34 @@ class Snapshot:
             if any(array._storage in shapes_read for array in tree.flatten(value)[0])
         ]
         self._fingerprints = [
-            (each, name, summary, summary(vars(each)[name]))
+            (weakref.ref(each), name, summary, summary(vars(each)[name]))
             for summary, places in ((_fingerprint, edited), (_types, measured))
             for each, name in places
         ]
-        named = [
+        containers = [
             (f"{type(each).__name__}.{name}", container)
             for each in watched
             for name, value in each._user_attributes().items()
-            if (each, name) not in edited
-            for container in _mutable_parts(value)
+            if (each, name) not in edited and not python.is_tally(name)
+            for container in _containers(value)
         ]
-        self._named = [(name, container, [*container]) for name, container in named]
-        self._containers = [container for _, container in named]
-        self._lengths, self._items = [*map(len, self._containers)], [*chain(*self._containers)]
+        owners = {*map(id, watched)}
+        outside = [place for place in python.guarded() if id(place.owner) not in owners]
+        self._state = StateGuard(outside, containers) if outside or containers else None
 
     def change(self) -> str:
         """Name something that has changed since the snapshot, or return an empty string."""
         if (latest := _latest[0]) is not self._latest:
-            for each, revision in self._revisions:
+            for reference, revision in self._revisions:
+                if (each := reference()) is None:
+                    return "a block or parameter"
                 if each._revision != revision:
                     return f"{type(each).__name__}.{each._last_change}".rstrip(".")
             self._latest = latest
-        for each, name, summary, fingerprint in self._fingerprints:
-            if summary(vars(each)[name]) != fingerprint:
+        for reference, name, summary, fingerprint in self._fingerprints:
+            if (each := reference()) is None or summary(vars(each)[name]) != fingerprint:
                 return f"{type(each).__name__}.{name}"
-        lengths, items = [*map(len, self._containers)], chain.from_iterable(self._containers)
-        if lengths == self._lengths and all(map(operator.is_, items, self._items)):
-            return ""
-        changed = (
-            name
-            for name, now, then in self._named
-            if len(now) != len(then) or not all(map(operator.is_, now, then))
-        )
-        return next(changed, "")
+        return self._state.change() if self._state else ""
 
 
 class _ByIdentity:  # noqa: PLW1641 (never hashed)
@@ -118,7 +118,8 @@ class _ByIdentity:  # noqa: PLW1641 (never hashed)
 
 def _fingerprint(value: object) -> object:
     """Summarize what a value's containers hold. Arrays count only if some graph reads them."""
-    arrays, structure = tree.flatten([[*part] for part in _mutable_parts(value)], _ByIdentity)
+    items = [[*part] for each in _containers(value) for part in parts(each)]
+    arrays, structure = tree.flatten(items, _ByIdentity)
     return structure, [_ByIdentity(x) if x._storage.captured else None for x in arrays]
 
 
@@ -126,11 +127,10 @@ def _types(value: object) -> object:
     return [array.type for array in tree.flatten(value)[0]]
 
 
-def _mutable_parts(value: object) -> Iterator[Collection[object]]:
-    """The containers in a value whose items can change. A dict is its keys and its values."""
-    if isinstance(value, _CONTAINERS):
-        parts = (value.keys(), value.values()) if isinstance(value, dict) else (value,)
-        yield from () if isinstance(value, tuple) else parts
-        for item in parts[-1]:
-            if isinstance(item, _CONTAINERS):
-                yield from _mutable_parts(item)
+def _containers(value: object) -> Iterator[Any]:
+    """The containers in a value whose items can change."""
+    if isinstance(value, CONTAINERS):
+        yield value
+    if isinstance(value, (*CONTAINERS, tuple)):
+        for item in parts(value)[-1]:
+            yield from _containers(item)

@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-Container: TypeAlias = "list[Any] | deque[Any] | dict[Any, Any]"
+from minigluon.core.tree import Fields, is_record
+
+Container: TypeAlias = "list[Any] | deque[Any] | dict[Any, Any] | Fields"
 Edits: TypeAlias = "dict[int, Container]"  # new contents, by the container's number
 
 
@@ -23,10 +25,13 @@ class InPlace(NamedTuple):
 
 
 class Containers:
-    """The lists, deques and dicts in some value, and what they held when this was made."""
+    """The lists, deques and dicts in some value, and what they held when this was made.
 
-    def __init__(self, value: object) -> None:
-        self._all = [(each, each.copy()) for each in _walk(value)]
+    With `records`, dataclasses count as dicts.
+    """
+
+    def __init__(self, value: object, *, records: bool = False) -> None:
+        self._all = [(each, each.copy()) for each in _walk(value, records)]
 
     def edits(self) -> Edits:
         found: Edits = {}
@@ -45,7 +50,7 @@ class Containers:
 
     def repeats_any(self, edits: Edits) -> bool:
         """Whether one of the edited containers is also in another place."""
-        identities = [id(each) for each, _ in self._all]
+        identities = [id(getattr(each, "record", each)) for each, _ in self._all]
         return any(identities.count(identities[index]) > 1 for index in edits)
 
     def restore(self) -> None:
@@ -56,23 +61,26 @@ class Containers:
 
 def _refill(target: Container, contents: Container) -> None:
     target.clear()
-    (target.update if isinstance(target, dict) else target.extend)(contents)
+    (target.update if isinstance(target, dict | Fields) else target.extend)(contents)
 
 
-def _walk(tree: object) -> Iterator[Container]:
-    if isinstance(tree, list | deque | dict):
+def _walk(tree: object, records: bool) -> Iterator[Container]:
+    if records and is_record(tree) and not isinstance(tree, dict):
+        tree = Fields(tree)
+    if isinstance(tree, list | deque | dict | Fields):
         yield tree
-    if isinstance(tree, list | deque | dict | tuple):
+    if isinstance(tree, list | deque | dict | Fields | tuple):
         for item in _items(tree):
-            yield from _walk(item)
+            yield from _walk(item, records)
 
 
 def _items(container: Container | tuple[object, ...]) -> list[Any]:
-    return list(container.values() if isinstance(container, dict) else container)
+    return list(container.values() if isinstance(container, dict | Fields) else container)
 
 
 def _like(container: Container, items: list[Any]) -> Container:
-    return dict(zip(container, items, strict=True)) if isinstance(container, dict) else items
+    is_mapping = isinstance(container, dict | Fields)
+    return dict(zip(container, items, strict=True)) if is_mapping else items
 
 
 def _identities(container: Container) -> Container:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import operator
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+from weakref import ReferenceType
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.device import HOST, Device
 from minigluon.core.dispatch import is_movable
-from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import unwrapped
 from minigluon.core.state import CALLERS_MODE, Precision, state
@@ -22,12 +20,13 @@ from minigluon.graph.control_flow.body import replay
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Graph
 from minigluon.graph.passes import Step, run_steps
+from minigluon.graph.python_state.places import ABSENT
 from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace, TracedArray
 from minigluon.nn.block import Block
+from minigluon.nn.hybridize.effects import Effects
 from minigluon.nn.hybridize.guards import Watched
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
-
-_ABSENT = object()
+from minigluon.ops.creation import full
 
 
 class Signature(NamedTuple):
@@ -40,6 +39,7 @@ class Signature(NamedTuple):
     recording: bool = False
     amp: Precision | None = None
     signs: tuple[float, ...] = ()  # of the floats in `structure`, where -0.0 equals 0.0
+    repeats: tuple[int, ...] = ()  # if an array is given twice: where each is first given
 
 
 def passes_due(block: Block, signature: Signature) -> list[Step]:
@@ -61,15 +61,20 @@ class Traced:
     """A block's graph, and how to call it.
 
     The graph's inputs are the arguments, then `captured`. Its outputs are the arrays of
-    (result, the values of `stored`, the edits to list and dict arguments), then the new values of
-    the inputs numbered in `written`.
+    (result, the values of `stored`, the edits to list and dict arguments), a boolean for each
+    of the `notices`, then the new values of the inputs numbered in `written`.
     """
 
     graph: Graph
     structure: tree.Structure
     captured: list[ndarray]
-    stored: list[tuple[Block, str]]  # attributes in which `forward` left arrays
+    stored: list[tuple[ReferenceType[Block], str]]  # attributes in which `forward` left arrays
     written: list[int]
+    notices: list[str]
+
+    def attributes(self) -> list[tuple[Any, str]]:
+        """Return `stored`, with the blocks themselves."""
+        return [(reference(), name) for reference, name in self.stored]
 
     def replayed(self, trace: Trace, types: Sequence[ArrayType], recording: bool) -> Traced:
         """Replay an exportable trace on arguments of these types, to get a graph that compiles."""
@@ -100,8 +105,8 @@ class BlockTrace(Trace):
         self._paths = {id(block): path[:-1] for path, block in reversed(list(root._walk_blocks()))}
         # Everything that the graph depends on, with its attributes as they were before the trace.
         self._watched: dict[int, tuple[Watched, dict[str, _Before]]] = {}
-        # Attributes that `forward` changed, so that its next call may go another way.
-        self.changed: list[tuple[Watched, str]] = []
+        self.effects = Effects(root, self)
+        self._notices: dict[str, ndarray] = {}  # whether to give each warning
         # Attributes whose own lists or dicts `forward` put arrays into.
         self.edited: list[tuple[Watched, str]] = []
         # Those of the graph's arguments, captured arrays and results, one for each memory.
@@ -123,9 +128,25 @@ class BlockTrace(Trace):
                 for part in (*watched._children.values(), *watched._reg_params.values()):
                     self.watch(part)
 
+    def notice(self, found: ndarray, message: str) -> None:
+        if self.for_export:
+            return
+        if message not in self._notices and state.trace is self:
+            self._notices[message] = found.any()
+            return
+        if message not in self._notices:
+            with self.plain():  # outside the body, which then writes to it
+                self._notices[message] = full(shape=(), value=False, dtype="bool")
+        self._notices[message] |= found.any()
+
+    def note_write(self, watched: Watched) -> None:
+        if id(watched) in self._watched:
+            self.effects.enter(watched)
+
     @contextmanager
     def calling(self, block: Block) -> Iterator[None]:
         self.watch(block)
+        self.effects.enter(block)
         self._refuse_hooks([block])
         with self.within(self._paths.get(id(block), self.scope)):
             yield
@@ -138,14 +159,8 @@ class BlockTrace(Trace):
             return op.formula(*inputs, **attrs)
         return super().apply(op, inputs, attrs)
 
-    def leave_body(self, body: Trace) -> None:
-        for block in self.watched:
-            for name, value in block._user_attributes().items():
-                if any(getattr(x, "_trace", None) is body for x in tree.flatten(value)[0]):
-                    raise TraceError(
-                        f"the body of a loop or branch keeps an array in {type(block).__name__}."
-                        f"{name}, which a graph cannot follow; return it, as an output or a state"
-                    )
+    def tracing_body(self, function: object) -> AbstractContextManager[None]:
+        return self.effects.body(function)
 
     def hooked(self, candidates: Sequence[Watched]) -> list[Block]:
         """Return the candidates that are blocks inside the root and have hooks."""
@@ -161,8 +176,9 @@ class BlockTrace(Trace):
         count = len(signature.types)
         names = ["data"] if count == 1 else [f"data{index}" for index in range(count)]
         inputs = list(map(self.input, signature.types, names, signature.devices))
-        args, kwargs = tree.unflatten(signature.structure, inputs)
-        containers = Containers((args, kwargs))
+        repeats = () if self.for_export else signature.repeats
+        args, kwargs = tree.unflatten(signature.structure, [inputs[n] for n in repeats] or inputs)
+        containers = Containers((args, kwargs), records=True)
         try:
             training = CALLERS_MODE if self.for_export else signature.training
             with self.active(training=training, recording=signature.recording, amp=signature.amp):
@@ -170,28 +186,41 @@ class BlockTrace(Trace):
         finally:
             stored = self._take_stored()
         effects = ((), {}) if self.for_export else (tuple(stored.values()), containers.edits())
-        arrays, structure = tree.flatten((result, *effects), unwrapped)
+        arrays, structure = tree.flatten((result, *effects), unwrapped, records=True)
+        self.effects.settle(structure)
+        with self.plain():
+            for array in arrays:  # a parameter may be returned as it is
+                self.stand_in(array)
         inputs += [stand_in for _, stand_in in self.captured.values()]
         captured = [array for array, _ in self.captured.values()]
         held = [x.device for x in captured if not _is_uploaded(x)]
         devices = *signature.devices, *held, *(x.device for x in arrays)
         self.devices = {device.memory: device for device in devices}
         written = [index for index, array in enumerate(inputs) if array._storage.version]
-        graph = self.graph([*arrays, *(inputs[index] for index in written)])
+        graph = self.graph(
+            [*arrays, *self._notices.values(), *(inputs[index] for index in written)]
+        )
         for value, name in zip(graph.inputs[count:], self._names(captured, names), strict=True):
             value.name = name
         if self.exportable:
             graph = run_steps(graph, passes_due(self.root, signature))
-        return Traced(graph, structure, captured, list(stored), written)
+        places = [(ReferenceType(block), name) for block, name in stored]
+        return Traced(graph, structure, captured, places, written, [*self._notices])
 
     def undo(self) -> None:
-        """Put the watched attributes back as they were, so that `forward` can be traced again."""
+        """Put Python's state back as it was, so that `forward` can run again."""
+        self.effects.undo()
         for each, before in self._watched.values():
             for name in each._user_attributes().keys() - before.keys():
                 del vars(each)[name]
             for name, (value, containers) in before.items():
                 containers.restore()
                 vars(each)[name] = value
+
+    def close(self) -> None:
+        """Let go of the block and its arrays, which would wait for the cycle collector."""
+        del self.root, self.effects
+        self._watched, self.captured, self.edited, self.measure = {}, {}, [], None
 
     def _names(self, captured: Sequence[ndarray], taken: Sequence[str]) -> Iterator[str]:
         """Distinct names for these arrays; a parameter's is its path."""
@@ -217,8 +246,8 @@ class BlockTrace(Trace):
                 arrays, structure = tree.flatten(new)
                 if isinstance(block, Block) and any(isinstance(x, TracedArray) for x in arrays):
                     stored[block, name] = tree.unflatten(structure, arrays)
-                elif not self.for_export:
-                    self._note_change(block, name, was.value if was else _ABSENT, value)
+                else:
+                    self.effects.note(block, name, was.value if was else ABSENT, value)
         self.edited = [place for place, new in stored.items() if isinstance(new, InPlace)]
         for block, name in stored:  # only now, because blocks may share a list
             if was := self._watched[id(block)][1].get(name):
@@ -228,30 +257,8 @@ class BlockTrace(Trace):
                 del vars(block)[name]
         return stored
 
-    def _note_change(self, block: Watched, name: str, was: object, now: object) -> None:
-        """Note a changed attribute. Counters and logs are exempt: each call would retrace."""
-        if type(was) in (int, float) and type(now) in (int, float):
-            if was != now and not name.startswith("_"):
-                warnings.warn(
-                    f"forward changed {type(block).__name__}.{name}. In a hybridized block "
-                    "that happens only while tracing; keep state that moves in an array",
-                    stacklevel=2,
-                )
-        elif not (isinstance(was, list | dict) and type(was) is type(now)) and _differ(was, now):
-            self.changed.append((block, name))
-
 
 def _is_uploaded(captured: ndarray) -> bool:
     """Whether a graph on a GPU can take this array from the host."""
     is_constant = captured.device.memory == HOST and not captured._is_on_tape()
     return captured is COUNTER or (is_constant and is_movable(captured))
-
-
-def _differ(first: object, second: object) -> bool:
-    """Compare arrays by identity, numbers and strings by value, and other objects by type."""
-
-    def key(leaf: object) -> object:
-        return repr(leaf) if isinstance(leaf, int | float | str) else type(leaf)
-
-    (old, old_rest), (new, new_rest) = tree.flatten(first, key), tree.flatten(second, key)
-    return old_rest != new_rest or any(map(operator.is_not, old, new))

@@ -6,7 +6,10 @@ from typing import Any
 
 from minigluon import np, npx
 from minigluon.core.array import ndarray
+from minigluon.core.device import HOST
 from minigluon.core.errors import check_choice
+from minigluon.core.state import state
+from minigluon.graph.notices import warn_if
 from minigluon.nn.loss.base import Loss
 
 __all__ = [
@@ -38,11 +41,27 @@ def _binary_cross_entropy(logit: ndarray, positive: ndarray, negative: ndarray) 
     return positive * of_positive + negative * of_negative
 
 
+def _check_labels(label: ndarray, classes: int, loss: ndarray, sample_weight: Any) -> None:
+    if state.trace is None and label.device.memory == HOST:
+        values = label._read()
+        if not values.size or 0 <= values.min() <= values.max() < classes:
+            return
+    is_outside = ~((label >= 0) & (label < classes))
+    if sample_weight is not None:
+        is_outside = npx.reshape_like(is_outside, loss) & (sample_weight != 0)
+    warn_if(
+        is_outside,
+        "a label is not the number of a class, so it is trained as the first or the last one. "
+        "To leave it out, give it a sample_weight of 0",
+    )
+
+
 class SoftmaxCrossEntropyLoss(Loss):
     """-Σ label × log softmax(pred), along `axis`.
 
     With `sparse_label`, a label is the number of its class rather than a distribution. With
-    `from_logits`, `pred` holds log-probabilities already.
+    `from_logits`, `pred` holds log-probabilities already. A label out of range counts as the
+    nearest class, as in MXNet, with a warning unless its `sample_weight` is 0.
     """
 
     def __init__(
@@ -60,6 +79,7 @@ class SoftmaxCrossEntropyLoss(Loss):
         log_p = pred if self._from_logits else npx.log_softmax(pred, self._axis)
         if self._sparse_label:
             loss = -npx.pick(log_p, label, self._axis, keepdims=True)
+            _check_labels(label, pred.shape[self._axis], loss, sample_weight)
         else:
             loss = -(log_p * npx.reshape_like(label, log_p)).sum(self._axis, keepdims=True)
         return self._per_sample(loss, sample_weight)

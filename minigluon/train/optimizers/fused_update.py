@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import compress, repeat
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from minigluon.core.state import state
 from minigluon.core.types import FLOAT32, ArrayType, memory_of
 from minigluon.graph.constants import split_constants
 from minigluon.graph.passes import common_subexpressions
+from minigluon.graph.python_state.places import StateGuard
+from minigluon.graph.python_state.search import PythonState
 from minigluon.graph.tracer import Trace
 
 _FEWEST_ELEMENTS = 1024  # in all weights; for fewer, compiling would not pay
@@ -38,11 +41,20 @@ UpdateRule = Callable[[Any, Update], Sequence[ndarray]]
 
 
 class _Program:
-    """What follows from the scalars alone, such as 1 - βᵗ, is left to Python and its float64."""
+    """What follows from the scalars alone, such as 1 - βᵗ, is left to Python and its float64.
+
+    It holds while its `guard` on the globals and class attributes of the formula sees no change.
+    """
 
     def __init__(
-        self, rule: UpdateRule, optimizer: Any, updates: Sequence[Update], kinds: Sequence[int]
+        self,
+        rule: UpdateRule,
+        optimizer: Any,
+        updates: Sequence[Update],
+        kinds: Sequence[int],
+        guard: StateGuard,
     ) -> None:
+        self.guard = guard
         trace, number = Trace(), ArrayType((), FLOAT32)
         with trace.plain():
             names = dict(zip(kinds, (update.scalars for update in updates), strict=True))
@@ -146,7 +158,12 @@ class FusedSteps:
             return False
         guard, grouped = _guard(optimizer, changing, given, plan.arrays), _grouped(scalars)
         is_same = len(guard) == len(plan.guard) and all(map(operator.is_, guard, plan.guard))
-        if not is_same or grouped is None or grouped[0] != plan.kinds:
+        if (
+            not is_same
+            or grouped is None
+            or grouped[0] != plan.kinds
+            or plan.program.guard.change()
+        ):
             return False
         plan.program(grouped[1], plan.arrays, len(scalars))
         return True
@@ -175,6 +192,8 @@ class FusedSteps:
         types = [(x._data.shape, x._data.dtype, x._storage.device.memory) for x in arrays]
         signatures = [(len(x.arrays), *x.scalars) for x in updates]
         key = *vars(optimizer), *settings.items(), *kinds, *types, *signatures
+        if (known := self._programs.get(key)) and known.guard.change():
+            self._programs[key] = None  # a schedule may change it at every step
         if key in self._programs:
             self._missed.clear()
         elif self._is_worth_tracing(key, updates):
@@ -209,13 +228,14 @@ def _traced(
     updates: Sequence[Update],
     kinds: Sequence[int],
 ) -> _Program | None:
-    """None for a subclass's formula that needs real values, or more than the plain settings."""
+    """None for a formula that needs real values or more than plain settings, or has effects."""
     bare: Any = object.__new__(type(optimizer))
     if any(hasattr(bare, name) for name in vars(optimizer).keys() - settings.keys()):
         return None  # the formula would find the class's value, and not miss the optimizer's
     vars(bare).update(settings)
-    try:
-        program = _Program(rule, bare, updates, kinds)
-    except (AttributeError, TypeError, MXNetError):
-        return None
-    return program if vars(bare) == settings else None
+    python, program = PythonState([bare]), None
+    with suppress(AttributeError, TypeError, MXNetError):
+        program = _Program(rule, bare, updates, kinds, StateGuard(python.guarded()))
+    for place in (changes := python.changes()):
+        place.undo()
+    return None if changes or vars(bare) != settings else program

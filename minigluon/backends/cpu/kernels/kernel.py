@@ -33,8 +33,8 @@ OPEN = 0  # the size of an axis that is divided among tasks, or that the kernel 
 SCRATCH_BYTES = 1 << 21
 CACHE_LINE = 64
 
-# The non-finite flag: a byte that Winograd kernels set so that the direct fallback runs.
-NON_FINITE = View.allocate(ArrayType((), UINT8))
+# The repeat flag: a byte that Winograd kernels set so that the direct fallback runs.
+REPEAT_FLAG = View.allocate(ArrayType((), UINT8))
 
 
 class Kernel(Protocol):
@@ -113,6 +113,9 @@ class FiniteCheck:
         for first in range(0, vector.lanes, 16):
             part = vector.shuffle([min(first + lane, vector.lanes - 1) for lane in range(16)])
             self._zeros.set(part.multiply_add(0, self._zeros.get()))
+
+    def fail_if(self, condition: Reg) -> None:
+        self._zeros.set(condition.select(math.nan, self._zeros.get()))
 
     def report(self, flag: Reg) -> None:
         flags = self._zeros.get().differs(0).reinterpreted(Type(INT16))

@@ -8,7 +8,7 @@ through the epilogue. Nothing in between needs to leave the thread's scratch mem
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -16,7 +16,7 @@ from minigluon.backends.cpu.kernels.builder import Builder, Number, Reg, Type
 from minigluon.backends.cpu.kernels.epilogue import emit_epilogue
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
-    NON_FINITE,
+    REPEAT_FLAG,
     SCRATCH_BYTES,
     Axis,
     Call,
@@ -38,6 +38,7 @@ from minigluon.backends.cpu.kernels.microkernel import (
 )
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.kernels.winograd_matrices import Algorithm
+from minigluon.backends.cpu.kernels.winograd_rounding import Rounding
 from minigluon.backends.cpu.kernels.winograd_transform import Transform, times
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
@@ -56,7 +57,7 @@ class WinogradKernel:
     """A task is one panel for one chunk of patches, which are the GEMMs' rows.
 
     The arrays are the patches, the weights, the epilogue's other inputs, the outputs and
-    `NON_FINITE`. Threads that share a chunk each transform it: that is cheaper than passing it on.
+    `REPEAT_FLAG`. Threads that share a chunk each transform it: that is cheaper than passing it on.
 
     With `filters`, it transforms the weights too, a block of channels at a time. That takes a
     little longer than fetching transformed ones, but those take up to four times the memory.
@@ -73,6 +74,7 @@ class WinogradKernel:
     columns: Axis
     words: int  # in a patch's channels
     block: int  # of those words, which is all of them without `filters`
+    checks_range: bool
 
     @property
     def positions(self) -> int:
@@ -103,7 +105,7 @@ class WinogradKernel:
         return self.block_offset + (self.positions * self.block_plane_bytes if self.filters else 0)
 
     def generate(self) -> Builder:
-        code, tasks, (*addresses, non_finite), sizes = open_kernel(
+        code, tasks, (*addresses, repeat_flag), sizes = open_kernel(
             self, len(self.columns.strides) + 1, 5
         )
         (count, tiles, tall, chunks, panel_bytes), check = sizes, FiniteCheck(code)
@@ -135,7 +137,7 @@ class WinogradKernel:
                 for patch in code.loop(first, stop):
                     own_sums = sums.plus((patch - first) * self.sums_bytes)
                     self._emit_outputs(origin, patch, own_sums, columns, check)
-        check.report(non_finite)
+        check.report(repeat_flag)
         return code
 
     def _multiply_by_blocks(
@@ -203,32 +205,46 @@ class WinogradKernel:
         """Emit a patch's output transform and epilogue, for the pixels inside the image."""
         code, (vertical, horizontal), (down, across) = sums.code, self.algorithms, self.pixels
         kind = Type(self.tile.dot.sums, columns)
+        rounding = Rounding(code.constant(kind, 0), self.tile.lanes)
+        is_float = kind.dtype == FLOAT32
 
         def slot(row: Number, column: Number) -> Reg:
             return sums.plus((row * horizontal.size + column) * (self.tile.width * WORD))
 
         for column in code.repeat(horizontal.size):
             vectors = [slot(row, column).load(kind) for row in range(vertical.size)]
+            if is_float:
+                rounding.add(vectors)
             for row, vector in enumerate(times(vertical.result, vectors)):
                 slot(row, column).store(vector)
 
         above, left = divmod(patch, self.patches[2].size)
         top = divmod(above, self.patches[1].size)[1] * vertical.outputs
         corner = locate(origin, patch, self.patches)
-        for line in code.loop(0, (down.size - top).at_most(vertical.outputs)):
+        height = (down.size - top).at_most(vertical.outputs)
+        width = (across.size - left * horizontal.outputs).at_most(horizontal.outputs)
+        for line in code.loop(0, height):
             vectors = [slot(line, column).load(kind) for column in range(horizontal.size)]
-            outputs = times(horizontal.result, vectors)
-            if kind.dtype == FLOAT32:  # between them, these two depend on all of the row
-                check.add(outputs[0] + outputs[-1])
-            for column, total in enumerate(outputs):
-                inside = left * horizontal.outputs + column < across.size
-                last = (across.size - 1) % horizontal.outputs
-                always = column <= (last if isinstance(last, int) else 0)
-                with code.when(always or inside):
-                    here = across.advance(down.advance(corner, line), column)
-                    emit_epilogue(
-                        self.epilogue, [self._divide(total)], [here], self.columns, columns, 2
-                    )
+            for column, total in enumerate(times(horizontal.result, vectors)):
+                slot(line, column).store((rounding.flushed if is_float else self._divide)(total))
+
+        def pixels() -> Iterator[tuple[Reg, Reg]]:
+            return ((y, x) for y in code.loop(0, height) for x in code.loop(0, width))
+
+        if is_float:
+            check.add(rounding.squares)
+            pairs = zip(self.algorithms, self.transform.strides, strict=True)
+            taps = [Axis(len(each.filter[0]), strides[:1]) for each, strides in pairs]
+            with code.when(rounding.has_faint_pixel.get()):
+                for y, x in pixels():
+                    (window,) = taps[1].advance(taps[0].advance(corner[:1], y), x)
+                    with code.when(rounding.is_blank(window, taps, self.words)):
+                        slot(y, x).store(code.constant(kind, 0))
+                if self.checks_range:
+                    check.fail_if(rounding.is_too_wide)
+        for y, x in pixels():
+            here = across.advance(down.advance(corner, y), x)
+            emit_epilogue(self.epilogue, [slot(y, x).load(kind)], [here], self.columns, columns, 2)
 
     def _divide(self, total: Reg) -> Reg:
         """Divide sums that may have wrapped: the divisor's odd part has an inverse mod 2**32."""
@@ -275,6 +291,7 @@ def plan_winograd(
     inputs: Sequence[View],
     outputs: Sequence[View],
     transformed: bool,
+    checks_range: bool,
 ) -> Call:
     """Plan the kernel. `patches` is (position..., image, down, across, dense channels).
 
@@ -334,9 +351,10 @@ def plan_winograd(
         axis(shape[1], 0, 1),
         words,
         block,
+        checks_range,
     )
     assert kernel.sums_offset + in_chunk * kernel.sums_bytes <= SCRATCH_BYTES
     work = count * positions * shape[1] * (words + 8) // (2 * target.lanes)
-    views = [patches, weights, *rest, NON_FINITE]
+    views = [patches, weights, *rest, REPEAT_FLAG]
     sizes = count, rows.tiles, rows.tall, chunks, weights.strides[0]
     return Call(kernel, views, sizes, chunks * panels, work)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type
 from minigluon.backends.cpu.kernels.kernel import (
     CACHE_LINE,
-    NON_FINITE,
+    REPEAT_FLAG,
     Axis,
     Call,
     FiniteCheck,
@@ -23,6 +23,7 @@ from minigluon.backends.cpu.kernels.kernel import (
     strips,
 )
 from minigluon.backends.cpu.kernels.winograd_matrices import Matrix
+from minigluon.backends.cpu.kernels.winograd_rounding import has_cancelled, sum_of_squares
 from minigluon.compiler.view import View
 from minigluon.core.types import FLOAT32, DType
 
@@ -90,22 +91,25 @@ class Transform:
         (read, written), width = self.vector.strides, self.width // self.dtype.itemsize
         for start, lanes in strips(source.code, self.vector.size, width):
             origin = self.vector.advance([source, destination], start)
-            kind, halfway = Type(self.dtype, lanes), []
+            kind, halfway, given, made = Type(self.dtype, lanes), [], [], []
             for column in range(len(second[0])):
                 offsets = (row * down[0] + column * across[0] for row in range(len(first[0])))
                 vectors = [origin[0].plus(offset).gather(kind, read) for offset in offsets]
                 halfway.append(times(first, vectors))
+                given += vectors
             for row, line in enumerate(zip(*halfway, strict=True)):
                 for column, vector in enumerate(times(second, line)):
                     offset = row * down[1] + column * across[1]
                     origin[1].plus(offset).scatter(vector, written)
-                    if check:
-                        check.add(vector)
+                    made.append(vector)
+            if check:
+                check.add(squares := sum_of_squares(given))
+                check.fail_if(has_cancelled(squares, sum_of_squares(made)))
 
 
 @dataclass(frozen=True)
 class TransformKernel:
-    """A task is one cell of the grid. The arrays are the source, destination and `NON_FINITE`."""
+    """A task is one cell of the grid. The arrays are the source, destination and `REPEAT_FLAG`."""
 
     transform: Transform
     grid: tuple[Axis, ...]
@@ -125,7 +129,7 @@ class TransformKernel:
 def plan_transform(
     source: View, destination: View, matrices: tuple[Matrix, ...], axis: int, checked: bool
 ) -> Call:
-    """Transform `axis` and the next. If `checked`, NaN or infinity sets `NON_FINITE`."""
+    """Transform `axis` and the next. If `checked`, a result that is lost sets `REPEAT_FLAG`."""
     strides = list(zip(source.strides, destination.strides, strict=True))
     *others, vector = (
         Axis(size, strides[n]) for n, size in enumerate(source.shape) if n not in (axis, axis + 1)
@@ -133,5 +137,8 @@ def plan_transform(
     # Whole cache lines, since those of a cell may all compete for one set.
     transform = Transform(matrices, (*strides[axis : axis + 2],), vector, source.dtype, CACHE_LINE)
     kernel = TransformKernel(transform, flattened(merged(others)), checked)
-    views, cells = [source, destination, *[NON_FINITE] * checked], math.prod(x.size for x in others)
+    views, cells = (
+        [source, destination, *[REPEAT_FLAG] * checked],
+        math.prod(x.size for x in others),
+    )
     return Call(kernel, views, (), cells, (source.size + destination.size) // 4)

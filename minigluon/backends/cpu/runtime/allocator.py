@@ -7,6 +7,7 @@ import itertools
 import operator
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
@@ -70,6 +71,8 @@ class Blocks:
         self._spare: list[list[tuple[int, _Block]]] = [[] for _ in range(_rank_of(1 << 64))]
         self._clock = itertools.count()  # for when each became spare
         self._lent: dict[int, tuple[_Block, weakref.ref[Data]]] = {}
+        # Leases that have ended. Python would swallow a Ctrl-C in a callback that is not in C.
+        self._ended: deque[weakref.ref[Data]] = deque()
         self._in_use = self._most_in_use = 0  # bytes; threads that race may miscount a little
         self._slabs: list[Data] = []  # what is left of the latest
         self._slab_numbers = itertools.count()
@@ -79,19 +82,24 @@ class Blocks:
         if size < SMALL:
             memory = allocate(size)
             return memory, address_of(memory)
+        self._take_back()
         block = self._block(_rank_of(size))
         lease = onp.frombuffer(block.memory, UINT8)
-        reference = weakref.ref(lease, self._give_back)
+        reference = weakref.ref(lease, self._ended.append)
         self._lent[id(reference)] = block, reference
         self._in_use += len(block.memory)
         return lease, block.address
 
-    def _give_back(self, reference: weakref.ref[Data]) -> None:
-        block = self._lent.pop(id(reference))[0]
-        self._in_use -= len(block.memory)
-        spare = self._spare[block.rank]
-        if block.is_from_slab or len(spare) < _MOST_SPARE:
-            spare.append((next(self._clock), block))
+    def _take_back(self) -> None:
+        while self._ended:
+            try:
+                block = self._lent.pop(id(self._ended.popleft()))[0]
+            except IndexError:  # another thread took it
+                return
+            self._in_use -= len(block.memory)
+            spare = self._spare[block.rank]
+            if block.is_from_slab or len(spare) < _MOST_SPARE:
+                spare.append((next(self._clock), block))
 
     def _block(self, rank: int) -> _Block:
         for spare in self._spare[rank : rank + 9]:  # up to twice the size, as sizes change

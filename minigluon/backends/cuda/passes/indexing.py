@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigluon.backends.cuda.primitives import binade, check_bounds, combine_rows
-from minigluon.compiler.passes.gather import add_rows, take_rows
+from minigluon.compiler.passes.gather import add_rows, take_rows, without_extra_axes
 from minigluon.compiler.primitives import at_least, at_most
 from minigluon.core.array import ndarray
 from minigluon.core.sizes import same, surely_at_most
@@ -62,7 +62,7 @@ class _Table:
 
     def rows_of(self, values: ndarray) -> ndarray:
         """Make a row for each number, from what is assigned or added to the selection."""
-        values = broadcast_to(_without_extra_axes(values, self.selected), shape=self.selected)
+        values = broadcast_to(without_extra_axes(values, self.selected), shape=self.selected)
         moved = move_axis(values, self._place, tuple(range(len(self._place))))
         return moved.reshape(self.numbers.size, *self._rest)
 
@@ -73,12 +73,6 @@ class _Table:
 
     def _front(self) -> tuple[int, ...]:
         return tuple(range(len(self._axes)))
-
-
-def _without_extra_axes(values: ndarray, shape: Shape) -> ndarray:
-    """Drop the leading axes of size 1 that an assignment allows."""
-    extra = values.ndim - len(shape)
-    return values.reshape(values.shape[extra:]) if extra > 0 else values
 
 
 def _constant(match: Match, position: int) -> Any:
@@ -138,11 +132,6 @@ def gather_rows(match: Match) -> ndarray | None:
 def scatter_rows(match: Match) -> ndarray | None:
     """Where a place is named twice, the last value wins, as in NumPy."""
     (x, values, *positions), subscript = match.inputs, match.attrs["subscript"]
-    if values.dtype != x.dtype:
-        return indexing.scatter(x, values.astype(x.dtype), *positions, subscript=subscript)
-    if not positions:
-        fitted = _without_extra_axes(values, selected_shape(subscript, x.shape))
-        return None if fitted is values else indexing.scatter(x, fitted, subscript=subscript)
     if subscript == (ARRAY,) and positions[0].dtype == BOOL and not values.ndim:
         (mask,) = positions
         fits = mask.shape == x.shape[: mask.ndim]
