@@ -16,6 +16,16 @@ UNCHANGED, GRAY, COLOR = -1, 0, 1
 
 # Pillow knows more, but hands some to other programs.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_CAMERA_JPEG, _ORIENTATION = b"\xff\xd8\xff\xe1", 0x112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def _pillow() -> Any:
@@ -26,21 +36,38 @@ def _pillow() -> Any:
     return Image
 
 
+def _as_bytes(image: Any) -> Data:
+    """Scale 16 bits down to 8. Wider pixels have no agreed range, so they must fit as they are."""
+    pixels: Data = onp.asarray(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
+        return (pixels >> 8).astype(onp.uint8)
+    if not onp.isin(pixels, range(256)).all():
+        raise ValueError(
+            f"its {pixels.dtype} pixels, from {pixels.min()} to {pixels.max()}, do not fit in "
+            "uint8; read it with Pillow, and scale it as your data needs"
+        )
+    return pixels.astype(onp.uint8)
+
+
 def decode(content: bytes, flag: int) -> Data:
     """uint8 pixels with three channels (`flag` 1), one (0) or those of the file (-1).
 
-    As in MXNet, an EXIF orientation is not applied.
+    As in MXNet, a JPEG is turned upright if it starts with its EXIF data, as a camera's does,
+    unless `flag` is -1.
     """
     check_choice("flag", flag, COLOR, GRAY, UNCHANGED)
     pillow = _pillow()
     try:
         image = pillow.open(io.BytesIO(content), formats=_DECODERS)
-        if image.mode.startswith("I"):  # 16 bits, which converting would clip rather than scale
-            image = pillow.fromarray((onp.asarray(image) >> 8).clip(0, 255).astype(onp.uint8))
+        if image.mode.startswith(("I", "F")):
+            image = pillow.fromarray(_as_bytes(image))
+        if flag != UNCHANGED and content.startswith(_CAMERA_JPEG):
+            turn = _TURNS.get(image.getexif().get(_ORIENTATION))
+            image = image.transpose(pillow.Transpose[turn]) if turn else image
         if flag == UNCHANGED and ("A" in image.mode or "transparency" in image.info):
             mode = "RGBA"
         else:
-            is_gray = flag == GRAY or (flag == UNCHANGED and image.mode in ("1", "L", "F"))
+            is_gray = flag == GRAY or (flag == UNCHANGED and image.mode in ("1", "L"))
             mode = "L" if is_gray else "RGB"
         return onp.atleast_3d(onp.array(image.convert(mode)))
     except pillow.UnidentifiedImageError:

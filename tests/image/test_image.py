@@ -4,7 +4,7 @@ import io
 
 import numpy as onp
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from minigluon import image, np
 from minigluon.core.errors import ArgumentError, DTypeError, FormatError, ShapeError
@@ -35,6 +35,29 @@ def test_decoding_gives_the_channels_asked_for(tmp_path):
     assert image.imdecode(deep).tolist() == [[[0x12] * 3]]
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_cameras_jpeg_is_turned_upright(orientation, rng):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x112] = orientation
+    Image.fromarray(rng.integers(0, 256, (4, 6, 3), "uint8")).save(file, "JPEG", exif=exif)
+    edited, stored = file.getvalue(), Image.open(file)
+    from_camera = edited[:2] + edited[20:]  # without the JFIF segment
+    assert_close(image.imdecode(from_camera), onp.array(ImageOps.exif_transpose(stored)))
+    assert_close(image.imdecode(edited), onp.array(stored))
+
+
+@pytest.mark.parametrize(("dtype", "other"), [("int32", 70000), ("int32", -1), ("float32", 0.5)])
+def test_32_bit_pixels_are_kept_or_refused(dtype, other):
+    def tiff(*values):
+        file = io.BytesIO()
+        Image.fromarray(onp.array([values], dtype)).save(file, "TIFF")
+        return file.getvalue()
+
+    assert image.imdecode(tiff(3, 200), 0).tolist() == [[[3], [200]]]
+    with pytest.raises(FormatError, match=f"its {dtype} pixels, from .* do not fit"):
+        image.imdecode(tiff(1, other))
+
+
 def test_a_damaged_image_is_named(tmp_path, rng):
     for content in (
         b"",
@@ -63,6 +86,15 @@ def test_resizing_uses_opencvs_filters(interp, expected):
     assert_close(image.imresize(row, size, 1, interp).reshape(-1), expected, 1e-4)
     column = image.imresize(row.astype("uint8").reshape(5, 1, 1), 1, size, interp)
     assert_close(column.reshape(-1), onp.rint(expected).clip(0).astype("uint8"))
+
+
+def test_nearest_and_area_resizing_pick_mxnets_pixels():
+    row = np.arange(21.0).reshape(1, 21, 1)
+    assert image.imresize(row, 27, 1, 0).reshape(-1)[7:12].tolist() == [5, 6, 6, 7, 8]
+    # If one axis grows, the other is not averaged over the whole area.
+    assert_close(
+        image.imresize(row**2, 4, 2, 3)[0].reshape(-1), [0.8095, 34.4286, 119.0, 254.5238], 1e-5
+    )
 
 
 def test_the_filter_can_be_left_open():

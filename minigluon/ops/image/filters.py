@@ -20,6 +20,7 @@ from minigluon.ops.checks import expect_at_least, expect_dtype, expect_shape
 from minigluon.ops.image.pixels import as_floats, expect_image, saturated
 
 NEAREST, LINEAR, CUBIC, AREA, LANCZOS, AUTO, RANDOM = 0, 1, 2, 3, 4, 9, 10
+_AREA_PAIR = -1  # what AREA means, along both axes, if either of them grows
 
 
 def _cubic(d: Data) -> Data:
@@ -38,11 +39,17 @@ _FILTERS: dict[int, tuple[int, Callable[[Data], Data]]] = {
 @functools.lru_cache(maxsize=1024)
 def _taps(old: int, new: int, method: int) -> tuple[Data, Data]:
     """Positions and weights, both of shape (taps, new)."""
-    scale, pixels = old / new, onp.arange(new)
+    # OpenCV rounds the scale twice, which decides the pixel wherever a product should be whole.
+    scale, pixels = 1 / (new / old), onp.arange(new)
+    left = pixels * scale
+    weights: Data
     if method == NEAREST:
-        return pixels[None] * old // new, onp.ones((1, new))
-    if method == AREA:  # how much of each old pixel the new one covers
-        left = pixels * scale
+        positions, weights = onp.floor(left)[None], onp.ones((1, new))
+    elif method == _AREA_PAIR:  # the second tap gets the share of a pixel that is past the first
+        positions = onp.floor(left) + onp.arange(2)[:, None]
+        past = (pixels + 1 - positions[1] * (new / old)).astype(onp.float32).clip(0) % 1
+        weights = onp.stack([1 - past, past]).astype(float)
+    elif method == AREA:  # how much of each old pixel the new one covers
         positions = onp.floor(left) + onp.arange(math.ceil(scale) + 1)[:, None]
         weights = (onp.minimum(positions + 1, left + scale) - onp.maximum(positions, left)).clip(0)
     else:
@@ -58,6 +65,11 @@ def method_for(interp: int, old: Shape, new: Shape) -> int:
         return interp
     change = tuple(onp.sign(onp.subtract(new, old)))
     return {(1, 1): CUBIC, (-1, -1): AREA}.get(change, LINEAR)
+
+
+def _filter_for(interp: int, old: Shape, new: Shape) -> int:
+    method = method_for(interp, old, new)
+    return _AREA_PAIR if method == AREA and onp.greater(new, old).any() else method
 
 
 def _inside(box: Data, shape: Shape) -> tuple[Any, ...]:
@@ -81,7 +93,7 @@ def _resample(x: Data, box: Data, size: Shape, interp: int) -> Data:
     part: Data = x[_inside(box, x.shape)]
     if part.shape[-3:-1] == size:
         return part.copy()
-    method = method_for(interp, part.shape[-3:-1], size)
+    method = _filter_for(interp, part.shape[-3:-1], size)
     for axis, new in zip((-3, -2), size, strict=True):
         positions, weights = _taps(part.shape[axis], new, method)
         taps = (as_floats(part.take(where, axis)) for where in positions)
@@ -93,7 +105,7 @@ def _resample(x: Data, box: Data, size: Shape, interp: int) -> Data:
 def _spread(dy: Data, box: Data, size: Shape, interp: int) -> Data:
     result = onp.zeros((*dy.shape[:-3], *size, dy.shape[-1]), dy.dtype)
     target = result[_inside(box, result.shape)]
-    method = method_for(interp, target.shape[-3:-1], dy.shape[-3:-1])
+    method = _filter_for(interp, target.shape[-3:-1], dy.shape[-3:-1])
     for axis in (-3, -2):
         old, new = target.shape[axis], dy.shape[axis]
         positions, weights = _taps(old, new, method)

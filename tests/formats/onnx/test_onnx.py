@@ -307,6 +307,12 @@ def test_images_shrink_with_the_cubic_filter(file):
     assert_matches(file, net, normal(30, 22, 3), normal(4, 9, 3))
 
 
+def test_nearest_resizing_picks_the_same_pixels(file):
+    net = block_of(lambda self, x: mx.image.imresize(x, 27, 14, interp=0))
+    export_block(net, file, normal(5, 4, 3), dynamic=[(None, None, 3)])
+    assert_matches(file, net, *(normal(n, n + 19, 3) for n in range(2, 40)))
+
+
 def test_equal_draws_stay_apart(file):
     net = block_of(lambda self, x: [np.random.uniform(size=(x.shape[0], 500)) for _ in "ab"])
     export_block(net, file, normal(2))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.types import BOOL, FLOAT32, INT64, Shape, as_tuple
+from minigluon.core.types import BOOL, FLOAT32, FLOAT64, INT64, Shape, as_tuple
 from minigluon.formats.onnx.builder import Builder, Extent, Inexpressible, Layout, Tensor
 from minigluon.formats.onnx.rules.reduction import best
 from minigluon.formats.onnx.table import add_rules, of_floats, writes
@@ -69,9 +69,15 @@ def _resample(g: Builder, y: Layout, x: Tensor, box: Tensor, size: Shape, interp
     if interp not in _FILTERS:
         raise Inexpressible(f"with the interpolation {interp}")
     starts = g("Gather", box, [1, 0])
-    part = g("Slice", x, starts, starts + g("Gather", box, [3, 2]), [-3, -2]).cast(FLOAT32)
+    part = g("Slice", x, starts, starts + g("Gather", box, [3, 2]), [-3, -2])
+    if interp == NEAREST:  # Resize rounds in another way, and so picks other pixels at some sizes
+        for axis, side, new in zip((-3, -2), (3, 2), size, strict=True):
+            ratio = g.tensor(new, FLOAT64) / g("Gather", box, side).cast(FLOAT64)
+            positions = g.range(new).cast(FLOAT64) * g("Reciprocal", ratio)
+            part = g("Gather", part, positions.cast(INT64), axis=axis)
+        return part
     added = range(4 - x.ndim)
-    images = part.unsqueeze(*added).transpose([0, 3, 1, 2])
+    images = part.cast(FLOAT32).unsqueeze(*added).transpose([0, 3, 1, 2])
     # Each channel becomes an image. Or ONNX Runtime would drop the transposes, and then refuse to
     # shrink with the cubic filter.
     planes = images.reshape(g("Concat", [-1, 1], g("Shape", images, start=2), axis=0))
