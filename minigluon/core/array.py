@@ -259,6 +259,9 @@ class ndarray(Readable):
     # Indexing and writing
 
     def __getitem__(self, key: Key) -> ndarray:
+        if state.trace is not None and (found := _sliced_by_array(key)):
+            window, rest = state.trace.window(self, *found)
+            return window[rest] if _is_view(found[0]) else window[rest].copy()
         subscript, positions = _encode(key)
         if positions:
             if any(array.dtype == BOOL for array in positions):
@@ -279,6 +282,10 @@ class ndarray(Readable):
         return view
 
     def __setitem__(self, key: Key, value: ArrayLike) -> None:
+        if state.trace is not None and (found := _sliced_by_array(key)):
+            window, rest = state.trace.window(self, *found)
+            window[rest] = value
+            return
         if not isinstance(value, ndarray):
             value = (
                 self._scalar(value)
@@ -460,6 +467,22 @@ class ndarray(Readable):
     def mT(self) -> ndarray:
         """The array with its last two axes exchanged."""
         return self.swapaxes(-1, -2)
+
+
+def _has_array_bound(item: object) -> bool:
+    return isinstance(item, slice) and any(isinstance(x, ndarray) for x in (item.start, item.stop))
+
+
+def _sliced_by_array(key: Key) -> tuple[tuple[Any, ...], int] | None:
+    """Return a subscript's items, and the place of the first slice whose bound is an array."""
+    items = key if isinstance(key, tuple) else (key,)
+    return next(((items, n) for n, item in enumerate(items) if _has_array_bound(item)), None)
+
+
+def _is_view(items: tuple[Any, ...]) -> bool:
+    """Whether a subscript that slices by arrays gives a view in eager code."""
+    plain = tuple(slice(0, 1) if _has_array_bound(item) else item for item in items)
+    return subscripts.is_contiguous(_encode(plain)[0])
 
 
 def _encode(key: Key) -> tuple[subscripts.Subscript, list[ndarray]]:

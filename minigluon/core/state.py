@@ -31,6 +31,11 @@ class Tracer(Protocol):
     ) -> ndarray:
         """Return `read(base)` as a view. Assigning to it sets `base` to `write(base, value)`."""
 
+    def window(
+        self, x: ndarray, key: tuple[Any, ...], place: int
+    ) -> tuple[ndarray, tuple[Any, ...]]:
+        """Apply `key[place]`, a slice by arrays. Return that view, and the subscript for it."""
+
     def watch(self, watched: Any) -> None:
         """Guard the graph on the attributes of a block or a parameter."""
 

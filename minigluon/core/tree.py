@@ -46,10 +46,16 @@ class Fields(MutableMapping[str, Any]):
         return dict(self)
 
 
+class Record:
+    """The base of our own dataclasses that hold a user's arrays, and are opened like the user's."""
+
+
 def is_record(value: object) -> bool:
-    """Whether this is an instance of a dataclass of the user's."""
+    """Whether this is a `Record`, or an instance of a dataclass of the user's."""
     kind = type(value)
-    return hasattr(kind, "__dataclass_fields__") and not kind.__module__.startswith("minigluon.")
+    return hasattr(kind, "__dataclass_fields__") and (
+        isinstance(value, Record) or not kind.__module__.startswith("minigluon.")
+    )
 
 
 def flatten(

@@ -17,6 +17,7 @@ from minigluon.core.random import key_at
 from minigluon.core.sizes import Size, pinned, size_of, term_of
 from minigluon.core.state import may_train, modes, state
 from minigluon.core.types import ArrayType, Data, DType, Shape
+from minigluon.graph.array_bounds import window_of
 from minigluon.graph.ir import (
     Graph,
     Guard,
@@ -308,6 +309,11 @@ class Trace:
         view._storage = parent._storage
         view._view = _View(parent, read, write, parent._storage.version)
         return view
+
+    def window(
+        self, x: ndarray, key: tuple[Any, ...], place: int
+    ) -> tuple[ndarray, tuple[Any, ...]]:
+        return window_of(self, x, key, place)
 
     def assign(self, target: ndarray, value: ndarray) -> None:
         traced = self.stand_in(target)

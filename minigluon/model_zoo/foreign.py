@@ -1,107 +1,170 @@
-"""Weights that another library saved: fetching them, and loading them under our names."""
+"""Loading weights that PyTorch saved, under our names."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as onp
 
+from minigluon.core.arguments import listed
 from minigluon.core.errors import FormatError
-from minigluon.core.extras import how_to_install
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data
 from minigluon.formats import params
-from minigluon.formats.validation import reading
+from minigluon.formats.validation import by_name, reading
+from minigluon.model_zoo import hub
 from minigluon.nn.block import Block
-from minigluon.nn.parameter import Devices
+from minigluon.nn.parameter import Devices, Parameter
 
 # For our name of a parameter, theirs; or for a pattern that starts ours, what starts theirs.
 # Several names, between spaces, are those of arrays that we keep as one, stacked.
 Naming: TypeAlias = Mapping[str, str]
 
 
-WEIGHTS = "model.safetensors"
-_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+def load_pytorch(
+    net: Block,
+    source: PathLike | Mapping[str, Any],
+    names: Naming | None = None,
+    *,
+    transposed: str | Sequence[str] = (),
+    unused: str | Sequence[str] = (),
+    device: Devices = None,
+    root: PathLike | None = None,
+) -> None:
+    """Set all of a block's parameters from a PyTorch checkpoint, or raise and set none.
 
+    A `gamma` is looked up as `weight`, and a `beta` as `bias`.
 
-def fetch(source: PathLike, filename: str, root: PathLike | None = None) -> Path:
-    """The path of a file in `source`, a folder or a repository such as "timm/resnet18.a1_in1k".
-
-    A repository's file is downloaded once, into `root` or else Hugging Face's cache.
+    Args:
+        source: A safetensors or npz file; a folder or a Hugging Face repository with a
+            `model.safetensors` or its shards; or a `state_dict` on the CPU.
+        names: For a regular expression that starts our names, what starts theirs in its place.
+            The first that matches counts. Several of their names, between spaces, are stacked
+            into one parameter; parameters that get the same name divide its rows, in order.
+        transposed: Regular expressions for those of their matrices that are stored as
+            (in_units, units).
+        unused: Regular expressions for those of their arrays that may be left over, besides
+            `num_batches_tracked`.
+        root: Where downloads are kept, in place of Hugging Face's cache.
     """
-    folder = Path(source).expanduser()
-    if folder.is_dir() or not isinstance(source, str) or not _REPOSITORY.fullmatch(source):
-        if not (folder / filename).is_file():
-            raise FileNotFoundError(f"there is no {filename} in the folder '{folder}'")
-        return folder / filename
-    try:
-        from huggingface_hub import hf_hub_download  # noqa: PLC0415 (an extra)
-    except ImportError as error:
-        raise ImportError(
-            f"downloading {source} needs huggingface_hub: {how_to_install('huggingface-hub')}"
-        ) from error
-    cache = os.path.expanduser(root) if root else None
-    with suppress(FileNotFoundError):  # a file that is here already needs no network
-        return Path(hf_hub_download(source, filename, cache_dir=cache, local_files_only=True))
-    try:
-        return Path(hf_hub_download(source, filename, cache_dir=cache))
-    except Exception as error:  # its HTTP library, and so its errors, vary with its version
-        raise FileNotFoundError(
-            f"cannot download {filename} of {source} from Hugging Face. If you have the "
-            f"repository's files, pass their folder as pretrained=. The cause: {error}"
-        ) from error
+    if isinstance(source, Mapping):
+        weights = Weights(
+            "the state_dict", {name: onp.array(onp.asarray(x)) for name, x in source.items()}
+        )
+    elif (file := Path(source).expanduser()).is_file():
+        weights = Weights.of([file])
+    else:
+        weights = Weights.of(hub.weight_files(source, root))
+    patterns: list[str] = listed(transposed)
+    weights.transpose(*patterns)
+    weights.load_into(net, names or {}, device, unused=listed(unused))
 
 
 def _spelled(name: str) -> str:
     """A name with PyTorch's words for the scale and shift of a normalization."""
-    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+    return re.sub(r"(^|\.)beta$", r"\1bias", re.sub(r"(^|\.)gamma$", r"\1weight", name))
 
 
-def _their_names(name: str, naming: Naming) -> list[str]:
+def _their_names(name: str, naming: Naming) -> tuple[str, ...]:
     if name in naming:
-        return [naming[name]]
+        return tuple(map(_spelled, naming[name].split()))
     for pattern, theirs in naming.items():
         if match := re.match(pattern, name):
-            return [_spelled(start + name[match.end() :]) for start in match.expand(theirs).split()]
-    return [_spelled(name)]
+            starts = match.expand(theirs).split() or [""]
+            return tuple(_spelled(start + name[match.end() :]) for start in starts)
+    return (_spelled(name),)
 
 
 class Weights:
-    """The arrays of a file. Those that have not been loaded yet are `left`."""
+    """A checkpoint's `arrays`, by name. `origin` names it in errors."""
 
-    def __init__(self, path: PathLike) -> None:
-        self._path = path
-        self.left = {_spelled(name): data for name, data in params.load_named(path).items()}
+    def __init__(self, origin: PathLike, arrays: Mapping[str, Data]) -> None:
+        self._origin = origin
+        self.arrays = {_spelled(name): data for name, data in arrays.items()}
+
+    @staticmethod
+    def of(paths: Sequence[PathLike]) -> Weights:
+        """Read a file, or the shards of one checkpoint."""
+        origin = paths[0] if len(paths) == 1 else os.path.dirname(paths[0])
+        pairs = [pair for path in paths for pair in params.load_named(path).items()]
+        with reading(origin):
+            return Weights(origin, by_name(pairs))
+
+    def prefix(self, prefix: str) -> str:
+        """`prefix` if a name starts with it, and otherwise nothing."""
+        return prefix if any(name.startswith(prefix) for name in self.arrays) else ""
+
+    def transpose(self, *patterns: str) -> None:
+        for pattern in patterns:
+            found = {
+                k: x.T for k, x in self.arrays.items() if x.ndim == 2 and re.search(pattern, k)
+            }
+            with reading(self._origin):
+                if not found:
+                    raise FormatError(f"it has no matrix to transpose that matches {pattern!r}")
+            self.arrays |= found
 
     def load_into(
-        self, net: Block, naming: Naming, device: Devices, skip: tuple[str, ...] = ()
+        self,
+        net: Block,
+        naming: Naming,
+        device: Devices,
+        skip: tuple[str, ...] = (),
+        unused: Sequence[str] | None = None,
     ) -> None:
-        """Set each parameter of `net`, apart from those whose names start with one of `skip`."""
-        values = {}
-        with reading(self._path):
-            for name, param in net.collect_params().items():
-                if not name.startswith(skip):
-                    theirs = _their_names(name, naming)
-                    values[name] = data = self._take(theirs)
-                    if not param.fits(data.shape):
-                        raise FormatError(
-                            f"'{theirs[0]}' gives '{name}' the shape {data.shape}; "
-                            f"expected {param.shape}"
-                        )
+        """Set each parameter of `net`, apart from those whose names start with one of `skip`.
+
+        Given `unused`, each array that no parameter takes must match one of those patterns.
+        """
+        paths: dict[Parameter, list[str]] = {}  # a shared parameter has several
+        for name, param in net.collect_params().items():
+            if not name.startswith(skip):
+                paths.setdefault(param, []).append(name)
+        with reading(self._origin):
+            sources = {param: self._source(own, naming) for param, own in paths.items()}
+            sharers, taken = Counter(sources.values()), Counter[tuple[str, ...]]()
+            values: dict[str, Data] = {}
+            for param, theirs in sources.items():
+                data = self._joined(theirs)
+                if sharers[theirs] > 1 and param.shape and not param.fits(data.shape):
+                    data = data[taken[theirs] :][: param.shape[0]]
+                    taken[theirs] += len(data)
+                if not param.fits(data.shape):
+                    raise FormatError(
+                        f"'{theirs[0]}' gives '{paths[param][0]}' the shape {data.shape}; "
+                        f"expected {param.shape}"
+                    )
+                values |= dict.fromkeys(paths[param], onp.asarray(data, order="C"))
+            for theirs, rows in taken.items():
+                if rows != len(whole := self._joined(theirs)):
+                    raise FormatError(f"'{theirs[0]}' has {len(whole)} rows; expected {rows}")
+            if unused is not None:
+                used = {x for name in values for x in _their_names(name, naming)}
+                self._expect_only(used, ["num_batches_tracked$", *unused])
         net.load_dict(values, device, allow_missing=bool(skip), cast_dtype=True)
 
-    def _take(self, names: list[str]) -> Data:
-        if missing := [name for name in names if name not in self.left]:
-            raise FormatError(f"it lacks '{missing[0]}', so it is for another model")
-        return onp.concatenate([self.left.pop(name) for name in names])
+    def _source(self, paths: list[str], naming: Naming) -> tuple[str, ...]:
+        """Their names for a parameter. A shared one may be saved under any of its paths."""
+        wanted = [_their_names(path, naming) for path in paths]
+        found = [names for names in wanted if all(name in self.arrays for name in names)]
+        if not found:
+            missing = next(name for name in wanted[0] if name not in self.arrays)
+            raise FormatError(f"it lacks '{missing}', so it is for another model")
+        for other in found[1:]:
+            if not onp.array_equal(self._joined(found[0]), self._joined(other)):
+                raise FormatError(f"'{found[0][0]}' and '{other[0]}' differ, but are shared here")
+        return found[0]
 
-    def expect_none_left(self, *unused: str) -> None:
-        """Raise if an array is left whose name ends in none of `unused`."""
-        with reading(self._path):
-            if extra := [name for name in self.left if not name.endswith(unused)]:
-                raise FormatError(f"it also holds '{extra[0]}', so it is for another model")
+    def _joined(self, names: tuple[str, ...]) -> Data:
+        arrays = [self.arrays[name] for name in names]
+        return arrays[0] if len(arrays) == 1 else onp.concatenate(arrays)
+
+    def _expect_only(self, used: set[str], patterns: Sequence[str]) -> None:
+        for name in self.arrays:
+            if name not in used and not any(re.search(pattern, name) for pattern in patterns):
+                raise FormatError(f"it also holds '{name}', so it is for another model")

@@ -4,6 +4,7 @@ from minigluon.core.introspection import offering as _offering
 from minigluon.nn.block import Block as Block
 from minigluon.nn.hybrid_block import HybridBlock as HybridBlock
 from minigluon.nn.layers.activations import *
+from minigluon.nn.layers.attention import *
 from minigluon.nn.layers.basic import *
 from minigluon.nn.layers.containers import *
 from minigluon.nn.layers.convolution import *
@@ -11,6 +12,7 @@ from minigluon.nn.layers.deformable import *
 from minigluon.nn.layers.normalization import *
 from minigluon.nn.layers.pixels import *
 from minigluon.nn.layers.pooling import *
+from minigluon.nn.layers.transformer import *
 from minigluon.nn.loss import *
 from minigluon.nn.parameter import *
 from minigluon.nn.symbol_block import SymbolBlock as SymbolBlock

@@ -30,14 +30,21 @@ __all__ = [
 ]
 
 
-ACTIVATIONS = ("relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish")
+ACTIVATIONS = (
+    *("relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"),
+    *("gelu", "gelu_tanh", "silu", "relu6", "hardswish"),
+)
 
 
 @takes_out
 def activation(
     data: ndarray, act_type: str = "relu", *, out: ndarray | None = None, name: str | None = None
 ) -> ndarray:
-    """One of relu, sigmoid, tanh, softrelu, softsign, log_sigmoid and mish."""
+    """An activation function, by its name.
+
+    MXNet's are relu, sigmoid, tanh, softrelu, softsign, log_sigmoid and mish. The others are gelu,
+    gelu_tanh, silu, relu6 and hardswish.
+    """
     check_choice("act_type", act_type, *ACTIVATIONS)
     return into(out, call(act_type, data))
 

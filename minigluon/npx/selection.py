@@ -10,6 +10,8 @@ from minigluon.npx.faces import into, one_or_list, optional_input, takes_out
 from minigluon.ops import sort
 
 __all__ = [
+    "dynamic_slice",
+    "dynamic_update_slice",
     "gather_nd",
     "index_add",
     "index_update",
@@ -71,6 +73,26 @@ def index_add(a: ndarray, ind: ndarray, val: ndarray) -> ndarray:
 def index_update(a: ndarray, ind: ndarray, val: ndarray) -> ndarray:
     """A copy of `a` with `val` assigned at [ind[0], ind[1], ...]."""
     return call("index_update", a, ind, val)
+
+
+def dynamic_slice(x: ndarray, start: ndarray | int, size: int, axis: int = 0) -> ndarray:
+    """A copy of x[start : start + size] along an axis, where `start` may be an integer array.
+
+    A slice that would come out shorter than `size` raises an `IndexError`.
+    """
+    options = {"axis": as_attribute(axis), "size": as_attribute(size)}
+    return call("dynamic_slice", x, ndarray._positions(start), **options)
+
+
+def dynamic_update_slice(
+    x: ndarray, values: ndarray, start: ndarray | int, axis: int = 0
+) -> ndarray:
+    """A copy of `x` with `values` from `start` on, along an axis. See `dynamic_slice`.
+
+    A graph writes into `x` itself if nothing needs the old values, as with a loop's state.
+    """
+    start = ndarray._positions(start)
+    return call("dynamic_update_slice", x, values, start, axis=as_attribute(axis))
 
 
 def nonzero(a: ndarray) -> ndarray:

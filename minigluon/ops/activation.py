@@ -100,6 +100,14 @@ gelu = Op(
     mxnet=_leaky("gelu"),
     traits=Trait.POINTWISE,
 )
+gelu_tanh = Op(
+    "gelu_tanh",  # (1 + tanh u) / 2 is sigmoid 2u, which does not cancel for negative u
+    formula=lambda x: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),
+    traits=Trait.POINTWISE,
+)
+silu = Op("silu", formula=lambda x: x * sigmoid(x), traits=Trait.POINTWISE)
+relu6 = Op("relu6", formula=lambda x: select(x >= 6, 6, relu(x)), traits=Trait.POINTWISE)
+hardswish = Op("hardswish", formula=lambda x: x * relu6(x + 3) / 6, traits=Trait.POINTWISE)
 
 
 def _prelu(x: ndarray, slopes: ndarray) -> ndarray:

@@ -65,6 +65,22 @@ layer_norm = Op(
 )
 
 
+def _rms_norm(x: ndarray, gamma: ndarray, axis: int, eps: float) -> ndarray:
+    normalized_type(x.type, gamma.type, axis=axis)
+    wide = x.astype(statistics_dtype(x.dtype), copy=False)
+    unit = wide * (1 / sqrt(square(wide).mean(axis, keepdims=True) + eps))
+    y: ndarray = unit * per_channel(gamma, x.ndim, axis)
+    return y.astype(x.dtype, copy=False)
+
+
+rms_norm = Op(
+    "rms_norm",
+    attrs=standardize.attrs,
+    formula=_rms_norm,
+    weights=lambda shape, axis, eps: channel_vectors(shape, axis, 1),
+)
+
+
 def by_group(x: ndarray, groups: int) -> ndarray:
     """(batch, channels, ...) as (batch, groups, the elements of a group)."""
     return x.reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)

@@ -57,7 +57,8 @@ def replaces(cls: type) -> Callable[[Class], Class]:
 def _generic(cls: Any) -> type:
     own = list(inspect.signature(cls.__init__).parameters.values())[1:]
     count = sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in own)
-    takes_any = any(p.kind is p.VAR_POSITIONAL for p in own)
+    # In 1.x, a Sequential's first argument is its prefix.
+    takes_any = any(p.kind is p.VAR_POSITIONAL and p.name != "blocks" for p in own)
 
     def __init__(
         self: Block, *args: Any, prefix: Any = None, params: Any = None, **kw: Any

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike
 from minigluon.formats.validation import reading
-from minigluon.model_zoo import foreign
+from minigluon.model_zoo import foreign, hub
 from minigluon.model_zoo.text.bert import BERTClassifier, BERTEncoder
 from minigluon.nn.parameter import Devices
 from minigluon.ops.checks import expect_at_least
@@ -105,14 +102,12 @@ _FIXED = {
 }
 
 
-def _read_config(path: Path, family: _Family) -> tuple[dict[str, int], bool]:
+def _read_config(
+    source: PathLike, root: PathLike | None, family: _Family
+) -> tuple[dict[str, Any], bool]:
     """The encoder's sizes, and whether the file's head classifies whole sequences."""
-    content = path.read_bytes()
+    path, config = hub.read_config(source, root, {"model_type": family.name, **_FIXED})
     with reading(path):
-        config = json.loads(content)
-        for key, expected in {"model_type": family.name, **_FIXED}.items():
-            if config.get(key, expected) != expected:
-                raise FormatError(f"its {key} is {config[key]!r}; expected {expected!r}")
         sizes = {option: config.get(key) for option, key in family.sizes.items()}
         for option, size in sizes.items():
             expect_at_least(family.sizes[option], size, 1)
@@ -135,16 +130,13 @@ def _build(
     if not pretrained:
         return make({}, 2)
     source = pretrained if isinstance(pretrained, str | os.PathLike) else family.repository
-    sizes, classifies = _read_config(foreign.fetch(source, "config.json", root), family)
-    for option, size in sizes.items():
-        if options.get(option, size) != size:
-            raise ArgumentError(f"{option} is {options[option]}, but {source} has {size}")
-    weights = foreign.Weights(foreign.fetch(source, foreign.WEIGHTS, root))
-    prefix = f"{family.name}."
-    naming = family.naming(prefix if any(name.startswith(prefix) for name in weights.left) else "")
-    saved_classes = len(weights.left.get("classifier.bias", ())) if classifies else 0
+    sizes, classifies = _read_config(source, root, family)
+    hub.check_options(source, sizes, options)
+    weights = foreign.Weights.of(hub.weight_files(source, root))
+    naming = family.naming(weights.prefix(f"{family.name}."))
+    saved_classes = len(weights.arrays.get("classifier.bias", ())) if classifies else 0
     net = make(sizes, saved_classes or 2)
-    new: tuple[str, ...] = () if f"{naming['pooler']}.weight" in weights.left else ("pooler",)
+    new: tuple[str, ...] = () if f"{naming['pooler']}.weight" in weights.arrays else ("pooler",)
     if not saved_classes or classes not in (None, saved_classes):
         new += ("output",)
     weights.load_into(net, naming, device, skip=new)

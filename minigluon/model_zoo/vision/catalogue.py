@@ -6,12 +6,12 @@ import copy
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar, cast
 
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.files import PathLike
-from minigluon.model_zoo import foreign
+from minigluon.model_zoo import foreign, hub
 from minigluon.model_zoo.model_store import get_model_file
 from minigluon.model_zoo.vision.parts import Classifier
 from minigluon.nn.block import Block
@@ -114,31 +114,31 @@ def _naming_of_1x(net: Block, saved: Iterable[str]) -> foreign.Naming:
     return {path: prefix + name for path, name in zip(net.collect_params(), names, strict=True)}
 
 
-def _find(name: str, pretrained: bool | PathLike, root: PathLike | None) -> PathLike:
+def _find(name: str, pretrained: bool | PathLike, root: PathLike | None) -> Sequence[PathLike]:
     if isinstance(pretrained, str | os.PathLike):
         if name not in _IN_PYTORCH:
             raise ArgumentError(
                 f"pretrained is {pretrained!r}, but only {', '.join(_IN_PYTORCH)} take PyTorch's "
                 f"weights. For {name}, pass pretrained=True and the folder of its file as root="
             )
-        return foreign.fetch(pretrained, foreign.WEIGHTS, root)
+        return hub.weight_files(pretrained, root)
     try:
-        return get_model_file(name, root)
+        return [get_model_file(name, root)]
     except FileNotFoundError:
         if name not in _REPOSITORIES:
             raise
-    return foreign.fetch(_REPOSITORIES[name], foreign.WEIGHTS, root)
+    return hub.weight_files(_REPOSITORIES[name], root)
 
 
 def _load_pretrained(
     net: Block, name: str, pretrained: bool | PathLike, device: Devices, root: PathLike | None
 ) -> None:
     """Load the weights of the model `name`. The other arguments are those of `get_model`."""
-    path = _find(name, pretrained, root)
-    weights = foreign.Weights(path)
-    if name in _IN_PYTORCH and "conv1.weight" in weights.left:
+    weights = foreign.Weights.of(_find(name, pretrained, root))
+    if name in _IN_PYTORCH and "conv1.weight" in weights.arrays:
         naming = _resnet_naming()
     else:
-        naming = {} if any("." in key for key in weights.left) else _naming_of_1x(net, weights.left)
-    weights.load_into(net, naming, device)
-    weights.expect_none_left("num_batches_tracked")
+        naming = (
+            {} if any("." in key for key in weights.arrays) else _naming_of_1x(net, weights.arrays)
+        )
+    weights.load_into(net, naming, device, unused=())

@@ -12,13 +12,25 @@ from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.parameter import Parameter
 from minigluon.npx.activations import ACTIVATIONS
 
-__all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "SiLU", "Swish"]
+__all__ = [
+    "ELU",
+    "GELU",
+    "SELU",
+    "Activation",
+    "Hardswish",
+    "LeakyReLU",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Swish",
+]
 
 _QUARTER = initializer.Constant(0.25)
 
 
 class Activation(HybridBlock):
-    """One of "relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid" and "mish"."""
+    """A function that `npx.activation` knows by name, such as "relu", "tanh", "gelu" or "silu"."""
 
     def __init__(self, activation: str) -> None:
         super().__init__()
@@ -30,6 +42,27 @@ class Activation(HybridBlock):
 
     def _describe(self) -> str:
         return self._act_type
+
+
+class ReLU(HybridBlock):
+    """max(x, 0)"""
+
+    def forward(self, x: ndarray) -> ndarray:
+        return npx.relu(x)
+
+
+class ReLU6(HybridBlock):
+    """min(max(x, 0), 6)"""
+
+    def forward(self, x: ndarray) -> ndarray:
+        return npx.activation(x, "relu6")
+
+
+class Hardswish(HybridBlock):
+    """x ReLU6(x + 3) / 6"""
+
+    def forward(self, x: ndarray) -> ndarray:
+        return npx.activation(x, "hardswish")
 
 
 class LeakyReLU(HybridBlock):
@@ -76,10 +109,18 @@ class SELU(HybridBlock):
 
 
 class GELU(HybridBlock):
-    """x Φ(x), where Φ is the standard normal distribution function."""
+    """x Φ(x), where Φ is the standard normal distribution function.
+
+    With `approximation="tanh"`, as in GPT-2, Φ(x) is (1 + tanh(√(2 / π) (x + 0.044715 x³))) / 2.
+    """
+
+    def __init__(self, approximation: str = "erf") -> None:
+        super().__init__()
+        check_choice("approximation", approximation, "erf", "tanh")
+        self._act_type = "gelu" if approximation == "erf" else "gelu_tanh"
 
     def forward(self, x: ndarray) -> ndarray:
-        return npx.leaky_relu(x, act_type="gelu")
+        return npx.activation(x, self._act_type)
 
 
 class Swish(HybridBlock):
@@ -97,4 +138,4 @@ class SiLU(HybridBlock):
     """x sigmoid(x)"""
 
     def forward(self, x: ndarray) -> ndarray:
-        return x * npx.sigmoid(x)
+        return npx.activation(x, "silu")

@@ -26,6 +26,10 @@ class _Chain(Block):
     _is_summarized = False
     _spreads_results = True  # Gluon 1.x passes a list on as one argument
 
+    def __init__(self, *blocks: Block) -> None:
+        super().__init__()
+        self.add(*blocks)
+
     def add(self, *blocks: Block) -> None:
         """Append blocks."""
         for block in blocks:
@@ -61,7 +65,7 @@ class _Chain(Block):
 
 
 class Sequential(_Chain):
-    """Blocks applied one after another."""
+    """Blocks applied one after another: those that it is made with, then those from `add`."""
 
 
 class HybridSequential(_Chain, HybridBlock):

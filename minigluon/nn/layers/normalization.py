@@ -16,11 +16,19 @@ from minigluon.nn.parameter import Parameter, deferred, settle_shapes
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.normalization import batch_norm, statistics_dtype
 from minigluon.ops.shape import move_axis
-from minigluon.ops.standardization import group_norm, layer_norm
+from minigluon.ops.standardization import group_norm, layer_norm, rms_norm
 from minigluon.train.distributed.batch_norm import joint_batch_norm
 from minigluon.train.distributed.job import rank_and_size
 
-__all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "SyncBatchNorm"]
+__all__ = [
+    "BatchNorm",
+    "BatchNormReLU",
+    "GroupNorm",
+    "InstanceNorm",
+    "LayerNorm",
+    "RMSNorm",
+    "SyncBatchNorm",
+]
 
 
 class _Norm(HybridBlock):
@@ -174,6 +182,30 @@ class LayerNorm(_Norm):
         super().__init__(
             center, scale, beta_initializer, gamma_initializer, in_channels, axis=axis, eps=epsilon
         )
+
+
+class RMSNorm(HybridBlock):
+    """y = x / √(mean(x²) + epsilon) × gamma, with the mean and gamma along `axis`."""
+
+    def __init__(
+        self,
+        axis: int = -1,
+        epsilon: float = 1e-5,
+        gamma_initializer: Any = "ones",
+        in_channels: int = 0,
+    ) -> None:
+        super().__init__()
+        self._kwargs = {"axis": axis, "eps": epsilon}
+        self.gamma = deferred("gamma", in_channels, gamma_initializer)
+
+    def infer_shape(self, x: ndarray, *args: Any) -> None:
+        settle_shapes(rms_norm, x, [self.gamma], self._kwargs)
+
+    def forward(self, x: ndarray) -> ndarray:
+        return rms_norm(x, self.gamma.data(), **self._kwargs)
+
+    def _describe(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self._kwargs.items())
 
 
 class GroupNorm(_Norm):

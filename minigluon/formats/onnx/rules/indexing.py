@@ -115,6 +115,30 @@ def _unslice(g: Builder, y: Layout, x: Tensor, *arrays: Tensor, subscript: Any, 
     return _write(g.full(shape, 0, y.dtype), shape, x, subscript, arrays, "add")
 
 
+def _bounds(x: Tensor, start: Tensor, size: Extent, axis: int) -> tuple[Tensor, Tensor]:
+    """Where a slice starts and ends, from the front. ONNX would cut one that is out of range."""
+    start, length = start.cast(INT64), x.graph.tensor(x.shape[axis])
+    first = (start < 0).where(start + length, start)
+    broken = (first < 0) | (first + size > length) | ((start < 0) & (start + size >= 0))
+    first = first.unless(broken & (x.graph.tensor(size) > 0), "a slice is out of bounds")
+    return first, first + size
+
+
+@writes("dynamic_slice")
+def _dynamic_slice(g: Builder, y: Layout, x: Tensor, start: Tensor, axis: int, size: Extent) -> Any:
+    first, last = _bounds(x, start, size, axis)
+    return g("Slice", x, [first], [last], [axis])
+
+
+@writes("dynamic_update_slice")
+def _dynamic_update_slice(
+    g: Builder, y: Layout, x: Tensor, values: Tensor, start: Tensor, axis: int
+) -> Tensor:
+    first, last = _bounds(x, start, values.shape[axis], axis)
+    before, after = g("Slice", x, [0], [first], [axis]), g("Slice", x, [last], [_FAR], [axis])
+    return g("Concat", before, values, after, axis=axis)
+
+
 @writes("take_along_axis")
 def _take_along_axis(g: Builder, y: Layout, x: Tensor, positions: Tensor, axis: int) -> Tensor:
     """ONNX does not broadcast the other axes by itself."""
