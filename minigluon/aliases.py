@@ -46,18 +46,8 @@ MXNET_PATHS = {
 }
 
 
-_UPDATES = """adam ftml ftrl mp_nag_mom mp_sgd mp_sgd_mom multi_mp_sgd multi_mp_sgd_mom multi_sgd
-    multi_sgd_mom nag_mom preloaded_multi_mp_sgd preloaded_multi_mp_sgd_mom preloaded_multi_sgd
-    preloaded_multi_sgd_mom rmsprop rmspropalex sgd sgd_mom signsgd signum contrib.adamw
-    contrib.group_adagrad contrib.mp_adamw contrib.multi_adamw contrib.multi_lamb
-    contrib.multi_mp_adamw contrib.multi_mp_lamb"""
-
 _INSTEAD = {
-    "use an optimizer of mx.optimizer, through gluon.Trainer or its update method": " ".join(
-        [f"nd.{name}_update" for name in _UPDATES.split()]
-        + [f"nd.{mp}lamb_update_phase{phase}" for mp in ("", "mp_") for phase in (1, 2)]
-    ),
-    "all arrays are dense; use those of mx.np": "nd.sparse nd.cast_storage sym.sparse",
+    "symbols are dense; use the operators of mx.sym itself": "sym.sparse",
     "train a gluon.Block with gluon.Trainer; gluon.SymbolBlock makes one from a symbol, and"
     " SymbolBlock.imports from a checkpoint": "mod module model.FeedForward",
     "there are no servers; start the workers with mpiexec": "kvstore_server",

@@ -13,9 +13,9 @@ from minigluon.core.errors import ArgumentError, FormatError, MXNetError
 from minigluon.core.op import Trait
 from minigluon.core.types import FLOAT32, ArrayType, Data, DType, Shape
 from minigluon.formats import params
-from minigluon.formats.mxnet import symbol
+from minigluon.formats.mxnet import pruning, symbol
 from minigluon.formats.mxnet.model import WEIGHT_ENDINGS, Model
-from minigluon.formats.validation import reading
+from minigluon.formats.validation import content_of, reading
 from minigluon.graph.ir import Value
 from minigluon.graph.shape_inference import infer_dtypes
 from minigluon.nn.symbol_block import SymbolBlock
@@ -70,6 +70,27 @@ def prepare_output(path: Path, files: Files) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
+def _load(path: Path, layers: list[str]) -> Model:
+    """The whole graph; if that cannot be read, the part that `_layer` may need for `layers`."""
+
+    def is_wanted(node: str) -> bool:
+        return any(
+            node in (name, name.rpartition("_output")[0]) or node.startswith(f"{name}.")
+            for name in layers
+        )
+
+    with content_of(path) as content:
+        try:
+            return symbol.loads(content)
+        except MXNetError as error:
+            if "not supported" not in str(error):
+                raise
+            part = pruning.up_to(content, is_wanted)
+            if part is None:
+                raise FormatError(f"{error}; --layer can end the graph at a node before") from None
+            return symbol.loads(part)
+
+
 def _without_labels(model: Model) -> Symbol:
     """A head such as SoftmaxOutput predicts without reading its label, so any array will do."""
     for node in model.graph.nodes:
@@ -113,7 +134,7 @@ class Opened:
                 f"'{files.params}' holds only arrays, and there is no symbol file beside it; give "
                 "that file as MODEL, and this one with --params"
             )
-        stored = symbol.load(files.symbol)
+        stored = _load(files.symbol, layers)
         with reading(files.params or files.symbol):
             stored.check_scales(saved)
         variables = [value.name for value in stored.graph.inputs]

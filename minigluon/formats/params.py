@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike, replacing
-from minigluon.core.types import Data, Shape
+from minigluon.core.types import INT64, Data, Shape
 from minigluon.formats.validation import (
     MOST_EXPANSION,
     Reader,
@@ -27,6 +27,7 @@ from minigluon.formats.validation import (
     from_bfloat16,
     reading,
 )
+from minigluon.ops.sparse import Compressed
 
 _SAFETENSORS_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}"
@@ -67,29 +68,39 @@ def save_safetensors(path: PathLike, arrays: Mapping[str, Data]) -> None:
         file.write(content)
 
 
+def is_safetensors(path: PathLike) -> bool:
+    return os.fsdecode(path).lower().endswith(".safetensors")
+
+
 def save(path: PathLike, arrays: Any, usual: Callable[[PathLike, Any], None] = save_npz) -> None:
     """As safetensors if the name ends in `.safetensors`, and otherwise in the `usual` way."""
-    chosen = os.fsdecode(path).lower().endswith(".safetensors")
-    (save_safetensors if chosen else usual)(path, arrays)
+    (save_safetensors if is_safetensors(path) else usual)(path, arrays)
 
 
-def load(path: PathLike) -> Data | list[Data] | dict[str, Data]:
-    """One array, a list of them or a dict, whichever was saved."""
+def load(path: PathLike, keep_sparse: bool = False) -> Data | list[Data] | dict[str, Data]:
+    """One array, a list of them or a dict, whichever was saved.
+
+    Sparse arrays come back dense, or with `keep_sparse` as `Compressed`.
+    """
     with content_of(path) as content:
-        # safetensors has no magic: its first bytes are a length, which may look like any other.
-        if content[4:9] == b"\0\0\0\0{":
-            return _read_safetensors(content)
-        if content.startswith(b"PK"):
-            return read_npz(content)
-        if content.startswith(npy.MAGIC_PREFIX):
-            return read_npy(content)
-        if content.startswith(_MAGIC):
-            return _read_mxnet(content)
-        if content[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-            raise FormatError("it is JSON; expected MXNet's parameters. Are the files swapped?")
-        raise FormatError(
-            f"it starts with {content[:24]!r}; expected MXNet's parameters, npz or safetensors"
-        )
+        return loads(content, keep_sparse)
+
+
+def loads(content: bytes, keep_sparse: bool = False) -> Data | list[Data] | dict[str, Data]:
+    # safetensors has no magic: its first bytes are a length, which may look like any other.
+    if content[4:9] == b"\0\0\0\0{":
+        return _read_safetensors(content)
+    if content.startswith(b"PK"):
+        return read_npz(content)
+    if content.startswith(npy.MAGIC_PREFIX):
+        return read_npy(content)
+    if content.startswith(_MAGIC):
+        return _read_mxnet(content, keep_sparse)
+    if content[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        raise FormatError("it is JSON; expected MXNet's parameters. Are the files swapped?")
+    raise FormatError(
+        f"it starts with {content[:24]!r}; expected MXNet's parameters, npz or safetensors"
+    )
 
 
 def load_named(path: PathLike) -> dict[str, Data]:
@@ -183,22 +194,34 @@ _ON_CPU = 1
 _SPARSE_ALLOWANCE = 2**28  # bytes that sparse arrays may expand to, however small their file
 
 
+def _packed(shape: Shape) -> bytes:
+    return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
+
+
 def write_mxnet(file: BinaryIO, arrays: Mapping[str, Data] | list[Data]) -> None:
+    """An array may also be `Compressed`."""
     names, values = ([], arrays) if isinstance(arrays, list) else ([*arrays], [*arrays.values()])
     file.write(_MAGIC + struct.pack("<2Q", 0, len(arrays)))
-    for data in values:
-        head = (_V2 if data.ndim else _V3, _DENSE, data.ndim, *data.shape, _ON_CPU, 0)
-        file.write(struct.pack(f"<Iii{data.ndim}q3i", *head, DTYPE_FLAGS.index(data.dtype.name)))
-        file.write(data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes())
+    for array in values:
+        parts = array if isinstance(array, Compressed) else Compressed(array.shape, array, ())
+        shape, data, indices = parts
+        file.write(struct.pack("<Ii", _V2 if shape else _V3, len(indices)))
+        file.write((_packed(data.shape) if indices else b"") + _packed(shape))
+        file.write(struct.pack("<3i", _ON_CPU, 0, DTYPE_FLAGS.index(data.dtype.name)))
+        for index in indices:
+            file.write(
+                struct.pack("<i", DTYPE_FLAGS.index(index.dtype.name)) + _packed(index.shape)
+            )
+        for part in (data, *indices):
+            file.write(part.astype(part.dtype.newbyteorder("<"), copy=False).tobytes())
     file.write(struct.pack("<Q", len(names)))
     for name in map(str.encode, names):
         file.write(struct.pack("<Q", len(name)) + name)
 
 
-def _read_mxnet(content: bytes) -> list[Data] | dict[str, Data]:
-    """Sparse arrays come back dense."""
-    reader = _ArrayReader(content)
-    arrays = [reader.next_array() for _ in range(reader.numbers("Q", 3)[2])]
+def _read_mxnet(content: bytes, keep_sparse: bool) -> list[Data] | dict[str, Data]:
+    reader = _ArrayReader(content, keep_sparse)
+    arrays: list[Any] = [reader.next_array() for _ in range(reader.numbers("Q", 3)[2])]
     names = [str(reader.take(reader.number("Q")), "utf-8") for _ in range(reader.number("Q"))]
     if names and len(names) != len(arrays):
         raise FormatError(f"it has {len(names)} names for {len(arrays)} arrays")
@@ -206,11 +229,12 @@ def _read_mxnet(content: bytes) -> list[Data] | dict[str, Data]:
 
 
 class _ArrayReader(Reader):
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, keeps_sparse: bool) -> None:
         super().__init__(content)
+        self._keeps_sparse = keeps_sparse
         self._allowance = max(_SPARSE_ALLOWANCE, MOST_EXPANSION * len(content))
 
-    def next_array(self) -> Data:
+    def next_array(self) -> Data | Compressed:
         magic = self.number("I")
         storage = self.number("i") if magic in (_V2, _V3) else _DENSE
         if storage not in (_DENSE, _ROW_SPARSE, _CSR):
@@ -224,7 +248,12 @@ class _ArrayReader(Reader):
             return self._values(flag, shape)
         kinds = [(self.number("i"), self._shape() or (0,)) for _ in range(storage)]
         values = self._values(flag, stored)
-        return self._densified(shape, values, *(self._values(*kind) for kind in kinds))
+        parts = Compressed(shape, values, tuple(self._values(*kind) for kind in kinds))
+        if not self._keeps_sparse:
+            return self._expanded(parts)
+        if not values.size and storage == _CSR:
+            self._spend(shape[:1], INT64.itemsize, shape)
+        return _checked(parts)
 
     def _shape(self) -> Shape | None:
         ndim = self.number("i")
@@ -237,24 +266,20 @@ class _ArrayReader(Reader):
             raise FormatError(f"an array has the dtype flag {flag}, which is not supported")
         return self.array(shape, onp.dtype(DTYPE_FLAGS[flag]).newbyteorder("<"))
 
-    def _densified(self, shape: Shape, values: Data, *indices: Data) -> Data:
-        """`indices` are the stored rows; or where each row starts, and each value's column."""
-        self._allowance -= count_elements(shape) * values.itemsize
+    def _spend(self, made: Shape, itemsize: int, shape: Shape) -> None:
+        self._allowance -= count_elements(made) * itemsize
         if self._allowance < 0:
             raise FormatError(f"a sparse array of shape {shape} is too large to be made dense")
-        dense = onp.zeros(shape, values.dtype)
-        if not values.size:
-            return dense
-        if values.shape[1:] != shape[len(indices) :]:
-            raise FormatError(f"a sparse array of shape {shape} has values of shape {values.shape}")
-        if len(indices) == _CSR:
-            starts, counts = indices[0], onp.diff(indices[0])
-            ordered = (starts[1:] >= starts[:-1]).all()
-            if not ordered or (len(counts), starts[0], starts[-1]) != (shape[0], 0, values.size):
-                raise FormatError("the rows of a sparse array do not add up to its values")
-            indices = onp.repeat(onp.arange(shape[0]), counts), indices[1]
-        for index, size in zip(indices, shape, strict=False):
-            if index.shape != values.shape[:1] or index.min() < 0 or index.max() >= size:
-                raise FormatError(f"the indices of a sparse array do not fit its shape {shape}")
-        dense[indices] = values
-        return dense
+
+    def _expanded(self, parts: Compressed) -> Data:
+        self._spend(parts.shape, parts.values.itemsize, parts.shape)
+        return parts.dense() if parts.values.size else onp.zeros(parts.shape, parts.values.dtype)
+
+
+def _checked(parts: Compressed) -> Compressed:
+    """An array without values may have any indices in a file."""
+    count_elements(parts.shape)
+    if not parts.values.size:
+        return Compressed.zeros(parts.shape, parts.values.dtype, parts.stype)
+    parts.places()
+    return parts._replace(indices=tuple(index.astype(INT64) for index in parts.indices))

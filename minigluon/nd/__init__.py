@@ -8,15 +8,22 @@ from typing import Any
 
 from minigluon import aliases
 from minigluon.core.introspection import offering as _offering
-from minigluon.nd import contrib as contrib, image as image, linalg as linalg, random as random
+from minigluon.nd import (
+    contrib as contrib,
+    image as image,
+    linalg as linalg,
+    random as random,
+    sparse as sparse,
+    updates as _updates,
+)
 from minigluon.nd.ndarray import FUNCTIONS as _FUNCTIONS, NDArray as NDArray, from_np as from_np
 from minigluon.nd.random import normal as normal, shuffle as shuffle, uniform as uniform
 from minigluon.nd.utils import *
 from minigluon.npx import waitall as waitall
 
-globals().update(_FUNCTIONS)
+globals().update(_FUNCTIONS | _updates.FUNCTIONS | globals())
 random_normal, random_uniform = normal, uniform
 
 __getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)
 
-__dir__ = _offering(__name__, "contrib image linalg random")
+__dir__ = _offering(__name__, "contrib image linalg random sparse")

@@ -181,6 +181,10 @@ def meaning(row: Signature) -> str:
             if kind == "sample":
                 return f"{text} Each element of the parameters gets its own `shape` of them."
             return f"{text} They have the shape and dtype of `data`." if like else text
+    if (name := row.operator.removeprefix("_random_pdf_")) != row.operator:
+        return meanings.DENSITY.format(name.replace("_", " ")) + " `beta` is a rate." * (
+            name == "gamma"
+        )
     op = spellings.by_name()[row.operator][0][0]
     if own := meanings.MEANINGS.get(row.operator) or meanings.MEANINGS.get(op.name):
         return own

@@ -13,9 +13,15 @@ DISTRIBUTIONS = {
     "gamma": "from the gamma distribution with the shape `{0}` and the scale `{1}`",
     "exponential": "from the exponential distribution with the rate `{0}`",
     "poisson": "from the Poisson distribution with the mean `{0}`",
+    "binomial": "of the successes in `{0}` trials, each of probability `{1}`",
     "negative_binomial": "of the failures before `{0}` successes, each of probability `{1}`",
     "generalized_negative_binomial": "of counts with the mean {0} and variance {0} + {1} × {0}²",
 }
+
+DENSITY = (
+    "The density of the {} distribution, or with `is_log` its logarithm. Each element of the"
+    " parameters has a row of samples."
+)
 
 # By the operator's name in files or, for it and all its other names, that of its `Op`.
 MEANINGS = {
@@ -62,6 +68,14 @@ MEANINGS = {
     "classic_dot": "The sum product over the last axis of `lhs` and the first of `rhs`. A"
     " transpose takes the axis at the other end.",
     "entrywise_norm": "Σ |x| for `ord=1`, or √(Σ x²) for 2, along the given axes or all.",
+    "classic_khatri_rao": "The Kronecker product of the matrices, column by column.",
+    "classic_all_finite": "[1] if no element is NaN or infinite, and else [0].",
+    "classic_multi_all_finite": "`all_finite` of several arrays together.",
+    "classic_multi_sum_sq": "Σ (scale × x)² of each array, as a float32 vector.",
+    "classic_contrib_allclose": "[1] if |a - b| <= atol + rtol |b| everywhere, and else [0].",
+    "classic_contrib_fft": "The Fourier transform of the last axis, with each real part followed"
+    " by its imaginary part.",
+    "classic_contrib_ifft": "The real part of the inverse of `fft`, not divided by the length.",
     # New arrays
     "_zeros": "An array of this shape, filled with 0.",
     "_ones": "An array of this shape, filled with 1.",
@@ -94,6 +108,11 @@ MEANINGS = {
     "classic_slice_axis": "A copy of the positions `begin:end` along one axis.",
     "classic_scatter_nd": "Zeros of `shape`, with `data` where `gather_nd` would read.",
     "classic_batch_take": "a[i, indices[i]] for each row i.",
+    "classic_fill_element_0index": "A copy of `lhs` with mhs[i] at (i, rhs[i]) for each row i.",
+    "cast_storage": 'The same values, stored as "default", "csr" or "row_sparse".',
+    "classic_im2col": "A column for each window of a convolution: (batch, channels × taps,"
+    " windows).",
+    "classic_col2im": "The transpose of `im2col`. It adds the values where windows overlap.",
     "classic_diag": "A vector as a matrix with it on diagonal `k`; of other arrays, that diagonal.",
     "classic_ravel_multi_index": "Positions in `shape`, a row for each axis, as flat positions.",
     "classic_unravel_index": "The inverse of `ravel_multi_index`.",
@@ -123,11 +142,28 @@ MEANINGS = {
     ' scales, or for `mode="like"` to the size of `like`.',
     "roi_align": "As `ROIPooling`, but nothing is rounded: each cell is the mean of bilinear"
     " samples, `sample_ratio` a side or by default one for each pixel.",
+    "classic_contrib_MultiProposal": "`rpn_post_nms_top_n` rows of (image, x1, y1, x2, y2) for each"
+    " image: the anchors, shifted by `bbox_pred`, that non-maximum suppression leaves. `im_info`"
+    " has each image's height, width and scale. With `output_score`, their scores follow.",
+    "psroi_pooling": "The mean of each cell of each region, in the channels of that cell's group.",
+    "classic_contrib_DeformablePSROIPooling": "As `PSROIPooling` from bilinear samples, with each"
+    " part moved by `trans` × `trans_std` of the region's size.",
+    "classic_Correlation": "For each displacement of `data2`, the mean product of the two images'"
+    " patches; without `is_multiply`, their mean absolute difference.",
+    "_contrib_BatchNormWithReLU": "`BatchNorm`, and then `relu`.",
     "classic_BilinearSampler": "NCHW images interpolated at the places in `grid`, which is"
     " (batch, x and y, rows, columns) from -1 to 1. Outside the image there are zeros.",
     "classic_GridGenerator": 'A grid for `BilinearSampler`, from an "affine" matrix of 2 × 3 for'
     ' each image, or for "warp" from a shift for each pixel.',
     "classic_SpatialTransformer": "`BilinearSampler` on the grids of the affine matrices `loc`.",
+    # INT8
+    "classic_contrib_intgemm_maxabsolute": "The largest magnitude, as an array of shape (1,).",
+    "classic_contrib_intgemm_prepare_data": "127 × data / maxabs, rounded to int8.",
+    "classic_contrib_intgemm_prepare_weight": "As `intgemm_prepare_data`, or a copy of an"
+    " `already_quantized` weight.",
+    "classic_contrib_intgemm_take_weight": "The listed rows of a prepared weight.",
+    "classic_contrib_intgemm_fully_connected": "scaling × data @ weightᵀ + bias, with the product"
+    " in integers. Float data is quantized by its largest magnitude.",
     # Losses
     "classic_softmax_cross_entropy": "-log softmax(data)[label], summed over the batch.",
     "classic_MakeLoss": f'A copy. {_OWN_LOSS} `grad_scale`, divided by the "batch" size or the'
@@ -164,6 +200,18 @@ MEANINGS = {
     "image_crop": "The `width` × `height` pixels whose top left corner is (x, y).",
     "classic_image_flip_left_right": "The columns of (height, width, channels) reversed.",
     "classic_image_flip_top_bottom": "The rows of (height, width, channels) reversed.",
+    "image_random_crop": "A box of `width` × `height` at a random place. `xrange` and `yrange`"
+    " bound that place, as shares of the room that the box has.",
+    "image_random_resized_crop": "A box with a random share in `area` of the image and width /"
+    " height in `ratio`, resized.",
+    "classic_image_random_brightness": "The values times a random factor.",
+    "classic_image_random_contrast": "The distance from the mean gray times a random factor.",
+    "classic_image_random_saturation": "Each pixel's distance from its gray times a random factor.",
+    "classic_image_random_hue": "The colours moved by a random number of turns of their circle.",
+    "classic_image_random_color_jitter": "The four random changes of colour, each by up to the"
+    " given amount, in a random order.",
+    "classic_image_adjust_lighting": "Plus ImageNet's three principal colours, times `alpha`.",
+    "classic_image_random_lighting": "`adjust_lighting` with normally distributed `alpha`.",
     "image_random_flip_left_right": "`flip_left_right` with the probability `p`.",
     "image_random_flip_top_bottom": "`flip_top_bottom` with the probability `p`.",
 }

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from minigluon.core.array import as_array, deliver, ndarray
 from minigluon.core.device import resolve_device
-from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError
+from minigluon.core.errors import ArgumentError, ShapeError, UnsupportedError, check_choice
 from minigluon.graph.faces import Face, Link, plain, twin
 from minigluon.graph.tracer import TracedArray
 from minigluon.nd import calls, table
 from minigluon.npx.faces import require_inputs
+from minigluon.ops.sparse import STYPES
+
+SPARSE_CLASSES: dict[str, Any] = {}  # by storage type; `sparse_array.py` defines them
 
 
 def face(array: ndarray) -> NDArray:
@@ -28,7 +31,21 @@ def from_np(array: ndarray) -> NDArray:
     return face(array)
 
 
+def compute(call: calls.Call) -> Sequence[ndarray]:
+    """Run an operator on dense arrays."""
+    return call.op.results(call.op(*map(plain, call.inputs.values()), **call.attrs))
+
+
+def _results_of(call: calls.Call) -> Sequence[ndarray]:
+    sparse = [x for x in call.inputs.values() if type(x) in SPARSE_CLASSES.values()]
+    results = sparse[0]._compute(call) if sparse else compute(call)
+    stype = call.given.get("stype") or call.given.get("forward_stype")
+    return results if stype is None else [_result(results[0]).tostype(stype)]
+
+
 def _result(array: ndarray) -> NDArray:
+    if isinstance(array, NDArray):
+        return array
     return face(array[None] if NDArray.always_has_an_axis and not array.ndim else array)
 
 
@@ -44,7 +61,7 @@ def apply(signature: table.Signature, /, *args: Any, out: Any = None, **kwargs: 
     call = calls.read_call(signature, args, kwargs)
     require_inputs(call.operator, call.inputs)
     with resolve_device(device, call.given.get("ctx")):
-        results = call.op.results(call.op(*map(plain, call.inputs.values()), **call.attrs))
+        results = _results_of(call)
     if out is None:
         return _result(results[0]) if len(results) == 1 else list(map(_result, results))
     targets = [out] if isinstance(out, ndarray) else out
@@ -111,9 +128,11 @@ class NDArray(Face):
         return FUNCTIONS["cumsum"](self, axis, dtype, out=out)
 
     def tostype(self, stype: str) -> NDArray:
-        """A copy. Only dense storage, "default", exists."""
-        require_dense(stype)
-        return self.copy()
+        """A copy that is stored as "default", "csr" or "row_sparse"."""
+        check_choice("stype", stype, *STYPES)
+        if stype == "default":
+            return face(twin(self).copy())
+        return cast("NDArray", SPARSE_CLASSES[stype]._compressed(self))
 
     def __getitem__(self, key: Any) -> NDArray:
         key = tuple(map(plain, key)) if isinstance(key, tuple) else plain(key)
@@ -142,9 +161,14 @@ class NDArray(Face):
         return None if gradient is None else gradient.as_nd_ndarray()
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Make this a variable. Each `backward` will "write" or "add" to `grad`; "null" neither."""
-        require_dense(stype)
+        """Make this a variable. Each `backward` will "write" or "add" to `grad`; "null" neither.
+
+        `grad` has the storage type `stype`, by default this array's.
+        """
+        check_choice("stype", stype, None, *STYPES)
         super().attach_grad(grad_req)
+        if self._grad is not None and (kind := SPARSE_CLASSES.get(stype or self.stype)):
+            self._grad = kind._showing(self._grad)
 
     def backward(
         self, out_grad: ndarray | None = None, retain_graph: bool = False, train_mode: bool = True

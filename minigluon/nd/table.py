@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from minigluon.ops.classic.densities import DENSITIES
 from minigluon.ops.classic.elementwise import SAME_NAME
 from minigluon.ops.classic.random import DISTRIBUTIONS
 
@@ -51,6 +52,8 @@ _ROWS = {
     "dot batch_dot": "lhs rhs; transpose_a transpose_b forward_stype",
     "cumsum=_np_cumsum": "a; axis dtype",
     "moments": "data; axes keepdims",
+    "khatri_rao multi_all_finite multi_sum_sq": "*data;",
+    "all_finite": "data; init_output",
     # New arrays
     "zeros=_zeros ones=_ones": "; shape ctx dtype",
     "full=_full": "; shape val ctx dtype",
@@ -59,6 +62,7 @@ _ROWS = {
     "linspace=_linspace": "; start stop num endpoint ctx dtype",
     "random_randint=_random_randint": "; low high shape ctx dtype",
     "sample_multinomial=_sample_multinomial": "data; shape get_prob dtype",
+    "sample_categorical=_sample_categorical": "data; shape get_prob dtype",
     "shuffle=_shuffle": "data; out",
     # Shapes and selections
     "Reshape reshape=Reshape": "data; shape reverse target_shape keep_highest",
@@ -80,6 +84,10 @@ _ROWS = {
     "gather_nd": "data indices;",
     "scatter_nd": "data indices; shape",
     "batch_take": "a indices;",
+    "fill_element_0index": "lhs mhs rhs;",
+    "cast_storage": "data; stype",
+    "im2col": "data; kernel stride dilate pad",
+    "col2im": "data; output_size kernel stride dilate pad",
     "diag": "data; k axis1 axis2",
     "ravel_multi_index=_ravel_multi_index unravel_index=_unravel_index": "data; shape",
     "SequenceMask": "data sequence_length; use_sequence_length value axis",
@@ -92,6 +100,7 @@ _ROWS = {
     "LeakyReLU": "data gamma; act_type slope lower_bound upper_bound",
     "softmax": "data length; axis temperature dtype use_length",
     "log_softmax softmin": "data; axis temperature dtype use_length",
+    "masked_softmax masked_log_softmax": "data mask; axis temperature normalize",
     "SoftmaxActivation": "data; mode",
     "FullyConnected": "data weight bias; num_hidden no_bias flatten",
     "Convolution": f"data weight bias; kernel stride dilate pad {_CONVOLUTION}",
@@ -109,6 +118,7 @@ _ROWS = {
     "RNN": "data parameters state state_cell sequence_length; state_size num_layers bidirectional"
     " mode p state_outputs projection_size",
     "ROIPooling": "data rois; pooled_size spatial_scale",
+    "Correlation": "data1 data2; kernel_size max_displacement stride1 stride2 pad_size is_multiply",
     "BilinearSampler": "data grid; cudnn_off",
     "GridGenerator": "data; transform_type target_shape",
     "SpatialTransformer": "data loc; target_shape transform_type sampler_type cudnn_off",
@@ -129,6 +139,11 @@ _CONTRIB_ROWS = {
     "AdaptiveAvgPooling2D": "data; output_size",
     "BilinearResize2D": "data like; height width scale_height scale_width mode align_corners",
     "ROIAlign": "data rois; pooled_size spatial_scale sample_ratio position_sensitive aligned",
+    "Proposal MultiProposal": "cls_prob bbox_pred im_info; rpn_pre_nms_top_n rpn_post_nms_top_n"
+    " threshold rpn_min_size scales ratios feature_stride output_score iou_loss",
+    "PSROIPooling": "data rois; spatial_scale output_dim pooled_size group_size",
+    "DeformablePSROIPooling": "data rois trans; spatial_scale output_dim group_size pooled_size"
+    " part_size sample_per_part trans_std no_trans",
     "box_iou": "lhs rhs; format",
     "box_nms box_non_maximum_suppression=box_nms": "data; overlap_thresh valid_thresh topk"
     " coord_start score_index id_index background_id force_suppress in_format out_format",
@@ -155,6 +170,18 @@ _CONTRIB_ROWS = {
     "index_copy": "old_tensor index_vector new_tensor;",
     "gradientmultiplier": "data; scalar",
     "quadratic": "data; a b c",
+    "fft ifft": "data; compute_size",
+    "allclose": "a b; rtol atol equal_nan",
+    "sldwin_atten_score": "query key dilation; w symmetric",
+    "sldwin_atten_context": "score value dilation; w symmetric",
+    "sldwin_atten_mask_like": "score dilation valid_length; w symmetric",
+    "BatchNormWithReLU": "data gamma beta moving_mean moving_var; eps momentum fix_gamma"
+    " use_global_stats output_mean_var axis cudnn_off",
+    "intgemm_maxabsolute": "data;",
+    "intgemm_prepare_data": "data maxabs;",
+    "intgemm_prepare_weight": "weight maxabs; already_quantized",
+    "intgemm_take_weight": "weight indices;",
+    "intgemm_fully_connected": "data weight scaling bias; num_hidden no_bias flatten out_type",
 }
 
 _LINALG_ROWS = {
@@ -168,8 +195,14 @@ _LINALG_ROWS = {
 }
 
 _IMAGE_ROWS = {
-    "to_tensor random_flip_left_right random_flip_top_bottom": "data;",
-    "flip_left_right flip_top_bottom": "data;",
+    "to_tensor flip_left_right flip_top_bottom": "data;",
+    "random_flip_left_right random_flip_top_bottom": "data; p",
+    "random_brightness random_contrast random_saturation random_hue": "data; min_factor max_factor",
+    "random_color_jitter": "data; brightness contrast saturation hue",
+    "random_lighting": "data; alpha_std",
+    "adjust_lighting": "data; alpha",
+    "random_crop": "data; xrange yrange width height interp",
+    "random_resized_crop": "data; width height area ratio interp max_trial",
     "normalize": "data; mean std",
     "resize": "data; size keep_ratio interp",
     "crop": "data; x y width height",
@@ -177,7 +210,7 @@ _IMAGE_ROWS = {
 
 _RANDOM_ROWS = {
     "randint=random_randint": "; low high shape dtype ctx out",
-    "multinomial=sample_multinomial": "data; shape get_prob dtype",
+    "multinomial=sample_multinomial categorical=sample_categorical": "data; shape get_prob dtype",
     "shuffle": "data; out",
 }
 for _name, (_, _defaults, _inputs) in DISTRIBUTIONS.items():
@@ -185,6 +218,8 @@ for _name, (_, _defaults, _inputs) in DISTRIBUTIONS.items():
     _ROWS[f"random_{_name}=_random_{_name}"] = f"; {_numbers} shape ctx dtype"
     _ROWS[f"sample_{_name}=_sample_{_name}"] = f"{_inputs or _numbers}; shape dtype"
     _RANDOM_ROWS[f"{_name}_like=random_{_name}_like"] = f"data; {_numbers}"
+for _name, (_inputs, _) in DENSITIES.items():
+    _ROWS[f"random_pdf_{_name}=_random_pdf_{_name}"] = f"sample {_inputs}; is_log"
 
 
 def _signatures(rows: dict[str, str], prefix: str = "") -> dict[str, Signature]:
@@ -212,6 +247,9 @@ OPTIONAL: dict[str, Callable[[dict[str, Any]], Any]] = {
     "label_lengths": lambda attrs: attrs["use_label_lengths"],
     "like": lambda attrs: attrs["mode"] == "like",
     "length": lambda attrs: attrs.get("use_length"),
+    "maxabs": lambda attrs: not attrs.get("already_quantized"),
+    "scaling": lambda attrs: attrs["out_type"] == "float32",
+    "trans": lambda attrs: not attrs["no_trans"],
     "sequence_length": lambda attrs: attrs["use_sequence_length"],
     "state_cell": lambda attrs: attrs["mode"] == "lstm",
 }

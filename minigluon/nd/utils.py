@@ -3,62 +3,129 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
-from minigluon.core import tree
+from minigluon import np
 from minigluon.core.arguments import listed
-from minigluon.core.array import as_attribute, from_values, ndarray
+from minigluon.core.array import as_attribute, deliver, from_values, ndarray
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import DTypeError
 from minigluon.core.files import PathLike
 from minigluon.formats import params
+from minigluon.formats.validation import reading
 from minigluon.graph.faces import plain
-from minigluon.nd.ndarray import FUNCTIONS, NDArray, face, require_dense
+from minigluon.nd import sparse
+from minigluon.nd.ndarray import FUNCTIONS, NDArray, face
+from minigluon.nd.sparse_array import from_parts
 from minigluon.npx import files
+from minigluon.npx.files import to_dlpack_for_read, to_dlpack_for_write
 from minigluon.ops.shape import move_axis
+from minigluon.ops.sparse import Compressed
 
-__all__ = ["array", "concatenate", "empty", "load", "moveaxis", "save"]
+# fmt: off
+__all__ = [
+    "array", "concatenate", "empty", "from_dlpack", "from_numpy", "histogram", "load",
+    "load_frombuffer", "moveaxis", "onehot_encode", "save", "to_dlpack_for_read",
+    "to_dlpack_for_write", "zeros",
+]
+# fmt: on
 
 
 def array(source_array: Any, ctx: Device | None = None, dtype: Any = None) -> NDArray:
-    """A copy of the values. It is float32 unless they are a minigluon array or `dtype` is given."""
+    """A copy of the values. It is float32 unless they are a minigluon array or `dtype` is given.
+
+    A sparse array, ours or SciPy's, stays sparse and keeps its dtype.
+    """
+    if sparse.is_sparse(source_array):
+        return cast("NDArray", sparse.array(source_array, ctx, dtype))
     if dtype is None and not isinstance(source_array, ndarray):
         dtype = "float32"
     return face(from_values(plain(source_array), dtype, resolve_device(ctx)))
 
 
-def empty(
-    shape: Any, ctx: Device | None = None, dtype: Any = None, stype: str | None = None
+def zeros(
+    shape: Any = None,
+    ctx: Device | None = None,
+    dtype: Any = None,
+    stype: str | None = None,
+    **options: Any,
 ) -> Any:
-    """An array whose values are still to be written."""
-    require_dense(stype)
-    return FUNCTIONS["zeros"](shape, ctx, dtype)
+    """An array of zeros, stored as "default", "csr" or "row_sparse"."""
+    if stype in (None, "default"):
+        return FUNCTIONS["zeros"](shape, ctx, dtype, **options)
+    return deliver(sparse.zeros(stype, shape, ctx, dtype), options.get("out"))
 
 
-def concatenate(arrays: Sequence[ndarray], axis: int = 0) -> Any:
-    """The arrays joined along an axis."""
+empty = zeros
+
+
+def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
+    """As `npx.from_numpy`."""
+    return face(files.from_numpy(ndarray, zero_copy))
+
+
+def from_dlpack(dlpack: Any) -> NDArray:
+    """As `np.from_dlpack`."""
+    return face(np.from_dlpack(dlpack))
+
+
+def concatenate(arrays: Sequence[ndarray], axis: int = 0, always_copy: bool = True) -> Any:
+    """The arrays joined along an axis. Without `always_copy`, a single one is returned itself."""
+    if len(arrays) == 1 and not always_copy:
+        return arrays[0]
     return FUNCTIONS["concat"](*arrays, dim=axis)
+
+
+def histogram(a: ndarray, bins: Any = 10, range: Any = None) -> list[NDArray]:
+    """[counts, edges], as `np.histogram` gives them."""
+    return list(map(face, np.histogram(plain(a), plain(bins), range)))
+
+
+def onehot_encode(indices: ndarray, out: NDArray) -> ndarray:
+    """Fill each row of `out` with zeros and a one, in the column that `indices` names."""
+    return deliver(FUNCTIONS["one_hot"](indices, out.shape[1], dtype=out.dtype), out)
 
 
 def save(fname: PathLike, data: ndarray | Sequence[ndarray] | Mapping[str, ndarray]) -> None:
     """Write an array, a list of them or a dict of them by name, in MXNet's layout.
 
-    A file named `*.safetensors` gets that format, which takes a dict only.
+    A file named `*.safetensors` gets that format, which takes a dict only and is dense.
     """
     names = list(data) if isinstance(data, Mapping) else []
-    arrays: list[ndarray] = [*data.values()] if isinstance(data, Mapping) else listed(data)
+    arrays: list[Any] = [*data.values()] if isinstance(data, Mapping) else listed(data)
     if not all(isinstance(x, ndarray) for x in arrays) or not all(type(n) is str for n in names):
         raise DTypeError("nd.save takes a minigluon array, a list of them or a dict by name")
-    values = [x.asnumpy() for x in arrays]
+    keep_sparse = not params.is_safetensors(fname)
+    values = [
+        _checked_parts(x) if keep_sparse and sparse.is_sparse(x) else x.asnumpy() for x in arrays
+    ]
     content = dict(zip(names, values, strict=True)) if isinstance(data, Mapping) else values
     params.save(fname, content, params.save_mxnet)
 
 
+def _checked_parts(array: sparse.BaseSparseNDArray) -> Compressed:
+    array.check_format(full_check=False)
+    return array._parts
+
+
+def _as_arrays(content: Any) -> Any:
+    def convert(data: Any) -> Any:
+        return from_parts(data) if isinstance(data, Compressed) else face(from_values(data))
+
+    if isinstance(content, dict):
+        return {name: convert(data) for name, data in content.items()}
+    return list(map(convert, content if isinstance(content, list) else [content]))
+
+
 def load(fname: PathLike) -> Any:
     """The list or dict of arrays in a file of MXNet's or of NumPy's."""
-    content = files.load(fname)
-    arrays, structure = tree.flatten([content] if isinstance(content, ndarray) else content)
-    return tree.unflatten(structure, map(face, arrays))
+    return _as_arrays(params.load(fname, keep_sparse=True))
+
+
+def load_frombuffer(buf: bytes) -> Any:
+    """As `load`, from a file's bytes."""
+    with reading("the buffer"):
+        return _as_arrays(params.loads(bytes(buf), keep_sparse=True))
 
 
 def moveaxis(tensor: ndarray, source: Any, destination: Any) -> NDArray:

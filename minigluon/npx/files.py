@@ -16,7 +16,15 @@ from minigluon.core.types import Data, as_dtype
 from minigluon.formats import params
 from minigluon.np.creation import from_dlpack
 
-__all__ = ["from_dlpack", "from_numpy", "load", "save", "savez"]
+__all__ = [
+    "from_dlpack",
+    "from_numpy",
+    "load",
+    "save",
+    "savez",
+    "to_dlpack_for_read",
+    "to_dlpack_for_write",
+]
 
 
 def from_numpy(ndarray: Data, zero_copy: bool = True) -> ndarray:
@@ -33,6 +41,14 @@ def from_numpy(ndarray: Data, zero_copy: bool = True) -> ndarray:
     data, storage = ndarray.view(onp.ndarray), Storage(resolve_device())
     storage.expose(data)
     return wrap(data, storage)
+
+
+def to_dlpack_for_read(data: ndarray) -> Any:
+    """A DLPack capsule that shares the array's memory."""
+    return data.__dlpack__()
+
+
+to_dlpack_for_write = to_dlpack_for_read
 
 
 def save(file: PathLike, arr: ndarray) -> None:

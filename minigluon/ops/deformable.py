@@ -16,7 +16,7 @@ from minigluon.ops.elementwise import select
 from minigluon.ops.normalization import statistics_dtype
 
 
-def _neighbours(at: ndarray, size: int, fades: bool) -> list[tuple[ndarray, ndarray]]:
+def neighbours(at: ndarray, size: int, fades: bool) -> list[tuple[ndarray, ndarray]]:
     """The pixel on either side of each position on an axis, with its share.
 
     With `fades` the image lies among zeros. Without, it covers [0, size) and is 0 elsewhere.
@@ -38,7 +38,7 @@ def _sample(x: ndarray, offset: ndarray, axes: tuple[window.Slide, ...], fades: 
     for index, axis in enumerate(axes):
         taps, starts = coordinates(grid, 2 + index), coordinates(grid, 4 + index)
         regular = starts * axis.stride + taps * axis.dilate - axis.pad
-        sides.append(_neighbours(regular + offset[:, :, :, :, index], axis.size, fades))
+        sides.append(neighbours(regular + offset[:, :, :, :, index], axis.size, fades))
     grouped = x.reshape(*grid[:2], x.shape[1] // grid[1], *x.shape[2:]).transpose(0, 1, 3, 4, 2)
     sample, group = coordinates(grid, 0), coordinates(grid, 1)
     return sum(

@@ -14,13 +14,16 @@ from minigluon.ops.checks import expect_at_least
 from minigluon.ops.elementwise import exp, quiet, unary
 
 
-def scipy_special(purpose: str) -> Any:
-    """The module `scipy.special`, which is optional and slow to import."""
+def scipy_module(name: str, purpose: str) -> Any:
+    """A module of SciPy, which is optional and slow to import."""
     try:
-        from scipy import special  # noqa: PLC0415
+        return getattr(__import__("scipy", fromlist=[name]), name)
     except ImportError:
         raise UnsupportedError(f"{purpose} needs SciPy: {how_to_install('scipy')}") from None
-    return special
+
+
+def scipy_special(purpose: str) -> Any:
+    return scipy_module("special", purpose)
 
 
 def _evaluate(name: str, x: Data, *leading: int) -> Any:

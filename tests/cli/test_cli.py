@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as onp
 import onnxruntime
@@ -318,3 +319,15 @@ main("inspect old".split()), main("convert old a.onnx --shape 1,6".split())
 """
     text = run_python(script, os.environ | {"PYTHONPATH": os.path.dirname(mx.__path__[0])})
     assert re.search(r"FullyConnected.*\nminigluon: [^\n]*: pip install onnx [^\n]*$", text, re.S)
+
+
+def test_a_layer_cuts_the_file_before_an_unknown_operator(cli, capsys, checkpoint):
+    path = Path("old-symbol.json")
+    onp.save("rows.npy", onp.ones((2, 6)))
+    cli("run old rows.npy --layer fc -o whole.npy")
+    path.write_text(path.read_text().replace('"SoftmaxOutput"', '"Homemade"'))
+    cli("run old rows.npy --layer fc_output -o cut.npy")
+    assert onp.load("cut.npy").tolist() == onp.load("whole.npy").tolist()
+    for option, message in (("", "Homemade; --layer"), ("--layer softmax", "supported: Homemade")):
+        assert main(f"run old rows.npy {option}".split())
+        assert message in capsys.readouterr().err

@@ -59,7 +59,7 @@ def test_install_refuses_another_version_or_another_mxnet(monkeypatch):
 
 @pytest.mark.parametrize(
     ("parent", "name", "advice"),
-    [(mx, "mod", "Trainer"), (mx, "kvstore_server", "mpiexec"), (nd, "sparse", "dense")],
+    [(mx, "mod", "Trainer"), (mx, "kvstore_server", "mpiexec"), (mx.sym, "sparse", "dense")],
 )
 def test_a_name_that_is_left_out_says_what_to_use(parent, name, advice):
     assert not hasattr(parent, name)

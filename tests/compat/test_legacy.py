@@ -204,11 +204,6 @@ def test_contrib_has_the_operators():
     assert mx.contrib.sym is mx.contrib.symbol is mx.sym.contrib
 
 
-def test_an_update_operator_points_to_the_optimizers():
-    with pytest.raises(AttributeError, match=r"nd\.sgd_update is not in minigluon.*mx\.optimizer"):
-        nd.sgd_update(nd.ones(1), nd.ones(1), lr=0.1)
-
-
 def test_a_file_named_safetensors_is_one(tmp_path):
     net = nn.Dense(2, in_units=3)
     net.initialize()

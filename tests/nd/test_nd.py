@@ -156,7 +156,7 @@ def test_saving_and_loading(tmp_path):
         (lambda x: nd.relu(x, slope=2), UnsupportedError, "slope=2"),
         (lambda x: nd.relu(x, x), TypeError, "too many"),
         (lambda x: nd.relu(x.asnumpy()), TypeError, "numpy.ndarray"),
-        (lambda x: x.tostype("csr"), UnsupportedError, "dense"),
+        (lambda x: x.tostype("coo"), ArgumentError, "row_sparse"),
         (lambda x: nd.zeros(2, mx.gpu(99)), UnsupportedError, "cannot use gpu"),
     ],
 )

@@ -38,10 +38,14 @@ REFUSED = (
     "mx.nd.random.multinomial(",
     "mx.nd.sort(mx.nd.shuffle(",
     *_each(_TRANSFORM, "RandomColorJitter( RandomCrop( RandomLighting( RandomResizedCrop("),
+    *_each("mx.nd.image.random_", "brightness( color_jitter( contrast( hue( saturation("),
+    "mx.nd.random_binomial(",
     # Area and Lanczos resizing
     f"{_TRANSFORM}Resize(2, True, 3)",
     f"{_TRANSFORM}Resize((6, 4), interpolation=10)",
     # The rest
+    *_each("mx.nd.contrib.", "Proposal( PSROIPooling( fft( ifft("),
+    *_each("mx.nd.random_pdf_", "dirichlet( gamma( generalized_ negative_binomial( poisson("),
     *_each("np.", "cumprod( nancumprod( gcd("),
     *_each("npx.", "bipartite_matching( ctc_loss( gamma( multibox_target("),
     "mx.ops.special.polygamma(",
@@ -65,6 +69,7 @@ FIXED = (
     *_each("np.", "delete( tril_indices("),
     # An operator takes another form at another size
     "mx.nd.diag(v, 1)",
+    "mx.nd.contrib.DeformablePSROIPooling(",
     *_each("np.", "diag( ptp("),
     "np.pad(a, ((2, 1), (1, 2)), 'edge')",
     "np.pad(a, 2, 'reflect', reflect_type='odd')",

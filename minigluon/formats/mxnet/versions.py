@@ -8,6 +8,7 @@ from typing import Any
 
 from minigluon.formats.mxnet import attributes
 from minigluon.formats.mxnet.model import PLAIN_HINTS, VARIABLE, Label
+from minigluon.formats.mxnet.synonyms import SYNONYMS
 from minigluon.graph.ir import Value
 from minigluon.ops.window import CHANNELS_LAST
 
@@ -17,6 +18,7 @@ _IN_NUMPY_MODE = (
 )
 # Operators that are the same as another, once their attributes have its names.
 RENAMED = {
+    **SYNONYMS,
     "CuDNNBatchNorm": "BatchNorm",
     **{f"{name}_v1": name for name in ("BatchNorm", "Convolution")},
     "_MaximumScalar": "_maximum_scalar",

@@ -6,10 +6,17 @@ result has zero dimensions; and a 0 in a shape means "as it was".
 """
 
 from minigluon.ops.classic import (
+    color,
+    densities,
     elementwise,
+    fourier,
     indexing,
+    integer_gemm,
     layers,
     linalg,
+    patches,
+    position_sensitive,
+    proposals,
     random,
     reduction,
     resize,

@@ -86,7 +86,7 @@ _define_tables()
 also_spelled(elementwise.multiply, Spelling("broadcast_mul", {}, {"axis": ANY_VALUE}))
 also_spelled(elementwise.absolute, "abs")
 also_spelled(elementwise.trunc, "fix")
-also_spelled(elementwise.copy, "identity")
+also_spelled(elementwise.copy, "identity", Spelling("cast_storage", {}, {"stype": ANY_VALUE}))
 also_spelled(elementwise.cast, "cast", "amp_cast")
 also_spelled(elementwise.stop_gradient, "stop_gradient")
 also_spelled(

@@ -9,9 +9,11 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
 from minigluon.core.op import REQUIRED, Spelling
 from minigluon.core.types import INT64, Axes, Shape, as_tuple, normalize_axes
+from minigluon.ops.checks import expect_shape
 from minigluon.ops.classic.define import classic, with_dtype_of
 from minigluon.ops.creation import ON_ANY_DEVICE, coordinates, eye, full, linspace
 from minigluon.ops.diagonals import diag, diagonal
+from minigluon.ops.elementwise import select
 from minigluon.ops.indexing import index_update
 from minigluon.ops.shape import broadcast_to, stack
 
@@ -58,6 +60,19 @@ def _linspace(start: float, stop: float, num: int, endpoint: bool, dtype: str) -
     return linspace(*ends, num=num, endpoint=endpoint).astype(dtype)
 
 
+def _fill_elements(x: ndarray, values: ndarray, columns: ndarray) -> ndarray:
+    expect_shape("the positions", columns.type, x.shape[:1])
+    return select(coordinates(x.shape, 1) == columns.astype(INT64)[:, None], values[:, None], x)
+
+
+def _retain(x: ndarray, rows: ndarray) -> ndarray:
+    is_kept = full(shape=x.shape[:1], value=0, dtype="bool")
+    is_kept[rows] = True
+    return select(is_kept.reshape(-1, *[1] * (x.ndim - 1)), x, 0)
+
+
+classic("fill_element_0index", _fill_elements)
+classic("_sparse_retain", _retain)
 classic("_ravel_multi_index", _ravel, shape=REQUIRED)
 classic("_unravel_index", _unravel, shape=REQUIRED)
 classic("_contrib_index_array", _index_array, axes=None)

@@ -47,6 +47,10 @@ def _poisson(shape: Shape, dtype: str, rate: ndarray) -> Any:
     return distributions.poisson(random_key(), rate, shape=shape)
 
 
+def _binomial(shape: Shape, dtype: str, n: ndarray, p: ndarray) -> Any:
+    return distributions.binomial(random_key(), n, p, shape=shape)
+
+
 def _negative_binomial(shape: Shape, dtype: str, k: ndarray, p: ndarray) -> Any:
     """The failures before the k-th success, as a Poisson count with a random rate."""
     return _poisson(shape, dtype, _gamma(shape, dtype, k, (1 - p) / p))
@@ -70,6 +74,7 @@ DISTRIBUTIONS = {
     "gamma": Distribution(_gamma, {"alpha": 1, "beta": 1}),
     "exponential": Distribution(_exponential, {"lam": 1}),
     "poisson": Distribution(_poisson, {"lam": 1}),
+    "binomial": Distribution(_binomial, {"n": 1, "p": 0.5}),
     "negative_binomial": Distribution(_negative_binomial, {"k": 1, "p": 1}),
     "generalized_negative_binomial": Distribution(_overdispersed, {"mu": 1, "alpha": 1}),
 }

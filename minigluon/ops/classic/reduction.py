@@ -8,14 +8,15 @@ from typing import Any
 
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError, check_choice
-from minigluon.core.op import Spelling, Trait
+from minigluon.core.op import ANY_VALUE, Spelling, Trait
 from minigluon.core.types import Axes, normalize_axes
+from minigluon.ops.checks import expect_shape
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis, with_dtype_of
 from minigluon.ops.elementwise import select
 from minigluon.ops.reduction import ALONG, cumsum, sum_
-from minigluon.ops.shape import move_axis
+from minigluon.ops.shape import move_axis, stack
 
-_DENSE_RESULT = {"forward_stype": (None, "default")}
+_ANY_STORAGE = {"forward_stype": ANY_VALUE}  # a graph's values are dense
 _TRANSPOSES = {"transpose_a": False, "transpose_b": False}
 
 
@@ -92,5 +93,43 @@ def _l2_normalization(x: ndarray, eps: float, mode: str) -> Any:
     return x / call("sqrt", (x * x).sum(tuple(axes), keepdims=True) + eps)
 
 
-classic(Spelling("dot", {}, _DENSE_RESULT), _dot, **_TRANSPOSES, traits=Trait.CONTRACTION)
+def _khatri_rao(*matrices: ndarray) -> ndarray:
+    if any(x.shape[1:] != matrices[0].shape[-1:] for x in matrices):
+        shapes = [x.shape for x in matrices]
+        raise ShapeError(f"khatri_rao: got shapes {shapes}; expected matrices of equal width")
+    product = matrices[0].copy()
+    for x in matrices[1:]:
+        product = (product[:, None] * x).reshape(product.shape[0] * x.shape[0], x.shape[1])
+    return product
+
+
+def _as_flag(holds: ndarray, dtype: str = "float32") -> ndarray:
+    return holds.all().astype(dtype).reshape(1)
+
+
+def _all_finite(*arrays: ndarray, **_: int) -> ndarray:
+    return _as_flag(stack(*(call("isfinite", x).all() for x in arrays)))
+
+
+def _allclose(a: ndarray, b: ndarray, rtol: float, atol: float, equal_nan: bool) -> ndarray:
+    expect_shape("b", b.type, a.shape)
+    is_close = (a == b) | ((abs(a - b) <= abs(b) * rtol + atol) & call("isfinite", b))
+    return _as_flag(is_close | ((a != a) & (b != b)) if equal_nan else is_close, "int32")
+
+
+def _sums_of_squares(*arrays: ndarray, scale: float, **_: int) -> ndarray:
+    return stack(*(((x.astype("float32") * scale) ** 2).sum() for x in arrays))
+
+
+_FRESH = {"init_output": (True,)}
+
+classic(Spelling("khatri_rao", counts_inputs=True), _khatri_rao)
+classic(Spelling("all_finite", {}, _FRESH), _all_finite)
+classic(Spelling("multi_all_finite", {}, _FRESH, True), _all_finite, num_arrays=1)
+classic(Spelling("multi_sum_sq", counts_inputs=True), _sums_of_squares, num_arrays=1, scale=1.0)
+classic("_contrib_allclose", _allclose, rtol=1e-5, atol=1e-8, equal_nan=True)
+classic(
+    "_square_sum", lambda x, **along: call("classic_sum", x * x, **along), **ALONG, exclude=False
+)
+classic(Spelling("dot", {}, _ANY_STORAGE), _dot, **_TRANSPOSES, traits=Trait.CONTRACTION)
 classic("L2Normalization", _l2_normalization, eps=1e-10, mode="instance")

@@ -79,6 +79,17 @@ def _jitter(key: Data, x: Data, **limits: float) -> Data:
 
 jitter = Op("image_jitter", attrs=dict.fromkeys(_JITTERS, 0.0), infer=_jitter_type, compute=_jitter)
 
+# One of the jitters, by the given amount.
+adjust = Op(
+    "image_adjust",
+    attrs={"quality": "brightness"},
+    infer=lambda x, amount, quality: _jitter_type(amount, x, **jitter.attrs | {quality: 1}),
+    compute=lambda x, amount, quality: saturated(
+        _JITTERS[quality](as_floats(x), float(amount)), x.dtype
+    ),
+    in_files=False,
+)
+
 
 def _light(key: Data, x: Data, std: float) -> Data:
     values = as_floats(x)

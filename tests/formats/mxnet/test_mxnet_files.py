@@ -11,6 +11,7 @@ import minigluon as mx
 from minigluon import autograd, gluon, nd, nn, np, npx
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.errors import ArgumentError, FormatError
+from minigluon.formats.mxnet import spellings, versions
 from minigluon.nn.export import capture
 from minigluon.nn.hybridize.cache import signature_of
 
@@ -252,3 +253,13 @@ def test_every_copy_of_a_state_follows_it_in_the_loops_of_2():
     loop["nodes"][-1]["attrs"] = {}
     with pytest.raises(FormatError, match="forgets to write them"):
         evaluated(loop)
+
+
+def test_every_synonym_leads_to_an_operator_and_hides_none():
+    known = spellings.by_name()
+    assert set(versions.RENAMED.values()) <= known.keys()
+    assert not versions.SYNONYMS.keys() & known.keys()
+    written = mx.sym.Activation(mx.sym.var("x") >= 1, act_type="tanh").tojson()
+    written = written.replace('"Activation"', '"_npx_activation"')
+    symbol = mx.sym.fromjson(written.replace('"_greater_equal_scalar"', '"_GreaterEqualScalar"'))
+    assert_close(symbol.eval(x=mx.nd.arange(2))[0], [0, 0.761594])
