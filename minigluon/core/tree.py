@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, TypeAlias
@@ -63,7 +64,8 @@ def flatten(
 ) -> tuple[list[ndarray], Structure]:
     """Split `tree` into its arrays and its structure. Other leaves are mapped by `other`.
 
-    It opens lists, tuples and dicts, and with `records` also dataclasses.
+    It opens lists, tuples and dicts, and with `records` also dataclasses and the attributes of
+    containers.
     """
     arrays: list[ndarray] = []
     return arrays, _describe(tree, arrays, other, records)
@@ -83,12 +85,47 @@ def map_integers(structure: Structure, function: Callable[[int], object]) -> Str
     return *structure[:2], tuple([map_integers(child, function) for child in structure[2]])
 
 
+def with_copies(structure: Structure, is_copied: Callable[[object], bool]) -> Structure:
+    """Have `unflatten` give a new copy of some leaves each time."""
+    if structure == ARRAY:
+        return structure
+    if len(structure) == 2:
+        return (_copy_of, None, (structure,)) if is_copied(structure[1]) else structure
+    return *structure[:2], tuple([with_copies(child, is_copied) for child in structure[2]])
+
+
+def _copy_of(items: list[object]) -> object:
+    return copy.deepcopy(items[0])
+
+
 def _describe(
     tree: object, arrays: list[ndarray], other: Callable[[Any], object], records: bool
 ) -> Structure:
     if isinstance(tree, ndarray):
         arrays.append(tree)
         return ARRAY
+    described = _describe_items(tree, arrays, other, records)
+    if records and isinstance(tree, list | tuple | dict) and (extra := _attributes(tree)):
+        return _with_attributes, None, (described, _describe(extra, arrays, other, records))
+    return described
+
+
+def _attributes(container: Any) -> dict[str, object]:
+    """The public attributes of a subclass of a container, unless they repeat its items."""
+    items = container if isinstance(container, dict) else {}
+    own = getattr(container, "__dict__", {}).items()
+    return {x: value for x, value in own if x not in items and not x.startswith("_")}
+
+
+def _with_attributes(parts: list[Any]) -> object:
+    container, attributes = parts
+    vars(container).update(attributes)
+    return container
+
+
+def _describe_items(
+    tree: object, arrays: list[ndarray], other: Callable[[Any], object], records: bool
+) -> Structure:
     if isinstance(tree, list | tuple):
         return type(tree), None, tuple([_describe(item, arrays, other, records) for item in tree])
     if isinstance(tree, dict) or (records and is_record(tree)):
@@ -110,6 +147,8 @@ def _build(structure: Structure, arrays: Iterator[object]) -> Any:
     items = [_build(child, arrays) for child in children]
     if keys is not None:
         built = kind() if issubclass(kind, dict) else object.__new__(kind)
-        (built if isinstance(built, dict) else Fields(built)).update(zip(keys, items, strict=True))
+        entries = built if isinstance(built, dict) else Fields(built)
+        for key, item in zip(keys, items, strict=True):  # a Counter's `update` would count them
+            entries[key] = item
         return built
     return kind(*items) if hasattr(kind, "_fields") else kind(items)

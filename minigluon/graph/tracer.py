@@ -94,6 +94,10 @@ class TracedArray(ndarray):
         return self._trace.shape_of(self._value)
 
     @property
+    def grad(self) -> ndarray | None:
+        self._trace.refuse(SideEffect(f"{user_line()} asks for a `grad`; pass it as an argument"))
+
+    @property
     def _data(self) -> NoReturn:  # type: ignore[override]
         raise TraceError(
             "this array was made while a hybridized forward was traced, and has no values. "
@@ -130,6 +134,7 @@ class Trace:
         # They become inputs.
         self.captured: dict[int, tuple[ndarray, TracedArray]] = {}
         self.shapes_read: set[Storage] = set()  # of real arrays
+        self.refusal: Exception | None = None  # which eager code would not have raised
         self.detached: set[Value] = set()  # the results of `detach`
         self._local_values: dict[Value, Value] = {}  # each known value's counterpart in this graph
         self._env: DimensionEnv | None = parent._env if parent else None
@@ -205,10 +210,8 @@ class Trace:
             array = self.parent.stand_in(array)
         elif isinstance(array, TracedArray):
             if array._trace.outermost is self:
-                raise SideEffect(
-                    f"{user_line()} uses an array from inside a loop or branch; return it from "
-                    "there, as an output or a state"
-                )
+                fault = f"{user_line()} uses an array from inside a loop or branch"
+                self.refuse(SideEffect(f"{fault}; return it from there, as an output or a state"))
             array._data  # noqa: B018 (explains that it has leaked)
         if id(array) not in self.captured:
             array._storage.captured = True
@@ -276,7 +279,7 @@ class Trace:
         elif self.measure:
             types = self.measure(self, op, values, attrs)
         else:  # in a loop, each step might give another size
-            raise NeedsEagerRun
+            self.refuse(NeedsEagerRun())
         outputs = self._emit(op, values, attrs, types)
         if state.paused:
             outputs = tuple(map(self._detached_value, outputs))
@@ -323,13 +326,19 @@ class Trace:
         traced._value = self._detached_value(new) if state.paused else new
         traced._storage.version += 1
 
+    def refuse(self, error: Exception) -> NoReturn:
+        """Raise an error, and remember it, in case the traced code catches it."""
+        self.outermost.refusal = type(error)(*error.args)  # without the frames
+        raise error
+
     def refuse_read(self) -> NoReturn:
-        raise TraceError(
+        error = TraceError(
             f"{user_line()} reads an array's values into Python while forward is being traced, so "
             "the graph would keep this call's values, or this call's branch, for ever. Write "
             "npx.cond(lambda x: test, lambda x: if_true, lambda x: if_false, [x]) for an `if` and "
             "npx.while_loop for a `while`, or make this a Block and hybridize only its children"
         )
+        self.refuse(error)
 
 
 def result_types(op: AnyOp, types: Sequence[ArrayType], attrs: Attrs) -> tuple[ArrayType, ...]:

@@ -17,7 +17,7 @@ from minigluon.core.errors import MXNetError, UnsupportedError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
 from minigluon.nn import checkpoint
-from minigluon.nn.hybridize.guards import Watched
+from minigluon.nn.hybridize.guards import Registry, Watched
 from minigluon.nn.parameter import Devices, Parameter
 from minigluon.nn.summary import summarize
 
@@ -98,6 +98,7 @@ class Block(Watched):
         "_forward_hooks",
         "_forward_pre_hooks",
         "_graph_cache",
+        "_changed_at",
     )
     _is_summarized = True  # has a row in the table of `summary`
     _takes_hybrid_forward = False  # only the blocks of `minigluon.compat` do
@@ -105,8 +106,8 @@ class Block(Watched):
     def __init__(self) -> None:
         if not self._takes_hybrid_forward:
             _refuse_hybrid_forward(type(self))
-        self._children: dict[str, Block] = {}
-        self._reg_params: dict[str, Parameter] = {}
+        self._children: dict[str, Block] = Registry()
+        self._reg_params: dict[str, Parameter] = Registry()
         self._forward_hooks: dict[HookHandle, Callable[..., Any]] = {}
         self._forward_pre_hooks: dict[HookHandle, Callable[..., Any]] = {}
 

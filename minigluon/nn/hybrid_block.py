@@ -55,6 +55,10 @@ class HybridBlock(Block):
             graph, sizes = self._graph_cache.get(self, signature, arrays, known)
             if graph.function is None:
                 break
+            if graph.minds_aliases and graph.is_aliased(arrays, (args, kwargs)):
+                if graph.undo is not None:
+                    graph.undo()
+                break
             try:
                 return graph(arrays, sizes, (args, kwargs))
             except OtherSizes as found:

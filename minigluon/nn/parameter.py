@@ -27,6 +27,7 @@ from minigluon.core.state import modes, state
 from minigluon.core.storage import placed
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
 from minigluon.formats.mxnet.model import Label, Model
+from minigluon.graph.python_state.bytecode import Names
 from minigluon.nn import initializer
 from minigluon.nn.hybridize.guards import Watched
 
@@ -87,6 +88,14 @@ class Parameter(Watched):
         vars(self).update(fields)
         for array in self._arrays:  # a copied array has no gradient
             array.attach_grad(self._grad_req)
+
+    def _user_attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def _may_be_read(self, attribute: str, names: Names) -> bool:
+        if attribute.lstrip("_") == "grad_req":  # each call finds out which gradients are wanted
+            return not names.attributes.isdisjoint(("grad_req", "grad", "list_grad", "zero_grad"))
+        return attribute not in ("lr_mult", "wd_mult") or names.spells(attribute)
 
     @property
     def name(self) -> str:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import array as typed
 import functools
+import gc
 import itertools
 import operator
 import pickle
 import random
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from types import CellType
 from typing import Any
 
@@ -133,10 +137,19 @@ class Memo(Place):
     def added(self) -> Iterable[object]:
         return [self._function]
 
+    def results(self) -> list[object]:
+        """List those that may be settings, which the program could change afterwards."""
+        held = gc.get_referents(self._function)  # with a dict of them, if there is no limit
+        found = (x for each in held for x in (each.values() if type(each) is dict else [each]))
+        return [x for x in found if isinstance(x, dict | list) or hasattr(x, "__dict__")]
+
 
 def array_place(name: str, array: Any) -> Place:
     """The values of a NumPy array; of a large one, an evenly spaced sample."""
     step = 1 if array.nbytes <= _MOST_BYTES else array.size // MOST_ITEMS | 1
+    if array.dtype.hasobject:
+        put = functools.partial(array.flat.__setitem__, slice(None, None, step))
+        return Place(name, None, lambda: (*array.flat[::step],), put)
 
     def read() -> bytes:
         values: bytes = (array if step == 1 else array.flat[::step]).tobytes()
@@ -146,6 +159,28 @@ def array_place(name: str, array: Any) -> Place:
         array.flat[::step] = onp.frombuffer(before, array.dtype)
 
     return Place(name, None, read, write)
+
+
+def buffer_place(name: str, buffer: Any) -> Place:
+    """The bytes of an `array.array`, or of a number that processes share."""
+
+    def write(before: bytes) -> None:
+        if isinstance(buffer, bytearray | typed.array):
+            del buffer[:]
+            (buffer.frombytes if isinstance(buffer, typed.array) else buffer.extend)(before)
+        else:
+            memoryview(buffer).cast("B")[:] = before
+
+    return Place(name, None, functools.partial(bytes, buffer), write)
+
+
+def context_place(name: str, variable: ContextVar[object]) -> Place:
+    def read() -> object:
+        with suppress(LookupError):
+            return variable.get()
+        return ABSENT
+
+    return Place(name, None, read, variable.set)
 
 
 def entry_place(name: str, owner: object, entries: Any, cls: type | None = None) -> Place:
@@ -162,9 +197,9 @@ def entry_place(name: str, owner: object, entries: Any, cls: type | None = None)
     return Place(name, owner, functools.partial(entries.get, name, ABSENT), write)
 
 
-def slot_place(name: str, holder: object) -> Place:
-    read = functools.partial(getattr, holder, name, ABSENT)
-    return Place(name, None, read, functools.partial(_set, holder, name))
+def slot_place(name: str, holder: object, attribute: str) -> Place:
+    read = functools.partial(getattr, holder, attribute, ABSENT)
+    return Place(name, None, read, functools.partial(_set, holder, attribute))
 
 
 def cell_place(name: str, cell: CellType) -> Place:
@@ -215,10 +250,14 @@ class StateGuard:
             else:
                 self._values.append((place.container.__len__, len(place.container), place.name))
         self._contents = Contents(named) if named else None
+        self.containers = [container for _, container in named]
 
     def change(self) -> str:
         """Name something that has changed, or return an empty string."""
-        for read, value, name in self._values:
-            if (now := read()) is not value and not is_same(now, value):
-                return name
+        try:
+            for read, value, name in self._values:
+                if (now := read()) is not value and not is_same(now, value):
+                    return name
+        except ReferenceError:
+            return name
         return self._contents.change() if self._contents else ""

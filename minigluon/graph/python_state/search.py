@@ -2,36 +2,75 @@
 
 from __future__ import annotations
 
+import array
 import builtins
+import ctypes
 import functools
+import gc
+import importlib.util
+import inspect
 import io
+import itertools
+import logging
+import operator
 import os
+import queue
 import random
 import sys
 import sysconfig
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType, MemberDescriptorType, ModuleType
+from contextvars import ContextVar
+from types import FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as onp
 
 from minigluon.core.array import ndarray
+from minigluon.core.sizes import Size
 from minigluon.graph.python_state import places
-from minigluon.graph.python_state.bytecode import names_in
+from minigluon.graph.python_state.attributes import AttributeChoice, attributes_of
+from minigluon.graph.python_state.bytecode import Names, names_in
 from minigluon.graph.python_state.places import CONTAINERS, GENERATORS, Place
 from minigluon.graph.source import is_ours, shown_line
 
-_ENDS = (*places.PLAIN, ndarray, io.IOBase)
+_ENDS = (*places.PLAIN, Size, ndarray, io.IOBase, logging.Logger)
 _MEMO = type(functools.lru_cache(int))
-# What the functions of a module use in secret.
+_BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)
+_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_LONGEST_NAME = 64
+# What the functions of a module use in secret. Any other installed package may use both.
 _HIDDEN = {"random": random.random, "numpy.random": onp.random.rand}
-# Methods that run without being named.
-_ENTRIES = {"forward", "hybrid_forward", "backward", "formula", "_clipped", "_decayed", "_move"}
-_ENTRIES |= {f"__{x}__" for x in ("call", "getattr", "getitem", "iter", "next", "len", "bool")}
-_ENTRIES |= {f"__{x}__" for x in ("enter", "exit", "contains", "setitem", "float", "post_init")}
+_KNOWN_PACKAGES = {*sys.stdlib_module_names, "numpy", "minigluon", "mxnet"}
 _WRAPPED = "__self__", "__func__", "__wrapped__", "fget", "fset", "func", "args", "keywords"
 _INSTALLED = tuple({sysconfig.get_path(x) + os.sep for x in ("stdlib", "purelib", "platlib")})
+
+
+class _Packages:
+    """Tells the user's code, which is read, from that of installed packages."""
+
+    def __init__(self) -> None:
+        self.with_blocks: set[str] = set()
+        self.has_foreign = False  # one was met of which nothing is known
+
+    def is_users(self, thing: Any) -> bool:
+        """Whether the code of a module, class or function is to be read."""
+        if isinstance(thing, FunctionType):
+            module, file = thing.__globals__.get("__name__"), thing.__code__.co_filename
+        else:
+            module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
+            file = getattr(sys.modules.get(module), "__file__", None) or "<none>"
+        package = str(module).partition(".")[0]  # a Cython class may give a descriptor
+        if package == "__main__":  # whose file is a tool's, in a script that cProfile or pdb runs
+            return True
+        if is_ours(file) or (package in sys.stdlib_module_names and file.startswith("<")):
+            return False
+        is_installed = file.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in file
+        if not is_installed or package in self.with_blocks:
+            return True
+        self.has_foreign |= package not in _KNOWN_PACKAGES
+        return False
 
 
 class PythonState:
@@ -40,22 +79,26 @@ class PythonState:
     It reads all code but that of installed packages, unless they define one of the blocks. An
     attribute counts if any of that code names it. Unless it `is_thorough`, the search enters only
     the blocks that the code names one by one.
+
+    Attributes:
+        blocks: The blocks and parameters that were found.
+        names: Those in all the code that was read.
+        exact_types: The classes with which that code compares the `type()` of its variables.
     """
 
     def __init__(self, roots: Iterable[object], *, is_thorough: bool = True) -> None:
         self.places: list[Place] = []
+        self.blocks: list[Any] = []
+        self.names, self.exact_types = Names(), set[type]()
         self._is_thorough = is_thorough
-        self._globals, self._attributes, self._read, self._added = (set[str]() for _ in range(4))
-        self._optional: set[str] = set()
-        self._computes_names = False
-        self._lines: dict[str, tuple[str, int]] = {}
-        self._packages: set[str] = set()
+        self._packages = _Packages()
+        self._choice = AttributeChoice(self.names, self._packages.is_users)
         self._seen: dict[object, object] = {}  # by id; the objects are kept so that ids stay theirs
         self._iterators: list[str] = []
         # Objects with attributes, each with its name, its owner and the attributes already seen.
         self._holders: list[tuple[Any, str, object, set[str]]] = []
         self._pending: list[tuple[Any, str, object]] = []
-        self._looked_up, self._names = 0, (0, False)  # so many holders, for these names
+        self._looked_up, self._extent = 0, self.names.extent()  # so many holders, for these names
         self.extend(roots)
 
     def extend(self, roots: Iterable[object]) -> None:
@@ -64,31 +107,37 @@ class PythonState:
         while self._pending:
             while self._pending:
                 self._visit(*self._pending.pop())
-            names = len(self._attributes) + len(self._optional), self._computes_names
-            due = self._holders[self._looked_up if names == self._names else 0 :]
-            self._looked_up, self._names = len(self._holders), names
+            extent = self.names.extent()
+            due = self._holders[self._looked_up if extent == self._extent else 0 :]
+            self._looked_up, self._extent = len(self._holders), extent
             for holder in due:
                 self._look_up(*holder)
-        if "next" in self._globals or {"__next__", "send"} & self._attributes:
-            self.places += map(places.Stream, self._iterators)
-            self._iterators.clear()
+            if self._packages.has_foreign and self._is_new("generators"):
+                self._follow(_HIDDEN.values(), "random")
+        advances = "next" in self.names.globals or {"__next__", "send"} & self.names.attributes
+        used = [name for name in self._iterators if advances or name in self.names.read]
+        self.places += map(places.Stream, used)
+        self._iterators = [name for name in self._iterators if name not in used]
 
-    def is_named(self, name: str) -> bool:
-        return name in self._lines
+    def extend_to_memos(self) -> None:
+        """Search on from what the code has left in an `lru_cache`."""
+        for memo in [place for place in self.places if isinstance(place, places.Memo)]:
+            self.extend(memo.results())
 
-    def is_read(self, name: str) -> bool:
-        return name in self._read
-
-    def is_tally(self, name: str) -> bool:
-        """Whether the code only adds to this, as to a counter or a log. No result depends on it."""
-        return name in self._added and name not in self._read
+    def has_seen(self, value: object) -> bool:
+        return id(value) in self._seen
 
     def line_of(self, name: str) -> str:
         """Say where the code writes to a name, or else uses it."""
-        return shown_line(*self._lines[name]) if name in self._lines else "forward"
+        return shown_line(*self.names.lines[name]) if name in self.names.lines else "forward"
+
+    def tallies(self) -> list[Place]:
+        """List the counters and logs that have grown, and on which no result depends."""
+        return [x for x in self.places if self.names.is_tally(x.name) and x.has_changed()]
 
     def guarded(self) -> Iterator[Place]:
-        return (x for x in self.places if x.is_guarded and not self.is_tally(x.name))
+        tallies = {*self.tallies()}
+        return (x for x in self.places if x.is_guarded and x not in tallies)
 
     def changes(self) -> list[Place]:
         """List the places that have changed. An object counts if a change is not a tally's."""
@@ -98,24 +147,7 @@ class PythonState:
     def _has_tallied(self, place: places.Attributes) -> bool:
         old, new = ({*each.keys()} for each in (place.before, place.container))
         changed = (x for x in old if place.before[x] is not place.container.get(x))
-        return old == new and all(map(self.is_tally, changed))
-
-    # Whose code it is
-
-    def _is_users(self, thing: Any) -> bool:
-        """Whether the code of a module, class or function is to be read."""
-        if isinstance(thing, FunctionType):
-            module, file = thing.__globals__.get("__name__"), thing.__code__.co_filename
-        else:
-            module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-            file = getattr(sys.modules.get(module), "__file__", None) or "<none>"
-        package = (module or "").partition(".")[0]
-        if package == "__main__":  # whose file is a tool's, in a script that cProfile or pdb runs
-            return True
-        if is_ours(file) or (package in sys.stdlib_module_names and file.startswith("<")):
-            return False
-        is_installed = file.startswith(_INSTALLED) or f"{os.sep}site-packages{os.sep}" in file
-        return not is_installed or package in self._packages
+        return old == new and all(map(self.names.is_tally, changed))
 
     # Objects
 
@@ -133,13 +165,26 @@ class PythonState:
 
     def _visit(self, value: Any, name: str, owner: object) -> None:
         kind = type(value)
+        if kind is str and len(value) <= _LONGEST_NAME:
+            self.names.strings.add(value)
         if issubclass(kind, _ENDS) or not self._is_new(id(value), value):
             return
         if issubclass(kind, GENERATORS):
             is_opaque = issubclass(kind, random.SystemRandom)
             self.places.append(places.Stream(name) if is_opaque else places.Draws(name, value))
         elif issubclass(kind, onp.ndarray):
-            self.places += [] if value.dtype.hasobject else [places.array_place(name, value)]
+            self._add(places.array_place(name, value))
+        elif issubclass(kind, _BUFFERS):
+            self.places.append(places.buffer_place(name, value))
+        elif kind is ContextVar:
+            self._add(places.context_place(name, value))
+        elif issubclass(kind, _VIEWS):
+            self._follow(gc.get_referents(value), name, owner)
+        elif kind is weakref.ref:
+            self._follow([value()], name)
+        elif kind in (operator.attrgetter, operator.methodcaller):
+            self.names.computes_names = True
+            self._follow([value.__reduce__()], name)
         elif kind is FunctionType:
             self._visit_function(value, name)
         elif issubclass(kind, ModuleType):
@@ -147,20 +192,29 @@ class PythonState:
             self._holders.append((value, name, None, set()))
         elif issubclass(kind, type):
             self._visit_class(value)
-            self._follow((vars(base).get("__init__") for base in value.__mro__), name)
-        elif not hasattr(kind, "_user_attributes"):
-            self._visit_object(value, name, owner)
-        elif _is_block(value):  # and not a parameter
+            self._visit_class(kind)
+            made = itertools.product(value.__mro__[:-1], ("__new__", "__init__"))
+            self._follow((vars(base).get(method) for base, method in made), name)
+        elif kind is queue.SimpleQueue:
+            self.places.append(Place(name, None, value.qsize, lambda _: None))
+        elif hasattr(kind, "_user_attributes"):
             self._visit_block(value, name)
+        else:
+            self._visit_object(value, name, owner)
 
     def _visit_block(self, block: Any, name: str) -> None:
+        """Visit a block or a parameter."""
         if self._is_new((type(block), "block")):
-            self._packages.update(x.__module__.partition(".")[0] for x in type(block).__mro__[:-1])
+            modules = (base.__module__ for base in type(block).__mro__[:-1])
+            self._packages.with_blocks.update(each.partition(".")[0] for each in modules)
             self._visit_class(type(block))
+        self.blocks.append(block)
         self._holders.append((block, name, block, set()))
+        if not _is_block(block):
+            return
         if self._is_thorough:
             self._follow(block._children.values(), name)
-        if not self._is_users(type(block)):  # it may call a function that it was given
+        if not self._packages.is_users(type(block)):  # it may call a function that it was given
             self._follow(self._entered(filter(callable, vars(block).values())), name, block)
 
     def _entered(self, values: Iterable[object]) -> Iterable[object]:
@@ -175,42 +229,43 @@ class PythonState:
             self.places.append(places.Items(name, owner, value))
         if issubclass(kind, (*CONTAINERS, tuple, frozenset)):
             if len(value) <= places.MOST_ITEMS:
-                self._follow(self._entered(places.parts(value)[-1]), name, owner)
+                self._follow(self._entered(itertools.chain(*places.parts(value))), name, owner)
         elif hasattr(kind, "__next__"):
             self._iterators.append(name)
         elif callable(value) or hasattr(kind, "__get__"):
-            self.places += [places.Memo(name, value)] if kind is _MEMO else []
+            if kind is _MEMO:
+                self.places.append(memo := places.Memo(name, value))
+                self._follow(memo.results(), name)
             for attribute in _WRAPPED:
                 with suppress(AttributeError):  # without the object's own `__getattr__`
                     self._follow([object.__getattribute__(value, attribute)], name, owner)
         if kind not in (*CONTAINERS, tuple):
             self._visit_class(kind)
             self._holders.append((value, name, None, set()))
-            if self._is_users(kind) or kind.__name__.endswith("Namespace"):
-                self.places += [places.Attributes(name, None, _attributes_of(value))]
+            if self._packages.is_users(kind) or kind.__name__.endswith("Namespace"):
+                self.places += [places.Attributes(name, None, attributes_of(value))]
 
     def _visit_class(self, cls: type) -> None:
         for base in cls.__mro__:
-            if self._is_new((base, "attributes")) and self._is_users(base):
+            if self._is_new((base, "attributes")) and self._packages.is_users(base):
                 self._holders.append((base, base.__name__, None, set()))
 
     def _visit_function(self, function: FunctionType, name: str) -> None:
         code, scope = function.__code__, function.__globals__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        if not self._is_users(function):  # it may wrap one that is
+        if not self._packages.is_users(function):  # it may wrap one that is
             self._follow(filter(callable, map(places.content_of, cells.values())), name)
+            self._follow([vars(function).get("registry")], name)  # of `singledispatch`
             self._follow([os.environ] * (function is os.getenv), name)
             return
         names = names_in(code, code.co_filename)
-        self._globals |= names.globals
-        self._attributes |= names.attributes
-        self._optional |= names.optional
-        self._read |= names.read
-        self._added |= names.added
-        self._computes_names |= names.computes_names
-        self._lines |= {
-            x: line for x, line in names.lines.items() if x in names.written or x not in self._lines
-        }
+        self.names.update(names)
+        self.places += map(places.Stream, sorted(names.entropy))
+        self.places.append(places.slot_place(function.__name__, function, "__code__"))  # reloading
+        found = (_resolved(dotted, scope) for dotted in names.exact_types)
+        self.exact_types.update(each for each in found if type(each) is type)
+        if {"globals", "eval"} & names.globals:
+            self._follow([sys.modules.get(scope.get("__name__", ""))], name)
         self._holders += [(function, name, None, set())] if vars(function) else []
         defaults = zip(
             code.co_varnames[: code.co_argcount][::-1],
@@ -219,13 +274,26 @@ class PythonState:
         )
         for argument, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
             self._follow([value], argument)
-        self._follow(map(sys.modules.get, names.imports), name)
+        for module, taken in names.imports:
+            with suppress(ImportError):  # as the function itself will find
+                whole = importlib.util.resolve_name(module, scope.get("__package__"))
+                self._add_import(whole, taken)
         for each in names.globals:
             if each in scope or not hasattr(builtins, each):
                 self._add_entry(each, None, scope)
+            elif not callable(getattr(builtins, each)):  # a program has put it there
+                self._add_entry(each, None, vars(builtins))
         for each, cell in cells.items():
             if each != "__class__" and self._is_new((id(cell), each), cell):
                 self._add(places.cell_place(each, cell))
+
+    def _add_import(self, name: str, taken: str) -> None:
+        """Follow a module. If a trace is the first to import it, that trace has changed state."""
+        module = sys.modules.get(name)
+        self._follow([module, sys.modules.get(name.partition(".")[0])], name)
+        if module is None or (taken and taken not in vars(module)):
+            name = name if module is None else f"{name}.{taken}"
+            self._add(Place(name, None, functools.partial(sys.modules.get, name), lambda _: None))
 
     # Attributes
 
@@ -235,60 +303,33 @@ class PythonState:
 
     def _look_up(self, holder: Any, name: str, owner: object, done: set[str]) -> None:
         """Follow those of an object's attributes that the code has come to name."""
-        own = _attributes_of(holder)
-        if isinstance(holder, ModuleType) and not self._is_users(holder):
-            found = {x: own[x] for x in own.keys() & self._attributes - done}
+        own = attributes_of(holder)
+        if isinstance(holder, ModuleType) and not self._packages.is_users(holder):
+            found = {x: own[x] for x in own.keys() & self.names.attributes - done}
             done.update(found)
             self._pending += [(x, name, None) for name, x in found.items() if _has_state(x)]
             return
-        wanted = self._wanted(holder, own, owner) - done
+        wanted = self._choice.wanted(holder, name, owner) - done
         done |= wanted
         cls = holder if isinstance(holder, type) else None
         for each in sorted(wanted):
             if isinstance(getattr(type(holder), each, None), MemberDescriptorType) and not cls:
-                self._add(places.slot_place(each, holder))
+                self._add(places.slot_place(each, holder, each))
             else:
                 self._add_entry(each, owner, own, cls)
-
-    def _wanted(self, holder: Any, own: Any, owner: object) -> set[str]:
-        """Choose the attributes to guard, and the absent ones that would hide those of a class."""
-        if isinstance(holder, ModuleType | FunctionType):
-            return self._attributes & own.keys() | self._optional  # type: ignore[no-any-return]
-        bases = holder.__mro__[1:-1] if isinstance(holder, type) else type(holder).__mro__[:-1]
-        named: set[str] = own.keys() & self._attributes | own.keys() & _ENTRIES
-        if owner is not None:  # a block, which notices any attribute that is set
-            return named | (holder._user_attributes().keys() if self._computes_names else set())
-        inherited = {
-            x: vars(base)[x] for base in bases for x in vars(base).keys() & self._attributes
-        }
-        named |= {x for x, value in inherited.items() if _is_data(value)} | self._optional
-        is_opaque = any(
-            isinstance(value, FunctionType | property)
-            and not self._is_users(getattr(value, "fget", value))
-            for value in inherited.values()
-        )
-        if not isinstance(holder, type) and (is_opaque or self._computes_names):
-            return named.union(own)
-        return named
 
 
 def _is_block(value: object) -> bool:
     return hasattr(type(value), "_walk_blocks")
 
 
-def _is_data(value: object) -> bool:
-    """Whether an attribute of a class is a value or a slot, and not a method or a property."""
-    return isinstance(value, MemberDescriptorType) or not hasattr(type(value), "__get__")
+def _resolved(dotted: str, scope: dict[str, Any]) -> object:
+    first, *rest = dotted.split(".")
+    found = scope.get(first, vars(builtins).get(first))
+    return functools.reduce(lambda x, name: inspect.getattr_static(x, name, None), rest, found)
 
 
 def _has_state(value: object) -> bool:
     """Whether an attribute of an installed module leads to state that can be compared."""
     draws = callable(value) and isinstance(getattr(value, "__self__", None), GENERATORS)
     return draws or isinstance(value, ModuleType) or value is os.environ or value is os.getenv
-
-
-def _attributes_of(holder: object) -> Any:
-    try:
-        return vars(holder)
-    except TypeError:
-        return {}

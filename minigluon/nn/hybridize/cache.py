@@ -36,7 +36,9 @@ from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_d
 _MOST_FAMILIES = 64
 _MOST_RECENT = 64
 _MOST_RETRACES = 32  # before a warning
-_MOST_EFFECTS = 3  # traces in a row that change Python's state, before a block runs eagerly
+# Traces in a row that change Python's state, before a block runs eagerly: of the very same call,
+# and of any sizes. A table that is kept for each size takes one trace for each.
+_MOST_EFFECTS, _MOST_EFFECTS_IN_ALL = 3, 16
 _IMMUTABLE = (type(None), int, float, str, bytes, type, enum.Enum, onp.generic, onp.dtype, Device)
 _ONLY_ARRAYS = frozenset([ndarray])
 _ONE_RESULT = tree.flatten((COUNTER, (), {}))[1]  # the structure of a call without effects
@@ -123,10 +125,11 @@ class CachedGraph:
         self.effect = trace.effects.reason
         self.undo = trace.undo if traced and self.effect else None  # for a call that is not made
         guarded = trace.watched, trace.edited, trace.shapes_read, trace.effects.python
+        self._snapshot = snapshot = Snapshot(*guarded, trace.temporary)
         self.change: Callable[[], str] = (
-            (lambda: "Python's state") if self.effect else Snapshot(*guarded).change
+            (lambda: "Python's state") if self.effect else snapshot.change
         )
-
+        self.minds_aliases = bool(snapshot.identified or (traced and traced.edits_arguments))
         if self.undo is None:
             trace.close()
 
@@ -135,6 +138,10 @@ class CachedGraph:
         entry = copy.copy(self)
         entry.function, entry.undo, entry.change = None, None, str
         return entry
+
+    def is_aliased(self, arrays: list[ndarray], arguments: object) -> bool:
+        """Whether `forward` would reach an argument in a second way, where the trace had a copy."""
+        return self._snapshot.holds_any([*arrays, *Containers(arguments, records=True)])
 
     def _compiled(self) -> GraphFunction | SegmentedFunction:
         graph, captured = self.traced.graph, self.traced.captured
@@ -153,6 +160,7 @@ class CachedGraph:
             warn_if(outputs.pop(), message)
         if self.traced.structure == _ONE_RESULT:
             return outputs[0]
+        outputs = [*map([*arrays, *outputs].__getitem__, self.traced.sources)]
         result, values, edits = tree.unflatten(self.traced.structure, outputs)
         if values:
             _store_all(dict(zip(self.traced.attributes(), values, strict=True)))
@@ -226,8 +234,9 @@ def _store_all(values: dict[tuple[Block, str], object]) -> None:
 def _store(block: Block, name: str, value: object) -> None:
     """Set an attribute as `forward` did. It counts as a change only if a graph could notice."""
     old_arrays, old_structure = tree.flatten(vars(block).get(name), id)
-    noticed = any(array._storage.captured for array in old_arrays)
-    if noticed or old_structure != tree.flatten(value, id)[1]:
+    arrays, structure = tree.flatten(value, id)
+    noticed = any(array._storage.captured for array in old_arrays) or old_structure != structure
+    if noticed or [x.dtype for x in old_arrays] != [x.dtype for x in arrays]:
         block._touch(name)
     vars(block)[name] = value
 
@@ -241,7 +250,7 @@ class GraphCache(Locked):
         self.history = History()
         self._was_cleared = False  # since the last trace
         self._families: dict[Signature, Variants[CachedGraph]] = {}  # by all but the sizes
-        self._effects: dict[Signature, int] = {}  # how many of a family's latest traces had one
+        self._effects: dict[Signature, list[Shapes]] = {}  # a family's latest traces that had one
         self._recent: dict[Signature, tuple[CachedGraph, Sizes]] = {}
 
     def __reduce__(self) -> tuple[type[GraphCache], tuple[()]]:
@@ -306,10 +315,11 @@ class GraphCache(Locked):
         self.history.add(block, "it was hybridized again" if self._was_cleared else reason)
         self._was_cleared = False
         self._recent.clear()  # which lets go of the graphs that were dropped
-        effects = (self._effects.pop(family, 0) + 1) * bool(graph.effect)
+        effects = [*self._effects.pop(family, ()), shapes] * bool(graph.effect)
         self._effects |= {family: effects} if effects else {}
-        variants.add(graph.pattern, graph if effects < _MOST_EFFECTS else graph.eager())
-        if effects == _MOST_EFFECTS:
+        gives_up = effects.count(shapes) >= _MOST_EFFECTS or len(effects) >= _MOST_EFFECTS_IN_ALL
+        variants.add(graph.pattern, graph.eager() if gives_up else graph)
+        if gives_up:
             warn(
                 f"{type(block).__name__} runs eagerly until it is hybridized again, because in "
                 f"every call {graph.effect}"

@@ -8,17 +8,19 @@ state now holds traced arrays or a loop's body changed it, the trace raises a `S
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from minigluon.core import tree
+from minigluon.core.array import ndarray
 from minigluon.graph.python_state.places import Draws, Memo, Place, Stream
 from minigluon.graph.python_state.search import PythonState
 from minigluon.graph.source import warn
 from minigluon.graph.tracer import SideEffect, Trace, TracedArray
-from minigluon.nn.hybridize.escapes import holds_traced, refuse_sizes
+from minigluon.nn.hybridize.escapes import NeedsNumbers, holds_traced, refuse_sizes
 from minigluon.nn.hybridize.guards import Watched
+from minigluon.nn.parameter import Constant, Parameter
 
 
 class Change(NamedTuple):
@@ -69,7 +71,7 @@ class Effects:
 
     def note(self, block: Watched, name: str, was: object, now: object) -> None:
         """Compare an attribute that minigluon's own code may have set, or that is new."""
-        is_known = name.startswith("_") or self.python.is_named(name)
+        is_known = name.startswith("_") or name in self.python.names.lines
         has_place = type(was) is type(now) and type(was) in (list, dict, *[int, float] * is_known)
         if was is now or has_place:
             return
@@ -94,12 +96,15 @@ class Effects:
         ]
         if changes:
             what = changes[0].describe(body.python).rpartition(";")[0]
-            raise SideEffect(
-                f"{what} in the body of a loop or branch; return it, as an output or a state"
-            )
+            remedy = "return it, as an output or a state"
+            self._trace.refuse(SideEffect(f"{what} in the body of a loop or branch; {remedy}"))
 
-    def settle(self, results: tree.Structure) -> None:
-        """Judge the changes, now that `forward` has returned."""
+    def settle(self, results: tree.Structure, made: Sequence[Watched]) -> None:
+        """Judge the changes, now that `forward` has returned, and has `made` these objects."""
+        if (refusal := self._trace.refusal) is not None:
+            raise SideEffect(f"forward catches this error: {refusal}") if refusal.args else refusal
+        if ndarray in self.python.exact_types:
+            raise SideEffect(f"{self.python.line_of('ndarray')} tests a type(); use isinstance")
         self._changes += self._without_tallies(self.python)
         for change in self._changes:
             if holds_traced(change.values, self._trace):
@@ -115,12 +120,15 @@ class Effects:
                     "dict or a dataclass"
                 )
         self.reason = self._changes[0].describe(self.python) if self._changes else ""
+        if any(isinstance(x, Parameter) and not isinstance(x, Constant) for x in made):
+            self.reason = self.reason or "forward makes parameters; make them in __init__"
+        self.python.extend_to_memos()
         if self.reason and self._has_bodies and not self._trace.for_export:
             raise SideEffect(self.reason)
 
     def _without_tallies(self, python: PythonState) -> Iterator[Change]:
         for change in map(Change.of, python.changes()):
-            is_tally = python.is_tally(change.name) and not self.python.is_read(change.name)
+            is_tally = all(each.names.is_tally(change.name) for each in (python, self.python))
             if holds_traced(change.values, self._trace) or not (is_tally or change.kind is Memo):
                 yield change
             elif is_tally:
@@ -128,6 +136,8 @@ class Effects:
 
     def refuse_sizes(self, watched: list[Watched]) -> None:
         """Raise if a symbolic size is left in a result, an attribute or any other state."""
+        if self.python.exact_types & {int, float}:  # which a symbolic size is not
+            raise NeedsNumbers
         attributes = [value for each in watched for value in each._user_attributes().values()]
         refuse_sizes([*attributes, *self._results, *(x.values for x in self._changes)])
 

@@ -33,6 +33,9 @@ class Containers:
     def __init__(self, value: object, *, records: bool = False) -> None:
         self._all = [(each, each.copy()) for each in _walk(value, records)]
 
+    def __iter__(self) -> Iterator[Container]:
+        return (each for each, _ in self._all)
+
     def edits(self) -> Edits:
         found: Edits = {}
         for index, (now, before) in enumerate(self._all):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import ReferenceType
+
+import numpy as onp
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
@@ -21,12 +25,14 @@ from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Graph
 from minigluon.graph.passes import Step, run_steps
 from minigluon.graph.python_state.places import ABSENT
-from minigluon.graph.tracer import COUNTER, NeedsEagerRun, Trace, TracedArray
+from minigluon.graph.tracer import COUNTER, NeedsEagerRun, SideEffect, Trace, TracedArray
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.effects import Effects
 from minigluon.nn.hybridize.guards import Watched
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
 from minigluon.ops.creation import full
+
+_MUTABLE = (onp.ndarray, set, deque, bytearray, SimpleNamespace)
 
 
 class Signature(NamedTuple):
@@ -71,6 +77,8 @@ class Traced:
     stored: list[tuple[ReferenceType[Block], str]]  # attributes in which `forward` left arrays
     written: list[int]
     notices: list[str]
+    sources: list[int]  # where the structure's arrays are, among the arguments and the outputs
+    edits_arguments: bool
 
     def attributes(self) -> list[tuple[Any, str]]:
         """Return `stored`, with the blocks themselves."""
@@ -111,6 +119,7 @@ class BlockTrace(Trace):
         self.edited: list[tuple[Watched, str]] = []
         # Those of the graph's arguments, captured arrays and results, one for each memory.
         self.devices: dict[str, Device] = {}
+        self.temporary: list[Watched] = []  # the blocks and parameters that `forward` made
         self.watch(root)
 
     @property
@@ -142,6 +151,8 @@ class BlockTrace(Trace):
     def note_write(self, watched: Watched) -> None:
         if id(watched) in self._watched:
             self.effects.enter(watched)
+        elif not vars(watched):
+            self.temporary.append(watched)
 
     @contextmanager
     def calling(self, block: Block) -> Iterator[None]:
@@ -169,10 +180,13 @@ class BlockTrace(Trace):
 
     def _refuse_hooks(self, candidates: Sequence[Watched]) -> None:
         if not self.for_export and self.hooked(candidates):
-            raise NeedsEagerRun  # hooks must see real arrays
+            self.refuse(NeedsEagerRun())  # hooks must see real arrays
 
     def run(self, signature: Signature) -> Traced:
         self._refuse_hooks(self.watched)
+        self.effects.python.extend([signature.structure])  # for the classes of the arguments
+        for block in self.effects.python.blocks:
+            self.watch(block)
         count = len(signature.types)
         names = ["data"] if count == 1 else [f"data{index}" for index in range(count)]
         inputs = list(map(self.input, signature.types, names, signature.devices))
@@ -183,11 +197,15 @@ class BlockTrace(Trace):
             training = CALLERS_MODE if self.for_export else signature.training
             with self.active(training=training, recording=signature.recording, amp=signature.amp):
                 result = self.root._settle_and_forward(args, kwargs)
+                if state.training != training or state.recording != signature.recording:
+                    raise SideEffect("forward changes autograd's mode; use a `with` statement")
         finally:
             stored = self._take_stored()
         effects = ((), {}) if self.for_export else (tuple(stored.values()), containers.edits())
         arrays, structure = tree.flatten((result, *effects), unwrapped, records=True)
-        self.effects.settle(structure)
+        self.effects.settle(structure, self.temporary)
+        if not self.for_export:
+            structure = tree.with_copies(structure, self._is_made_anew)
         with self.plain():
             for array in arrays:  # a parameter may be returned as it is
                 self.stand_in(array)
@@ -205,7 +223,15 @@ class BlockTrace(Trace):
         if self.exportable:
             graph = run_steps(graph, passes_due(self.root, signature))
         places = [(ReferenceType(block), name) for block, name in stored]
-        return Traced(graph, structure, captured, places, written, [*self._notices])
+        sources = _sources(inputs[:count], arrays, len(tree.flatten(result, records=True)[0]))
+        notices = [*self._notices]
+        return Traced(
+            graph, structure, captured, places, written, notices, sources, bool(effects[1])
+        )
+
+    def _is_made_anew(self, leaf: object) -> bool:
+        """Whether each eager call would give another such object, which its caller may change."""
+        return isinstance(leaf, _MUTABLE) and not self.effects.python.has_seen(leaf)
 
     def undo(self) -> None:
         """Put Python's state back as it was, so that `forward` can run again."""
@@ -221,6 +247,7 @@ class BlockTrace(Trace):
         """Let go of the block and its arrays, which would wait for the cycle collector."""
         del self.root, self.effects
         self._watched, self.captured, self.edited, self.measure = {}, {}, [], None
+        self.temporary = []
 
     def _names(self, captured: Sequence[ndarray], taken: Sequence[str]) -> Iterator[str]:
         """Distinct names for these arrays; a parameter's is its path."""
@@ -256,6 +283,14 @@ class BlockTrace(Trace):
             else:
                 del vars(block)[name]
         return stored
+
+
+def _sources(arguments: Sequence[ndarray], outputs: Sequence[ndarray], results: int) -> list[int]:
+    """Give an array that leaves twice as one, and one that is stored as the caller's own."""
+    given = {id(array): n for n, array in enumerate(arguments)}
+    first: dict[int, int] = {}
+    found = [first.setdefault(id(array), n) for n, array in enumerate(outputs, len(arguments))]
+    return found[:results] + [given.get(id(x), first[id(x)]) for x in outputs[results:]]
 
 
 def _is_uploaded(captured: ndarray) -> bool:
