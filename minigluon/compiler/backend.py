@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as onp
+
 from minigluon.compiler.function import Compile, GraphFunction
+from minigluon.compiler.passes.promotion import SCALAR_FORMS
 from minigluon.compiler.variants import Pattern, Sizes, Variants
-from minigluon.core.array import ndarray
+from minigluon.core import tape
+from minigluon.core.array import ndarray, wrap
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import BACKENDS
-from minigluon.core.state import state
+from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data, DType, Shape, memory_of, type_of
 from minigluon.graph.ir import Graph
 from minigluon.graph.tracer import COUNTER, Trace
+from minigluon.ops.elementwise import power, quiet
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +45,29 @@ class Backend:
 
     def run(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> list[ndarray]:
         """Run one operator as a compiled graph, and put it on the tape if that is recording."""
+        if op.is_affine and state.recording:  # its rules pass on what a compiled VJP would copy
+            with modes(recording=False):
+                results = self.run(op, inputs, attrs)
+            tape.record_operator(op, attrs, inputs, results)
+            return results
+        if takes_number_as_input(op, inputs[0].dtype):
+            (op, place), inputs = SCALAR_FORMS[op], list(inputs)
+            inputs.insert(place, wrap(quiet(onp.array)(attrs["scalar"], inputs[0].dtype)))
+            attrs = {}
         types = tuple(map(type_of, map(memory_of, inputs)))
-        modes = state.recording, state.training
-        function, sizes = _operator_function(self, op, types, tuple(attrs.items()), *modes)
+        mode = state.recording, state.training
+        function, sizes = _operator_function(self, op, types, tuple(attrs.items()), *mode)
         return function([*inputs, COUNTER] if function.draws else [*inputs], sizes)
+
+
+def takes_number_as_input(op: AnyOp, dtype: DType) -> bool:
+    """A number beside floats becomes an input, so that another value needs no other graph."""
+    return op in SCALAR_FORMS and SCALAR_FORMS[op][0] is not power and dtype.kind == "f"
+
+
+def has_negative_zero(attrs: Attrs) -> bool:
+    """To a cache of graphs, -0.0 would be the same as 0.0."""
+    return any(type(x) is float and not x and math.copysign(1, x) < 0 for x in attrs.values())
 
 
 def backend_of(device: Device) -> Backend:

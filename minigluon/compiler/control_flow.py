@@ -15,11 +15,9 @@ from minigluon.compiler.memory_plan import ALIGNMENT
 from minigluon.compiler.passes.loops.bodies import native_branch, native_loop
 from minigluon.compiler.view import Buffer, View
 from minigluon.core.sizes import same
-from minigluon.core.subscripts import ARRAY
 from minigluon.core.types import INT64, ArrayType, rounded_up
 from minigluon.graph.control_flow.loop import parts
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.ops.indexing import gather, scatter, unslice
 
 Step: TypeAlias = KernelCall | Fallback | Control
 Path: TypeAlias = tuple[Node, ...]  # the loops and branches around a step, then its own node
@@ -40,8 +38,6 @@ def inline_bodies(
             _add_loop(listing, step)
         elif step.op is native_branch:
             _add_branch(listing, step)
-        elif around and _takes_one_row(step):
-            _add_row_access(listing, step)
         else:
             listing.add(step)
         steps += listing.steps
@@ -127,43 +123,6 @@ def _add_branch(listing: _Listing, step: Fallback) -> None:
     listing.add(jump(end), otherwise)
     add_side(step.attrs["otherwise"])
     listing.add(end)
-
-
-def _takes_one_row(step: Fallback) -> bool:
-    """Whether it is `x[i]` or `x[:, i]`, a write to that, or its gradient, for one integer `i`."""
-    if step.op not in (gather, unslice, scatter):
-        return False
-    (*arrays, position), (result,) = step.inputs, step.outputs
-    subscript, rank = step.attrs["subscript"], len(result.shape) + len(position.shape)
-    return (
-        subscript == (*[(None, None, None)] * (len(subscript) - 1), ARRAY)
-        and same((position.size, position.dtype), (1, INT64))
-        and all(view.dtype == result.dtype for view in arrays)
-        and (step.op is gather or len(arrays[-1].shape) < rank)
-    )
-
-
-def _add_row_access(listing: _Listing, step: Fallback) -> None:
-    """Access a row through a cursor. Only a negative or out-of-range position falls back."""
-    (*arrays, position), (result,) = step.inputs, step.outputs
-    whole, axis = arrays[0] if step.op is gather else result, len(step.attrs["subscript"]) - 1
-    shape, strides = (
-        (own[axis], *own[:axis], *taken, *own[axis + 1 :])
-        for own, taken in ((whole.shape, position.shape), (whole.strides, position.strides))
-    )
-    index, fallback, end = Buffer(0), Control(Action.LABEL), Control(Action.LABEL)
-    listing.add(
-        Control(Action.LOAD, [value(index), position]),
-        Control(Action.JUMP_UNLESS_LESS, [value(plus=-1), value(index)], label=fallback),
-        Control(Action.JUMP_UNLESS_LESS, [value(index), value(plus=shape[0])], label=fallback),
-    )
-    row = listing.row(replace(whole, shape=shape, strides=strides), index)
-    if step.op is unslice:
-        listing.clear(result)
-    elif step.op is scatter:
-        listing.copy(arrays[0], result)
-    listing.copy(*((row, result) if step.op is gather else (arrays[-1], row)))
-    listing.add(jump(end), fallback, step, end)
 
 
 def _double_buffer(kind: ArrayType) -> View:

@@ -127,7 +127,7 @@ class Lowering(Generic[Target, Step]):
         own = {
             assemble: Lowering._add_assembly,
             laid_out: Lowering._add_layout,
-            scatter: Lowering._add_write,
+            scatter: Lowering.add_write,
         }
         self._rules = {**own, **table.rules}
         self.steps: list[Step | Fallback] = []
@@ -225,12 +225,20 @@ class Lowering(Generic[Target, Step]):
     def _add_layout(self, node: Node) -> None:
         self.views[node.output] = self.laid_out(self.inputs(node)[0], node.attrs["innermost"])
 
-    def _add_write(self, node: Node) -> None:
-        """Write to a slice: in place, unless more than small parts of the old array are needed."""
-        x, values, *positions = self.inputs(node)
-        if positions:
+    def add_write(self, node: Node) -> None:
+        """Write to a slice, or else have a scatter run as its reference."""
+        if node.inputs[2:]:
             self.add_fallback(node)
-            return
+        else:
+            result, values = self.overwritten(node)
+            self.copy(values, result[node.attrs["subscript"]])
+
+    def overwritten(self, node: Node) -> list[View]:
+        """Return the inputs of a write, of which the first is now its result.
+
+        That is the old array itself, unless more than small parts of it are still needed.
+        """
+        x, *others = self.inputs(node)
         for value in itertools.islice(reversed(self.views), len(self.views) - self._looked_at):
             self._sharers.setdefault(self.views[value].buffer, []).append(value)
         self._looked_at = len(self.views)
@@ -241,11 +249,11 @@ class Lowering(Generic[Target, Step]):
                 self.views[each] = self._moved(self.views[each])
                 self._sharers[self.views[each].buffer] = [each]
             self._sharers[x.buffer] = []
-            values = self._moved(values) if values.buffer is x.buffer else values
+            others = [self._moved(view) if view.buffer is x.buffer else view for view in others]
         else:
             x = self._moved(x)
         self.views[node.output] = x
-        self.copy(values, x[node.attrs["subscript"]])
+        return [x, *others]
 
     def _moved(self, view: View) -> View:
         return self.copied(view, natural_order(view.shape, [view]))

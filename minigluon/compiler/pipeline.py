@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from itertools import compress
 
 from minigluon.compiler.capabilities import Capabilities
-from minigluon.compiler.passes import attention, canonicalize, decompose, gather, int8
+from minigluon.compiler.passes import (
+    attention,
+    canonicalize,
+    decompose,
+    draws,
+    gather,
+    int8,
+    promotion,
+)
 from minigluon.compiler.passes.fold_batch_norm import fold_batch_norm
 from minigluon.compiler.passes.fusion import fuse
 from minigluon.compiler.passes.loops import gates
@@ -69,4 +77,4 @@ def _select_kernels(
 
 
 def _canonical_forms(device: Capabilities) -> list[Rule]:
-    return [*gather.RULES, *canonicalize.RULES, *int8.rules(device)]
+    return [*gather.RULES, *canonicalize.RULES, *draws.RULES, *promotion.RULES, *int8.rules(device)]

@@ -12,15 +12,17 @@ from numpy.lib.stride_tricks import as_strided
 
 from minigluon.core import random
 from minigluon.core.array import ndarray, wrap
-from minigluon.core.op import REQUIRED, Arrays, Op, Trait
+from minigluon.core.op import REQUIRED, Arrays, Op, Rule, Trait
 from minigluon.core.sizes import same
 from minigluon.core.subscripts import Subscript, decode
 from minigluon.core.types import (
     BFLOAT16_BITS,
     FLOAT32,
     INT32,
+    UINT32,
     ArrayType,
     Data,
+    DType,
     Shape,
     as_dtype,
     broadcast_shapes,
@@ -143,16 +145,27 @@ fused = Op[Arrays](
 )
 
 
-def _uniform_at(first: Data, second: Data, *offsets: Data) -> Data:
-    positions = onp.asarray(sum(offsets)).astype(onp.uint32)
-    return random.as_unit_interval(random.hashed(positions, (first, second)), FLOAT32)
+def _word_at(first: Data, second: Data, *offsets: Data) -> Data:
+    return random.hashed(onp.asarray(sum(offsets)).astype(UINT32), (first, second))
 
 
-# One element of a uniform draw, from the key's two halves and offsets that sum to its position.
+def _drawn(dtype: DType) -> Rule:
+    return lambda *inputs: ArrayType(broadcast_shapes(*(x.shape for x in inputs)), dtype)
+
+
+# One element of a draw, from the key's two halves and offsets that sum to its position.
+word_at = internal_op("word_at", infer=_drawn(UINT32), compute=_word_at)
 uniform_at = internal_op(
     "uniform_at",
-    infer=lambda *inputs: ArrayType(broadcast_shapes(*(x.shape for x in inputs)), FLOAT32),
-    compute=_uniform_at,
+    infer=_drawn(FLOAT32),
+    compute=lambda *inputs: random.as_unit_interval(_word_at(*inputs), FLOAT32),
+)
+
+# The bits of floats, as signed integers of the same width.
+bits_of = internal_op(
+    "bits_of",
+    infer=lambda x: x.with_dtype(onp.dtype(f"i{x.dtype.itemsize}")),
+    compute=lambda x: x.view(f"i{x.dtype.itemsize}"),
 )
 
 

@@ -89,26 +89,63 @@ def by_axis(subscript: Subscript, shape: Shape) -> list[Any]:
     return items
 
 
-def selected_shape(subscript: Subscript, shape: Shape, positions: Sequence[Shape] = ()) -> Shape:
-    """Return the shape of what a subscript selects, given the shapes of its index arrays.
+class Selection(NamedTuple):
+    """What a subscript selects.
 
-    As in NumPy, those broadcast together. Their axes stand where they did, unless something
-    separates two of them, or one from an integer: then their axes come first.
+    As in NumPy, its index arrays broadcast together. Their axes stand where they did, unless
+    something separates two of them, or one from an integer: then their axes come first.
+
+    Attributes:
+        items: For each axis of the array, as in `by_axis`.
+        basic: The subscript with a whole axis for each index array.
+        indexed: Those axes, among the ones that `basic` selects.
+        rest: The sizes of the others.
+        picked: The shape of the index arrays.
+        first: The first of their axes in the selection.
     """
+
+    items: list[Any]
+    basic: Subscript
+    indexed: tuple[int, ...]
+    rest: Shape
+    picked: Shape
+    first: int
+
+    @staticmethod
+    def of(subscript: Subscript, shape: Shape, positions: Sequence[Shape] = ()) -> Selection:
+        items = by_axis(subscript, shape)
+        kept = [x for x in items if x is None or isinstance(x, Span) or x == ARRAY]
+        indexed = tuple(axis for axis, item in enumerate(kept) if item == ARRAY)
+        try:
+            picked = broadcast_shapes(*positions) if positions else ()
+        except ShapeError as error:
+            raise IndexError(f"index arrays of {error}") from None
+        places = [n for n, item in enumerate(items) if isinstance(item, int) or item == ARRAY]
+        return Selection(
+            [item for item in items if item is not None and item != ELLIPSIS],
+            tuple((None, None, None) if item == ARRAY else item for item in subscript),
+            indexed,
+            tuple(x.count if x else 1 for x in kept if x != ARRAY),
+            picked,
+            indexed[0] if indexed and places[-1] - places[0] < len(places) else 0,
+        )
+
+    @property
+    def shape(self) -> Shape:
+        return self.rest[: self.first] + self.picked + self.rest[self.first :]
+
+    @property
+    def place(self) -> range:
+        """The axes of the selection that come from the index arrays."""
+        return range(self.first, self.first + len(self.picked))
+
+
+def selected_shape(subscript: Subscript, shape: Shape, positions: Sequence[Shape] = ()) -> Shape:
+    """Return the shape of what a subscript selects, given the shapes of its index arrays."""
+    if positions:
+        return Selection.of(subscript, shape, positions).shape
     items = by_axis(subscript, shape)
-
-    def kept(items: list[Any]) -> Shape:
-        return tuple(x.count if x else 1 for x in items if x is None or isinstance(x, Span))
-
-    if not positions:
-        return kept(items)
-    try:
-        picked = broadcast_shapes(*positions)
-    except ShapeError as error:
-        raise IndexError(f"index arrays of {error}") from None
-    places = [n for n, item in enumerate(items) if isinstance(item, int) or item == ARRAY]
-    first = places[0] if places[-1] - places[0] < len(places) else 0
-    return kept(items[:first]) + picked + kept(items[first:])
+    return tuple(x.count if x else 1 for x in items if x is None or isinstance(x, Span))
 
 
 def is_contiguous(subscript: Subscript) -> bool:

@@ -108,20 +108,28 @@ def _loss(*arrays: Data, **attrs: Any) -> Any:
     return onp.where(total == -onp.inf, 0, -total)
 
 
-def _slopes(*arrays: Data, **attrs: Any) -> Any:
-    """The softmax, less the share of alignments in which each frame has each class."""
-    lattice = _lattice(*arrays, **attrs)
+def _shares(lattice: _Lattice) -> Data:
+    """The share of alignments in which each frame has each class."""
     (time, batch, slots), (forward, total) = lattice.log_p.shape, _forward(lattice)
     mirrored = lattice.log_p[::-1, :, ::-1], lattice.classes[:, ::-1]
     from_the_end = _arrivals(*mirrored, time - lattice.frames, slots - lattice.slots)[:-1]
     backward = from_the_end[::-1, :, ::-1]
     total = onp.where(total == -onp.inf, 0, total)
     shares = onp.exp(forward + lattice.log_p + backward - total[:, None])
-    # The shares of a frame sum to 1, or to 0 if it is padding or its text cannot be aligned.
-    slopes = onp.exp(lattice.log_softmax) * shares.sum(2, keepdims=True)
+    of_classes = onp.zeros_like(lattice.log_softmax)
     for slot in range(slots):
-        slopes[:, onp.arange(batch), lattice.classes[:, slot]] -= shares[:, :, slot]
-    return slopes
+        of_classes[:, onp.arange(batch), lattice.classes[:, slot]] += shares[:, :, slot]
+    return of_classes
+
+
+def losses_and_shares(*arrays: Data, **attrs: Any) -> tuple[Data, Data]:
+    return _loss(*arrays, **attrs), _shares(_lattice(*arrays, **attrs))
+
+
+def _slopes(*arrays: Data, **attrs: Any) -> Any:
+    """A frame's shares sum to 1, or to 0 if it is padding or its text cannot be aligned."""
+    shares = _shares(lattice := _lattice(*arrays, **attrs))
+    return onp.exp(lattice.log_softmax) * shares.sum(2, keepdims=True) - shares
 
 
 ctc_slopes = Op(

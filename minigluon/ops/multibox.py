@@ -71,7 +71,7 @@ multibox_prior = Op(
 )
 
 
-_NEGATIVE, _IGNORED = -1, -2
+NEGATIVE, IGNORED = -1, -2
 
 
 def _assign_image(
@@ -85,7 +85,7 @@ def _assign_image(
 ) -> Any:
     objects = labels[: onp.logical_and.accumulate(labels[:, 0] != -1).sum(), 1:5]
     if not len(objects):
-        return _IGNORED
+        return IGNORED
     shares = boxes.overlap(boxes.corners(anchors[:, None]), boxes.corners(objects))
     matches, best = boxes.greedy_pairs(shares, 1e-6)[0], shares.max(1)
     if overlap_threshold > 0:
@@ -93,8 +93,8 @@ def _assign_image(
     if negative_mining_ratio > 0:
         count = max(int((matches >= 0).sum() * negative_mining_ratio), minimum_negative_samples)
         candidates = onp.flatnonzero((matches < 0) & (best < negative_mining_thresh))
-        matches[matches < 0] = _IGNORED
-        matches[candidates[background[candidates].argsort(kind="stable")[:count]]] = _NEGATIVE
+        matches[matches < 0] = IGNORED
+        matches[candidates[background[candidates].argsort(kind="stable")[:count]]] = NEGATIVE
     return matches
 
 
@@ -112,7 +112,7 @@ _MINING = {
     "minimum_negative_samples": 0,
 }
 
-# Each anchor's object, or _NEGATIVE or _IGNORED, given how likely it seems to be background.
+# Each anchor's object, or NEGATIVE or IGNORED, given how likely it seems to be background.
 anchor_matches = Op(
     "anchor_matches",
     attrs=_MINING,
@@ -151,7 +151,7 @@ def _targets(
     objects = along_rows(labels.astype(anchors.dtype), select(positive, matches, 0), 1)
     offsets = boxes.encoded(objects[..., 1:5], anchors, positive[..., None])
     scaled = call("stack", *(offsets[..., i] / variances[i] for i in range(4)), axis=-1)
-    kinds = select(matches == _IGNORED, ignore_label, select(positive, objects[..., 0] + 1, 0))
+    kinds = select(matches == IGNORED, ignore_label, select(positive, objects[..., 0] + 1, 0))
     flat = (
         x.reshape(batch, 4 * count) for x in (scaled, boxes.mask_of(positive, scaled.dtype.name))
     )

@@ -40,6 +40,13 @@ argsort = Op(
     grad=(),
 )
 
+
+def _unsorted(dy: ndarray, y: ndarray, x: ndarray, axis: int, descending: bool) -> ndarray:
+    places = [coordinates(x.shape, each) for each in range(x.ndim)]
+    places[axis] = argsort(x, axis=axis, descending=descending)
+    return call("unslice", dy, *places, subscript=(ARRAY,) * x.ndim, shape=x.shape)
+
+
 sort = Op(
     "sort",
     attrs=_ORDER,
@@ -47,11 +54,7 @@ sort = Op(
     compute=lambda x, axis, descending: (
         onp.flip(onp.sort(x, axis), axis).copy() if descending else onp.sort(x, axis)
     ),
-    grad=[
-        lambda dy, y, x, axis, descending: call(
-            "take_along_axis", dy, x.argsort(axis, descending).argsort(axis), axis=axis
-        )
-    ],
+    grad=[_unsorted],
 )
 
 

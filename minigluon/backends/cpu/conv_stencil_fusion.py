@@ -14,7 +14,7 @@ from minigluon.backends.cpu.primitives import gemm
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.core.op import AnyOp
 from minigluon.core.sizes import same, surely_at_most
-from minigluon.core.types import normalize_axes
+from minigluon.core.types import FLOAT64, normalize_axes
 from minigluon.graph.ir import Graph, Node, Value
 
 
@@ -43,7 +43,8 @@ def _is_convolution(node: Node) -> bool:
         return False
     panels = anchors[0].inputs[1].type
     is_shallow = surely_at_most(math.prod(panels.shape[1:]) * panels.dtype.itemsize, PANEL_BYTES)
-    return is_shallow and not any(each.op is windows for each in node.attrs["body"].nodes)
+    has_windows = any(each.op is windows for each in node.attrs["body"].nodes)
+    return is_shallow and panels.dtype != FLOAT64 and not has_windows
 
 
 def _is_stencil(node: Node, views: Value) -> bool:

@@ -6,30 +6,46 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from minigluon.core.op import AnyOp, Attrs
-from minigluon.core.types import FLOAT32, INT8, INT32, UINT8, Data
+from minigluon.compiler.backend import has_negative_zero, takes_number_as_input
+from minigluon.core.op import AnyOp, Attrs, Trait
+from minigluon.core.registry import OPS
+from minigluon.core.subscripts import selected_shape
+from minigluon.core.types import BOOL, FLOAT32, FLOAT64, INT8, INT32, UINT8, Data
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.ops import (
     activation,
+    boxes,
     convolution,
+    ctc,
     elementwise,
     indexing,
     linear,
+    multibox,
     normalization,
     pooling,
     quantized,
     quantized_ranges,
+    reduction,
+    regions,
+    roi,
     shape,
+    sort,
     standardization,
 )
+from minigluon.ops.image import filters, pixels
 
 _MANY_ELEMENTS = 4096
 _HUGE = 1 << 17  # elements, for what takes NumPy few passes
+_VAST = 1 << 18  # for what it does in one, at the speed of memory
 _MANY_PRODUCTS = 1 << 18
 _MANY_ROWS = 8  # to share the cost of packing the other operand
 _MANY_STEPS = 8
 _FEW_SECTIONS = 4  # such as gates, and not the steps of a sequence
-_DTYPES = (FLOAT32, INT8, UINT8, INT32)
+_FEW_SETTINGS = 8
+_MOST_REMEMBERED = 1024
+_DTYPES = (FLOAT32, FLOAT64, INT8, UINT8, INT32)
+
+Test = Callable[[Sequence[Data], Attrs], bool]
 
 _size_of = operator.attrgetter("size")
 
@@ -38,8 +54,37 @@ def _is_large(arrays: Sequence[Data], attrs: Attrs) -> bool:
     return sum(map(_size_of, arrays)) >= _MANY_ELEMENTS and arrays[0].dtype in _DTYPES
 
 
-def _is_huge(arrays: Sequence[Data], attrs: Attrs) -> bool:
-    return any(data.size >= _HUGE and data.dtype == FLOAT32 for data in arrays)
+def _from_size(op: AnyOp, least: int, *, of_all: bool = False) -> Test:
+    """Make the test that an array, or with `of_all` a gather's result, has so many elements.
+
+    Each setting of the attributes is compiled anew. So once there have been a few, as with a shift
+    that is drawn for each call, only those that come back are.
+    """
+    seen: dict[object, None] = {}
+
+    def test(arrays: Sequence[Data], attrs: Attrs) -> bool:
+        if (_selected(arrays, attrs) if of_all else max(map(_size_of, arrays))) < least:
+            return False
+        if takes_number_as_input(op, arrays[0].dtype):
+            return True
+        setting = tuple([value for name, value in attrs.items() if name != "shape"])
+        is_due = setting in seen or len(seen) < _FEW_SETTINGS
+        if len(seen) >= _MOST_REMEMBERED:
+            del seen[next(iter(seen))]
+        seen[setting] = None
+        return is_due and not has_negative_zero(attrs)
+
+    return test
+
+
+def _selected(arrays: Sequence[Data], attrs: Attrs) -> int:
+    """Count the elements that a gather or its gradient moves by index arrays."""
+    x, *positions = arrays
+    if not positions or any(data.dtype == BOOL for data in positions):
+        return 0
+    if "shape" in attrs:
+        return x.size
+    return math.prod(selected_shape(attrs["subscript"], x.shape, [y.shape for y in positions]))
 
 
 def _is_large_gemm(arrays: Sequence[Data], attrs: Attrs) -> bool:
@@ -89,6 +134,9 @@ _LAYERS = (
     activation.softmax,
     activation.log_softmax,
     elementwise.erf,
+    ctc.ctc_loss,
+    roi.roi_align,
+    roi.roi_winners,
     quantized.quantized_convolution,
     quantized.quantized_fully_connected,
     quantized.quantize,
@@ -101,12 +149,30 @@ _LAYERS = (
 _SLOW_IN_NUMPY = (
     *(activation.relu, activation.leaky_relu, activation.elu, activation.selu, elementwise.where),
     *(activation.sigmoid, activation.softrelu, activation.log_sigmoid, activation.mish),
+    *(elementwise.power, elementwise.mod, elementwise.fmod, elementwise.floor_divide),
+    *(elementwise.hypot, elementwise.arctan2, elementwise.logaddexp, elementwise.clip),
+    *(reduction.var, reduction.std, reduction.cumsum, reduction.cumprod),
+    *(shape.flip, shape.roll, shape.repeat, shape.tile, regions.pad),
+    *(pixels.to_tensor, pixels.normalize, filters.resample, indexing.index_add),
 )
-WORTH_COMPILING: dict[AnyOp, Callable[[Sequence[Data], Attrs], bool]] = {
+_IN_ONE_PASS = (
+    *(op for op in OPS.values() if Trait.POINTWISE in op.traits and op is not elementwise.copy),
+    *(reduction.sum_, reduction.mean, reduction.max_, reduction.min_, shape.concatenate),
+    *(reduction.argmax, reduction.argmin),
+)
+_FEWEST: dict[AnyOp, int] = {
+    **dict.fromkeys(_IN_ONE_PASS, _VAST),
+    **{form: _HUGE for op in _SLOW_IN_NUMPY for form in (op, *(op.scalar_forms or ()))},
+    **dict.fromkeys((sort.argsort, sort.top_positions, multibox.anchor_matches), _MANY_ELEMENTS),
+    boxes.survivors: _MANY_ELEMENTS // 4,
+}
+WORTH_COMPILING: dict[AnyOp, Test] = {
+    **{op: _from_size(op, least) for op, least in _FEWEST.items()},
+    indexing.gather: _from_size(indexing.gather, _HUGE // 4, of_all=True),
+    indexing.unslice: _from_size(indexing.unslice, _MANY_ELEMENTS, of_all=True),
     **dict.fromkeys(_LAYERS, _is_large),
     linear.fully_connected: _is_large_gemm,
     linear.matmul: _is_large_gemm,
-    **dict.fromkeys(_SLOW_IN_NUMPY, _is_huge),
     shape.split: _is_large_split,
     activation.masked_softmax: _is_large_and_untempered,
     activation.masked_log_softmax: _is_large_and_untempered,

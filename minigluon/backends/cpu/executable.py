@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from minigluon.backends.cpu import gemm
+from minigluon.backends.cpu import gemm, irregular, overlap_add
 from minigluon.backends.cpu.conv_stencil_fusion import fuse_conv_stencil
 from minigluon.backends.cpu.kernels import attention, epilogue, stencil
 from minigluon.backends.cpu.kernels.target import Target, current_target
@@ -22,6 +22,7 @@ from minigluon.core.errors import check_choice
 from minigluon.core.types import Data
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.ir import Graph
+from minigluon.graph.specialization import specialized
 
 
 def _capabilities(target: Target) -> Capabilities:
@@ -30,7 +31,12 @@ def _capabilities(target: Target) -> Capabilities:
         most_taps=stencil.MOST_TAPS,
         int8_storage=target.dot.data,
         fits_attention=lambda keys, features: attention.fits_in_scratch(target, keys, features),
-        layer_rules=lambda direct: [*gemm.rules(target, direct), *pooling.RULES],
+        layer_rules=lambda direct: [
+            *gemm.rules(target, direct),
+            *overlap_add.RULES,
+            *pooling.RULES,
+            *irregular.RULES,
+        ],
         fuse_kernels=lambda graph: fuse_conv_stencil(graph, target),
     )
 
@@ -46,6 +52,7 @@ class CpuExecutable(CompiledGraph):
 
     Winograd's method spreads a NaN, an infinity or a huge value to its neighbours. Its kernels then
     set the repeat flag, and the call is repeated by the direct fallback, compiled without Winograd.
+    If a kernel of that sets it too, having refused its input, the reference runs.
     """
 
     def __init__(
@@ -62,6 +69,7 @@ class CpuExecutable(CompiledGraph):
         method = os.environ.get("MINIGLUON_CONVOLUTION") or "fastest"
         check_choice("MINIGLUON_CONVOLUTION", method, "fastest", "direct")
         direct = direct or method == "direct" or not _can_repeat(graph, written)
+        self._is_direct = direct
         chosen = self._target  # `build` must not keep `self` alive
 
         def build(main: Graph, inputs: Sequence[View], written: Sequence[int]) -> Program:
@@ -71,6 +79,8 @@ class CpuExecutable(CompiledGraph):
         super().__init__(graph, fixed, written, versions, compute_weights)
 
     def _repeat(self, arrays: Sequence[ndarray], sizes: Sizes) -> list[Data]:
+        if self._is_direct:
+            return self._interpret(specialized(self.graph, sizes), arrays)
         if self._direct_fallback is None:
             self._direct_fallback = CpuExecutable(
                 self.graph, self._fixed, self._target, self._written, True

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from minigluon.backends.cpu import winograd
+from minigluon.backends.cpu import overlap_add, winograd
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.backends.cpu.primitives import gemm, pack
 from minigluon.backends.cpu.winograd import Plan
@@ -18,7 +18,16 @@ from minigluon.compiler.primitives import laid_out, padded_to, upper_half, windo
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
 from minigluon.core.sizes import same, typical
-from minigluon.core.types import BFLOAT16, BFLOAT16_BITS, FLOAT32, INT8, INT32, UINT8, rounded_up
+from minigluon.core.types import (
+    BFLOAT16,
+    BFLOAT16_BITS,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT32,
+    UINT8,
+    rounded_up,
+)
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.ops import convolution as conv, linear, quantized, window
 from minigluon.ops.convolution import per_channel
@@ -27,6 +36,7 @@ from minigluon.ops.window import Slide
 
 _COLOURS = 3
 _MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
+_WINDOW_COST = 0.7  # cycles to store an element of a window, and add it to the image
 _TRANSPOSE_COST = 2  # of an element of a transposed result, in elements that are packed
 
 
@@ -42,7 +52,7 @@ class Setting:
     def plan(
         self, x: ndarray, filters: int, axes: Sequence[Slide], largest: int = 0
     ) -> Plan | None:
-        if self.direct and x.dtype == FLOAT32:
+        if x.dtype == FLOAT64 or (self.direct and x.dtype == FLOAT32):
             return None
         return winograd.choose(self.target, x.type, filters, axes, self.fixed_weights, largest)
 
@@ -103,7 +113,7 @@ def _convolve(
     target, groups, axes = setting.target, attrs["num_group"], window.slides(x.shape, **attrs)
     if groups == 1 and (plan := setting.plan(x, weight.shape[0], axes, largest)):
         return winograd.convolve(target, x, weight, axes, plan)
-    if x.dtype == FLOAT32 or _is_depthwise(weight, groups):
+    if x.dtype.kind == "f" or _is_depthwise(weight, groups):
         return _correlate(target, sliding_window.windows_of(x, axes), weight, groups)
     if groups == 1 and x.dtype != BFLOAT16_BITS and x.shape[1] == _COLOURS and axes[-1].dilate == 1:
         return _convolve_colours(target, x, weight, axes, zero)
@@ -127,19 +137,78 @@ def convolution(
     return y + per_channel(bias[0], y.ndim) if bias else y
 
 
-def data_gradient(setting: Setting, dy: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
-    target, groups, (filters, channels, *taps) = setting.target, attrs["num_group"], weight.shape
-    # With a stride of 1, it is a convolution with the filters turned around.
-    back = [replace(x, size=x.count, pad=x.span - 1 - x.pad) for x in window.slides(**attrs)]
-    if groups == 1 and min(x.pad for x in back) >= 0 and (plan := setting.plan(dy, channels, back)):
-        turned = weight[..., ::-1, ::-1].swapaxes(0, 1)
-        return winograd.convolve(target, dy, turned, back, plan, is_gradient=not attrs["is_layer"])
+def _by_phases(
+    target: Target, dy: ndarray, weight: ndarray, axes: Sequence[Slide], groups: int
+) -> ndarray:
+    """A convolution for each phase of the stride."""
+    filters, channels, *taps = weight.shape
 
     def piece(subscript: sliding_window.Taps, views: ndarray) -> ndarray:
         own = weight.reshape(groups, filters // groups, channels, *taps)[subscript].swapaxes(1, 2)
         return _correlate(target, views, own.reshape(-1, *own.shape[2:]), groups)
 
-    return sliding_window.transposed(window.slides(**attrs), attrs["shape"], [dy], piece)
+    shape = dy.shape[0], groups * channels, *(axis.size for axis in axes)
+    return sliding_window.transposed(axes, shape, [dy], piece)
+
+
+def _by_columns(
+    target: Target, dy: ndarray, weight: ndarray, axes: Sequence[Slide], groups: int
+) -> ndarray:
+    """One GEMM gives the gradient of each window, and those are added up."""
+    (n, _, *positions), (_, channels, *taps), rank = dy.shape, weight.shape, len(axes)
+    a = move_axis(dy.reshape(n, groups, -1, *positions), 2, -1)
+    b = move_axis(weight, 1, -1).reshape(groups, a.shape[-1], -1)
+    columns = _multiply(target, "rb" + "r" * rank + "c", a, b)
+    terms = move_axis(columns.reshape(n, groups, *positions, *taps, channels), -1, 2)
+    return overlap_add.sum_windows([terms[..., None]], axes, channels_last=True)
+
+
+def _by_products(
+    target: Target, dy: ndarray, weight: ndarray, axes: Sequence[Slide], groups: int
+) -> ndarray:
+    """For few filters in a group, where the windows' gradients would be too large to store."""
+    (n, _, *positions), (_, channels, *taps), ones = dy.shape, weight.shape, [1] * len(axes)
+    a = dy.reshape(n, groups, -1, 1, *positions, *ones)
+    b = weight.reshape(1, groups, -1, channels, *ones, *taps)
+    lanes = groups if channels == 1 else channels
+    channels_last = lanes >= overlap_add.FEW_CHANNELS
+    if channels_last:
+        a = laid_out(a, innermost=1) if channels == 1 else a
+        b = move_axis(laid_out(move_axis(b, (1, 3), (-2, -1))), (-2, -1), (1, 3))
+    return overlap_add.sum_windows([move_axis(x, 2, -1) for x in (a, b)], axes, channels_last)
+
+
+def _cheapest_transpose(
+    target: Target, weight: ndarray, axes: Sequence[Slide], groups: int
+) -> Callable[..., ndarray]:
+    """Estimate the cycles of each method for a vector of real products."""
+    filters, channels, *taps = typical((weight.shape[0] // groups, *weight.shape[1:]))
+
+    def waste(lanes: int) -> float:
+        return rounded_up(lanes, target.lanes) / lanes
+
+    own = waste(groups) if _is_depthwise(weight, groups) else waste(channels) / 2
+    longest = max(typical(axes[-1].count) if axes[-1].stride == 1 else 1, taps[-1])
+    lanes = groups if channels == 1 else channels
+    costs = {
+        _by_phases: overlap_add.work_of_phases(axes) * own,
+        _by_columns: waste(channels * math.prod(taps)) / 2 + _WINDOW_COST * target.lanes / filters,
+        _by_products: (1 + 2 / filters)
+        * waste(lanes if lanes >= overlap_add.FEW_CHANNELS else longest),
+    }
+    return min(costs, key=costs.__getitem__)
+
+
+def data_gradient(setting: Setting, dy: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
+    target, groups, axes = setting.target, attrs["num_group"], window.slides(**attrs)
+    method = _cheapest_transpose(target, weight, axes, groups)
+    # With a stride of 1, it is a convolution with the filters turned around.
+    back = [replace(x, size=x.count, pad=x.span - 1 - x.pad) for x in axes]
+    is_plain = method is _by_phases and groups == 1 and min(x.pad for x in back) >= 0
+    if is_plain and (plan := setting.plan(dy, weight.shape[1], back)):
+        turned = weight[..., ::-1, ::-1].swapaxes(0, 1)
+        return winograd.convolve(target, dy, turned, back, plan, is_gradient=not attrs["is_layer"])
+    return method(target, dy, weight, axes, groups).reshape(attrs["shape"])
 
 
 def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> ndarray:
@@ -163,17 +232,15 @@ def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> 
 
 def _padded_to_words(x: ndarray) -> ndarray:
     """Pad the last axis to whole words, and make it dense."""
-    if x.dtype == FLOAT32:
+    if x.dtype.kind == "f":
         return x
     shape = (*x.shape[:-1], rounded_up(x.shape[-1], WORD // x.dtype.itemsize))
     return laid_out(padded_to(x, shape, x.ndim - 1), innermost=x.ndim - 1)
 
 
 def _dense(target: Target, x: ndarray, weight: ndarray) -> ndarray:
-    if (
-        typical(weight.shape[0]) >= _MANY_COLUMNS and x.dtype == FLOAT32
-    ):  # a gradient's is transposed
-        x = laid_out(x, innermost=x.ndim - 1)
+    if typical(weight.shape[0]) >= _MANY_COLUMNS and x.dtype.kind == "f":
+        x = laid_out(x, innermost=x.ndim - 1)  # a gradient's is transposed
     return _multiply(target, "r" * (x.ndim - 1) + "c", _padded_to_words(x), weight.T)
 
 
@@ -185,7 +252,7 @@ def _dense_input(x: ndarray, flatten: bool) -> ndarray:
 def _is_cheaper_transposed(x: ndarray, weight: ndarray) -> bool:
     """Whether to pack the data, not the weight, although the result then lies transposed."""
     rows, units, depth = typical((x.shape[0], *weight.shape))
-    is_plain = x.ndim == 2 and x.dtype == FLOAT32
+    is_plain = x.ndim == 2 and x.dtype.kind == "f"
     return is_plain and (units - rows) * depth >= _TRANSPOSE_COST * rows * units
 
 
@@ -291,12 +358,16 @@ _OF_INTEGERS: dict[AnyOp, tuple[Callable[..., ndarray], int]] = {
 def rules(target: Target, direct: bool) -> list[Rule]:
     def expand_to_gemm(match: Match) -> ndarray | None:
         op, types = match.node.op, [x.type for x in (*match.node.inputs, match.node.output)]
-        if not all(kind.size and (op in _OF_INTEGERS or kind.dtype == FLOAT32) for kind in types):
+        dtype, is_float = types[-1].dtype, op in _OF_FLOATS
+        if not all(kind.size for kind in types) or (is_float and dtype.kind != "f"):
             return None
+        wide = FLOAT64 if is_float and dtype == FLOAT64 else FLOAT32
+        inputs = [x.astype(wide, copy=False) if is_float else x for x in match.inputs]
         expand, weight = _OF_INTEGERS.get(op) or (_OF_FLOATS[op], 1)
         in_bfloat16 = bool(target.bfloat16) and narrowed_operands(match) == BFLOAT16
         is_prepared = match.is_constant(0) and match.is_constant(weight)  # nothing reads its flag
-        setting = Setting(target, match.is_constant(weight), direct or is_prepared, in_bfloat16)
-        return expand(setting, *match.inputs, **match.attrs).astype(types[-1].dtype, copy=False)
+        own = target.for_dtype(wide)
+        setting = Setting(own, match.is_constant(weight), direct or is_prepared, in_bfloat16)
+        return expand(setting, *inputs, **match.attrs).astype(dtype, copy=False)
 
     return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_to_gemm)]

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from minigluon.backends.cpu import irregular
 from minigluon.backends.cpu.conv_stencil_fusion import geometry
 from minigluon.backends.cpu.kernels.attention import plan_attention
 from minigluon.backends.cpu.kernels.conv_stencil import Stencil, plan_conv_stencil
-from minigluon.backends.cpu.kernels.elementwise import plan_elementwise
-from minigluon.backends.cpu.kernels.epilogue import DTYPES
-from minigluon.backends.cpu.kernels.gather import plan_gather
+from minigluon.backends.cpu.kernels.elementwise import plan_clearing, plan_elementwise
+from minigluon.backends.cpu.kernels.gather import plan_gather, selection_order
 from minigluon.backends.cpu.kernels.gemm import plan_gemm
 from minigluon.backends.cpu.kernels.kernel import Call
+from minigluon.backends.cpu.kernels.overlap_add import plan_overlap_add
+from minigluon.backends.cpu.kernels.random_bits import KeyKernel
 from minigluon.backends.cpu.kernels.reduction import plan_reduction
+from minigluon.backends.cpu.kernels.scan import plan_scan
 from minigluon.backends.cpu.kernels.stencil import plan_stencil
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.kernels.transpose import plan_transpose
 from minigluon.backends.cpu.kernels.winograd import plan_winograd
 from minigluon.backends.cpu.kernels.winograd_transform import plan_transform
+from minigluon.backends.cpu.overlap_add import overlap_add
 from minigluon.backends.cpu.primitives import gemm
 from minigluon.backends.cpu.winograd import transform
 from minigluon.compiler.fused_operands import (
@@ -28,28 +32,30 @@ from minigluon.compiler.fused_operands import (
     split_around,
     split_off_anchor,
 )
-from minigluon.compiler.lowering import Fallback, Lowering, LoweringTable, natural_order, with_last
+from minigluon.compiler.lowering import Lowering, LoweringTable, natural_order, with_last
 from minigluon.compiler.passes.attention import attention
-from minigluon.compiler.passes.gather import add_rows, take_rows
-from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
+from minigluon.compiler.pointwise import Instruction, PointwiseProgram, pointwise_program
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
+from minigluon.core.sizes import hint
 from minigluon.core.subscripts import ELLIPSIS
-from minigluon.core.types import FLOAT32
+from minigluon.core.types import BOOL, FLOAT16, FLOAT32, FLOAT64, normalize_axis
 from minigluon.graph.ir import Node, Value
-from minigluon.ops.elementwise import copy
+from minigluon.graph.tracer import next_key
+from minigluon.ops import indexing, reduction
+from minigluon.ops.elementwise import add, cast, multiply
 
 _Lowering = Lowering[Target, Call]
+_SCANS = {reduction.cumsum: add, reduction.cumprod: multiply}
+_SHORT_SUM = 64  # terms for each element of a scatter-add's result, on average
 
 
 def table_for(target: Target) -> LoweringTable[Target, Call]:
     return LoweringTable(target, RULES, _plan_copy)
 
 
-def _plan_copy(target: Target, source: View, destination: View) -> Call | Fallback:
-    if source.dtype not in DTYPES:
-        return Fallback(copy, {}, [source], [destination])
+def _plan_copy(target: Target, source: View, destination: View) -> Call:
     transpose = plan_transpose(target, source, destination)
     return transpose or plan_elementwise(
         target, PointwiseProgram.identity(source.dtype), [source], [destination]
@@ -69,16 +75,76 @@ def _lower_attention(lowering: _Lowering, node: Node) -> None:
     lowering.steps.append(plan_attention(lowering.target, inputs, result, **node.attrs))
 
 
-def _lower_take_rows(lowering: _Lowering, node: Node) -> None:
-    (table, numbers), rows = lowering.inputs(node), lowering.place(node.output, (0, 1))
-    lowering.steps.append(plan_gather(table, numbers, rows, adds=False))
+def _can_index(node: Node, first: int) -> bool:
+    """Whether a node has index arrays from input `first` on, no mask, and no empty array."""
+    dtypes = {value.type.dtype for value in node.inputs[first:]}
+    is_empty = not all(value.type.size for value in (*node.inputs, node.output))
+    return bool(dtypes) and dtypes.isdisjoint((BOOL, FLOAT16)) and not is_empty
 
 
-def _lower_add_rows(lowering: _Lowering, node: Node) -> None:
-    rows, numbers, fill = lowering.inputs(node)
-    table = lowering.views[node.output] = View.allocate(node.output.type)
-    lowering.copy(fill, table)
-    lowering.steps.append(plan_gather(table, numbers, rows, adds=True))
+def _converted(lowering: _Lowering, source: View, result: View) -> None:
+    program = PointwiseProgram((source.dtype,), (Instruction(cast, (0,), result.dtype),), (1,))
+    lowering.steps.append(plan_elementwise(lowering.target, program, [source], [result]))
+
+
+def _lower_gather(lowering: _Lowering, node: Node) -> None:
+    if not _can_index(node, 1):
+        lowering.add_fallback(node)
+        return
+    (table, *positions), subscript = lowering.inputs(node), node.attrs["subscript"]
+    result = lowering.place(node.output, selection_order(table, subscript, positions))
+    lowering.steps.append(plan_gather("read", table, subscript, positions, result))
+
+
+def _lower_scatter(lowering: _Lowering, node: Node) -> None:
+    if not _can_index(node, 2):
+        lowering.add_write(node)
+        return
+    table, values, *positions = lowering.overwritten(node)
+    lowering.steps.append(plan_gather("write", table, node.attrs["subscript"], positions, values))
+
+
+def _lower_scatter_add(lowering: _Lowering, node: Node) -> None:
+    """Many terms for few elements are summed in float64, as in the reference."""
+    kind = node.output.type
+    if not _can_index(node, 1) or kind.dtype in (BOOL, FLOAT16):
+        lowering.add_fallback(node)
+        return
+    values, *positions = lowering.inputs(node)
+    result = table = lowering.views[node.output] = View.allocate(kind)
+    if kind.dtype == FLOAT32 and hint(values.size) > _SHORT_SUM * hint(kind.size):
+        table = View.allocate(kind.with_dtype(FLOAT64))
+    lowering.steps.append(plan_clearing(table))
+    lowering.steps.append(plan_gather("add", table, node.attrs["subscript"], positions, values))
+    if table is not result:
+        _converted(lowering, table, result)
+
+
+def _lower_scan(lowering: _Lowering, node: Node) -> None:
+    (source,), axis, kind = lowering.inputs(node), node.attrs["axis"], node.output.type
+    if axis is None or source.dtype != kind.dtype or kind.dtype in (BOOL, FLOAT16) or not kind.size:
+        lowering.add_fallback(node)
+        return
+    result = lowering.place(node.output, natural_order(source.shape, [source]))
+    axis = normalize_axis(axis, kind.ndim)
+    lowering.steps.append(plan_scan(lowering.target, _SCANS[node.op], source, result, axis))
+
+
+def _lower_overlap_add(lowering: _Lowering, node: Node) -> None:
+    attrs, ndim = node.attrs, node.output.type.ndim
+    image = range(ndim - len(attrs["stride"]), ndim)
+    order = [0, *image, *range(1, image.start)] if attrs["channels_last"] else None
+    result = lowering.views[node.output] = View.allocate(node.output.type, order)
+    steps = attrs["stride"], attrs["dilate"]
+    call = plan_overlap_add(lowering.target, lowering.inputs(node), result, *steps)
+    lowering.steps += [plan_clearing(result), call]
+
+
+def _lower_next_key(lowering: _Lowering, node: Node) -> None:
+    counter = lowering.laid_out(lowering.inputs(node)[0])
+    lowering.views |= {value: View.allocate(value.type) for value in node.outputs}
+    results = [lowering.views[value] for value in node.outputs]
+    lowering.steps.append(Call(KeyKernel(), [counter, *results], (), 1, 0))
 
 
 def _lower_fused(lowering: _Lowering, node: Node) -> None:
@@ -100,8 +166,13 @@ RULES: dict[AnyOp, Callable[[_Lowering, Node], None]] = {
     fused: _lower_fused,
     transform: _lower_transform,
     attention: _lower_attention,
-    take_rows: _lower_take_rows,
-    add_rows: _lower_add_rows,
+    indexing.gather: _lower_gather,
+    indexing.scatter: _lower_scatter,
+    indexing.unslice: _lower_scatter_add,
+    next_key: _lower_next_key,
+    overlap_add: _lower_overlap_add,
+    **irregular.LOWERINGS,
+    **dict.fromkeys(_SCANS, _lower_scan),
 }
 
 
@@ -114,7 +185,8 @@ def _lower_gemm(lowering: _Lowering, anchor: Node, nodes: list[Node], results: l
     outputs = [lowering.place(value, with_last(range(len(roles)), *last)) for value in results]
     a, panels = _gemm_operands(lowering, anchor)
     if anchor.op is gemm:
-        call = plan_gemm(lowering.target, epilogue, roles, a, panels, operands, outputs)
+        target = lowering.target.for_dtype(a.dtype)
+        call = plan_gemm(target, epilogue, roles, a, panels, operands, outputs)
     else:
         arrays = a, panels, operands, outputs
         call = plan_winograd(
@@ -135,7 +207,7 @@ def _gemm_operands(lowering: _Lowering, anchor: Node) -> tuple[View, View]:
     unless the data is a constant: those are kept row-major.
     """
     a, panels = (lowering.views[value] for value in anchor.inputs)
-    takes_any_strides = anchor.op is gemm and a.dtype == FLOAT32
+    takes_any_strides = anchor.op is gemm and a.dtype.kind == "f"
     return a if takes_any_strides else lowering.laid_out(a, len(a.shape) - 1), panels
 
 

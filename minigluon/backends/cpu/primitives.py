@@ -6,7 +6,7 @@ import math
 
 import numpy as onp
 
-from minigluon.backends.cpu.kernels.target import WORD, Dot, Target
+from minigluon.backends.cpu.kernels.target import Dot, Target, group_of
 from minigluon.compiler.primitives import internal_op, laid_out, padded_to, required
 from minigluon.core.array import ndarray
 from minigluon.core.op import Trait
@@ -38,7 +38,7 @@ def _gemm(a: Data, panels: Data, roles: str, columns: int) -> Data:
     left = a.transpose(*outer, *range(len(outer), a.ndim)).reshape(batch, -1, depth * group)
     right = panels.reshape(batch, count, depth, width, group).transpose(0, 2, 4, 1, 3)
     right = right.reshape(batch, depth * group, count * width)[..., :columns]
-    sums: Data = left @ (right if a.dtype == FLOAT32 else right.astype(onp.float64))
+    sums: Data = left @ (right if a.dtype.kind == "f" else right.astype(onp.float64))
     return sums.reshape([shape[axis] for axis in order]).transpose(inverse_permutation(order))
 
 
@@ -51,7 +51,7 @@ gemm = internal_op(
 def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
     """Pack (batch..., depth..., columns) into the panels that `gemm` reads from front to back."""
     *outer, last, columns = b.shape
-    width, group = target.panel_width(columns), WORD // b.dtype.itemsize
+    width, group = target.panel_width(columns), group_of(b.dtype)
     b = padded_to(b, (*outer, rounded_up(last, group), rounded_up(columns, width)))
     b = b.reshape(*outer, b.shape[-2] // group, group, b.shape[-1] // width, width)
     n = len(outer)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from minigluon.backends.cuda.eager import CudaBackend, CudaGpu, worth_compiling
+from minigluon.backends.cuda.eager import CudaGpu, worth_compiling
 from minigluon.backends.cuda.executable import CudaExecutable, Preparer
 from minigluon.backends.cuda.nvidia import Card
 from minigluon.backends.cuda.runtime.context import Context
+from minigluon.compiler.backend import Backend
 from minigluon.core.device import Device
 from minigluon.core.registry import GPUS
 
@@ -15,5 +16,5 @@ from minigluon.core.registry import GPUS
 def register(device: Device, card: Card) -> None:
     context = Context(device, card)
     compile = functools.partial(CudaExecutable, context, Preparer(context))
-    CudaBackend(device.memory, compile, worth_compiling())
+    Backend(device.memory, compile, worth_compiling())
     GPUS[device.memory] = CudaGpu(context)

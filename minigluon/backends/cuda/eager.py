@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as onp
 
-from minigluon.backends.cuda.passes.formulas import SCALAR_FORMS
 from minigluon.backends.cuda.runtime.context import Context
 from minigluon.backends.cuda.runtime.data import GpuData
-from minigluon.compiler.backend import Backend
-from minigluon.core.array import ndarray, wrap
+from minigluon.compiler.backend import has_negative_zero
 from minigluon.core.device import CPU
 from minigluon.core.dispatch import evaluate
 from minigluon.core.op import AnyOp, Attrs
@@ -41,32 +38,15 @@ def _is_worth_compiling(op: AnyOp) -> Callable[[Sequence[Data], Attrs], bool]:
             # The gradient of a write through a mask has a size that depends on the data.
             has_mask = any(data.dtype == BOOL for data in positions)
             return bool(positions) and not (has_mask and state.recording)
-        # To a cache of graphs, -0.0 would be the same as 0.0.
-        return bool(arrays) and not any(map(_is_negative_zero, attrs.values()))
+        return bool(arrays) and not has_negative_zero(attrs)
 
     return test
-
-
-def _is_negative_zero(value: object) -> bool:
-    return isinstance(value, float) and not value and math.copysign(1, value) < 0
 
 
 def worth_compiling() -> dict[AnyOp, Callable[[Sequence[Data], Attrs], bool]]:
     """Make `Backend.eager`."""
     typed = [op for op in OPS.values() if op.infer and op.pure and not op.dynamic]
     return {op: _is_worth_compiling(op) for op in (*typed, *_WHOLE) if op is not elementwise.copy}
-
-
-class CudaBackend(Backend):
-    def run(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> list[ndarray]:
-        """A number beside floats becomes an input, so that another value needs no other graph."""
-        binary, place = SCALAR_FORMS.get(op, (elementwise.power, 0))
-        if binary is elementwise.power or inputs[0].dtype.kind != "f":
-            return super().run(op, inputs, attrs)
-        operands = list(inputs)
-        number = elementwise.quiet(onp.array)(attrs["scalar"], inputs[0].dtype)
-        operands.insert(place, wrap(number))
-        return super().run(binary, operands, {})
 
 
 class CudaGpu:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.backends.cuda.kernels import pointwise
-from minigluon.backends.cuda.passes import formulas, indexing, products
+from minigluon.backends.cuda.passes import indexing, products
 from minigluon.backends.cuda.runtime.context import Context
 from minigluon.backends.cuda.runtime.data import GpuData
 from minigluon.backends.cuda.runtime.program import Binding, Program
@@ -25,15 +25,26 @@ from minigluon.core.array import ndarray
 from minigluon.core.dispatch import evaluate
 from minigluon.core.types import INT8, ArrayType, Data
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.rewrite import Match, rule
+from minigluon.ops.creation import full
+from minigluon.ops.shape import broadcast_to
 
 _MOST_PREPARATIONS = 16
+
+
+@rule(full)
+def broadcast_fill(match: Match) -> ndarray | None:
+    """Broadcast one number, instead of uploading an array of it."""
+    shape = match.node.output.type.shape
+    return broadcast_to(full(**match.attrs | {"shape": ()}), shape=shape) if shape else None
+
 
 CAPABILITIES = Capabilities(
     can_emit=pointwise.can_emit,
     most_taps=sys.maxsize,
     int8_storage=INT8,
     fits_attention=lambda keys, features: False,
-    layer_rules=lambda direct: [*products.RULES, *formulas.RULES, *pooling.RULES, *indexing.RULES],
+    layer_rules=lambda direct: [*products.RULES, broadcast_fill, *pooling.RULES, *indexing.RULES],
     fuse_kernels=lambda graph: graph,
 )
 

@@ -12,10 +12,9 @@ from minigluon.backends.cuda.kernels.random_key import NEXT_KEY
 from minigluon.backends.cuda.kernels.reduction import plan_reduction
 from minigluon.backends.cuda.kernels.rows import plan_rows
 from minigluon.backends.cuda.nvidia import Convolution, Matmul, Matrix
-from minigluon.backends.cuda.primitives import IN_CUDNN, combine_rows, product
+from minigluon.backends.cuda.primitives import IN_CUDNN, combine_rows, product, take_rows
 from minigluon.compiler.fused_operands import place_elementwise, place_reduction, split_off_anchor
 from minigluon.compiler.lowering import Lowering, LoweringTable
-from minigluon.compiler.passes.gather import take_rows
 from minigluon.compiler.primitives import fused
 from minigluon.compiler.view import View
 from minigluon.core.sizes import same

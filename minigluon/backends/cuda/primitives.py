@@ -45,6 +45,15 @@ IN_CUDNN = {
 }
 
 
+# A gather of whole rows, with no check of the indices.
+take_rows = internal_op(
+    "take_rows",
+    traits=Trait.INFALLIBLE,
+    infer=lambda table, numbers: table.with_shape((*numbers.shape, *table.shape[1:])),
+    compute=lambda table, numbers: table[numbers],
+)
+
+
 def _combine_rows(rows: Data, numbers: Data, fill: Data, height: int, combine: str) -> Data:
     table = onp.full((height, *rows.shape[1:]), fill)
     (onp.add if combine == "add" else onp.maximum).at(table, numbers, rows)

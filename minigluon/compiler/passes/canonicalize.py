@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
-from minigluon.compiler.primitives import NARROWINGS, at_least, at_most, uniform_at
+from minigluon.compiler.primitives import NARROWINGS
 from minigluon.core.array import ndarray
-from minigluon.core.op import AnyOp, Op
+from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
 from minigluon.core.sizes import is_static
-from minigluon.core.types import BOOL, FLOAT32, INT32, INT64, UINT8
-from minigluon.graph.rewrite import Match, Rule, rule
-from minigluon.ops import elementwise, precision, reduction
-from minigluon.ops.creation import coordinates, full
-from minigluon.ops.random import standard_uniform
+from minigluon.core.types import BOOL, FLOAT16, FLOAT32, INT32, UINT8, normalize_axis
+from minigluon.graph.rewrite import Match, rule
+from minigluon.ops import elementwise, indexing, precision, reduction
+from minigluon.ops.creation import coordinates, full, scalar_like
+from minigluon.ops.elementwise import select
 from minigluon.ops.shape import broadcast_to
 
-_BOUNDS = {elementwise.maximum: at_least, elementwise.minimum: at_most}
-_COMPARISONS = (
-    *(elementwise.less, elementwise.less_equal, elementwise.greater, elementwise.greater_equal),
-    *(elementwise.equal, elementwise.not_equal),
-)
 _LOGICAL = {
     elementwise.bitwise_and: elementwise.logical_and,
     elementwise.bitwise_or: elementwise.logical_or,
     elementwise.bitwise_xor: elementwise.logical_xor,
     elementwise.bitwise_not: elementwise.logical_not,
+    **dict.fromkeys((elementwise.add, elementwise.maximum), elementwise.logical_or),
+    **dict.fromkeys((elementwise.multiply, elementwise.minimum), elementwise.logical_and),
 }
 _POWERS: dict[float, Callable[[ndarray], ndarray]] = {
+    0: lambda x: broadcast_to(scalar_like(1, x), shape=x.shape),
+    1: lambda x: x,
     2: elementwise.square,
     3: lambda x: x * x * x,
+    4: lambda x: elementwise.square(x * x),
     -1: elementwise.reciprocal,
+    0.5: elementwise.sqrt,
+    -0.5: lambda x: 1 / elementwise.sqrt(x + 0),  # the sum makes 0.0 of -0.0
 }
 
 
@@ -63,23 +64,21 @@ def broadcast_symbolic_fill(match: Match) -> ndarray | None:
     )
 
 
-@rule(standard_uniform)
-def draw_pointwise(match: Match) -> ndarray | None:
-    """Make a uniform draw pointwise, so that a dropout mask fuses into the kernel that uses it."""
-    (key,), (shape, dtype) = match.inputs, match.node.output.type
-    if dtype != FLOAT32 or not shape or not 0 < math.prod(shape) < 2**31:
-        return None
-    offsets = [
-        coordinates(shape, axis) * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
-    ]
-    return uniform_at(key[0], key[1], *(offset.astype(INT32) for offset in offsets))
-
-
 @rule(OPS["power_scalar"])
 def expand_small_powers(match: Match) -> ndarray | None:
     (x,), exponent = match.inputs, match.attrs["scalar"]
     power = _POWERS.get(exponent) if is_static(exponent) else None
-    return power(x) if power and x.dtype == FLOAT32 else None
+    if not power or x.dtype != match.node.output.type.dtype or x.dtype == FLOAT16:
+        return None
+    return power(x) if x.dtype.kind == "f" or exponent >= 0 else None
+
+
+@rule(elementwise.floor, elementwise.ceil, elementwise.rint, elementwise.trunc, elementwise.around)
+def round_to_integers(match: Match) -> ndarray | None:
+    (x,), is_around = match.inputs, match.node.op is elementwise.around
+    if is_around and match.attrs["decimals"]:
+        return None
+    return x if x.dtype.kind != "f" else elementwise.rint(x) if is_around else None
 
 
 @rule(reduction.any_, reduction.all_)
@@ -95,44 +94,54 @@ def bitwise_to_logical(match: Match) -> ndarray | None:
     return logical(*match.inputs) if match.node.output.type.dtype == BOOL else None
 
 
-@rule(*_COMPARISONS)
-def promote_compared_integers(match: Match) -> ndarray | None:
-    if {x.dtype for x in match.inputs} != {INT32, INT64}:
+@rule(reduction.max_, reduction.min_)
+def find_extreme_of_bools(match: Match) -> ndarray | None:
+    test = reduction.any_ if match.node.op is reduction.max_ else reduction.all_
+    return test(*match.inputs, **match.attrs) if match.inputs[0].dtype == BOOL else None
+
+
+@rule(reduction.argmax, reduction.argmin)
+def find_first_extreme(match: Match) -> ndarray | None:
+    """The first position that holds the extreme. As in NumPy, that is a NaN if there is one."""
+    (x,), axis, result = match.inputs, match.attrs["axis"], match.node.output.type
+    if not x.size:
         return None
-    compare: Op = match.node.op
-    return compare(*(x.astype(INT64) for x in match.inputs))
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    extreme = (x.max if match.node.op is reduction.argmax else x.min)(axis, keepdims=True)
+    steps = coordinates(x.shape, axis)
+    steps = steps.astype(INT32) if x.shape[axis] < 2**31 else steps
+    positions = select((x == extreme) | (x != x), steps, x.shape[axis])
+    return positions.min(axis).reshape(result.shape).astype(result.dtype, copy=False)
 
 
-def _scalar_as_array(binary: Op, side: int) -> Rule:
-    """Turn a scalar into an operand, so that kernels which differ only in numbers share code."""
+@rule(reduction.cumsum, reduction.cumprod)
+def scan_in_result_dtype(match: Match) -> ndarray | None:
+    """Give a running sum or product an axis, and terms that need no conversion."""
+    (x,), axis, dtype = match.inputs, match.attrs["axis"], match.node.output.type.dtype
+    wide = FLOAT32 if dtype == FLOAT16 else dtype
+    if axis is not None and x.dtype == wide == dtype:
+        return None
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, axis)
+    result: ndarray = match.node.op(x.astype(wide, copy=False), axis=axis, dtype=wide.name)
+    return result.astype(dtype, copy=False)
 
-    def replace(match: Match) -> ndarray | None:
-        (x,), scalar, result = match.inputs, match.attrs["scalar"], match.node.output.type.dtype
-        dtype = x.dtype if x.dtype.kind == "f" or result == BOOL else result
-        is_small_integer = dtype in (INT32, INT64) and abs(scalar) < 2**31 and scalar % 1 == 0
-        if dtype != FLOAT32 and not is_small_integer:
-            return None
-        number = full(shape=(), value=scalar, dtype=dtype.name)
-        if binary in _BOUNDS and scalar == scalar:  # not NaN; `isnan` would pin a size
-            return _BOUNDS[binary](x, number)
-        return binary(number, x) if side else binary(x, number)
 
-    assert binary.scalar_forms is not None
-    return Rule((binary.scalar_forms[side],), replace)
+@rule(indexing.one_hot)
+def one_hot_by_comparing(match: Match) -> ndarray | None:
+    (x,), attrs, (shape, dtype) = match.inputs, match.attrs, match.node.output.type
+    values = (full(shape=(), value=attrs[x], dtype=dtype.name) for x in ("on_value", "off_value"))
+    return select(x.astype("int64")[..., None] == coordinates(shape, x.ndim), *values)
 
 
 RULES = [
     specialize_narrow,
     broadcast_symbolic_fill,
-    draw_pointwise,
     expand_small_powers,
+    round_to_integers,
     reduce_bools_as_bytes,
     bitwise_to_logical,
-    promote_compared_integers,
-    *(
-        _scalar_as_array(op, side)
-        for op in list(OPS.values())
-        if op.scalar_forms
-        for side in (0, 1)
-    ),
+    find_extreme_of_bools,
+    find_first_extreme,
+    scan_in_result_dtype,
+    one_hot_by_comparing,
 ]

@@ -9,13 +9,11 @@ from minigluon.compiler.primitives import assemble
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
-from minigluon.core.sizes import hint, same
-from minigluon.core.types import as_tuple
+from minigluon.core.sizes import same
 from minigluon.graph.control_flow.branch import tied
 from minigluon.graph.control_flow.custom_gradient import custom_gradient
 from minigluon.graph.rewrite import Match, Rule, rule
 from minigluon.ops import elementwise, indexing, reduction, shape
-from minigluon.ops.convolution import convolution, deconvolution
 from minigluon.ops.creation import scalar_like
 
 
@@ -37,25 +35,6 @@ def drop_empty_reduction(match: Match) -> ndarray | None:
     if not same(reduction.reduced_count(x.shape, match.attrs["axis"]), 1):
         return None
     return x.reshape(result.shape).astype(result.dtype, copy=False)
-
-
-@rule(deconvolution)
-def convolve_for_stride_one(match: Match) -> ndarray | None:
-    """With a stride of 1 it is a convolution, whose rounding is checked more than a gradient's."""
-    (x, weight, *bias), attrs = match.inputs, match.attrs
-    if x.ndim != 4 or attrs["num_group"] != 1 or any(as_tuple(attrs["target_shape"])):
-        return None
-    shape = match.node.output.type.shape
-    margins = [
-        hint(out - size) + taps - 1
-        for out, size, taps in zip(shape[2:], x.shape[2:], weight.shape[2:], strict=True)
-    ]
-    steps = (*as_tuple(attrs["stride"]), *as_tuple(attrs["dilate"]))
-    if set(steps) - {1} or any(as_tuple(attrs["adj"])) or min(margins) < 0:
-        return None
-    turned, pad = weight[..., ::-1, ::-1].swapaxes(0, 1), tuple(n // 2 for n in margins)
-    options = {"kernel": weight.shape[2:], "num_filter": shape[1], "no_bias": not bias}
-    return convolution(x, turned, *bias, pad=pad, **options)
 
 
 def inline_composites(kept: Collection[AnyOp]) -> Rule:
@@ -91,7 +70,6 @@ def rules(*kept: AnyOp) -> list[Rule]:
         drop_identity,
         drop_custom_gradient,
         drop_empty_reduction,
-        convolve_for_stride_one,
         inline_composites(kept),
     ]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from minigluon.compiler.passes import sliding_window
 from minigluon.core.array import ndarray
 from minigluon.core.sizes import same
-from minigluon.core.types import FLOAT32, INT8, INT16, UINT8
+from minigluon.core.types import FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops import pooling as ops
 from minigluon.ops.creation import arange
@@ -18,7 +18,7 @@ from minigluon.ops.window import Slide
 
 
 def _has_kernel(x: ndarray) -> bool:
-    return x.dtype in (FLOAT32, INT8, UINT8, INT16) and x.size > 0
+    return x.dtype in (FLOAT32, FLOAT64, INT8, UINT8, INT16, INT32) and x.size > 0
 
 
 def _tap_numbers(axes: Sequence[Slide]) -> ndarray:
@@ -37,7 +37,9 @@ def pool_over_windows(match: Match) -> ndarray | None:
     if attrs["pool_type"] == "max":
         return sliding_window.windows_of(x, axes, ops.lowest(x.dtype)).max(taps)
     sums = sliding_window.windows_of(x, axes).sum(taps)
-    return sums / ops.pool_divisors(shape=x.shape, **attrs) if attrs["pool_type"] == "avg" else sums
+    if attrs["pool_type"] == "sum":
+        return sums
+    return sums / ops.pool_divisors(shape=x.shape, dtype=x.dtype.name, **attrs)
 
 
 @rule(ops.pool_winners)

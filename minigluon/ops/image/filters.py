@@ -20,7 +20,7 @@ from minigluon.ops.checks import expect_at_least, expect_dtype, expect_shape
 from minigluon.ops.image.pixels import as_floats, expect_image, saturated
 
 NEAREST, LINEAR, CUBIC, AREA, LANCZOS, AUTO, RANDOM = 0, 1, 2, 3, 4, 9, 10
-_AREA_PAIR = -1  # what AREA means, along both axes, if either of them grows
+AREA_PAIR = -1  # what AREA means, along both axes, if either of them grows
 
 
 def _cubic(d: Data) -> Data:
@@ -45,7 +45,7 @@ def _taps(old: int, new: int, method: int) -> tuple[Data, Data]:
     weights: Data
     if method == NEAREST:
         positions, weights = onp.floor(left)[None], onp.ones((1, new))
-    elif method == _AREA_PAIR:  # the second tap gets the share of a pixel that is past the first
+    elif method == AREA_PAIR:  # the second tap gets the share of a pixel that is past the first
         positions = onp.floor(left) + onp.arange(2)[:, None]
         past = (pixels + 1 - positions[1] * (new / old)).astype(onp.float32).clip(0) % 1
         weights = onp.stack([1 - past, past]).astype(float)
@@ -69,7 +69,7 @@ def method_for(interp: int, old: Shape, new: Shape) -> int:
 
 def _filter_for(interp: int, old: Shape, new: Shape) -> int:
     method = method_for(interp, old, new)
-    return _AREA_PAIR if method == AREA and onp.greater(new, old).any() else method
+    return AREA_PAIR if method == AREA and onp.greater(new, old).any() else method
 
 
 def _inside(box: Data, shape: Shape) -> tuple[Any, ...]:

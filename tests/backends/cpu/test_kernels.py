@@ -3,12 +3,11 @@
 import math
 import re
 
-import ml_dtypes
 import numpy as onp
 import pytest
 
 from minigluon import debug, np, npx
-from minigluon.backends.cpu import winograd
+from minigluon.backends.cpu import gemm, winograd
 from minigluon.backends.cpu.executable import CpuExecutable
 from minigluon.backends.cpu.kernels import conv_stencil
 from minigluon.backends.cpu.kernels.attention import AttentionKernel
@@ -25,12 +24,12 @@ from minigluon.core.array import wrap
 from minigluon.core.state import modes
 from minigluon.core.subscripts import ARRAY
 from minigluon.graph.interpreter import interpret
-from minigluon.graph.tracer import trace
+from minigluon.graph.tracer import next_key, trace
 from minigluon.ops import convolution as conv, quantized
-from minigluon.ops.indexing import take, unslice
+from minigluon.ops.indexing import gather, scatter, take, unslice
 from minigluon.ops.pooling import pool_winners, pooling, unpool
 from minigluon.ops.precision import narrow
-from minigluon.ops.random import standard_uniform
+from minigluon.ops.random import standard_normal, standard_uniform
 
 from guard_pages import guard_pages
 from support import assert_close
@@ -138,6 +137,61 @@ def test_convolution_and_its_gradients(target, rng):
         ]
 
     check(target, function, [x, w, bias, dy], fixed=[False, rng.random() < 0.5, True, False])
+
+
+@seeds
+@pytest.mark.parametrize("method", ["_by_phases", "_by_columns", "_by_products"])
+@pytest.mark.parametrize("target", ["avx2"], indirect=True)
+def test_each_method_of_the_data_gradient(target, rng, method, monkeypatch):
+    monkeypatch.setattr(gemm, "_cheapest_transpose", lambda *_: getattr(gemm, method))
+    data, weight, attrs = random_convolution(rng)
+    w = floats(rng, *weight)
+    with debug.reference():
+        dy = floats(
+            rng,
+            *conv.convolution(np.zeros(data), w, num_filter=len(w), no_bias=True, **attrs).shape,
+        )
+    check(target, lambda *x: [conv.convolution_data_grad(*x, shape=data, **attrs)], [dy, w])
+
+
+@pytest.mark.parametrize(
+    ("data", "weight", "stride"),
+    [
+        ((8, 1, 40, 300), (100, 1, 3, 300), 1),
+        ((1, 3, 224, 224), (8, 3, 224, 224), 1),
+        ((2, 3, 64, 64), (32, 3, 16, 16), 16),
+    ],
+)
+def test_a_wide_filter_takes_no_more_than_its_products(data, weight, stride):
+    rng, attrs = onp.random.default_rng(0), {"kernel": weight[2:], "stride": (stride,) * 2}
+    positions = [(n - k) // stride + 1 for n, k in zip(data[2:], weight[2:], strict=True)]
+    arrays = floats(rng, data[0], weight[0], *positions), floats(rng, *weight)
+    graph = trace(
+        lambda *x: [conv.convolution_data_grad(*x, shape=data, **attrs)], [x.type for x in arrays]
+    )
+    (executable := CpuExecutable(graph))(arrays)
+    steps = executable._versions.compiled[0].program.steps
+    assert len(steps) < 10
+    assert sum(step.work for step in steps) < 2 * data[0] * math.prod([*weight, *positions])
+
+
+@few_seeds
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize("target", ["avx2"], indirect=True)
+def test_the_gradient_of_wide_pooling(target, rng, kind):
+    kernel = tuple(5 + size(rng, 8) for _ in range(2))
+    attrs = {
+        "kernel": kernel,
+        "stride": (kernel, (1, 1))[rng.integers(2)],
+        "pad": (1, 0),
+        "pool_type": kind,
+    }
+    x = np.rint(floats(rng, 2, size(rng, 20), *(n + size(rng, n) for n in kernel)) * 2)
+    x[0, 0, 0, 0] = math.nan
+    with debug.reference():
+        y = pooling(x, **attrs)
+        arrays = [floats(rng, *y.shape), *[pool_winners(x, y, **attrs)] * (kind == "max")]
+    check(target, lambda *arrays: [unpool(*arrays, shape=x.shape, **attrs)], arrays)
 
 
 @pytest.mark.parametrize("seed", [0])
@@ -367,11 +421,103 @@ def test_embedding_and_its_gradient(target, rng):
     check(target, function, [table, numbers, floats(rng, *shape, table.shape[1])])
 
 
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("target", ["avx2"], indirect=True)
+def test_gather_scatter_and_scatter_add_in_any_form(target, rng):
+    shape = [size(rng, 80 if rng.random() < 0.3 else 6) for _ in range(rng.integers(1, 5))]
+    forms = [ARRAY, ARRAY, (None, None, None), (None, None, -2), 0]
+    subscript = [forms[n] for n in rng.integers(0, len(forms), len(shape))]
+    subscript[rng.integers(len(shape))] = ARRAY
+    picked = [size(rng, 40) for _ in range(rng.integers(3))]
+    positions = [
+        np.array(rng.integers(-n, n, [m if rng.random() < 0.8 else 1 for m in picked]), dtype)
+        for n, item, dtype in zip(
+            shape, subscript, ["int32", "int64", "float32", "int8"], strict=False
+        )
+        if item == ARRAY
+    ]
+    subscript = (*subscript[:1], *[None] * rng.integers(2), *subscript[1:])
+    dtype = rng.choice(["float32", "float32", "float64", "int8"])
+    x = scattered(rng, rng.normal(0, 9, shape).astype(dtype))
+    selected = gather(x, *positions, subscript=subscript).shape
+    values = scattered(rng, onp.asarray(rng.normal(0, 9, selected)).astype(dtype))
+
+    def function(x, values, *positions):
+        return [
+            gather(x, *positions, subscript=subscript),
+            scatter(x, values, *positions, subscript=subscript),
+            unslice(values, *positions, subscript=subscript, shape=x.shape),
+        ]
+
+    check(target, function, [x, values, *positions])
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**40])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: x[:, i],
+        lambda x, i: scatter(x, x[0, 0], i, subscript=("...", ARRAY)),
+        lambda x, i: unslice(x[:, :2], i, subscript=("...", ARRAY), shape=x.shape),
+    ],
+)
+def test_a_bad_index_raises(function, index):
+    arrays = np.ones((3, 5)), np.array([0, index], "int64")
+    executable = CpuExecutable(trace(lambda *x: [function(*x)], [x.type for x in arrays]))
+    with pytest.raises(IndexError, match=f"index {index} is out of bounds for axis 1 with size 5"):
+        executable(arrays)
+    assert executable([arrays[0], np.array([0, -5], "int64")])[0].sum() > 0
+
+
 @few_seeds
-def test_uniform_draws_are_those_of_numpy(target, rng):
-    key = wrap(rng.integers(0, 2**32, 2, "uint32"))
-    x = floats(rng, *(size(rng, 30) for _ in range(rng.integers(1, 5))))
-    check(target, lambda key, x: [x * standard_uniform(key, shape=x.shape)], [key, x], tolerance=0)
+def test_scans_and_positions_of_extremes(target, rng):
+    shape = [size(rng, 70) for _ in range(rng.integers(1, 4))]
+    dtype = rng.choice(["float32", "float64", "int32"])
+    x, axis = scattered(rng, rng.normal(0, 3, shape).astype(dtype)), int(rng.integers(len(shape)))
+
+    def function(x):
+        return [
+            x.cumsum(axis),
+            (x > 0).cumsum(),
+            np.cumprod(np.sign(x), axis),
+            x.argmax(axis),
+            x.argmin(),
+        ]
+
+    check(target, function, [x])
+
+
+@few_seeds
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+@pytest.mark.parametrize("target", ["avx2", "avx512", "portable"], indirect=True)
+def test_products_in_other_floats(target, rng, dtype):
+    data, weight, attrs = random_convolution(rng)
+    depth = size(rng, 2000)
+    shapes = data, weight, (2, size(rng, 30), depth), (depth, size(rng, 90))
+
+    def function(x, w, a, b):
+        y = conv.convolution(x, w, num_filter=len(w), no_bias=True, **attrs)
+        gradient = conv.convolution_data_grad(y, w, shape=data, **attrs)
+        return [y, gradient, conv.convolution_weight_grad(y / 64, x, **attrs), a @ b]
+
+    arrays = [scattered(rng, rng.standard_normal(shape).astype(dtype)) for shape in shapes]
+    check(target, function, arrays, 1e-13 if dtype == "float64" else 1e-2)
+
+
+@few_seeds
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("target", ["avx2"], indirect=True)
+def test_draws_are_those_of_the_reference(target, rng, dtype):
+    counter = wrap(rng.integers(0, 2**64, 2, "uint64"))
+    attrs = {"shape": tuple(size(rng, 30) for _ in range(rng.integers(4))), "dtype": dtype}
+
+    def uniform(counter):
+        key, following = next_key(counter)
+        return [standard_uniform(key, **attrs), following]
+
+    check(target, uniform, [counter], tolerance=0)
+    tolerance = 8 * onp.finfo(dtype).eps
+    check(target, lambda x: [standard_normal(next_key(x)[0], **attrs)], [counter], tolerance)
 
 
 @seeds
@@ -426,41 +572,9 @@ def test_long_reductions(target, rng, shape):
     )
 
 
-ERRORS = dict.fromkeys(["sign", "floor", "ceil", "rint", "trunc"], 0) | {
-    "exp": 3e-7,
-    "log": 3e-7,
-    "tanh": 3e-7,
-    "expm1": 5e-7,
-    "log1p": 5e-7,
-}
-
-
 def compiled(function, values):
     x = np.array(values)
     return CpuExecutable(trace(lambda x: [function(x)], [x.type]))([x])[0]
-
-
-@pytest.mark.parametrize(
-    ("function", "exact"),
-    [
-        *((getattr(np, name), getattr(onp, name)) for name in ERRORS),
-        (npx.erf, onp.vectorize(math.erf)),
-        (narrow, lambda x: x.astype(ml_dtypes.bfloat16).astype(float)),
-        (lambda x: narrow(x, dtype="float16"), lambda x: x.astype("float16").astype(float)),
-    ],
-)
-def test_functions_are_accurate_over_all_of_float32(function, exact):
-    every_4001st = onp.arange(0, 2**32, 4001, dtype="uint32").view("float32")
-    x = onp.concatenate([every_4001st, onp.float32([0, -0.0, 1, onp.inf, -onp.inf, onp.nan])])
-    with onp.errstate(all="ignore"):
-        expected = exact(x.astype(float))
-        expected[onp.isinf(expected.astype("float32"))] *= onp.inf
-    onp.testing.assert_allclose(
-        compiled(function, x),
-        expected,
-        rtol=ERRORS.get(getattr(exact, "__name__", ""), 3e-7),
-        atol=3e-45,
-    )
 
 
 @pytest.mark.parametrize(

@@ -113,10 +113,13 @@ class Reg:
     equals, differs = _operator("=="), _operator("!=")
 
     def __neg__(self) -> Reg:
-        return self.code.emit(self.type, f"fneg {self}")
+        return self.code.emit(self.type, f"fneg {self}") if self.dtype.kind == "f" else 0 - self
 
     def __abs__(self) -> Reg:
-        return self.intrinsic("fabs")
+        return self.intrinsic("fabs") if self.dtype.kind == "f" else (self < 0).select(-self, self)
+
+    def __invert__(self) -> Reg:
+        return self ^ -1
 
     def __divmod__(self, divisor: Number) -> tuple[Reg, Reg]:
         quotient = self // divisor
@@ -135,6 +138,14 @@ class Reg:
 
     def multiply_add(self, factor: Reg | float, addend: Reg | float) -> Reg:
         return self.intrinsic("fmuladd", factor, addend)
+
+    def any(self) -> Reg:
+        """Whether this condition holds in some lane."""
+        return self.code.call(f"llvm.vector.reduce.or.{self.type.mangled}", Type(BOOL), self)
+
+    def splat(self, lanes: int) -> Reg:
+        """Repeat a scalar in each lane of a vector."""
+        return self.reinterpreted(Type(self.dtype, 1)).shuffle([0] * lanes)
 
     def select(self, chosen: Reg | float, otherwise: Reg | float) -> Reg:
         """`chosen` where this condition holds."""
@@ -364,7 +375,7 @@ class Builder:
     def mask(self, kind: Type) -> Reg:
         """Make a vector that is true in the active lanes."""
         assert self._active is not None
-        count = self._active.to(INT32).reinterpreted(Type(INT32, 1)).shuffle([0] * kind.lanes)
+        count = self._active.to(INT32).splat(kind.lanes)
         return (
             Reg(self, count.type, f"<{', '.join(map('i32 {}'.format, range(kind.lanes)))}>") < count
         )
@@ -377,6 +388,13 @@ class Builder:
         address = Reg(self, ADDRESS, f"%v{next(self._numbers)}")
         self._frame.append(f"{address.name} = alloca {kind}, i32 {count}, align 64")
         return address
+
+    def table(self, name: str, dtype: DType, values: Sequence[float]) -> Reg:
+        """Return the address of a constant array."""
+        kind, name = Type(dtype), f"@kernel_{name}"
+        items = ", ".join(str(self.constant(kind, value)) for value in values)
+        self._declarations[name] = f"{name} = private constant [{len(values)} x {kind}] [{items}]"
+        return Reg(self, ADDRESS, name)
 
     def declare(self, name: str, result: Type | str, *arguments: Reg) -> str:
         types = ", ".join(str(argument.type) for argument in arguments)

@@ -29,11 +29,34 @@ from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
 from minigluon.core.sizes import is_static, same, surely_at_most, typical
-from minigluon.core.types import DType, ceil_div
+from minigluon.core.types import UINT8, DType, ceil_div
 
 _TOO_FEW_LANES = 4
 _SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
 _BLOCK = 4096  # elements of a long axis in one task
+LONGEST_RUN = 32  # terms that are added one after another
+
+
+class _Total:
+    """A reduction in each lane. A long sum is put aside after each run, so it keeps its digits."""
+
+    def __init__(self, neutral: Reg, combine: AnyOp, is_long_sum: bool) -> None:
+        self._total, self._combine = Variable(neutral), combine
+        self._aside = Variable(neutral) if is_long_sum else None
+        self._count = Variable(neutral.code.index(0))
+
+    def add(self, term: Reg) -> None:
+        code, old = term.code, self._total.get()
+        new = epilogue.emit(self._combine, old.dtype, old, term)
+        self._total.set(code.mask(new.type).select(new, old) if code.is_masked else new)
+        if self._aside is not None:
+            self._count.set(self._count.get() + 1)
+            with code.when((self._count.get() & LONGEST_RUN - 1).equals(0)):
+                code.fence()  # or LLVM would do this for every term, to save the branch
+                epilogue.put_aside(self._total, self._aside)
+
+    def get(self) -> Reg:
+        return self._total.get() if self._aside is None else self._aside.get() + self._total.get()
 
 
 @dataclass(frozen=True)
@@ -42,7 +65,8 @@ class ElementwiseKernel:
 
     The arrays are the inputs, then the outputs. A task is one cell of `grid` and one block of the
     open axis, if there is one. With `combine`, the last output is reduced over `inner`, and with
-    `across` over `vector` too, which is then the innermost loop.
+    `across` over `vector` too, which is then the innermost loop. If it `accumulates`, the result is
+    added to what the output holds.
     """
 
     body: PointwiseProgram
@@ -54,6 +78,8 @@ class ElementwiseKernel:
     lanes: int  # of one register, in which a varying `vector` ends
     combine: AnyOp | None = None
     across: bool = False
+    is_long_sum: bool = False
+    accumulates: bool = False
 
     def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(self, len(self.vector.strides), 4)
@@ -77,6 +103,8 @@ class ElementwiseKernel:
                 self._interleave(strip, lanes)
                 continue
             total = self._neutral(code, lanes) if self.combine else None
+            if total is not None and self.accumulates:
+                total.add(strip[-1].gather(Type(self._last_dtype, lanes), self.vector.strides[-1]))
             for here in _nest(code, strip, self.inner, span):
                 self._element(here, lanes, total)
             if total is not None:
@@ -119,14 +147,11 @@ class ElementwiseKernel:
             self.body, [at.gather(Type(kind, lanes), step) for at, step, kind in loads]
         )
 
-    def _element(self, here: list[Reg], lanes: int, total: Variable | None) -> None:
+    def _element(self, here: list[Reg], lanes: int, total: _Total | None) -> None:
         arrays = list(zip(here, self.vector.strides, strict=True))
         results = self._results(here, lanes)
         if total is not None:
-            code, combined = here[0].code, self._combined(total.get(), results.pop())
-            if code.is_masked:
-                combined = code.mask(combined.type).select(combined, total.get())
-            total.set(combined)
+            total.add(results.pop())
         for (at, step), result in zip(arrays[len(self.body.inputs) :], results, strict=False):
             at.scatter(result, step)
 
@@ -158,12 +183,11 @@ class ElementwiseKernel:
         dtypes = (*self.body.inputs, *(each.dtype for each in self.body.instructions))
         return dtypes[self.body.outputs[-1]]
 
-    def _neutral(self, code: Builder, lanes: int) -> Variable:
+    def _neutral(self, code: Builder, lanes: int) -> _Total:
         assert self.combine is not None
         dtype = self._last_dtype
-        return Variable(
-            code.constant(Type(dtype, lanes), epilogue.neutral_value(self.combine, dtype))
-        )
+        neutral = code.constant(Type(dtype, lanes), epilogue.neutral_value(self.combine, dtype))
+        return _Total(neutral, self.combine, self.is_long_sum)
 
 
 def _nest(
@@ -227,3 +251,20 @@ def plan_elementwise(
     )
     work = work_of(body, outputs[0].size)
     return Call(kernel, views, (cells, length, block, 0), cells * blocks, work, is_elementwise=True)
+
+
+@dataclass(frozen=True)
+class ClearingKernel:
+    """Fills its one array with zeros. A task is a block of bytes."""
+
+    def generate(self) -> Builder:
+        code, _, (address,), (size,) = open_kernel(self, 1, 1)
+        start, stop = ((task * _BLOCK).at_most(size) for task in code.parameters[2:4])
+        for first, lanes in strips_between(start, stop, CACHE_LINE, 1):
+            address.plus(first).store(code.constant(Type(UINT8, lanes), 0))
+        return code
+
+
+def plan_clearing(view: View) -> Call:
+    size = view.buffer.size
+    return Call(ClearingKernel(), [view], (size,), ceil_div(size, _BLOCK), size // 16)

@@ -9,26 +9,31 @@ from collections.abc import Callable, Sequence
 
 import numpy as onp
 
-from minigluon.backends.cpu.kernels import vector_math
-from minigluon.backends.cpu.kernels.builder import Reg, Type
+from minigluon.backends.cpu.kernels import (
+    division,
+    narrow_floats,
+    random_bits,
+    trigonometry,
+    vector_math,
+)
+from minigluon.backends.cpu.kernels.approximation import is_finite
+from minigluon.backends.cpu.kernels.builder import Reg, Type, Variable
 from minigluon.backends.cpu.kernels.kernel import Axis
 from minigluon.compiler import primitives
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.core.op import AnyOp
 from minigluon.core.types import (
-    BFLOAT16_BITS,
     BOOL,
+    FLOAT16,
     FLOAT32,
-    INT8,
-    INT16,
+    FLOAT64,
     INT32,
     INT64,
-    UINT8,
+    UINT32,
+    UINT64,
     DType,
 )
 from minigluon.ops import activation, elementwise as ops
-
-DTYPES = (FLOAT32, BOOL, INT8, UINT8, INT16, BFLOAT16_BITS, INT32, INT64)
 
 
 def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
@@ -53,34 +58,65 @@ _ANY_NUMBER: dict[AnyOp, Callable[..., Reg]] = {
     ops.maximum: _extreme(operator.gt),
     ops.minimum: _extreme(operator.lt),
     ops.square: lambda x: x * x,
+    ops.negative: operator.neg,
+    ops.absolute: abs,
+    ops.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))),
+    ops.fmax: lambda a, b: (a.differs(a) | (a < b)).select(b, a),
+    ops.fmin: lambda a, b: (a.differs(a) | (a > b)).select(b, a),
+    ops.mod: division.mod,
+    ops.fmod: division.fmod,
+    ops.floor_divide: division.floor_divide,
     activation.relu: lambda x: x.at_least(0),
     primitives.at_least: Reg.at_least,
     primitives.at_most: Reg.at_most,
 }
+_INTEGER_ONLY: dict[AnyOp, Callable[..., Reg]] = {
+    ops.bitwise_and: operator.and_,
+    ops.bitwise_or: operator.or_,
+    ops.bitwise_xor: operator.xor,
+    ops.bitwise_not: operator.invert,
+    ops.bitwise_left_shift: division.shift(operator.lshift),
+    ops.bitwise_right_shift: division.shift(operator.rshift),
+}
 _FLOAT_ONLY: dict[AnyOp, Callable[..., Reg]] = {
     ops.true_divide: operator.truediv,
-    ops.negative: operator.neg,
-    ops.absolute: abs,
     ops.reciprocal: lambda x: 1 / x,
-    ops.sign: lambda x: (x > 0).select(1, (x < 0).select(-1, abs(x))),
+    ops.copysign: lambda a, b: a.intrinsic("copysign", b),
     **{
         op: operator.methodcaller("intrinsic", op.name)
         for op in (ops.sqrt, ops.floor, ops.ceil, ops.rint, ops.trunc)
     },
-    ops.expm1: vector_math.expm1,
-    ops.log1p: vector_math.log1p,
-    primitives.NARROWINGS["bfloat16"]: vector_math.narrow_bfloat16,
-    primitives.NARROWINGS["float16"]: vector_math.narrow_float16,
-    ops.exp: vector_math.exp,
-    ops.log: vector_math.log,
-    ops.tanh: vector_math.tanh,
-    ops.erf: vector_math.erf,
+    **{
+        op: getattr(vector_math, op.name)
+        for op in (
+            *(
+                ops.exp,
+                ops.expm1,
+                ops.log,
+                ops.log1p,
+                ops.logaddexp,
+                ops.power,
+                ops.cbrt,
+                ops.ldexp,
+            ),
+            *(ops.sinh, ops.cosh, ops.tanh, ops.arcsinh, ops.arccosh, ops.arctanh, ops.erf),
+        )
+    },
+    **{
+        op: getattr(trigonometry, op.name)
+        for op in (
+            *(ops.sin, ops.cos, ops.tan, ops.hypot),
+            *(ops.arcsin, ops.arccos, ops.arctan, ops.arctan2),
+        )
+    },
+    ops.log2: vector_math.log_to_base(2),
+    ops.log10: vector_math.log_to_base(10),
+    primitives.NARROWINGS["bfloat16"]: narrow_floats.narrow_bfloat16,
+    primitives.NARROWINGS["float16"]: narrow_floats.narrow_float16,
     activation.sigmoid: lambda x: 1 / (1 + vector_math.exp(-x)),
 }
-_CONVERSIONS: dict[AnyOp, Callable[..., Reg]] = dict.fromkeys(
-    (ops.copy, ops.cast, primitives.exact_cast), lambda x: x
-)
-_CONVERTING = _ANY_NUMBER | _FLOAT_ONLY | _CONVERSIONS
+_CONVERTING = _ANY_NUMBER | _INTEGER_ONLY | _FLOAT_ONLY
+_CONVERSIONS = ops.copy, ops.cast, primitives.exact_cast
 
 # Operands have one dtype and stay in it.
 COMPARISONS: dict[AnyOp, Callable[..., Reg]] = {
@@ -102,30 +138,50 @@ def _where(dtype: DType, test: Reg, a: Reg, b: Reg) -> Reg:
     return test.to(BOOL).select(a.to(dtype), b.to(dtype))
 
 
+def _convert(dtype: DType, x: Reg) -> Reg:
+    if (x.dtype == FLOAT16) != (dtype == FLOAT16):
+        return (narrow_floats.to_float16 if dtype == FLOAT16 else narrow_floats.from_float16)(x)
+    if x.dtype.kind == "f" and dtype.kind in "iu" and dtype not in (INT32, INT64):
+        x = x.to(INT64 if dtype == UINT32 else INT32)  # and then it wraps around, as in NumPy
+    return x.to(dtype)
+
+
+def _test(condition: Callable[[Reg], Reg]) -> Callable[[DType, Reg], Reg]:
+    return lambda _, x: condition(x if x.dtype.kind == "f" else x.to(FLOAT32))
+
+
 _OWN_RULES: dict[AnyOp, Callable[..., Reg]] = {
+    **dict.fromkeys(_CONVERSIONS, _convert),
     primitives.round_to: _round_to,
     ops.where: _where,
     ops.logical_and: lambda _, a, b: a.to(BOOL) & b.to(BOOL),
     ops.logical_or: lambda _, a, b: a.to(BOOL) | b.to(BOOL),
     ops.logical_xor: lambda _, a, b: a.to(BOOL) ^ b.to(BOOL),
-    ops.logical_not: lambda _, x: x.to(BOOL) ^ 1,
-    ops.isnan: lambda _, x: x.differs(x),
+    ops.logical_not: lambda _, x: ~x.to(BOOL),
+    ops.isnan: _test(lambda x: x.differs(x)),
+    ops.isfinite: _test(is_finite),
+    ops.isinf: _test(lambda x: abs(x).equals(math.inf)),
+    ops.isposinf: _test(lambda x: x.equals(math.inf)),
+    ops.isneginf: _test(lambda x: x.equals(-math.inf)),
     primitives.upper_half: lambda dtype, x: (x.bits_as(INT32) >> 16).to(dtype),
-    primitives.uniform_at: lambda _, *operands: vector_math.uniform_at(*operands),
+    primitives.bits_of: lambda dtype, x: x.bits_as(dtype),
+    primitives.word_at: lambda _, *operands: random_bits.word_at(*operands),
+    primitives.uniform_at: lambda _, *operands: random_bits.uniform_at(*operands),
 }
 
 
 def can_emit(op: AnyOp, operands: Sequence[DType], result: DType) -> bool:
     """Whether the operator has vector code for these dtypes."""
-    if not all(dtype in DTYPES for dtype in (*operands, result)):
-        return op is primitives.uniform_at  # of a key's unsigned words
-    if op in _CONVERSIONS:  # no instruction makes a narrow integer of a float
-        return operands[0] != FLOAT32 or result in (FLOAT32, BOOL, INT32, INT64)
+    dtypes = {*operands, result}
+    if FLOAT16 in dtypes:  # which is only stored
+        return op in _CONVERSIONS and dtypes <= {FLOAT16, FLOAT32}
+    if op in _CONVERSIONS:
+        return operands[0].kind != "f" or result != UINT64
     if op in COMPARISONS:
         return operands[0] == operands[1]
     if op in _FLOAT_ONLY:
-        return result == FLOAT32
-    return op in _OWN_RULES or (op in _ANY_NUMBER and result != BOOL)
+        return result in (FLOAT32, FLOAT64)
+    return op in _OWN_RULES or (op in _CONVERTING and result != BOOL)
 
 
 def emit(op: AnyOp, dtype: DType, *operands: Reg) -> Reg:
@@ -143,6 +199,13 @@ def neutral_value(combine: AnyOp, dtype: DType) -> float:
     if dtype.kind == "f":
         return -math.inf if combine is ops.maximum else math.inf
     return onp.iinfo(dtype).min if combine is ops.maximum else onp.iinfo(dtype).max
+
+
+def put_aside(total: Variable, aside: Variable) -> None:
+    """Move a partial sum into a second one, and keep only what rounding left out of that."""
+    both = aside.get() + total.get()
+    total.set(is_finite(both).select(total.get() - (both - aside.get()), 0))
+    aside.set(both)
 
 
 def emit_program(

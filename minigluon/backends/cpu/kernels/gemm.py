@@ -35,7 +35,7 @@ from minigluon.backends.cpu.kernels.microkernel import (
     panels_in,
     rows_of,
 )
-from minigluon.backends.cpu.kernels.target import WORD, Target
+from minigluon.backends.cpu.kernels.target import WORD, Target, group_of
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.sizes import deferred, hint, is_static, min_size, same, typical
@@ -145,7 +145,7 @@ class GemmKernel:
     def _prefetch_operands(self, lines: list[list[Reg]], columns: int) -> None:
         """Prefetch what the epilogue reads and writes, so that it arrives during the multiply."""
         for index, stride in enumerate(self.columns.strides):
-            is_dense = isinstance(stride, int) and 0 < stride <= WORD
+            is_dense = isinstance(stride, int) and 0 < stride <= self.tile.word
             if is_dense and any(axis.strides[index] for axis in self.rows):
                 for line in lines:
                     for offset in range(0, columns * stride, CACHE_LINE):
@@ -154,10 +154,10 @@ class GemmKernel:
     def _carry(self, code: Builder, tile: Reg, sums: Accumulators, start: Reg) -> Accumulators:
         """Add the sums of the earlier blocks, and keep the result for the next."""
         width, lanes = self.tile.width, self.tile.lanes
-        slots = scratch_of(code).plus(tile * (self.height * width * WORD))
+        slots = scratch_of(code).plus(tile * (self.height * self.tile.row_bytes))
 
         def carried(total: Reg, row: int, vector: int) -> Reg:
-            slot = slots.plus((row * width + vector * lanes) * WORD)
+            slot = slots.plus((row * width + vector * lanes) * self.tile.word)
             so_far = (start > 0).select(total + slot.load(total.type), total)
             slot.store(so_far)
             return so_far
@@ -172,7 +172,7 @@ class GemmKernel:
 def microkernel_for(target: Target, a: View, b: View, outer: int) -> tuple[Microkernel, int]:
     """The micro-kernel, and its steps over the depth: all but the first `outer` axes of `a`."""
     axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][outer:]
-    group = WORD // a.dtype.itemsize
+    group = group_of(a.dtype)
     if group > 1:
         assert same((*axes[-1].strides, axes[-1].size % group), (a.dtype.itemsize, 0))
         axes[-1] = Axis(axes[-1].size // group, (WORD,))
@@ -241,7 +241,7 @@ def plan_gemm(
     runs = steps // tile.depth.run_length
     is_strided = abs(typical(a.strides[-1])) >= CACHE_LINE
     blocks = min_size(
-        runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // (width * WORD))
+        runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // tile.row_bytes)
     )
     row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
     given = width, rows.height, rows.tiles, batches, panels, row_bytes, steps

@@ -4,7 +4,7 @@ A kernel is `void kernel(int64 *arguments, void **buffers, int64 begin, int64 en
 It does tasks `begin` to `end`, which are independent of each other. `arguments` holds a buffer's
 number and an offset for each array, then the call's `sizes`, then the symbolic sizes in the
 kernel's description. `scratch` is memory of the calling thread's own.
-Kernels check no bounds: their views must come from verified types.
+Kernels check no bounds but those of index arrays: their views must come from verified types.
 """
 
 from __future__ import annotations
@@ -27,20 +27,22 @@ from minigluon.backends.cpu.kernels.builder import (
 from minigluon.compiler.view import View
 from minigluon.core.expressions import Expr, symbol
 from minigluon.core.sizes import map_sizes, same, size_of
-from minigluon.core.types import FLOAT32, INT16, UINT8, ArrayType
+from minigluon.core.types import FLOAT32, INT16, INT64, UINT8, ArrayType
 
 OPEN = 0  # the size of an axis that is divided among tasks, or that the kernel never needs
 SCRATCH_BYTES = 1 << 21
 CACHE_LINE = 64
 
-# The repeat flag: a byte that Winograd kernels set so that the direct fallback runs.
-REPEAT_FLAG = View.allocate(ArrayType((), UINT8))
+# What kernels tell their caller. The first byte is the repeat flag, which has the call repeated by
+# a more careful method. The second flags a bad index; the other words describe it.
+STATUS = View.allocate(ArrayType((4,), INT64))
+REPEAT_FLAG = View(STATUS.buffer, 0, (), (), UINT8)
 
 
 class Kernel(Protocol):
     """A kernel's description, all of which is in its `repr`. Equal ones share their code."""
 
-    def generate(self) -> Builder: ...
+    def generate(self) -> Builder | str: ...
 
     def __hash__(self) -> int: ...
 
@@ -101,6 +103,12 @@ def scratch_of(code: Builder) -> Reg:
 def memo_of(code: Builder) -> Reg:
     """The address of a tag for what scratch holds. It is 0 when a thread starts on a call."""
     return code.parameters[-1]
+
+
+def report_bad_index(status: Reg, index: Reg, axis: int, size: Reg) -> None:
+    status.plus(1).store(status.code.constant(Type(UINT8), 1))
+    for number, word in enumerate((index, status.code.index(axis), size), 1):
+        status.plus(8 * number).store(word)
 
 
 class FiniteCheck:

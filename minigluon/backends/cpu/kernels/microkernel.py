@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from minigluon.backends.cpu.kernels.builder import Number, Reg, Type, Variable
 from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, Axis, flattened, locate, merged
-from minigluon.backends.cpu.kernels.target import WORD, Dot
+from minigluon.backends.cpu.kernels.target import Dot
 from minigluon.core.sizes import is_static, max_size, same, surely_at_most, typical
 from minigluon.core.types import ceil_div
 
@@ -116,9 +116,18 @@ class Microkernel:
         return Type(self.dot.sums, self.lanes)
 
     @property
+    def word(self) -> int:
+        return self.dot.sums.itemsize
+
+    @property
+    def row_bytes(self) -> int:
+        """The bytes of a panel that one step reads."""
+        return self.width * self.word
+
+    @property
     def run_bytes(self) -> int:
         """The bytes of a panel that one run reads."""
-        return self.depth.run_length * self.width * WORD
+        return self.depth.run_length * self.row_bytes
 
     def prefetcher(self, start: Reg, tiles: Reg, fewest: int = 4) -> Callable[[], None]:
         """Make `multiply`'s `fetch`, which spreads the next weights' prefetch over `tiles`.
@@ -126,7 +135,7 @@ class Microkernel:
         Weights mostly come from memory, and a tile that had to wait for them would be several
         times slower than the others. It keeps up if there are at least `fewest` tiles.
         """
-        consumed = len(self.depth.steps) * self.width * WORD  # between two calls
+        consumed = len(self.depth.steps) * self.row_bytes  # between two calls
         count, tiles = ceil_div(consumed, fewest * CACHE_LINE), tiles.at_least(fewest)
         address, stride = Variable(start), (tiles + (ceil_div(consumed, count) - 1)) // tiles
 
@@ -172,7 +181,7 @@ class Microkernel:
         runs: tuple[Number, Number],
         fetch: Callable[[], None] | None,
     ) -> None:
-        code, depth, row_bytes = panel.code, self.depth, self.width * WORD
+        code, depth, row_bytes = panel.code, self.depth, self.row_bytes
         for run in code.loop(*runs):
             starts = [locate([line], run, depth.runs)[0] for line in lines]
             for turn in code.repeat(depth.run.size):
@@ -184,7 +193,9 @@ class Microkernel:
                     self._step(sums, [line.plus(offset) for line in a], b.plus(index * row_bytes))
 
     def _step(self, sums: list[list[Variable]], a: Sequence[Reg], b: Reg) -> None:
-        factors = [b.plus(v * self.lanes * WORD).load(self.vector) for v in range(len(sums[0]))]
+        factors = [
+            b.plus(v * self.lanes * self.word).load(self.vector) for v in range(len(sums[0]))
+        ]
         for address, row in zip(a, sums, strict=True):
             word = address.gather(self.vector, 0)
             for factor, total in zip(factors, row, strict=True):

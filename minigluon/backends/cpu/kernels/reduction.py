@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from minigluon.backends.cpu.kernels.elementwise import (
     _BLOCK,
+    LONGEST_RUN,
     ElementwiseKernel,
     loops_over,
     split_off_outer,
@@ -20,9 +21,9 @@ from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
 from minigluon.core.sizes import max_size, same, surely_at_most, typical
 from minigluon.core.types import ArrayType, ceil_div
+from minigluon.ops.elementwise import add
 
 _PART = 32768  # elements behind one partial result of a long reduction
-_LONGEST_SUM = 4 * _PART  # in one piece; rounding errors grow with the length
 _ENOUGH_TASKS = 32
 
 
@@ -42,7 +43,7 @@ def plan_reduction(
 ) -> list[Call]:
     """Plan `body` over the shape of `leader`, reducing the last output on its axes of size 1.
 
-    A very long reduction, or a long one to few results, goes through partial ones. Their number
+    A long reduction to few results goes through partial ones. Their number
     does not depend on the number of threads, so neither does the result.
     """
     result = outputs[-1]
@@ -60,18 +61,20 @@ def plan_reduction(
     grid, outer = split_off_outer(kept, per_cell)
     cells = math.prod(axis.size for axis in grid)
 
-    # Accuracy rests on how long sums are divided, so this comparison leaves a guard.
-    is_lengthy = (per_cell if across else per_cell // vector.size) > _LONGEST_SUM
-    length, is_long = 1, len(inner) == 1 and (is_lengthy or typical(vector.size) > _PART)
+    width = 4 * target.lanes if len(body.instructions) < 4 else 2 * target.lanes
+    terms = per_cell // (width if across else vector.size)  # in each lane
+    is_short_sum = (
+        combine is not add or result.dtype.kind != "f" or surely_at_most(terms, 2 * LONGEST_RUN)
+    )
+    length, is_long = 1, len(inner) == 1 and typical(vector.size) > _PART
     if inner and not surely_at_most(inner[0].size, 8):
         length, inner[0] = inner[0].size, inner[0].opened()
     elif across and (is_long if inner else not (surely_at_most(vector.size, _BLOCK) and grid)):
         length, vector = vector.size, vector.opened()
-    wants_parts = in_parts and (typical(cells) < _ENOUGH_TASKS or is_lengthy)
+    wants_parts = in_parts and typical(cells) < _ENOUGH_TASKS
     block = max_size(32, _PART // (per_cell // length)) if wants_parts else length
     parts = 1 if surely_at_most(length, block) else ceil_div(length, block)
 
-    width = 4 * target.lanes if len(body.instructions) < 4 else 2 * target.lanes
     kernel = ElementwiseKernel(
         body,
         flattened(grid),
@@ -82,6 +85,7 @@ def plan_reduction(
         target.lanes,
         combine,
         across,
+        not is_short_sum,
     )
     work = work_of(body, leader.size)
     if same(parts, 1):

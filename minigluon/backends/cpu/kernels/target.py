@@ -9,14 +9,19 @@ from dataclasses import dataclass, replace
 from minigluon.backends.cpu.kernels.builder import Reg, Type
 from minigluon.core.errors import check_choice
 from minigluon.core.sizes import is_static
-from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT8, INT16, INT32, UINT8, DType
+from minigluon.core.types import BFLOAT16_BITS, FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, DType
 
-WORD = 4  # bytes in a lane of an accumulator
+WORD = 4  # bytes in a lane of an accumulator, unless it holds float64
+
+
+def group_of(dtype: DType) -> int:
+    """How many numbers of a dtype share a lane of a dot product."""
+    return max(1, WORD // dtype.itemsize)
 
 
 @dataclass(frozen=True)
 class Dot:
-    """A multiply-add in which each 32-bit lane holds one float32, or a group of smaller numbers.
+    """A multiply-add in which each lane holds one float, or a group of smaller numbers.
 
     Integer sums are exact. Without an instruction for four bytes, they are widened to int16:
     x86's instruction for pairs of bytes saturates.
@@ -29,15 +34,17 @@ class Dot:
 
     @property
     def group(self) -> int:
-        return WORD // self.data.itemsize
+        return group_of(self.data)
 
     @property
     def sums(self) -> DType:
-        return FLOAT32 if self.data in (FLOAT32, BFLOAT16_BITS) else INT32
+        return (
+            self.data if self.data.kind == "f" else FLOAT32 if self.data == BFLOAT16_BITS else INT32
+        )
 
     def emit(self, data: Reg, weights: Reg, sums: Reg) -> Reg:
         """`sums` plus each lane's dot product. All three are vectors of the sums' dtype."""
-        if self.data == FLOAT32:
+        if self.data.kind == "f":
             return data.multiply_add(weights, sums)
         if not self.intrinsic:
             return self._emulate(data, weights, sums)
@@ -58,7 +65,7 @@ class Dot:
         return sums + functools.reduce(Reg.__add__, map(products.shuffle, members))
 
 
-_FLOAT = Dot(FLOAT32, FLOAT32)
+_FLOATS = Dot(FLOAT32, FLOAT32), Dot(FLOAT64, FLOAT64)
 
 
 @dataclass(frozen=True)
@@ -74,8 +81,12 @@ class Target:
     bfloat16: Dot | None = None
 
     def dot_for(self, data: DType) -> Dot:
-        (dot,) = (x for x in (_FLOAT, self.dot, self.bfloat16) if x and x.data == data)
+        (dot,) = (x for x in (*_FLOATS, self.dot, self.bfloat16) if x and x.data == data)
         return dot
+
+    def for_dtype(self, dtype: DType) -> Target:
+        """The target as a GEMM of this dtype sees it: float64 halves the lanes."""
+        return replace(self, lanes=self.lanes // 2) if dtype == FLOAT64 else self
 
     def panel_width(self, columns: int) -> int:
         """The columns of a tile."""

@@ -12,7 +12,7 @@ from minigluon.backends.cpu.kernels.kernel import Axis, Call, flattened, locate,
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.view import View
 from minigluon.core.sizes import hint, is_static, same, surely_at_most, typical
-from minigluon.core.types import FLOAT32, ceil_div
+from minigluon.core.types import FLOAT32, FLOAT64, DType, ceil_div
 
 _BLOCK = 64  # the side of a task
 
@@ -28,6 +28,7 @@ class TransposeKernel:
     rows: tuple[Axis, ...]
     columns: tuple[Axis, ...]
     side: int
+    dtype: DType  # of the words
     may_be_small: bool  # whether a side may turn out shorter than a square's
 
     def generate(self) -> Builder:
@@ -54,24 +55,28 @@ class TransposeKernel:
 
         for row in starts(*down):
             lines = [locate(origin, row + n, self.rows)[1] for n in range(side)]
-            source = [origin[0].plus(row * WORD), origin[1]]
+            source = [origin[0].plus(row * self.dtype.itemsize), origin[1]]
             for column in starts(*across):
                 loads = (locate(source, column + n, self.columns)[0] for n in range(side))
-                square = [at.load(Type(FLOAT32, side)) for at in loads]
+                square = [at.load(Type(self.dtype, side)) for at in loads]
                 for line, vector in zip(
                     lines, transposed(square) if side > 1 else square, strict=True
                 ):
-                    line.plus(column * WORD).store(vector)
+                    line.plus(column * self.dtype.itemsize).store(vector)
 
 
 def plan_transpose(target: Target, source: View, destination: View) -> Call | None:
     """Plan a copy as a transpose, or return None if it is not one."""
-    if source.dtype.itemsize != WORD or not same(source.shape, destination.shape):
+    word = source.dtype.itemsize
+    if word < WORD or not same(source.shape, destination.shape):
         return None
     if min(strides := hint(source.strides), default=0) < 0:
         flip = tuple((None, None, -1 if stride < 0 else 1) for stride in strides)
         source, destination = source[flip], destination[flip]
-    grid, side = loops_over([source, destination], destination), min(8, target.lanes)
+    grid, side = (
+        loops_over([source, destination], destination),
+        max(4, min(8, target.lanes * WORD // word)),
+    )
     chains: tuple[list[Axis], list[Axis]] = [], []
 
     def length(which: int) -> int:
@@ -79,7 +84,7 @@ def plan_transpose(target: Target, source: View, destination: View) -> Call | No
 
     def extend(which: int) -> bool:
         found = [
-            n for n, axis in enumerate(grid) if same(axis.strides[which], length(which) * WORD)
+            n for n, axis in enumerate(grid) if same(axis.strides[which], length(which) * word)
         ]
         if found and surely_at_most(length(which), _BLOCK - 1):
             chains[which].insert(0, grid.pop(found[0]))
@@ -92,7 +97,12 @@ def plan_transpose(target: Target, source: View, destination: View) -> Call | No
     if any(surely_at_most(size, side - 1) for size in sizes):
         return None
     kernel = TransposeKernel(
-        flattened(grid), flattened(chains[0]), flattened(chains[1]), side, not is_static(*sizes)
+        flattened(grid),
+        flattened(chains[0]),
+        flattened(chains[1]),
+        side,
+        FLOAT32 if word == WORD else FLOAT64,
+        not is_static(*sizes),
     )
     tasks = math.prod(axis.size for axis in grid) * math.prod(ceil_div(n, _BLOCK) for n in sizes)
     return Call(kernel, [source, destination], sizes, tasks, source.size // 2)

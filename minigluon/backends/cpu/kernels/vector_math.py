@@ -1,71 +1,128 @@
-"""Functions of float32 vectors.
+"""Exponentials, logarithms and their relatives, on vectors of float32 or float64.
 
-exp, log, tanh and erf are within 3e-7 of the true value, relatively; expm1 and log1p within 5e-7.
+Where a result that is a float should come out exactly, as 10² does, the work is done on pairs: a
+float, and what its rounding has left out.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
+from fractions import Fraction
 
-import numpy as onp
-
+from minigluon.backends.cpu.kernels.approximation import (
+    exact,
+    fit,
+    format_of,
+    is_finite,
+    nearest,
+    parts_of,
+    series,
+    with_sign_of,
+)
 from minigluon.backends.cpu.kernels.builder import Reg
-from minigluon.core.random import HASH_ROUNDS
 from minigluon.core.types import FLOAT32, INT32
 
-_FRACTION_BITS, _EXPONENT_BIAS = 23, 127
-_ROUNDER: float = 1.5 * 2**_FRACTION_BITS
-_LN2_HIGH = round(math.log(2) * 2**9) / 2**9  # so short that its multiples are exact
-_LN2_LOW = math.log(2) - _LN2_HIGH
+Pair = tuple[Reg, Reg]
+
+_expm1_over_x = fit(lambda r: math.expm1(r) / r, -0.35, 0.35, 5, 11)
+_exp_tail = fit(series(lambda k: 1 / math.factorial(k + 2)), -0.35, 0.35, 5, 11)
+_atanh_tail = fit(series(lambda k: 1 / (2 * k + 3)), 0, 0.03, 2, 7)
+_tanh_over_x = fit(lambda s: math.tanh(s**0.5) / s**0.5, 0, 0.6**2, 5, 11)
+_erf_over_x = fit(lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6, 12)
+_log_erfc_around_2 = fit(lambda t: math.log(math.erfc(t + 2)), -1, 2, 9)
+_scaled_erfc = fit(lambda t: math.erfc(x := 1 / (t + 0.5)) * math.exp(x * x), -1 / 3, 0.5, 0, 28)
 
 
-def _rounded(x: Reg) -> Reg:
-    """The nearest integer, for |x| < 2**22: a sum this large has no room for a fraction."""
-    return (x + _ROUNDER) - _ROUNDER
+def _ln2(x: Reg) -> list[float]:
+    return parts_of(exact("ln 2"), 12 if x.dtype == FLOAT32 else 40, 2)
 
 
-def _fit(
-    function: Callable[[float], float], low: float, high: float, degree: int
-) -> Callable[[Reg], Reg]:
-    """Make an emitter of the polynomial that interpolates `function` at Chebyshev points."""
-
-    @functools.cache
-    def coefficients() -> list[float]:
-        series = onp.polynomial.Chebyshev.interpolate(onp.vectorize(function), degree, [low, high])
-        return list(series.convert(kind=onp.polynomial.Polynomial).coef[::-1])
-
-    def emit(x: Reg) -> Reg:
-        first, *rest = coefficients()
-        return functools.reduce(
-            lambda total, next: total.multiply_add(x, next), rest, x.like(first)
-        )
-
-    return emit
+def _clipped(x: Reg) -> Reg:
+    """Clip an exponent to just beyond those that give 0 and infinity."""
+    own = format_of(x)
+    lowest, highest = -(own.bias + own.fraction_bits + 1), own.bias + 2
+    return x.at_least(lowest * math.log(2)).at_most(highest * math.log(2))
 
 
-_exp_near_0 = _fit(lambda r: math.expm1(r) / r, -0.35, 0.35, 5)
-_atanh_over_x = _fit(lambda s: math.atanh(s**0.5) / s**0.5, 0, 0.03, 3)
-_tanh_over_x = _fit(lambda s: math.tanh(s**0.5) / s**0.5, 0, 0.6**2, 5)
-_erf_over_x = _fit(lambda s: math.erf(s**0.5) / s**0.5, 0, 1, 6)
-_log_erfc_from_1 = _fit(lambda t: math.log(math.erfc(t + 1)), 0, 3, 9)
+def _scaled(x: Reg, exponent: Reg) -> Reg:
+    """x 2ⁿ. The power is applied in halves, so that it can overflow and underflow."""
+    half, power = exponent >> 1, format_of(x).power_of_two
+    return x * power(half) * power(exponent - half)
 
 
 def exp(x: Reg) -> Reg:
-    """exp(x) = 2**n exp(r). 2**n is applied in halves, so that it can overflow and underflow."""
-    x = x.at_least(-104).at_most(89)
-    n = _rounded(x * (1 / math.log(2)))
-    r = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
-    whole = n.equals(n).select(n, 0).to(INT32)
-    result = _exp_near_0(r).multiply_add(r, 1)
-    for half in (whole >> 1, whole - (whole >> 1)):
-        result = result * ((half + _EXPONENT_BIAS) << _FRACTION_BITS).bits_as(FLOAT32)
-    return result
+    """exp(x) = 2ⁿ exp(r)."""
+    x, (high, low) = _clipped(x), _ln2(x)
+    n, whole = nearest(x * (1 / math.log(2)))
+    r = n.multiply_add(-low, n.multiply_add(-high, x))
+    return _scaled(_expm1_over_x(r).multiply_add(r, 1), whole)
+
+
+def _exp_of_pair(given: Reg, rest: Reg) -> Reg:
+    x, (high, low) = _clipped(given), _ln2(given)
+    n, whole = nearest(x * (1 / math.log(2)))
+    r, lost = _sum(n.multiply_add(-high, x), n.multiply_add(-low, x.equals(given).select(rest, 0)))
+    head, tail = _sum(r.like(1), r)
+    return _scaled(head + (tail + (r * r).multiply_add(_exp_tail(r), lost * head)), whole)
+
+
+def _sum(larger: Reg, smaller: Reg) -> Pair:
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
+def _product(pair: Pair, factor: Reg | float) -> Pair:
+    head = pair[0] * factor
+    return head, pair[1].multiply_add(factor, pair[0].intrinsic("fma", factor, -head))
 
 
 def expm1(x: Reg) -> Reg:
-    return (abs(x) < 0.35).select(x * _exp_near_0(x), exp(x) - 1)
+    return (abs(x) < 0.35).select(x * _expm1_over_x(x), exp(x) - 1)
+
+
+def _split(x: Reg) -> Pair:
+    """Return n and m of x = 2ⁿ m, with m between √½ and √2."""
+    own = format_of(x)
+    subnormal = x < 2.0 ** (1 - own.bias)
+    word = subnormal.select(x * 2.0**own.fraction_bits, x).bits_as(own.word)
+    exponent = (word - own.bits_of(0.5**0.5)) >> own.fraction_bits
+    n = exponent.to(INT32).to(x.dtype) - subnormal.select(x.like(own.fraction_bits), 0)
+    return n, (word - (exponent << own.fraction_bits)).bits_as(x.dtype)
+
+
+def _with_limits(x: Reg, logarithm: Reg) -> Reg:
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(logarithm, special)
+
+
+def log(x: Reg) -> Reg:
+    """log(2ⁿ m) = n log 2 + 2 atanh((m - 1) / (m + 1))."""
+    (n, m), (high, low) = _split(x), _ln2(x)
+    s = (m - 1) / (m + 1)
+    atanh = (s * s * s).multiply_add(_atanh_tail(s * s), s)
+    return _with_limits(x, n.multiply_add(high, n.multiply_add(low, 2 * atanh)))
+
+
+def _log_as_pair(x: Reg) -> Pair:
+    (n, m), (high, low) = _split(x), _ln2(x)
+    divisor = m + 1
+    s = (m - 1) / divisor
+    lost = ((-s).intrinsic("fma", divisor, m - 1) - s * (m - (divisor - 1))) / divisor
+    head, tail = _sum(n * high, 2 * s)
+    rest = 2 * (s * s).multiply_add(s.multiply_add(_atanh_tail(s * s), lost), lost)
+    head, tail = _sum(head, tail + n.multiply_add(low, rest))
+    return _with_limits(x, head), tail
+
+
+def _log_times(x: Reg, factor: Fraction) -> Pair:
+    high, low = parts_of(factor, format_of(x).fraction_bits, 2)
+    head, tail = _product(logarithm := _log_as_pair(x), high)
+    return head, is_finite(head).select(logarithm[0].multiply_add(low, tail), 0)
+
+
+def log_to_base(base: int) -> Callable[[Reg], Reg]:
+    return lambda x: Reg.__add__(*_log_times(x, 1 / exact(f"ln {base}")))
 
 
 def log1p(x: Reg) -> Reg:
@@ -74,54 +131,68 @@ def log1p(x: Reg) -> Reg:
     return (whole.equals(1) | x.equals(math.inf)).select(x, log(whole) * (x / (whole - 1)))
 
 
-def log(x: Reg) -> Reg:
-    """log(2**n m) = n log 2 + 2 atanh((m - 1) / (m + 1)), with m between √½ and √2."""
-    subnormal = x < 2.0 ** (1 - _EXPONENT_BIAS)
-    word = subnormal.select(x * 2.0**_FRACTION_BITS, x).bits_as(INT32)
-    exponent = (word - int(onp.float32(0.5**0.5).view(INT32))) >> _FRACTION_BITS
-    m = (word - (exponent << _FRACTION_BITS)).bits_as(FLOAT32)
-    n = exponent.to(FLOAT32) - subnormal.select(x.like(_FRACTION_BITS), 0)
-    s = (m - 1) / (m + 1)
-    result = n.multiply_add(_LN2_HIGH, n.multiply_add(_LN2_LOW, 2 * s * _atanh_over_x(s * s)))
-    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(result, special)
+def power(x: Reg, y: Reg) -> Reg:
+    size = abs(x).equals(1).select(1, _exp_of_pair(*_product(_log_as_pair(abs(x)), y)))
+    is_whole, is_even = (each.intrinsic("floor").equals(each) for each in (y, y * 0.5))
+    signed = (is_whole & ~is_even).select(with_sign_of(x, size), size)
+    return y.equals(0).select(1, ((x < 0) & is_finite(x) & ~is_whole).select(math.nan, signed))
+
+
+def cbrt(x: Reg) -> Reg:
+    return with_sign_of(x, _exp_of_pair(*_log_times(abs(x), Fraction(1, 3))))
+
+
+def ldexp(x: Reg, exponent: Reg) -> Reg:
+    return x * power(x.like(2), exponent)
+
+
+def logaddexp(a: Reg, b: Reg) -> Reg:
+    gap = a.equals(b).select(0, abs(a - b))  # of two infinities too
+    return a.at_least(b) + log1p(exp(-gap))
 
 
 def tanh(x: Reg) -> Reg:
     """1 - 2 / (exp(2x) + 1), but a polynomial near 0, where that cancels."""
-    far = (1 - 2 / (exp(2 * abs(x)) + 1)).intrinsic("copysign", x)
+    far = with_sign_of(x, 1 - 2 / (exp(2 * abs(x)) + 1))
     return (abs(x) < 0.6).select(x * _tanh_over_x(x * x), far)
 
 
+def cosh(x: Reg) -> Reg:
+    root = exp(abs(x) * 0.5)  # whose square may overflow before the result does
+    half = root * 0.5 * root
+    return half + 0.25 / half
+
+
+def sinh(x: Reg) -> Reg:
+    """2 sinh(x / 2) cosh(x / 2), in terms of e = exp(x / 2) - 1, which neither cancels."""
+    e = expm1(abs(x) * 0.5)
+    inverse = 1 / (e + 1)
+    return with_sign_of(x, e * (0.5 + 0.5 * inverse) * (e + 1 + inverse))
+
+
+def _inverse_hyperbolic(x: Reg, excess: Reg) -> Reg:
+    """log(1 + excess), which is log(2x) wherever the square of x might overflow."""
+    is_large = x > 2.0**28
+    return log1p(is_large.select(x - 1, excess)) + is_large.select(x.like(math.log(2)), 0)
+
+
+def arcsinh(x: Reg) -> Reg:
+    excess = abs(x) + x * x / (1 + x.multiply_add(x, 1).intrinsic("sqrt"))
+    return with_sign_of(x, _inverse_hyperbolic(abs(x), excess))
+
+
+def arccosh(x: Reg) -> Reg:
+    excess = (x - 1) + ((x - 1) * (x + 1)).intrinsic("sqrt")
+    return (x < 1).select(math.nan, _inverse_hyperbolic(x, excess))
+
+
+def arctanh(x: Reg) -> Reg:
+    return with_sign_of(x, 0.5 * log1p(2 * (abs(x) / (1 - abs(x)))))
+
+
 def erf(x: Reg) -> Reg:
-    far = (1 - exp(_log_erfc_from_1(abs(x).at_most(4) - 1))).intrinsic("copysign", x)
-    return (abs(x) < 1).select(x * _erf_over_x(x * x), far)
-
-
-def narrow_bfloat16(x: Reg) -> Reg:
-    """Round to bfloat16, the upper half of a float32. Ties go to even."""
-    word = x.bits_as(INT32)
-    upper = (word + 0x7FFF + (word >> 16 & 1)) & -0x10000
-    return x.equals(x).select(upper.bits_as(FLOAT32), math.nan)
-
-
-def narrow_float16(x: Reg) -> Reg:
-    """Round to float16: adding 2**13 times
-    x
-     pushes out all but 10 bits of its fraction.
-    """
-    size = abs(x)
-    power = size.at_least(2.0**-14).at_most(2.0**16).bits_as(INT32) >> _FRACTION_BITS
-    large = (power + 13 << _FRACTION_BITS).bits_as(FLOAT32)
-    return (size >= 65520).select(math.inf, (size + large) - large).intrinsic("copysign", x)
-
-
-def uniform_at(first: Reg, second: Reg, *offsets: Reg) -> Reg:
-    """The same as `core.random.unit_interval`."""
-    words = functools.reduce(Reg.__add__, offsets).to(first.dtype)
-    for half in (first, second):
-        words = words + half
-        for shift, multiplier in HASH_ROUNDS:
-            words = (words ^ words >> shift) * multiplier
-    digits = _FRACTION_BITS + 1
-    return (words >> 32 - digits).to(INT32).to(FLOAT32) * 2.0**-digits
+    if x.dtype == FLOAT32:
+        complement = exp(_log_erfc_around_2(abs(x).at_most(4) - 2))
+    else:
+        complement = exp(-x * x) * _scaled_erfc(1 / abs(x).at_most(6) - 0.5)
+    return (abs(x) < 1).select(x * _erf_over_x(x * x), with_sign_of(x, 1 - complement))

@@ -66,10 +66,14 @@ def _machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
     )
 
 
+def host_machine() -> llvm.TargetMachine:
+    return _machine(*_host())
+
+
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> llvm.LLJIT:
     """The current linker. Each remembers even unloaded libraries, and is freed with its last."""
-    _machine(*_host())
+    host_machine()
     return llvm.create_lljit_compiler(use_jit_link=_uses_jitlink(_host()[0]))
 
 
@@ -109,7 +113,7 @@ def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
     key = repr((key, _host(), llvm.llvm_version_info))
     code = kernel_cache.load(key)
     if code is None:
-        machine = _machine(*_host())
+        machine = host_machine()
         code = bytes(machine.emit_object(optimized(write_ir(), machine)))
         kernel_cache.store(key, code)
     return code
@@ -141,7 +145,7 @@ def compiled(kernel: Kernel) -> Function:
 @functools.cache
 def _generators() -> str:
     """A digest of the kernel generators' source, or "" if that is not on the disk."""
-    files = [*sorted(Path(kernels.__file__).parent.glob("*.py")), Path(random.__file__)]
+    files = [*sorted(Path(kernels.__file__).parent.rglob("*.py")), Path(random.__file__)]
     with suppress(OSError):
         return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     return ""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as onp
 
-from minigluon.backends.cpu.kernels.kernel import REPEAT_FLAG, Call
+from minigluon.backends.cpu.kernels.kernel import STATUS, Call
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import table_for
 from minigluon.backends.cpu.runtime.allocator import SMALL, Words, address_of, addresses_of, blocks
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     input_offsets: list[int]
     outputs: list[Extent]
     arena_size: int
-    repeat_flag: int | None  # the flag's offset in the arena
+    status: int | None  # the offset of `STATUS` in the arena
 
 
 class Program(Schedule):
@@ -41,7 +41,7 @@ class Program(Schedule):
     def __init__(
         self, graph: Graph, inputs: Sequence[View], target: Target, written: Sequence[int] = ()
     ) -> None:
-        super().__init__(graph, inputs, table_for(target), written, lasting=REPEAT_FLAG.buffer)
+        super().__init__(graph, inputs, table_for(target), written, lasting=STATUS.buffer)
         self.are_dense = [view.is_row_major and view.fills_buffer for view in self.outputs]
         self.addresses = ctypes.c_int64 * self.buffer_count
         self.table = Table(self.steps, self.locate)
@@ -51,7 +51,7 @@ class Program(Schedule):
             [view.offset for view in self.inputs],
             [view.extent for view in self.outputs],
             self.arena_size,
-            self.offsets.get(REPEAT_FLAG.buffer),
+            self.offsets.get(STATUS.buffer),
         )
         # Only windows over images of symbolic size are slower for it, by about a tenth.
         counts = (node.attrs["count"] for node in graph.nodes if node.op is windows)
@@ -94,10 +94,15 @@ class Binding:
                 outputs.append(extent.on(memory.data))
         if layout.arena_size:
             arena, buffers[program.arena] = blocks.take(layout.arena_size)
-        if layout.repeat_flag is not None:
-            arena[layout.repeat_flag] = 0
+        if layout.status is not None:
+            status = arena.data[layout.status : layout.status + STATUS.buffer.size].cast("q")
+            status[0] = 0
         if state.timings is not None:
             self._table.run_timed(buffers, program.paths, state.timings)
         else:
             self._table(buffers)
-        return None if layout.repeat_flag is not None and arena[layout.repeat_flag] else outputs
+        if layout.status is None or not status[0]:
+            return outputs
+        if arena[layout.status]:
+            return None
+        raise IndexError("index {} is out of bounds for axis {} with size {}".format(*status[1:]))

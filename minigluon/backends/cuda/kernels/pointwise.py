@@ -1,4 +1,4 @@
-"""Pointwise programs on a GPU: the CPU's emitter, with float64 and casts of float16 besides."""
+"""Pointwise programs on a GPU: the CPU's emitter, but for what the card has instructions for."""
 
 from __future__ import annotations
 
@@ -11,35 +11,21 @@ from minigluon.backends.cuda.primitives import binade
 from minigluon.compiler import primitives
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.core.op import AnyOp
-from minigluon.core.types import FLOAT16, FLOAT32, FLOAT64, INT32, DType
-from minigluon.ops import activation, elementwise as ops
+from minigluon.core.types import FLOAT16, FLOAT32, INT32, DType
 
 _EXPONENT_BITS = 0x7F800000
-
-# Those that are single instructions, whatever the width of the float.
-_IN_FLOAT64 = {
-    *(ops.add, ops.subtract, ops.multiply, ops.true_divide, ops.reciprocal, ops.square, ops.sqrt),
-    *(ops.negative, ops.absolute, ops.sign, ops.floor, ops.ceil, ops.rint, ops.trunc),
-    *(ops.maximum, ops.minimum, activation.relu, primitives.at_least, primitives.at_most),
-    *(ops.copy, ops.cast, ops.where, ops.isnan, *epilogue.COMPARISONS),
-}
 
 
 def can_emit(op: AnyOp, operands: Sequence[DType], result: DType) -> bool:
     """Whether the operator has code for these dtypes."""
-    dtypes = [*operands, result]
-    if FLOAT16 in dtypes:
-        return op is ops.cast and FLOAT32 in dtypes
-    if FLOAT64 not in dtypes:
-        return op is binade or epilogue.can_emit(op, operands, result)
-    *narrow, last = (FLOAT32 if dtype == FLOAT64 else dtype for dtype in dtypes)
-    is_mixed = op in epilogue.COMPARISONS and operands[0] != operands[1]
-    return op in _IN_FLOAT64 and not is_mixed and epilogue.can_emit(op, narrow, last)
+    return op is binade or epilogue.can_emit(op, operands, result)
 
 
 def _emit(op: AnyOp, dtype: DType, *operands: Reg) -> Reg:
     if op is binade:
         return (operands[0].bits_as(INT32) & _EXPONENT_BITS).bits_as(FLOAT32)
+    if FLOAT16 in (dtype, operands[0].dtype):
+        return operands[0].to(dtype)
     if op is primitives.round_to:  # the CPU's way to an integer is an instruction of its own
         return epilogue.emit(op, FLOAT32, *operands).to(INT32).to(dtype)
     return epilogue.emit(op, dtype, *operands)

@@ -6,20 +6,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon.backends.cuda.primitives import binade, check_bounds, combine_rows
-from minigluon.compiler.passes.gather import add_rows, take_rows, without_extra_axes
+from minigluon.backends.cuda.primitives import binade, check_bounds, combine_rows, take_rows
+from minigluon.compiler.passes.gather import without_extra_axes
 from minigluon.compiler.primitives import at_least, at_most
 from minigluon.core.array import ndarray
 from minigluon.core.sizes import same, surely_at_most
-from minigluon.core.subscripts import ARRAY, ELLIPSIS, Span, Subscript, by_axis, selected_shape
-from minigluon.core.types import BOOL, FLOAT32, FLOAT64, INT64, Shape, broadcast_shapes
+from minigluon.core.subscripts import ARRAY, ELLIPSIS, Selection, Subscript, by_axis
+from minigluon.core.types import BOOL, FLOAT32, FLOAT64, INT64, Shape
 from minigluon.graph.rewrite import Match, rule
 from minigluon.ops import indexing
 from minigluon.ops.creation import arange, full, scalar_like
 from minigluon.ops.elementwise import cast, isnan, rint, select
 from minigluon.ops.shape import broadcast_to, move_axis
 
-_ALL = None, None, None
 _FRACTION_BITS = 34  # of a term in fixed point, whose magnitude is below 2
 _MOST_TERMS = 2 ** (62 - _FRACTION_BITS)
 
@@ -31,23 +30,14 @@ class _Table:
     """
 
     def __init__(self, shape: Shape, subscript: Subscript, positions: Sequence[ndarray]) -> None:
-        self.basic = tuple(_ALL if item == ARRAY else item for item in subscript)
-        self._whole = selected_shape(self.basic, shape)
-        items = by_axis(subscript, shape)
-        kept = [x for x in items if x is None or isinstance(x, Span) or x == ARRAY]
-        self._axes = tuple(axis for axis, item in enumerate(kept) if item == ARRAY)
-        self._sizes = tuple(self._whole[axis] for axis in self._axes)
-        self._rest = tuple(n for axis, n in enumerate(self._whole) if axis not in self._axes)
-        self._picked = broadcast_shapes(*(x.shape for x in positions))
-        # As in `selected_shape`: the picked axes come first if anything separates the indices.
-        places = [n for n, item in enumerate(items) if isinstance(item, int) or item == ARRAY]
-        first = self._axes[0] if places[-1] - places[0] < len(places) else 0
-        self._place = tuple(range(first, first + len(self._picked)))
-        self.height, self.selected = math.prod(self._sizes), (*self._rest[:first], *self._picked)
-        self.selected += self._rest[first:]
+        own = Selection.of(subscript, shape, [x.shape for x in positions])
+        self.basic, self.selected, self._axes = own.basic, own.shape, own.indexed
+        self._rest, self._picked, self._place = own.rest, own.picked, tuple(own.place)
+        self._sizes = tuple(n for n, x in zip(shape, own.items, strict=True) if x == ARRAY)
+        self.height = math.prod(self._sizes)
         number = None
-        for own, size in zip(positions, self._sizes, strict=True):
-            inside = select(own < 0, own + size, own)
+        for x, size in zip(positions, self._sizes, strict=True):
+            inside = select(x < 0, x + size, x)
             number = inside if number is None else number * size + inside
         assert number is not None
         self.numbers = number.reshape(-1)
@@ -131,12 +121,7 @@ def gather_rows(match: Match) -> ndarray | None:
 @rule(indexing.scatter)
 def scatter_rows(match: Match) -> ndarray | None:
     """Where a place is named twice, the last value wins, as in NumPy."""
-    (x, values, *positions), subscript = match.inputs, match.attrs["subscript"]
-    if subscript == (ARRAY,) and positions[0].dtype == BOOL and not values.ndim:
-        (mask,) = positions
-        fits = mask.shape == x.shape[: mask.ndim]
-        spread = mask.shape + (1,) * (x.ndim - mask.ndim)
-        return select(mask.reshape(spread), values, x) if fits else None
+    (x, values, *_), subscript = match.inputs, match.attrs["subscript"]
     if not _has_kernel(match, 2):
         return None
     table = _Table(x.shape, subscript, _checked(match, 2))
@@ -176,14 +161,6 @@ def _sum_rows(rows: ndarray, numbers: ndarray, height: int) -> ndarray:
     return select(units < math.inf, finite, infinite).astype(rows.dtype)
 
 
-@rule(add_rows)
-def add_rows_in_fixed_point(match: Match) -> ndarray | None:
-    rows, numbers, fill = match.inputs
-    if numbers.size >= _MOST_TERMS:
-        return None
-    return _sum_rows(rows, numbers, match.attrs["height"]) + fill
-
-
 @rule(indexing.unslice)
 def scatter_add_rows(match: Match) -> ndarray | None:
     """This is a gather's gradient, so the indices have been checked."""
@@ -195,4 +172,4 @@ def scatter_add_rows(match: Match) -> ndarray | None:
     return indexing.unslice(table.as_array(sums), subscript=table.basic, shape=shape)
 
 
-RULES = [gather_rows, scatter_rows, add_rows_in_fixed_point, scatter_add_rows]
+RULES = [gather_rows, scatter_rows, scatter_add_rows]

@@ -13,9 +13,7 @@ from minigluon.compiler.passes.loops.code_motion import Loop, Results, run_hoist
 from minigluon.compiler.passes.loops.gates import split_matmuls
 from minigluon.compiler.passes.loops.horizontal_fusion import fuse_horizontally
 from minigluon.core.array import ndarray
-from minigluon.core.op import Op, Trait
-from minigluon.core.subscripts import ARRAY
-from minigluon.core.types import BOOL, INT64
+from minigluon.core.op import Trait
 from minigluon.graph.constants import constant_values
 from minigluon.graph.control_flow.body import zeros_of
 from minigluon.graph.control_flow.branch import branch
@@ -23,24 +21,9 @@ from minigluon.graph.control_flow.loop import length_of, loop, parts
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.rewrite import Match, rewrite, rule
-from minigluon.ops import indexing
 
 native_loop = replace(loop, name="native_loop", grad=None)
 native_branch = replace(branch, name="native_branch", grad=None)
-
-
-@rule(indexing.gather, indexing.unslice, indexing.scatter)
-def position_as_int64(match: Match) -> ndarray | None:
-    """Cast a scalar index to int64, the dtype that a control step loads."""
-    *arrays, position = match.inputs
-    if (
-        ARRAY not in match.attrs["subscript"]
-        or position.size != 1
-        or position.dtype in (BOOL, INT64)
-    ):
-        return None
-    op: Op = match.node.op
-    return op(*arrays, position.astype(INT64), **match.attrs)
 
 
 def _may_fail(node: Node) -> bool:
@@ -71,7 +54,7 @@ class BodyCompiler:
                 match, [value in constant for value in match.node.inputs[1:]]
             )
 
-        return rewrite(rewrite(graph, [compile_loop, compile_branch]), [position_as_int64])
+        return rewrite(graph, [compile_loop, compile_branch])
 
     def _compile_body(
         self, body: Graph, inputs: Sequence[ndarray], fixed: Sequence[bool], *, runs: bool
@@ -80,7 +63,7 @@ class BodyCompiler:
 
         Unless the body surely `runs`, what may fail stays inside.
         """
-        preparation, main = self.optimize(rewrite(body, [position_as_int64]), fixed)
+        preparation, main = self.optimize(body, fixed)
         if not runs:
             risky = [
                 node.output for node in fuse(preparation, self.device).nodes if _may_fail(node)
