@@ -61,9 +61,7 @@ _INSTEAD = {
     "use autograd": "contrib.autograd",
     "see `minigluon info`": "runtime",
     "write a gluon.data.Dataset, and read it with a DataLoader": "contrib.io contrib.text"
-    " gluon.contrib.data image.ImageDetIter io.CSVIter io.ImageDetRecordIter io.LibSVMIter"
-    " io.MNISTIter io.PrefetchingIter io.ResizeIter",
-    "use a Module for each symbol": "compat.module.BucketingModule compat.module.SequentialModule",
+    " gluon.contrib.data image.ImageDetIter io.ImageDetRecordIter io.LibSVMIter",
     "use gluon.utils.download": "test_utils.download",
     "use gluon.rnn": "rnn gluon.contrib.rnn",
     "use gluon.nn": "gluon.contrib.nn",

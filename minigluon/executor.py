@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from minigluon import autograd
 from minigluon.core import tree
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.errors import ArgumentError, DTypeError, GradientError, ShapeError, check_choice
-from minigluon.formats.mxnet.model import Model
+from minigluon.formats.mxnet.model import WEIGHT_ENDINGS, Model
 from minigluon.graph.faces import plain, twin
 from minigluon.nd.ndarray import NDArray, from_np
+from minigluon.nn.parameter import Parameter
 from minigluon.nn.symbol_block import SymbolBlock
 
 __all__ = ["Executor"]
@@ -25,6 +26,9 @@ class Executor:
 
     It works on the arrays that it was given: writing to `arg_dict[name]` changes the next
     `forward`, and `backward` fills the arrays of `grad_dict`, which has None for "null".
+
+    The arguments named in `weights`, by default those named like weights, are taken to change
+    seldom: what follows from them alone is kept until one is written to.
     """
 
     def __init__(
@@ -35,18 +39,37 @@ class Executor:
         args_grad: Arrays | None,
         grad_req: Requests,
         aux_states: Arrays | None,
+        weights: Collection[str] | None = None,
     ) -> None:
         self._names = [value.name for value in model.arguments()]
         self._output_names = output_names
-        self._args = _arrays("args", args, self._names)
-        self._states = _arrays("aux_states", aux_states or {}, [v.name for v in model.states()])
+        self._args = checked_arrays("args", args, self._names)
+        self._states = checked_arrays(
+            "aux_states", aux_states or {}, [v.name for v in model.states()]
+        )
         self._requests = requests_by_name(grad_req, self._names)
         offered = _by_name("args_grad", args_grad or {}, self._names)
         wanted = [n for n in offered if offered[n] is not None and self._requests[n] != "null"]
-        self._gradients = _arrays("args_grad", offered, wanted)
+        self._gradients = checked_arrays("args_grad", offered, wanted)
         self.outputs: list[NDArray] = []
-        self._block = SymbolBlock(model, [*self.arg_dict, *self.aux_dict])
+        self._results: list[ndarray] = []  # the outputs, with their history
         self._recorded = False
+        if weights is None:
+            weights = [name for name in self._names if name.endswith(WEIGHT_ENDINGS)]
+        fixed = {*weights, *self._states}
+        self._variables = {name: self._variable(name) for name in self._args | self._states}
+        self._data = [name for name in self._variables if name not in fixed]
+        params = {name: _parameter(x) for name, x in self._variables.items() if name in fixed}
+        self._block = SymbolBlock(model, self._data, params)
+
+    def _variable(self, name: str) -> ndarray:
+        """A plain alias of a bound array. Gradients stop there, whatever history the array has."""
+        array = self._args[name] if name in self._args else self._states[name]
+        variable = array.as_np_ndarray().detach()
+        if name in self._gradients and variable.dtype.kind == "f":
+            gradient = self._gradients[name].as_np_ndarray()
+            autograd.mark_variables(variable, gradient, self._requests[name])
+        return variable
 
     @property
     def arg_dict(self) -> dict[str, NDArray]:
@@ -90,18 +113,21 @@ class Executor:
         return self.outputs
 
     def _run(self, record: bool, train_mode: bool) -> None:
-        arrays = {name: twin(array) for name, array in (self.arg_dict | self.aux_dict).items()}
-        for name, array in arrays.items():
-            array._source = None  # gradients stop here, whatever history the caller's array has
-            if record and name in self._gradients and array.dtype.kind == "f":
-                autograd.mark_variables(array, twin(self._gradients[name]), self._requests[name])
-        with (autograd.record if record else autograd.pause)(train_mode):
-            results = tree.flatten(self._block(*arrays.values()))[0]
-        self.outputs, self._recorded = list(map(from_np, results)), record
+        self._results = []  # frees what the last pass has kept for its backward
+        with (autograd.record if record and self._gradients else autograd.pause)(train_mode):
+            self._results = tree.flatten(self._compute())[0]
+        self._recorded = record
+        self._publish()
+
+    def _compute(self) -> Any:
+        return self._block(*(self._variables[name] for name in self._data))
+
+    def _publish(self) -> None:
+        self.outputs = list(map(from_np, self._results))
 
     def backward(self, out_grads: Any = None) -> None:
         """Write or add the arguments' gradients, from one for each output; by default, ones."""
-        if not self.outputs:
+        if not self._results:
             raise GradientError("call forward before backward")
         given = [None] * len(self.outputs) if out_grads is None else out_grads
         given = [given] if isinstance(given, ndarray) else list(given)
@@ -109,12 +135,15 @@ class Executor:
             raise GradientError(f"got {len(given)} head gradients for {len(self.outputs)} outputs")
         if not self._recorded:  # inference keeps nothing for backward
             self._run(record=True, train_mode=False)
-        pairs = [(twin(y), plain(dy)) for y, dy in zip(self.outputs, given, strict=True)]
+        pairs = [(y, plain(dy)) for y, dy in zip(self._results, given, strict=True)]
         pairs = [(y, dy) for y, dy in pairs if y._is_on_tape()]
-        for name, gradient in self._gradients.items():
-            if self._requests[name] == "write":  # no gradient may reach it
-                gradient[...] = 0
+        written = [name for name in self._gradients if self._requests[name] == "write"]
+        for name in written:
+            self._variables[name]._grad_is_fresh = False
         autograd.backward([y for y, _ in pairs], [dy for _, dy in pairs], retain_graph=True)
+        for name in written:
+            if not self._variables[name]._grad_is_fresh:  # no gradient has reached it
+                self._gradients[name][...] = 0
 
     def copy_params_from(
         self,
@@ -127,6 +156,13 @@ class Executor:
             _fitting(arg_params, self.arg_dict, allow_extra_params)
             + _fitting(aux_params or {}, self.aux_dict, allow_extra_params)
         )
+
+
+def _parameter(array: ndarray) -> Parameter:
+    """A parameter that has this very array."""
+    param = Parameter(shape=array.shape, dtype=array.dtype)
+    param._arrays, param._devices = (array,), (array.device,)
+    return param
 
 
 def _by_name(role: str, given: Arrays, names: Sequence[str]) -> dict[str, Any]:
@@ -143,7 +179,7 @@ def _by_name(role: str, given: Arrays, names: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def _arrays(role: str, given: Arrays, names: Sequence[str]) -> dict[str, NDArray]:
+def checked_arrays(role: str, given: Arrays, names: Sequence[str]) -> dict[str, NDArray]:
     arrays = _by_name(role, given, names)
     for name in names:
         if name not in arrays:

@@ -2,6 +2,7 @@
 
 from minigluon import aliases
 from minigluon.image.records import ImageRecordIter as ImageRecordIter
+from minigluon.iterator_wrappers import PrefetchingIter, ResizeIter
 from minigluon.iterators import (
     DataBatch,
     DataDesc,
@@ -10,7 +11,18 @@ from minigluon.iterators import (
     NDArrayIter,
     SampleIter as SampleIter,
 )
+from minigluon.table_iterators import CSVIter, MNISTIter
 
-__all__ = ["DataBatch", "DataDesc", "DataIter", "MXDataIter", "NDArrayIter"]
+__all__ = [
+    "CSVIter",
+    "DataBatch",
+    "DataDesc",
+    "DataIter",
+    "MNISTIter",
+    "MXDataIter",
+    "NDArrayIter",
+    "PrefetchingIter",
+    "ResizeIter",
+]
 
 __getattr__ = aliases.left_out_of(__name__)

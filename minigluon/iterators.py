@@ -113,7 +113,7 @@ class DataIter:
 
 
 class MXDataIter(DataIter):
-    """The base of the iterators that are native code in MXNet: here, `ImageRecordIter`."""
+    """The base of the iterators that are native code in MXNet, such as `ImageRecordIter`."""
 
 
 class SampleIter(DataIter):
@@ -166,6 +166,39 @@ class SampleIter(DataIter):
         return missing or (self._carried if self._start == 0 else 0)
 
 
+class RoundingIter(SampleIter, MXDataIter):
+    """The order of MXNet's native iterators. Call `_begin` before any other constructor.
+
+    The last batch is filled up from the start of the next epoch, which with `round_batch` begins
+    after those samples. `seed` fixes the shuffled order.
+    """
+
+    def _begin(self, round_batch: bool, seed: int) -> None:
+        self._round_batch, self._served, self._rng = round_batch, 0, onp.random.default_rng(seed)
+        self._next_order: Data = onp.arange(0)
+
+    def iter_next(self) -> bool:
+        found = super().iter_next()
+        if found and self._round_batch:
+            self._served = self.getpad() % self.num_data
+        return found
+
+    def _rows(self) -> Data:
+        rows = super()._rows()
+        if pad := self.getpad():
+            rows[-pad:] = onp.resize(self._next_order, pad)
+        return rows
+
+    def _new_order(self) -> Data:
+        return self._rng.permutation(self.num_data) if self.shuffle else onp.arange(self.num_data)
+
+    def _epoch(self) -> Data:
+        """The next epoch's order is drawn ahead, because its start fills this one's last batch."""
+        order = self._next_order if self._next_order.size else self._new_order()
+        served, self._served, self._next_order = self._served, 0, self._new_order()
+        return order[served:]
+
+
 def _named(arrays: Any, default_name: str) -> list[tuple[str, Data]]:
     """Names and NumPy arrays; a dict's in order of name. NumPy's own become float32."""
     if isinstance(arrays, Mapping):
@@ -183,7 +216,7 @@ def _named(arrays: Any, default_name: str) -> list[tuple[str, Data]]:
 class NDArrayIter(SampleIter):
     """Batches of arrays in memory. `data` and `label` are an array, or a list or dict of them.
 
-    `last_batch_handle` is as `SampleIter` describes.
+    `last_batch_handle` is as `SampleIter` describes. `layout` only goes into `provide_data`.
     """
 
     def __init__(
@@ -195,7 +228,9 @@ class NDArrayIter(SampleIter):
         last_batch_handle: str = "pad",
         data_name: str = "data",
         label_name: str = "softmax_label",
+        layout: str = "NCHW",
     ) -> None:
+        self.layout = layout
         self.data, self.label = _named(data, data_name), _named(label, label_name)
         shapes = {name: array.shape for name, array in self.data + self.label}
         lengths = {array.shape[:1] for _, array in self.data + self.label}
@@ -214,7 +249,11 @@ class NDArrayIter(SampleIter):
         return self._describe(self.label)
 
     def _describe(self, arrays: Sequence[tuple[str, Data]]) -> list[DataDesc]:
-        return [DataDesc(name, (self.batch_size, *x.shape[1:]), x.dtype.type) for name, x in arrays]
+        layout = self.layout if arrays is self.data else "NCHW"
+        return [
+            DataDesc(name, (self.batch_size, *x.shape[1:]), x.dtype.type, layout)
+            for name, x in arrays
+        ]
 
     def _current(self, arrays: Sequence[tuple[str, Data]]) -> list[Any]:
         rows = self._rows()

@@ -48,7 +48,11 @@ def save_checkpoint(
 
 def load_params(prefix: PathLike, epoch: int) -> tuple[Arrays, Arrays]:
     """The arguments and the auxiliary states of one epoch, by name."""
-    path = export.file_names(prefix, epoch)[1]
+    return read_params(export.file_names(prefix, epoch)[1])
+
+
+def read_params(path: PathLike, symbol: sym.Symbol | None = None) -> tuple[Arrays, Arrays]:
+    """As `load_params`, from a path. The scales of a quantized `symbol` are checked."""
     found: dict[str, Arrays] = {"arg": {}, "aux": {}}
     arrays = params.load_dict(path)
     with reading(path):
@@ -60,16 +64,16 @@ def load_params(prefix: PathLike, epoch: int) -> tuple[Arrays, Arrays]:
                     "is for Block.load_parameters"
                 )
             found[role][name] = face(from_values(data))
+        if symbol is not None:
+            symbol.model().check_scales(found["arg"])
     return found["arg"], found["aux"]
 
 
 def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[sym.Symbol, Arrays, Arrays]:
     """The symbol, its arguments and its auxiliary states."""
     symbol_file, params_file = export.file_names(prefix, epoch)
-    symbol, (arguments, states) = sym.load(symbol_file), load_params(prefix, epoch)
-    with reading(params_file):
-        symbol.model().check_scales(arguments)
-    return symbol, arguments, states
+    symbol = sym.load(symbol_file)
+    return symbol, *read_params(params_file, symbol)
 
 
 if not TYPE_CHECKING:

@@ -14,6 +14,7 @@ from typing import Any
 
 import minigluon
 from minigluon import aliases
+from minigluon.compat import gpus
 from minigluon.core.errors import MXNetError, UnsupportedError
 
 __all__ = ["install"]
@@ -22,14 +23,17 @@ __all__ = ["install"]
 _VERSIONS = {"2.0.0": ("2", "2.0", "2.0.0"), "1.9.1": ("1", "1.9", "1.9.0", "1.9.1")}
 
 
-def install(version: str = "2.0") -> None:
+def install(version: str = "2.0", cpu_as_gpu: bool = False) -> None:
     """Make `import mxnet` and all its submodules give minigluon's, for the rest of this process.
 
     `version` is the MXNet that the program was written for: "2.0", or "1.9" for any Gluon 1.x code.
+    With `cpu_as_gpu`, what it asks of `mx.gpu()` runs on the CPU, and a warning says so once.
     """
     full = next((full for full, names in _VERSIONS.items() if str(version) in names), None)
     if full is None:
         raise UnsupportedError(f"version is {version!r}; expected '2.0', or '1.9' for any 1.x")
+    if cpu_as_gpu:
+        gpus.run_on_cpu()
     present = sys.modules.get("mxnet")
     if present is not None:
         if present.__doc__ != minigluon.__doc__:
@@ -56,7 +60,7 @@ def _gluon_2() -> tuple[ModuleType, Any]:
 
 
 def _gluon_1() -> tuple[ModuleType, Any]:
-    from minigluon.compat.v1 import mode, namespace  # noqa: PLC0415 (2.0 needs none of it)
+    from minigluon.compat.v1 import classes, namespace  # noqa: PLC0415 (2.0 needs none of it)
 
-    mode.keep_an_axis()
+    classes.install()
     return namespace.view("minigluon"), namespace.Finder()

@@ -17,13 +17,14 @@ def main() -> None:
         description="Run a Python script in which `import mxnet` gives minigluon.",
     )
     parser.add_argument("--version", default="2.0", help="its MXNet: 2.0, or 1.9 for any 1.x")
+    parser.add_argument("--cpu-as-gpu", action="store_true", help="run mx.gpu() on the CPU")
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
     options = parser.parse_args()
     if not Path(options.script).is_file():
         parser.error(f"there is no file {options.script!r}")
     try:
-        install(options.version)
+        install(options.version, options.cpu_as_gpu)
     except MXNetError as error:
         parser.error(str(error))
     sys.argv = [options.script, *options.arguments]

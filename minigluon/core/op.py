@@ -39,6 +39,7 @@ class Spelling:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     tolerated: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     counts_inputs: bool = False  # has a `num_args` attribute
+    rest: str = ""  # the attribute that takes all others, as pairs of a name and its text
 
 
 class Trait(enum.Flag):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from minigluon.core.errors import MXNetError
+from minigluon.core.op import REQUIRED
 from minigluon.core.types import FLOAT32, ArrayType, DType, Shape, as_dtype, floating
 from minigluon.graph import sizes
 from minigluon.graph.ir import Graph, Node, Value, sampled
@@ -23,6 +24,8 @@ def infer_dtypes(graph: Graph, given: Mapping[Value, DType]) -> dict[Value, DTyp
             found |= {v: common for v in node.inputs if v in inputs and v not in found}
         if all(value in found for value in node.inputs):
             found |= zip(node.outputs, _result_dtypes(node, found, common), strict=True)
+        elif node.op.attrs.get("dtype") is REQUIRED:  # a cast
+            found[node.output] = as_dtype(node.attrs["dtype"])
     return found
 
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as onp
-
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, UnsupportedError
 from minigluon.core.files import PathLike
-from minigluon.core.types import Data, Shape, as_dtype
+from minigluon.core.types import Shape, as_dtype
 from minigluon.image import functions
 from minigluon.image.iterators import ImageIter
-from minigluon.iterators import DataDesc, MXDataIter
+from minigluon.iterators import DataDesc, RoundingIter
 from minigluon.ops.image import color
 from minigluon.ops.image.geometry import by_chance
 from minigluon.ops.random import random_key
@@ -93,7 +91,7 @@ class _Recipe:
         return functions.color_normalize(x, self.mean[:channels], self.std[:channels]) * self.scale
 
 
-class ImageRecordIter(ImageIter, MXDataIter):
+class ImageRecordIter(ImageIter, RoundingIter):
     """Batches of the images in a RecordIO file, as (value - mean) / std × scale.
 
     Its steps, with their options: `resize` of the shorter side and `inter_method`; `pad` with
@@ -130,8 +128,7 @@ class ImageRecordIter(ImageIter, MXDataIter):
         dtype = as_dtype(dtype)
         if dtype.kind != "f" and (any(recipe.mean) or {*recipe.std, recipe.scale} != {1}):
             raise ArgumentError(f"{dtype} images cannot be normalized; leave out dtype")
-        self._round_batch, self._served, self._rng = round_batch, 0, onp.random.default_rng(seed)
-        self._next_order: Data = onp.arange(0)
+        self._begin(round_batch, seed)
         super().__init__(
             batch_size, data_shape, path_imgrec=path_imgrec, aug_list=[recipe], **source
         )
@@ -139,24 +136,3 @@ class ImageRecordIter(ImageIter, MXDataIter):
 
     def _part(self, entries: list[Any], index: int, count: int) -> list[Any]:
         return entries[index * len(entries) // count : (index + 1) * len(entries) // count]
-
-    def iter_next(self) -> bool:
-        found = super().iter_next()
-        if found and self._round_batch:
-            self._served = self.getpad() % self.num_data
-        return found
-
-    def _rows(self) -> Data:
-        rows = super()._rows()
-        if pad := self.getpad():
-            rows[-pad:] = onp.resize(self._next_order, pad)
-        return rows
-
-    def _new_order(self) -> Data:
-        return self._rng.permutation(self.num_data) if self.shuffle else onp.arange(self.num_data)
-
-    def _epoch(self) -> Data:
-        """The next epoch's order is drawn ahead, because its start fills this one's last batch."""
-        order = self._next_order if self._next_order.size else self._new_order()
-        served, self._served, self._next_order = self._served, 0, self._new_order()
-        return order[served:]

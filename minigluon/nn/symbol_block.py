@@ -197,9 +197,7 @@ class SymbolBlock(HybridBlock):
         arrays |= {name: param.data() for name, param in self._reg_params.items()}
         graph = self._model.graph
         with modes(training=state.training and not self._quantized):
-            outputs = interpret(
-                graph, [arrays[value.name] for value in graph.inputs], _run_in_scope
-            )
+            outputs = interpret(graph, [arrays[value.name] for value in graph.inputs], run_in_scope)
         return tree.unflatten(self._model.structure, outputs)
 
 
@@ -211,7 +209,7 @@ def _expect_none(argument: Any) -> None:
         )
 
 
-def _run_in_scope(node: Node, arrays: Environment) -> Any:
+def run_in_scope(node: Node, arrays: Environment) -> Any:
     """Keep the path of the layer that a node came from, in graphs and in errors."""
     trace = state.trace
     try:

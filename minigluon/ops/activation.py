@@ -118,7 +118,9 @@ def _prelu(x: ndarray, slopes: ndarray) -> ndarray:
     return select(x > 0, x, x * slopes)
 
 
-prelu = Op("prelu", formula=_prelu, mxnet=_leaky("prelu"))
+prelu = Op(
+    "prelu", formula=_prelu, weights=lambda shape: [shape[1:2] or shape], mxnet=_leaky("prelu")
+)
 
 
 def _random_slopes(x: ndarray, lower_bound: float, upper_bound: float) -> ndarray:

@@ -14,6 +14,7 @@ from minigluon.sym.symbol import Symbol as Symbol, fromjson as fromjson, load as
 
 globals().update(_FUNCTIONS)
 Variable, load_json, pow = var, fromjson, _FUNCTIONS["power"]
+normal, uniform = vars(random)["normal"], vars(random)["uniform"]
 
 __getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)
 

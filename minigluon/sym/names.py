@@ -1,11 +1,13 @@
-"""The names that new symbols get."""
+"""The names and attributes that new symbols get from the scopes around them."""
 
 from __future__ import annotations
 
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+from minigluon.core.errors import ArgumentError
 
 
 class NameManager:
@@ -37,8 +39,30 @@ class Prefix(NameManager):
         return self._prefix + super().get(name, hint)
 
 
+class AttrScope:
+    """Inside `with`, new symbols get these attributes, unless they are given others."""
+
+    def __init__(self, **kwargs: str) -> None:
+        for name, value in kwargs.items():
+            if not isinstance(value, str):
+                raise ArgumentError(f"the attribute {name} is {value!r}; expected text")
+        self._attr = kwargs
+
+    def get(self, attr: Mapping[str, str] | None) -> dict[str, str]:
+        """Its attributes, and `attr` on top."""
+        return {**self._attr, **(attr or {})}
+
+    def __enter__(self) -> AttrScope:
+        _entered.attributes = (*_entered.attributes, scoped_attributes(self._attr))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _entered.attributes = _entered.attributes[:-1]
+
+
 class _Entered(threading.local):
     managers: tuple[NameManager, ...] = (NameManager(),)
+    attributes: tuple[dict[str, str], ...] = ({},)
 
 
 _entered = _Entered()
@@ -47,3 +71,8 @@ _entered = _Entered()
 def new_name(name: str | None, hint: str) -> str:
     """The name that the current manager gives."""
     return _entered.managers[-1].get(name, hint)
+
+
+def scoped_attributes(attr: Mapping[str, str] | None) -> dict[str, str]:
+    """The attributes of the current scopes, and `attr` on top."""
+    return {**_entered.attributes[-1], **(attr or {})}

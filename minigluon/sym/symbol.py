@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from minigluon import nd
 from minigluon.core import tree
@@ -12,17 +13,18 @@ from minigluon.core.array import as_attribute
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, DeviceError, ShapeError
 from minigluon.core.files import PathLike, replacing
-from minigluon.core.types import DType, Shape, as_dtype, as_tuple
-from minigluon.executor import Arrays, Executor, Requests, requests_by_name
+from minigluon.core.types import ArrayType, DType, Shape, as_dtype, as_tuple
+from minigluon.executor import Arrays, Executor, Requests, checked_arrays, requests_by_name
 from minigluon.formats.mxnet import model_passes, symbol as symbol_file
-from minigluon.formats.mxnet.model import VARIABLE, Model, flat_structure
+from minigluon.formats.mxnet.model import VARIABLE, Model, flat_structure, written_hints
 from minigluon.formats.params import without_role
 from minigluon.formats.validation import reading
 from minigluon.graph.ir import Value
 from minigluon.graph.passes import plan
 from minigluon.graph.shape_inference import infer_dtypes
-from minigluon.nd.ndarray import NDArray, require_dense
-from minigluon.sym import vertex
+from minigluon.nd.ndarray import NDArray
+from minigluon.sym import partial_shapes, vertex
+from minigluon.sym.partial_shapes import UNKNOWN
 from minigluon.sym.vertex import Head
 
 Inferred = tuple[Any, Any, Any]  # for the arguments, the outputs and the auxiliary states
@@ -34,6 +36,9 @@ class Symbol:
     Every classic operator is also a method. Calling a symbol puts other symbols in the place of
     its variables.
     """
+
+    # As in MXNet 1.x, where a size of 0 is an unknown one, and () an unknown shape.
+    zero_is_unknown: ClassVar[bool] = False
 
     def __init__(self, heads: Iterable[Head], structure: tree.Structure = None) -> None:
         self._heads, self._structure = list(heads), structure
@@ -79,10 +84,15 @@ class Symbol:
             raise ArgumentError(f"{len(found)} outputs are named {index!r}; see list_outputs()")
         return Symbol(found)
 
-    def __call__(self, *args: Symbol, **kwargs: Symbol) -> Symbol:
+    def __call__(self, *args: Symbol, **kwargs: Any) -> Symbol:
+        name = kwargs.pop("name") if isinstance(kwargs.get("name"), str) else None
         given = self._by_name(args, kwargs)
         heads = {name: symbol.sole_output(name) for name, symbol in given.items()}
-        return Symbol(vertex.substituted(self._heads, heads), self._structure)
+        composed = Symbol(vertex.substituted(self._heads, heads), self._structure)
+        if name and composed.get_children() and composed.name:
+            last = composed._heads[0].vertex
+            last.label = replace(last.label, name=name)
+        return composed
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Values for variables, given in the order of the arguments or by name; None is none."""
@@ -122,6 +132,15 @@ class Symbol:
         labels = (each.label for each in vertex.ordered(self._heads))
         return {label.name: dict(label.text) for label in labels if label.text}
 
+    def _set_attr(self, **kwargs: Any) -> None:
+        """Change hints in place. Private in MXNet, but programs call it."""
+        for each in dict.fromkeys(head.vertex for head in self._heads):
+            each.label = replace(each.label, text=each.label.text | written_hints(kwargs))
+
+    def debug_str(self) -> str:
+        """The graph as text."""
+        return str(self.model().graph)
+
     def list_inputs(self) -> list[str]:
         """The names of all variables."""
         return self.get_inputs().list_outputs()
@@ -156,17 +175,26 @@ class Symbol:
     # Types
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
-        """As `infer_shape`, with None for each shape that stays unknown."""
-        model = self.model()
-        types = model_passes.infer_types(model, _shapes(self._by_name(args, kwargs)), {})
-        return _listed(model, lambda value: types[value].shape if value in types else None)
+        """As `infer_shape`, with -1 for each size that stays unknown, and None for a shape."""
+        found = self._infer_shapes(args, kwargs)
+        if not self.zero_is_unknown:
+            return found
+        arguments, outputs, states = (
+            [tuple(max(size, 0) for size in shape or ()) for shape in part] for part in found
+        )
+        return arguments, outputs, states
+
+    def _infer_shapes(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Inferred:
+        given = _shapes(self._by_name(args, kwargs))
+        model, _, shapes = partial_shapes.infer(self.model(), given, {})
+        return _listed(model, shapes.get)
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
         """The shapes of the arguments, outputs and auxiliary states, from some variables'.
 
         If they do not settle all, it warns and gives three Nones.
         """
-        return self._complete("shape", self.infer_shape_partial(*args, **kwargs))
+        return self._complete("shape", self._infer_shapes(args, kwargs))
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """As `infer_type`, with None for each dtype that stays unknown."""
@@ -181,7 +209,9 @@ class Symbol:
     def _complete(self, what: str, found: Inferred) -> Inferred:
         names = self.list_arguments() + self.list_outputs() + self.list_auxiliary_states()
         pairs = zip(names, [item for part in found for item in part], strict=True)
-        unknown = [name for name, item in pairs if item is None]
+        unknown = [
+            name for name, item in pairs if item is None or (what == "shape" and UNKNOWN in item)
+        ]
         if unknown:
             warnings.warn(f"cannot infer the {what} of {', '.join(unknown)}", stacklevel=3)
         return (None, None, None) if unknown else found
@@ -206,11 +236,10 @@ class Symbol:
 
         Unless `skip_infer` is set, the passes see the types that follow from the arrays in `args`
         and `aux`, from `shape_dict` and `type_dict`, and from the variables' hints. A
-        pass of the user's gets the parts of any node that was fused before.
+        pass of the user's gets the parts of any node that was fused before. `stype_dict` has no
+        effect: graphs compute densely.
         """
         resolve_device(device, ctx)
-        for stype in (stype_dict or {}).values():
-            require_dense(stype)
         steps, model = plan(backend, **options), self.model()
         if any(step.named.needs_types or not step.named.automatic for step in steps):
             model = model_passes.unfused(model)
@@ -220,7 +249,7 @@ class Symbol:
         shapes = {name: x.shape for name, x in arrays.items()} | dict(shape_dict or {})
         dtypes = {name: x.dtype for name, x in arrays.items()} | dict(type_dict or {})
         known = _shapes(self._by_name((), shapes)), _dtypes(self._by_name((), dtypes))
-        types = {} if skip_infer else model_passes.infer_types(model, *known)
+        types = {} if skip_infer else partial_shapes.infer(model, *known)[1]
         return Symbol.of(model_passes.optimized(model, steps, types))
 
     def get_backend_symbol(self, backend: str) -> Symbol:
@@ -243,12 +272,36 @@ class Symbol:
         Arrays, and a `grad_req` for each argument, come as a list or as a dict by name. An
         argument that a dict of gradients or requests lacks gets no gradient.
         """
-        given = args, args_grad, grad_req, aux_states
-        device = resolve_device(ctx)
-        for array in tree.flatten((args, args_grad, aux_states))[0] if ctx else ():
+        model = self._bindable(ctx, args, args_grad, aux_states)
+        return Executor(model, self.list_outputs(), args, args_grad, grad_req, aux_states)
+
+    def _bindable(self, ctx: Device | None, args: Arrays, *others: Arrays | None) -> Model:
+        """Check the arrays' devices, and return the model with the sizes that they settle."""
+        device, model = resolve_device(ctx), self.model()
+        for array in tree.flatten((args, others))[0] if ctx else ():
             if array.device.memory != device.memory:
                 raise DeviceError(f"cannot bind an array on {array.device} for {device}; move it")
-        return Executor(self.model(), self.list_outputs(), *given)
+        if not any(map(partial_shapes.is_open, model.graph.nodes)):
+            return model
+        arrays = checked_arrays("args", args, self.list_arguments())
+        shapes = {name: array.shape for name, array in arrays.items()}
+        model = partial_shapes.infer(model, shapes, {n: x.type.dtype for n, x in arrays.items()})[0]
+        for node in filter(partial_shapes.is_open, model.graph.nodes):
+            raise ShapeError(f"cannot infer the shape {node.attrs['shape']} of {node.scope}")
+        return model
+
+    def _types(
+        self, shapes: Mapping[str, Any], dtypes: Mapping[str, Any]
+    ) -> tuple[Model, dict[Value, ArrayType]]:
+        """The model and its values' types, from some variables'. All variables must get one."""
+        given = _shapes(self._by_name((), shapes)), _dtypes(self._by_name((), dtypes))
+        model, types, found = partial_shapes.infer(self.model(), *given)
+        opened = {n.output: n.scope for n in model.graph.nodes if partial_shapes.is_open(n)}
+        needed = {value: value.name for value in model.graph.inputs} | opened
+        unknown = [name for v, name in needed.items() if UNKNOWN in found.get(v, [UNKNOWN])]
+        if unknown:
+            raise ShapeError(f"cannot infer the shape of {', '.join(unknown)}; give it by name")
+        return model, types
 
     def simple_bind(
         self,
@@ -258,18 +311,15 @@ class Symbol:
         **shapes: Any,
     ) -> Executor:
         """An executor with new arrays of zeros, whose shapes follow from those given by name."""
-        model, dtypes = self.model(), _dtypes(self._by_name((), type_dict or {}))
-        types = model_passes.infer_types(model, _shapes(self._by_name((), shapes)), dtypes)
-        unknown = [value.name for value in model.graph.inputs if value not in types]
-        if unknown:
-            raise ShapeError(f"cannot infer the shape of {', '.join(unknown)}; give it by name")
+        model, types = self._types(shapes, type_dict or {})
 
         def zeros(values: Iterable[Value]) -> dict[str, NDArray]:
             return {v.name: nd.zeros(types[v].shape, ctx, types[v].dtype) for v in values}
 
         arguments, requests = model.arguments(), requests_by_name(grad_req, self.list_arguments())
         gradients = zeros(value for value in arguments if requests[value.name] != "null")
-        return self.bind(ctx, zeros(arguments), gradients, requests, zeros(model.states()))
+        arrays = zeros(arguments), gradients, requests, zeros(model.states())
+        return Executor(model, self.list_outputs(), *arrays)
 
     _bind, _simple_bind = bind, simple_bind  # their names in MXNet 2.0
 
@@ -298,7 +348,9 @@ class Symbol:
 
 def _shapes(given: Mapping[str, Any]) -> dict[str, Shape]:
     shapes = {name: as_tuple(as_attribute(shape)) for name, shape in given.items()}
-    return {name: shape for name, shape in shapes.items() if min(shape, default=0) >= 0}
+    if not Symbol.zero_is_unknown:
+        return {name: tuple(max(n, UNKNOWN) for n in shape) for name, shape in shapes.items()}
+    return {name: tuple(n if n > 0 else UNKNOWN for n in x) for name, x in shapes.items() if x}
 
 
 def _dtypes(given: Mapping[str, Any]) -> dict[str, DType]:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from minigluon.core import tree
-from minigluon.formats.mxnet.model import Label, Model
+from minigluon.core.op import AnyOp
+from minigluon.formats.mxnet.model import VARIABLE, Label, Model
 from minigluon.graph.edits import moved_guards, redirected
 from minigluon.graph.ir import Graph, Guard, Node, Value, measured
+
+SERIALS = itertools.count()
+# The operators whose outputs have names of their own, with a function from the attributes to those.
+OUTPUT_NAMES: dict[AnyOp, Callable[..., Sequence[str]]] = {}
 
 
 @dataclass(eq=False, repr=False)
@@ -21,6 +27,7 @@ class Vertex:
     needs: tuple[Vertex, ...] = ()
     guards: tuple[Guard, ...] = ()  # all of the file that it came from
     frozen: bool = False
+    serial: int = field(default_factory=SERIALS.__next__)  # tells what a loop's body has made
 
     @property
     def heads(self) -> list[Head]:
@@ -44,11 +51,18 @@ class Head(NamedTuple):
         node, name = self.vertex.item, self.vertex.label.name
         if isinstance(node, Value):
             return name
+        if node.op in OUTPUT_NAMES:
+            return f"{name}_{OUTPUT_NAMES[node.op](**node.attrs)[node.outputs.index(self.value)]}"
         return f"{name}_output{node.outputs.index(self.value) if node.outputs[1:] else ''}"
 
 
-def ordered(heads: Sequence[Head]) -> list[Vertex]:
-    """What the heads need, depth first and inputs before their node, which is MXNet's order."""
+def ordered(
+    heads: Sequence[Head], is_outside: Callable[[Vertex], bool] = lambda vertex: False
+) -> list[Vertex]:
+    """What the heads need, depth first and inputs before their node, which is MXNet's order.
+
+    It does not look behind a vertex that `is_outside`.
+    """
     done: dict[Vertex, None] = {}
     pending = [(head.vertex, False) for head in reversed(heads)]
     while pending:
@@ -56,7 +70,8 @@ def ordered(heads: Sequence[Head]) -> list[Vertex]:
         if ready:
             done[vertex] = None
         elif vertex not in done:
-            pending += [(vertex, True), *((other, False) for other in reversed(vertex.needs))]
+            needs = () if is_outside(vertex) else vertex.needs
+            pending += [(vertex, True), *((other, False) for other in reversed(needs))]
     return list(done)
 
 
@@ -98,21 +113,37 @@ def from_model(model: Model) -> list[Head]:
 
 def substituted(heads: Sequence[Head], variables: Mapping[str, Head]) -> list[Head]:
     """A copy in which the variables of these names are other symbols."""
-    new: dict[Value, Head] = {}
-    renaming: dict[Value, Value] = {}
-    vertices, copies = ordered(heads), []
+    vertices = ordered(heads)
+    own = (vertex.heads[0] for vertex in vertices if isinstance(vertex.item, Value))
+    return _copied(heads, vertices, {x.value: variables.get(x.name, x) for x in own})
+
+
+def cut(
+    heads: Sequence[Head], is_outside: Callable[[Vertex], bool]
+) -> tuple[list[Head], dict[Head, Head]]:
+    """A copy that has a new variable for each output that it uses of a vertex that `is_outside`."""
+    inside = [vertex for vertex in ordered(heads, is_outside) if not is_outside(vertex)]
+    used = dict.fromkeys([*(head for vertex in inside for head in vertex.inputs), *heads])
+    stand_ins = {
+        head: Vertex(Value(name=head.name), Label(head.name, VARIABLE, {})).heads[0]
+        for head in used
+        if is_outside(head.vertex)
+    }
+    return _copied(heads, inside, {old.value: new for old, new in stand_ins.items()}), stand_ins
+
+
+def _copied(heads: Sequence[Head], vertices: list[Vertex], new: dict[Value, Head]) -> list[Head]:
+    """Copy the nodes among `vertices`, with `new` in the place of all else that they read."""
+    renaming, copies = {value: head.value for value, head in new.items()}, []
     for vertex in vertices:
-        item = vertex.item
-        if isinstance(item, Value):
-            new[item] = variables.get(item.name, vertex.heads[0])
-            renaming[item] = new[item].value
-            continue
-        outputs = tuple(Value() for _ in item.outputs)
-        node = replace(redirected(item, renaming), outputs=outputs)
-        needs = tuple(new[other.heads[0].value].vertex for other in vertex.needs)
-        copies.append(Vertex(node, vertex.label, needs))
-        new |= zip(item.outputs, copies[-1].heads, strict=True)
-        renaming |= zip(item.outputs, outputs, strict=True)
+        if isinstance(item := vertex.item, Node):
+            outputs = tuple(Value() for _ in item.outputs)
+            node = replace(redirected(item, renaming), outputs=outputs)
+            kept = (other.heads[0].value for other in vertex.needs[len(item.inputs) :])
+            needs = tuple(new[value].vertex for value in (*item.inputs, *kept))
+            copies.append(Vertex(node, vertex.label, needs))
+            new |= zip(item.outputs, copies[-1].heads, strict=True)
+            renaming |= zip(item.outputs, outputs, strict=True)
     guards = tuple(moved_guards(_guards(vertices), renaming))
     for copy in copies:
         copy.guards = guards

@@ -161,7 +161,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
 
 def test_a_layer_that_needs_shapes_refuses_a_symbol():
     with pytest.raises(UnsupportedError, match="cannot take a Symbol"):
-        gluon.rnn.GRU(2)(mx.sym.var("data"))
+        gluon.loss.SDMLLoss()(mx.sym.var("data"), mx.sym.var("label"))
 
 
 def test_image_data_sets_hand_out_classic_arrays():
@@ -217,7 +217,7 @@ def test_a_name_that_is_left_out_says_what_to_use():
 import minigluon.compat
 minigluon.compat.install("1.9")
 import mxnet as mx
-for line in ["mx.mod.BucketingModule", "from mxnet.io import CSVIter", "import mxnet.contrib.text"]:
+for line in ["mx.image.ImageDetIter", "import mxnet.contrib.text"]:
     try:
         exec(line)
     except (AttributeError, ImportError) as error:
@@ -225,7 +225,6 @@ for line in ["mx.mod.BucketingModule", "from mxnet.io import CSVIter", "import m
 """
     advice = "is not in minigluon: write a gluon.data.Dataset, and read it with a DataLoader"
     assert run_python(script).splitlines() == [
-        "mx.module.BucketingModule is not in minigluon: use a Module for each symbol",
-        f"mx.io.CSVIter {advice}",
+        f"mx.image.ImageDetIter {advice}",
         f"mx.contrib.text {advice}",
     ]

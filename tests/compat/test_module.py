@@ -6,7 +6,7 @@ import pytest
 import minigluon as mx
 from minigluon import nd, sym
 from minigluon.compat.module import Module
-from minigluon.core.errors import ArgumentError, MXNetError, UnsupportedError
+from minigluon.core.errors import ArgumentError, MXNetError
 
 from support import assert_close
 
@@ -60,15 +60,9 @@ def test_steps_out_of_order_say_what_is_missing(symbol):
         module.bind([("image", (2, 4))])
     module.bind([("data", (2, 4))])
     with pytest.raises(ArgumentError, match="fc_weight"):
-        module.set_params({}, {}, allow_missing=True)
+        module.set_params({}, {})
     with pytest.raises(MXNetError, match="no parameters"):
         module.predict(X)
-
-
-@pytest.mark.parametrize("method", ["fit", "backward", "init_optimizer", "update"])
-def test_training_shows_the_gluon_way(module, method):
-    with pytest.raises(UnsupportedError, match=r"gluon\.Trainer"):
-        getattr(module, method)()
 
 
 def test_the_calls_of_the_prediction_tutorials(symbol, module, tmp_path):

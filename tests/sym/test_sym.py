@@ -165,7 +165,7 @@ def test_infer_type_casts_the_float_parameters():
         (lambda: sym.relu(nd.ones(2)), TypeError, "expected a Symbol"),
         (lambda: sym.relu(sym.Group([x, y])), ArgumentError, "2 outputs"),
         (lambda: bool(x > y), TypeError, "no value"),
-        (lambda: sym.var("v", attr={"mood": "calm"}), ArgumentError, "__mood__"),
+        (lambda: sym.var("v", mood="calm"), ArgumentError, "__mood__"),
         (lambda: (x + y).infer_shape(z=(1,)), ArgumentError, "no variable 'z'"),
         (lambda: (x + y).eval(x=nd.ones(1)), ArgumentError, "no array for 'y'"),
         (lambda: (x + y).bind(None, [nd.ones(1)]), ArgumentError, "one for each"),

@@ -29,7 +29,10 @@ class _Driver:
                 if not 0 <= device.device_id < (count := nvidia.Card.count()):
                     raise UnsupportedError(f"the number of GPUs here is {count}")
             except UnsupportedError as error:
-                raise UnsupportedError(f"cannot use {device}: {error}. mx.cpu() works") from None
+                raise UnsupportedError(
+                    f"cannot use {device}: {error}. mx.cpu() works; to run an MXNet script as "
+                    "it is, give `python -m minigluon.compat` the flag --cpu-as-gpu"
+                ) from None
             from minigluon.backends.cuda.backend import register
 
             register(device, nvidia.Card(device.device_id))

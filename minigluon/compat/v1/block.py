@@ -24,6 +24,7 @@ from minigluon.core.array import wrap
 from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike
 from minigluon.formats import params as files
+from minigluon.graph.passes import plan
 from minigluon.nn import checkpoint
 from minigluon.nn.block import HookHandle, count_required
 from minigluon.nn.parameter import Devices
@@ -102,6 +103,11 @@ class Block(nn.Block):
 
     def _dispatch_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._settle_and_forward(args, kwargs)
+
+    def infer_shape(self, *args: Any) -> None:
+        """Settle a built-in layer's shapes. A `forward` of 1.x sets those of its own parameters."""
+        if not self._runs_1x_code():
+            super().infer_shape(*args)
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Have `hook(block, inputs)` called before each forward pass."""
@@ -188,7 +194,8 @@ class Block(nn.Block):
         names = set(map(files.without_role, param_dict))
         params = max(self._namings(names), key=lambda naming: len(names & naming.keys()))
         chosen = checkpoint.Options(ctx or device, *options, **named_options)
-        checkpoint.load_dict(param_dict, params, chosen)
+        with parameter.as_assertion():
+            checkpoint.load_dict(param_dict, params, chosen)
 
     def _namings(self, names: set[str]) -> list[dict[str, nn.Parameter]]:
         """The ways in which a file with these names may name the parameters, the usual first."""
@@ -263,6 +270,7 @@ class HybridBlock(Block, nn.HybridBlock):
         """A built-in layer's computation, for subclasses. The parameters follow the inputs."""
         own = self._reg_params
         given = {name: kwargs.pop(name) for name in own.keys() & kwargs.keys()}
+        kwargs = {name: x for name, x in kwargs.items() if x is not None}  # such as no bias
         inputs = args
         if own.keys() - given.keys():
             inputs = args[: count_required(super().forward, len(args))]
@@ -270,7 +278,7 @@ class HybridBlock(Block, nn.HybridBlock):
         values = {own[name]: symbolic.as_arrays(x) for name, x in given.items()}
         with parameter.substituting(values):
             if symbolic.has_symbols(inputs):
-                return symbolic.run(self, self._built_in, inputs)
+                return symbolic.run(self, functools.partial(self._built_in, **kwargs), inputs)
             return mode.like(inputs, self._built_in(*mode.plainly(inputs), **kwargs))
 
     def _count_inputs(self, offered: int) -> int:
@@ -290,6 +298,14 @@ class HybridBlock(Block, nn.HybridBlock):
             shapes.infer(self, args, waiting or self._distinct_params())
         else:
             super().infer_shape(*mode.plainly(args))
+
+    def hybridize(  # type: ignore[override]
+        self, active: bool = True, backend: str | None = None, clear: bool = True, **kwargs: Any
+    ) -> None:
+        """As in 2.0, with the passes of `backend`. `clear` first drops those of earlier calls."""
+        steps = plan([] if backend is None else backend, **kwargs.pop("backend_opts", None) or {})
+        self._pass_steps = (*(() if clear and backend else self._pass_steps), *steps)
+        super().hybridize(active, **kwargs)
 
     def _clear_cached_op(self) -> None:
         """Drop the graphs. Private in MXNet, but its model zoos call it."""

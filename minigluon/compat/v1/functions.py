@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon import quantization, random
+from minigluon import nd, quantization, random
 from minigluon.compat.v1.adapters import adopt
-from minigluon.compat.v1.mode import is_np_shape
+from minigluon.compat.v1.mode import is_np_shape, plainly
+from minigluon.core.files import PathLike
 from minigluon.quantization.calibration import Batches
 
 
 def seed(seed_state: int, ctx: Any = "all") -> None:
     """Fix all that follows. `ctx` has no effect: one generator serves all devices."""
     random.seed(seed_state)
+
+
+def save(file: PathLike, arr: Any) -> None:
+    """`npx.save`, which in 1.x is `nd.save`: it takes an array, a list or a dict."""
+    nd.save(file, arr)
+
+
+def load(file: PathLike) -> Any:
+    """`npx.load`: the list or dict of arrays in a file."""
+    return plainly(nd.load(file))
 
 
 def shape_is_known(shape: Sequence[int] | None) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from minigluon import nn, npx
@@ -17,7 +18,10 @@ from minigluon.compat.v1.parameter import Parameter, ParameterDict
 from minigluon.compat.v1.prefixes import Scope
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
+from minigluon.formats.mxnet import symbol
+from minigluon.formats.mxnet.model import Model
 from minigluon.nn.layers.containers import _Chain
+from minigluon.sym import Group, partial_shapes
 
 __all__ = ["Concurrent", "HybridConcurrent", "SparseEmbedding"]
 
@@ -44,8 +48,29 @@ class HybridConcurrent(adapter_of(nn.HybridConcatenate)):
     """`Concurrent`, hybridized into one graph."""
 
 
-class SparseEmbedding(adapter_of(nn.Embedding)):
-    """An `Embedding`. Its gradient is dense, so weight decay and momentum reach every row."""
+@replaces(nn.Embedding)
+class Embedding(adapter_of(nn.Embedding)):
+    """As in 2.0. With `sparse_grad`, the weight has `grad_stype="row_sparse"`."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        dtype: Any = "float32",
+        weight_initializer: Any = None,
+        sparse_grad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(input_dim, output_dim, dtype, weight_initializer, **kwargs)
+        if sparse_grad:
+            self.weight._grad_stype = "row_sparse"
+
+
+class SparseEmbedding(Embedding):
+    """An `Embedding` with `sparse_grad`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, sparse_grad=True, **kwargs)
 
 
 def _checked(function: Any) -> Any:
@@ -99,12 +124,25 @@ class GroupNorm(adapter_of(nn.GroupNorm)):
         return npx.group_norm(x, gamma, beta, **self._kwargs)
 
 
+def _runnable(outputs: Any) -> Model:
+    """The model without initializers, which 1.x ignores here, and with no size left open."""
+    outputs = Group(outputs) if isinstance(outputs, list | tuple) else outputs
+    model = outputs if isinstance(outputs, Model) else outputs.model()
+    if any(map(partial_shapes.is_open, model.graph.nodes)):  # reading makes them broadcast
+        model = symbol.loads(symbol.dumps(model))
+    labels = {
+        item: replace(label, text={k: v for k, v in label.text.items() if k != "__init__"})
+        for item, label in model.labels.items()
+    }
+    return replace(model, labels=labels)
+
+
 @replaces(nn.SymbolBlock)
 class SymbolBlock(HybridBlock, nn.SymbolBlock):
     """Runs a symbol. Its parameters are named as their variables, and `params` may supply them."""
 
     def __init__(self, outputs: Any, inputs: Any, params: ParameterDict | None = None) -> None:
-        nn.SymbolBlock.__init__(self, outputs, inputs, params)
+        nn.SymbolBlock.__init__(self, _runnable(outputs), inputs, params)
         name(self)
 
     def _new_scope(self, prefix: str | None, params: ParameterDict | None) -> Scope:

@@ -7,12 +7,32 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon import nn
+from minigluon import nn, npx
 from minigluon.compat.v1.adapters import adapter_of, replaces
 from minigluon.compat.v1.block import HybridBlock
 from minigluon.compat.v1.mode import is_np_array
+from minigluon.compat.v1.symbolic import AllBut, SymbolArray
 
 __all__ = ["HybridBlock", "_apply_weighting", "_reshape_like"]
+
+
+@replaces(nn.Loss)
+class Loss(adapter_of(nn.Loss)):
+    """The base of losses, which also take symbols."""
+
+    def _other_axes(self, x: Any) -> Any:
+        return AllBut(self._batch_axis) if isinstance(x, SymbolArray) else super()._other_axes(x)
+
+
+@replaces(nn.SoftmaxCrossEntropyLoss)
+class SoftmaxCrossEntropyLoss(adapter_of(nn.SoftmaxCrossEntropyLoss)):
+    """As in 2.0. On symbols it cannot warn of a label out of range."""
+
+    def _built_in(self, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        if not (isinstance(pred, SymbolArray) and self._sparse_label):
+            return super()._built_in(pred, label, sample_weight)
+        log_p = pred if self._from_logits else npx.log_softmax(pred, self._axis)
+        return self._per_sample(-npx.pick(log_p, label, self._axis, keepdims=True), sample_weight)
 
 
 @replaces(nn.CosineEmbeddingLoss)

@@ -13,7 +13,6 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.graph.faces import Face, plain
-from minigluon.nd.ndarray import NDArray
 
 # fmt: off
 __all__ = [
@@ -52,16 +51,6 @@ def set_np_shape(active: bool) -> bool:
     """Set `is_np_shape`, and return what it was."""
     before, _settings["shape"] = _settings["shape"], active
     return before
-
-
-class _WithoutNumpyShapes:
-    def __bool__(self) -> bool:
-        return not is_np_shape()
-
-
-def keep_an_axis() -> None:
-    """From now on, an `NDArray` of one number has shape (1,), unless `is_np_shape`."""
-    NDArray.always_has_an_axis = _WithoutNumpyShapes()  # type: ignore[assignment]
 
 
 @contextmanager

@@ -14,18 +14,23 @@ from minigluon.compat.v1 import adapters, data, layers, loss, mode, rnn, zoo  # 
 from minigluon.data.dataset import Dataset
 
 # What a module has in 1.x besides, or in place of, its own names: "module" for all that the module
-# exports, "module:name,name" for some. Paths are below `minigluon`, and `~` is this package.
+# exports, "module:name,name=source" for some. Paths are below `minigluon`, and `~` is this package.
 _ADDED = {
-    "": "~mode",
+    "": "~mode sym.names:AttrScope",
     "autograd": "~custom:Function",
     "contrib.quantization": "~functions:quantize_net,quantize_net_v2",
     "data": "~data",
     "gluon": "~parameter ~optimizer:Trainer nn.parameter:DeferredInitializationError",
-    "nd": "~custom:Custom",
+    "model": "~feed_forward ~updates",
+    "nd": "~custom:Custom ~internal:_internal=of_arrays",
+    "sym": "~custom:Custom=custom_symbol ~internal:_internal=of_symbols",
+    "np": "~classes",
+    "nn.initializer": "~symbol_rnn.fused:FusedRNN",
+    "train.lr_scheduler": "~lr_scheduler",
     "nn": "~block ~layers ~parameter",
     "nn.loss": "~loss",
     "nn.parameter": "~parameter",
-    "npx": "~mode",
+    "npx": "~mode ~functions:load,save",
     "optimizer": "~optimizer",
     "random": "nd.random ~functions:seed",
     "train.trainer": "~optimizer:Trainer",
@@ -37,16 +42,29 @@ _ADDED = {
 _SUBMODULES = {
     "": {
         "metric": "~metric",
-        "mod module": "compat.module",
-        "name": "sym.names",
+        "attribute name": "sym.names",
+        "callback": "~callback",
+        "executor": "~executor",
+        "executor_manager": "~module.executor_group",
+        "mod module": "~module",
+        "mon monitor": "~monitor",
+        "rnn": "~symbol_rnn",
         "operator": "~custom",
     },
+    "compat.v1.module": {
+        "base_module": "~module.base",
+        "bucketing_module python_module sequential_module": "~module",
+    },
+    "compat.v1.symbol_rnn": {"io rnn rnn_cell": "~symbol_rnn"},
+    "io": {"io": "io"},
+    "sym": {"op sparse symbol": "sym"},
+    "train.kvstore": {"kvstore": "train.kvstore"},
     "data": {"dataloader": "data"},
     "data.vision": {"datasets": "data.vision"},
     "gluon.contrib": {"cnn nn": "nn", "rnn": "nn.rnn"},
     "optimizer": {"optimizer": "optimizer"},
     "image": {"image": "image"},
-    "nd": {"np": "np", "npx": "npx"},
+    "nd": {"ndarray op": "nd", "np": "np", "npx": "npx"},
     "nn": {"activations basic_layers conv_layers": "nn"},
     "nn.rnn": {"conv_rnn_cell rnn_cell rnn_layer": "nn.rnn"},
 }
@@ -79,9 +97,8 @@ class View(ModuleType):
         for entry in _ADDED.get(self._key, "").split():
             path, _, names = entry.partition(":")
             source = importlib.import_module(_full(path))
-            found |= {
-                n: getattr(source, n) for n in (names.split(",") if names else source.__all__)
-            }
+            rows = (name.split("=") for name in (names.split(",") if names else source.__all__))
+            found |= {row[0]: getattr(source, row[-1]) for row in rows}
         return found
 
     def _submodule(self, name: str) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from minigluon.compat.v1 import formulas
 from minigluon.compat.v1.adapters import subclass
 from minigluon.compat.v1.mode import handed_out
+from minigluon.core.errors import MXNetError
 from minigluon.core.state import modes
 from minigluon.train import optimizer, optimizers, trainer
 
@@ -32,6 +33,7 @@ _DEFAULTS: dict[str, dict[str, float]] = {
     "NAG": {"momentum": 0.0},
 }
 _CLIPPING_DECAY = ("Adam", "Adamax", "FTML", "Nadam")
+_LAZY = ("AdaGrad", "Adam", "Ftrl", "SGD")
 _SLOWER = ("DCASGD", "FTML", "LARS", "NAG", "SGD", "SGLD")  # their rate is that of the base class
 
 
@@ -50,21 +52,56 @@ def _as_lists(index: Any, *arrays: Any) -> list[Any]:
     return [x if isinstance(index, list | tuple) else [x] for x in (index, *arrays)]
 
 
+class _Scheduled(MXNetError, UserWarning):
+    """MXNet raises a `UserWarning` here."""
+
+
 class Optimizer(optimizer.Optimizer):
     """A subclass defines `create_state`, and `update(index, weight, grad, state)` of one weight."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.set_lr_mult({})
+        self.set_wd_mult({})
+
+    def _declared(self, kind: str) -> dict[Any, float]:
+        hints = self._variables.items()
+        return {name: float(x[f"__{kind}__"]) for name, x in hints if f"__{kind}__" in x}
+
+    def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
+        """Learning-rate factors by index or name, on top of those in the symbol's variables."""
+        self.lr_mult = self._declared("lr_mult") | dict(args_lr_mult)
+
+    def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
+        """As `set_lr_mult`. A name that ends in neither "_weight" nor "_gamma" starts with 0."""
+        spared = (
+            name for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))
+        )
+        self.wd_mult = dict.fromkeys(spared, 0.0) | self._declared("wd_mult") | dict(args_wd_mult)
+
+    def set_learning_rate(self, lr: float) -> None:
+        """Change the learning rate, which must not be under a scheduler's control."""
+        if self.lr_scheduler is not None:
+            raise _Scheduled("this optimizer's learning rate is set by its lr_scheduler")
+        self.lr = lr
+
+    @staticmethod
+    def create_optimizer(name: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        """An optimizer from its name and options."""
+        return create(name, **kwargs)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "update" in vars(cls):
             cls.update = _one_by_one(cls.update)  # type: ignore[method-assign]
 
-    def update(self, *arguments: Any) -> None:
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """Update one weight and its state in place, or lists of them."""
-        super().update(*_as_lists(*arguments))
+        super().update(*_as_lists(index, weight, grad, state))
 
-    def update_multi_precision(self, *arguments: Any) -> None:
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """`update`, for states from `create_state_multi_precision`."""
-        super().update_multi_precision(*_as_lists(*arguments))
+        super().update_multi_precision(*_as_lists(index, weight, grad, state))
 
 
 def _adapter(name: str) -> type:
@@ -77,10 +114,15 @@ def _adapter(name: str) -> type:
                 raise TypeError(f"{name} got too many arguments, or one twice")
             args, kwargs = (), dict(zip(names, args, strict=True)) | kwargs
         renamed = {_RENAMED.get(key, key): value for key, value in kwargs.items()}
+        is_lazy = renamed.pop("lazy_update", True) if name in _LAZY else False
         cls.__init__(self, *args, **_DEFAULTS.get(name, {}) | renamed)
+        self.lazy_update = is_lazy
+        self.set_lr_mult({})
+        self.set_wd_mult({})
 
     rate = (Optimizer if name in _SLOWER else cls).default_learning_rate
-    before = (Optimizer, formulas.ClipsDecay) if name in _CLIPPING_DECAY else (Optimizer,)
+    mixins = {formulas.Lazy: _LAZY, formulas.ClipsDecay: _CLIPPING_DECAY}
+    before = (Optimizer, *(mixin for mixin, names in mixins.items() if name in names))
     adapter = subclass(cls, before, __init__=__init__, default_learning_rate=rate)
     adapter.__module__ = __name__
     return adapter

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon import nd, sym
+from minigluon import nd, np, sym
 from minigluon.compat.v1.mode import handed_out, is_built_in, is_np_shape
-from minigluon.core.array import as_array, ndarray
+from minigluon.core.array import as_array, from_values, ndarray
 from minigluon.core.device import Device
-from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.core.errors import ArgumentError, FormatError, GradientError, MXNetError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
 from minigluon.core.types import Shape, as_dtype, as_tuple
 from minigluon.formats import params as files
+from minigluon.nd.ndarray import SPARSE_CLASSES
 from minigluon.nn import checkpoint, initializer, parameter
 from minigluon.nn.parameter import UNKNOWN, Devices
+from minigluon.ops.sparse import STYPES
 
 __all__ = ["Constant", "Parameter", "ParameterDict", "tensor_types"]
 
@@ -39,10 +41,41 @@ def substituting(values: Mapping[Any, Any]) -> Iterator[None]:
         _substitutes.reset(token)
 
 
+class _FailedAssertion(FormatError, AssertionError):
+    """A file does not fit, which programs for MXNet catch as an `AssertionError`."""
+
+
+@contextmanager
+def as_assertion() -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        error.__class__ = _FailedAssertion
+        raise
+
+
+def _stored_as(stype: str, array: ndarray) -> Any:
+    return handed_out(array) if stype == "default" else SPARSE_CLASSES[stype]._showing(array)
+
+
 class Parameter(parameter.Parameter):
-    """A parameter whose name, such as `dense0_weight`, identifies it in a whole model."""
+    """A parameter whose name, such as `dense0_weight`, identifies it in a whole model.
+
+    Its arrays are dense in memory. `stype` and `grad_stype` say what they are handed out as, and
+    the optimizers that are lazy update only the rows in which a "row_sparse" gradient is not zero.
+    """
 
     _var: sym.Symbol | None = None
+    _stype = _grad_stype = "default"
+    _trainer = None
+
+    def __init__(
+        self, *args: Any, stype: str = "default", grad_stype: str = "default", **kwargs: Any
+    ) -> None:
+        self._stype, self._grad_stype = [*args[9:], *[stype, grad_stype][len(args[9:]) :]]
+        if not {self._stype, self._grad_stype} <= set(STYPES):
+            raise _FailedAssertion(f"stype and grad_stype are among {STYPES}")
+        super().__init__(*args[:9], **kwargs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
@@ -72,8 +105,66 @@ class Parameter(parameter.Parameter):
             raise ShapeError(f"parameter '{self.name}' has shape {self.shape}; got {shape}")
         self._shape = shape
 
+    # Private in MXNet, but packages read them.
+
+    _allow_deferred_init = property(lambda self: self.allow_deferred_init)
+    _ctx_list = property(lambda self: list(self._devices) or None)
+
+    @property
+    def _data(self) -> list[Any] | None:
+        return [_stored_as(self._stype, array) for array in self._arrays] or None
+
+    @property
+    def _grad(self) -> list[Any] | None:
+        return self.list_grad() if self._arrays and self.grad_req != "null" else None
+
+    @property
+    def _deferred_init(self) -> tuple[Any, ...]:
+        deferred = self._deferred
+        return () if deferred is None else (deferred[0], self._ctx_list, deferred[1], None)
+
+    def _check_and_get(self, arr_list: Any, ctx: Any) -> Any:
+        """`_data` on a device, or for `list` on all. `arr_list` has no effect."""
+        return Parameter.list_data(self) if ctx is list else Parameter.data(self, ctx)
+
+    def _reduce(self) -> Any:
+        return handed_out(from_values(self._merged()))
+
+    def _expect_stype(self, stype: str, instead: str) -> None:
+        if self._stype != stype:
+            raise MXNetError(f"parameter '{self.name}' has stype={self._stype!r}; call {instead}")
+
+    def row_sparse_data(self, row_id: ndarray) -> Any:
+        """These rows of a "row_sparse" parameter, on their device, and zeros for the others."""
+        return self._rows(super().data(row_id.device), row_id)
+
+    def list_row_sparse_data(self, row_id: ndarray) -> list[Any]:
+        """`row_sparse_data` on each device."""
+        return [self._rows(array, row_id) for array in self._ready()]
+
+    def _rows(self, array: ndarray, row_id: ndarray) -> Any:
+        self._expect_stype("row_sparse", "data()")
+        is_kept = onp.isin(onp.arange(len(array)), row_id.asnumpy())
+        mask = np.array(is_kept.reshape(-1, *[1] * (array.ndim - 1)), device=array.device)
+        return _stored_as(self._stype, np.where(mask, array, 0))
+
+    def grad(self, device: Device | None = None, *, ctx: Device | None = None) -> Any:
+        """The gradient that `backward` left."""
+        if (gradient := super().data(device, ctx=ctx).grad) is None:
+            raise GradientError(f"parameter '{self.name}' has grad_req='null', so no gradient")
+        return _stored_as(self._grad_stype, gradient)
+
+    def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
+        """Move it to other devices."""
+        if not (self._arrays or self._deferred):
+            raise ArgumentError(f"parameter '{self.name}' has no values to move; call initialize()")
+        super().reset_device(device, ctx=ctx)
+
+    reset_ctx = reset_device
+
     def data(self, device: Device | None = None, *, ctx: Device | None = None) -> Any:
         """The parameter's own array on `ctx`."""
+        self._expect_stype("default", "row_sparse_data()")
         given = (_substitutes.get() or {}).get(self)
         if given is not None:
             return given
@@ -86,6 +177,7 @@ class Parameter(parameter.Parameter):
 
     def list_data(self) -> Any:
         """`data()` on each device."""
+        self._expect_stype("default", "list_row_sparse_data()")
         return handed_out(super().list_data())
 
     def var(self) -> sym.Symbol:
@@ -123,6 +215,8 @@ class ParameterDict(dict[str, Parameter]):
     def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:
         super().__init__()
         self._prefix, self._shared = prefix, shared
+
+    _params = property(lambda self: self)  # private in MXNet, but packages edit it
 
     def __repr__(self) -> str:
         lines = textwrap.indent("".join(f"{param}\n" for param in self.values()), "  ")
@@ -240,7 +334,8 @@ class ParameterDict(dict[str, Parameter]):
     ) -> None:
         """Read a file whose names lack `restore_prefix`. If anything does not fit, none changes."""
         options = checkpoint.Options(ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        checkpoint.load_file(filename, self._without(restore_prefix), options)
+        with as_assertion():
+            checkpoint.load_file(filename, self._without(restore_prefix), options)
 
     def load_dict(
         self,
@@ -255,7 +350,8 @@ class ParameterDict(dict[str, Parameter]):
     ) -> None:
         """As `load`, from a dict of arrays. `filename` has no effect."""
         options = checkpoint.Options(ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        checkpoint.load_dict(param_dict, self._without(restore_prefix), options)
+        with as_assertion():
+            checkpoint.load_dict(param_dict, self._without(restore_prefix), options)
 
 
 def save(filename: PathLike, params: Mapping[str, parameter.Parameter]) -> None:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import gzip
-import math
 import os
-import struct
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +15,7 @@ from minigluon.core.errors import FormatError
 from minigluon.core.files import PathLike, mxnet_folder
 from minigluon.core.types import Data
 from minigluon.data.dataset import Dataset, RecordFileDataset
+from minigluon.formats import idx
 from minigluon.formats.image_lists import image_entries
 from minigluon.formats.recordio import unpack
 from minigluon.formats.validation import reading
@@ -37,7 +35,6 @@ __all__ = [
 # The first 4,000 training and 1,000 test images of Fashion-MNIST; see the LICENSE in it.
 SAMPLE_FOLDER = Path(__file__).with_name("fashion_mnist_sample")
 
-_UNSIGNED_BYTES = b"\0\0\x08"  # how an IDX file starts
 _PIXELS = 3 * 32 * 32  # of a CIFAR image
 _EXTENSIONS = (".jpg", ".jpeg", ".png")
 
@@ -74,20 +71,7 @@ def _read_idx(folder: Path, stem: str, ndim: int) -> Data:
             f"'{folder}' has no {names[0]}. minigluon downloads no datasets; put the four IDX "
             "files there (Debian has Fashion-MNIST as dataset-fashion-mnist)"
         )
-    content = path.read_bytes()
-    with reading(path):
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-        if not content.startswith(_UNSIGNED_BYTES + bytes([ndim])):
-            raise FormatError(
-                f"it starts with {content[:4]!r}; expected IDX bytes in {ndim} dimensions"
-            )
-        shape = struct.unpack_from(f">{ndim}I", content, 4)
-        values = onp.frombuffer(content, onp.uint8, offset=4 + 4 * ndim)
-        if values.size != math.prod(shape):
-            raise FormatError(
-                f"it holds {values.size} values; expected {math.prod(shape)} for {shape}"
-            )
-        return values.reshape(shape)
+    return idx.read(path, ndim)
 
 
 class MNIST(LabelledImages):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as onp
 
 from minigluon.core import tree
 from minigluon.core.errors import FormatError
-from minigluon.core.op import Trait
+from minigluon.core.op import AnyOp, Trait
 from minigluon.core.types import INT8, ArrayType, DType, Shape, as_dtype
 from minigluon.formats.mxnet import attributes, control_flow
 from minigluon.formats.mxnet.onednn import nodes
@@ -24,6 +24,8 @@ VARIABLE = "null"  # in the place of an operator
 PLAIN_HINTS = ("lr_mult", "wd_mult", "ctx_group", "force_mirroring", "mirror_stage")
 # How the names of weights end. A graph does not tell them from data in any other way.
 WEIGHT_ENDINGS = ("weight", "bias", "gamma", "beta", "_mean", "_var", "parameters", "rnn_param")
+# For operators whose attributes decide it, the positions of the auxiliary states among the inputs.
+STATES: dict[AnyOp, Callable[..., Sequence[int]]] = {}
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ def flat_structure(count: int) -> tree.Structure:
 
 def _statistics(graph: Graph) -> Iterator[Value]:
     for node in graph.nodes:
-        yield from (node.inputs[position] for position in node.op.statistics)
+        positions = STATES[node.op](**node.attrs) if node.op in STATES else node.op.statistics
+        yield from (node.inputs[position] for position in positions)
         if node.op is nodes.subgraph or node.op in control_flow.BODIES:
             for name, body in node.bodies.items():
                 places = range(len(body.inputs))

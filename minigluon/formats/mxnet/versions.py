@@ -53,9 +53,9 @@ def text_of(item: dict[str, Any]) -> dict[str, str]:
 class Upgrader:
     """Stands between a file's nodes and `add`, which puts one into the graph.
 
-    Outside NumPy mode, a 0 in the shape of `_zeros` is a size that follows from its consumer: the
-    batch size of a recurrent state. It becomes 1. Arithmetic then broadcasts it, and the operators
-    that do not are given a broadcast copy.
+    A -1 in the shape of `_zeros`, or outside NumPy mode a 0, is a size that follows from its
+    consumer: the batch size of a recurrent state. It becomes 1. Arithmetic then broadcasts it, and
+    the operators that do not are given a broadcast copy.
     """
 
     def __init__(self, add: Add, version: int, numpy_mode: bool) -> None:
@@ -83,14 +83,16 @@ class Upgrader:
             label = replace(label, text=label.text | {"dim": "0"})
         if not self._open_axes.keys().isdisjoint(inputs):
             inputs = [self._widened(label, inputs, index) for index in range(len(inputs))]
-        if self._numpy_mode or label.operator not in ("_zeros", "_ones", "_full"):
+        if label.operator not in ("_zeros", "_ones", "_full"):
             return self._add(label, inputs)
         shape = attributes.from_mxnet(label.text.get("shape", "()"))
         shape = shape if isinstance(shape, tuple) else (shape,)
-        known = attributes.to_mxnet(tuple(size or 1 for size in shape))
+        unknown = (-1,) if self._numpy_mode else (-1, 0)
+        if not (axes := tuple(axis for axis, size in enumerate(shape) if size in unknown)):
+            return self._add(label, inputs)
+        known = attributes.to_mxnet(tuple(1 if size in unknown else size for size in shape))
         outputs = self._add(replace(label, text=label.text | {"shape": known}), inputs)
-        if 0 in shape:
-            self._open_axes[outputs[0]] = tuple(i for i, size in enumerate(shape) if size == 0)
+        self._open_axes[outputs[0]] = axes
         return outputs
 
     def _from_the_first_years(

@@ -9,7 +9,7 @@ from typing import Any
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import REQUIRED, Spelling, Trait
-from minigluon.core.types import Axes, Shape, as_tuple, normalize_axes, normalize_axis
+from minigluon.core.types import Axes, Shape, as_dtype, as_tuple, normalize_axes, normalize_axis
 from minigluon.ops import creation, shape
 from minigluon.ops.classic.define import also_spelled, classic, with_an_axis
 from minigluon.ops.creation import ON_ANY_DEVICE
@@ -48,6 +48,9 @@ def _reshape(
 
 def _arange(start: float, stop: float | None, step: float, repeat: int, dtype: str) -> ndarray:
     start, stop = (0, start) if stop is None else (start, stop)
+    if as_dtype(dtype).kind != "f" and (start % 1 or step % 1):  # only the count is exact
+        steps = creation.arange(stop=max(0, math.ceil((stop - start) / step)), dtype=dtype)
+        return _repeat(steps * int(step) + int(start), repeat, 0)
     return _repeat(creation.arange(start=start, stop=stop, step=step, dtype=dtype), repeat, 0)
 
 

@@ -1,0 +1,64 @@
+"""The methods of `NDArray` whose results share its memory in 1.x."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as onp
+
+from minigluon.core.array import ndarray, wrap
+from minigluon.core.device import HOST
+from minigluon.core.state import state
+from minigluon.graph.faces import twin
+from minigluon.graph.tracer import Trace
+from minigluon.nd.ndarray import NDArray, face
+
+
+def _is_alone(array: ndarray) -> bool:
+    """Whether no other array, tape entry or graph has this one's memory."""
+    return sys.getrefcount(array._storage) <= 2 and not array._storage.is_exposed
+
+
+def _view(array: NDArray, reshaped: Callable[[Any], NDArray]) -> NDArray:
+    """What `reshaped` gives, in the memory of `array`."""
+    if isinstance(state.trace, Trace):
+        read, write = lambda base: twin(reshaped(face(base))), lambda base, x: x.reshape(base.shape)
+        return face(state.trace.view(twin(array), read, write))
+    if array.device.memory != HOST or array.stype != "default":
+        return reshaped(array)
+    if not array._data.flags.c_contiguous:  # as a convolution's result, with its channels last
+        if not _is_alone(array):
+            return reshaped(array)
+        array._data = onp.ascontiguousarray(array._data)
+    result = reshaped(array)
+    array._storage.has_views = True
+    view = wrap(array._data.reshape(result.shape), array._storage)
+    view._source = result._source
+    return face(view)
+
+
+def _sharing(method: Callable[..., NDArray], by_default: bool) -> Callable[..., NDArray]:
+    @functools.wraps(method)
+    def share(self: NDArray, *args: Any, inplace: bool = by_default, **kwargs: Any) -> NDArray:
+        if not inplace or "out" in kwargs:
+            return method(self, *args, **kwargs)
+        return _view(self, lambda array: method(array, *args, **kwargs))
+
+    return share
+
+
+def _assign(self: NDArray, value: ndarray) -> None:
+    """An array whose views are all gone may take over a recorded value."""
+    if state.recording and _is_alone(self):
+        self._storage.has_views = False
+    ndarray._assign(self, value)
+
+
+def install() -> None:
+    """Make `reshape` give a view, and the other changes of shape too with `inplace=True`."""
+    for name in ("reshape", "expand_dims", "flatten", "squeeze"):
+        setattr(NDArray, name, _sharing(getattr(NDArray, name), name == "reshape"))
+    NDArray._assign = _assign  # type: ignore[assignment, method-assign]
