@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn
 
 from minigluon.core.array import ndarray, wrap
-from minigluon.core.errors import TraceError
+from minigluon.core.errors import ShapeError, TraceError
 from minigluon.core.op import AnyOp
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data
@@ -57,6 +58,12 @@ class Body:
     def records(self, array: ndarray) -> bool:
         """Whether it leaves a value in this outer array that is on the tape."""
         return self.writes(array) and self._trace.value_of(array) not in self._trace.detached
+
+
+def refuse_shapes(message: str) -> NoReturn:
+    """Raise for shapes that eager code would take, and a graph cannot."""
+    assert isinstance(state.trace, Trace)
+    state.trace.refuse(ShapeError(message))
 
 
 def write_back(array: ndarray, value: ndarray, *bodies: Body) -> None:

@@ -15,6 +15,7 @@ from minigluon.graph.control_flow.body import (
     Flat,
     emit,
     gradient_graph,
+    refuse_shapes,
     replay,
     run_body,
     write_back,
@@ -45,7 +46,7 @@ def choose(
     bodies = Body(then), Body(otherwise)
     first, second = ([array.type for array in body.results] for body in bodies)
     if first != second:
-        raise ShapeError(
+        refuse_shapes(
             f"one branch gives {[*map(str, first)]} and the other {[*map(str, second)]}; in a "
             "graph, both must give the same shapes and dtypes"
         )

@@ -24,6 +24,7 @@ from minigluon.graph.control_flow.body import (
     Flat,
     emit,
     gradient_graph,
+    refuse_shapes,
     replay,
     run_body,
     write_back,
@@ -157,7 +158,7 @@ def _trace_loop(
     again, *results = body.results
     if [x.type for x in states] != [x.type for x in results[:count]]:
         before, after = ([str(x.type) for x in arrays] for arrays in (states, results[:count]))
-        raise ShapeError(
+        refuse_shapes(
             f"a step turns the states {before} into {after}; in a graph, each must keep its "
             "shape and dtype"
         )

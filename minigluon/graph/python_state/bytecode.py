@@ -17,6 +17,7 @@ Line: TypeAlias = list[dis.Instruction]
 _GLOBALS = "LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"
 _LOOKUPS = "LOAD_ATTR", "LOAD_METHOD"
 _ATTRIBUTES = *_LOOKUPS, "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"
+_CLASSES = "LOAD_GLOBAL", "LOAD_DEREF"
 _COMPARISONS = "COMPARE_OP", "IS_OP", "CONTAINS_OP"
 _CELLS = "LOAD_DEREF", "STORE_DEREF"
 # What only some versions of Python emit, and says nothing of names.
@@ -24,6 +25,7 @@ _FILLERS = "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOP", "RESUME", "COPY_FREE_V
 _READING_ALL = {"vars", "__dict__", "asdict", "astuple", "attrgetter", "methodcaller"}
 _READING_ALL |= {"globals", "eval"}
 _ADDING = "append", "extend", "add", "appendleft"
+_FIELD = re.compile(r"{\w*\.(\w+)")  # in a format string
 _SEEDED = "default_rng", "RandomState", "Random"
 _ENTROPY = "SystemRandom", "urandom", "uuid4", "secrets"
 
@@ -40,10 +42,11 @@ class Names:
         read: The names of all kinds whose values may reach its result. A counter's does not in
             `n += 1` or `counts[key] += 1`, nor a list's in `log.append(x)`.
         added: The names of such counters and lists.
+        tested: The names of classes that it gives to `super` or `isinstance`.
         compared: The names of objects that it may compare, or make text of, as a whole.
         identified: Those of them that it may compare with another by `is`.
         exact_types: Dotted names, such as `int`, with which it may compare a value's `type()`.
-        entropy: Its sources of random numbers that no seed governs.
+        seeds: The random generators that it makes, each with the name of its seed, or "" for none.
         lines: For each name, its file and line, by preference one that writes to it.
     """
 
@@ -57,10 +60,11 @@ class Names:
     read: set[str] = field(default_factory=set)
     added: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
+    tested: set[str] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)
     identified: set[str] = field(default_factory=set)
     exact_types: set[str] = field(default_factory=set)
-    entropy: set[str] = field(default_factory=set)
+    seeds: set[tuple[str, str]] = field(default_factory=set)
     lines: dict[str, tuple[str, int]] = field(default_factory=dict)
 
     def update(self, other: Names) -> None:
@@ -133,6 +137,16 @@ def _added_to(line: Line) -> int | None:
     return end - 1 if stored & {None, line[end - 1].argval} else None
 
 
+def _tested_classes(line: Line) -> Iterator[int]:
+    """Find the loads of classes that `super` and `isinstance` take."""
+    for position, each in enumerate(line[:-2]):
+        if each.argval == "super" and line[position + 1].opname in _CLASSES:
+            yield position + 1
+        if each.argval == "isinstance":
+            rest = range(_end_of_path(line, position + 1), len(line))
+            yield from itertools.takewhile(lambda n: line[n].opname in (*_CLASSES, *_LOOKUPS), rest)
+
+
 def _read_lookup(line: Line, position: int, names: Names) -> None:
     """Note the attribute that a `getattr` or the like at this position takes."""
     second, *rest = line[_end_of_path(line, position + 1) :] or [line[position]]
@@ -146,6 +160,17 @@ def _read_lookup(line: Line, position: int, names: Names) -> None:
     names.read.add(prefix)
     if prefix != text or any(x.opname.startswith(("FORMAT", "BINARY")) for x in rest):
         names.prefixes.add(prefix)
+
+
+def _read_generator(line: Line, position: int, names: Names) -> None:
+    name, first = line[position].argval, line[min(position + 1, len(line) - 1)]
+    if name in _ENTROPY or (_is_call(line, position + 1) and not first.arg):
+        names.seeds.add((name, ""))
+    elif first.opname.startswith("LOAD_") and type(first.argval) is not int:
+        seed = line[_end_of_path(line, position + 1) - 1]
+        is_variable = seed.opname in (*_GLOBALS, *_LOOKUPS, *_CELLS)
+        if is_variable or seed.argval is None:
+            names.seeds.add((name, seed.argval or ""))
 
 
 def _read_import(line: Line, position: int, names: Names) -> None:
@@ -168,7 +193,7 @@ def _read_comparison(line: Line, names: Names) -> None:
 
 
 def _read_line(line: Line, place: tuple[str, int], names: Names, is_constructor: bool) -> None:
-    added_to = _added_to(line)
+    added_to, tested = _added_to(line), {*_tested_classes(line)}
     if any(x.opname in _COMPARISONS or x.argval in ("str", "repr") for x in line):
         _read_comparison(line, names)
     for position, each in enumerate(line):
@@ -179,16 +204,16 @@ def _read_line(line: Line, place: tuple[str, int], names: Names, is_constructor:
         elif kind == "LOAD_CONST":
             held = name if isinstance(name, tuple | frozenset) else [name]
             names.strings |= {x for x in held if isinstance(x, str)}
+            names.attributes.update(_FIELD.findall(_string(each) or ""))
         if kind not in (*_GLOBALS, *_ATTRIBUTES, *_CELLS):
             continue
-        if is_constructor and kind == "STORE_ATTR":  # of a new object
+        if is_constructor and (kind == "STORE_ATTR" or name == "__init__"):  # of a new object
             continue
         names.computes_names |= name in _READING_ALL
         if name in ("getattr", "hasattr", "setattr"):
             _read_lookup(line, position, names)
-        has_no_arguments = _is_call(line, position + 1) and not line[position + 1].arg
-        if (name in _ENTROPY or (name in _SEEDED and has_no_arguments)) and not is_constructor:
-            names.entropy.add(name)
+        if name in (*_ENTROPY, *_SEEDED) and not is_constructor:
+            _read_generator(line, position, names)
         if kind not in _CELLS:
             (names.globals if kind in _GLOBALS else names.attributes).add(name)
         if position == added_to:
@@ -196,6 +221,8 @@ def _read_line(line: Line, place: tuple[str, int], names: Names, is_constructor:
         if position == added_to or kind.startswith(("STORE", "DELETE")):
             names.written.add(name)
             names.lines[name] = place
+        elif position in tested:
+            names.tested.add(name)
         else:
             names.read.add(name)
             names.lines.setdefault(name, place)

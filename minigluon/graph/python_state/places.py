@@ -53,7 +53,11 @@ class Place:
     is_guarded = True  # a graph holds only while it stays the same
 
     def __init__(
-        self, name: str, owner: object, read: Callable[[], Any], write: Callable[[Any], object]
+        self,
+        name: str,
+        owner: object,
+        read: Callable[[], Any],
+        write: Callable[[Any], object] = lambda _: None,
     ) -> None:
         self.name, self.owner, self.read, self._write = name, owner, read, write
         self.before = read()
@@ -121,7 +125,7 @@ class Stream(Place):
     is_guarded = False
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, None, object, lambda _: None)
+        super().__init__(name, None, object)
 
 
 class Memo(Place):

@@ -95,6 +95,7 @@ class PythonState:
         self._choice = AttributeChoice(self.names, self._packages.is_users)
         self._seen: dict[object, object] = {}  # by id; the objects are kept so that ids stay theirs
         self._iterators: list[str] = []
+        self._classes: list[tuple[type, str]] = []  # of which the code may yet make instances
         # Objects with attributes, each with its name, its owner and the attributes already seen.
         self._holders: list[tuple[Any, str, object, set[str]]] = []
         self._pending: list[tuple[Any, str, object]] = []
@@ -112,12 +113,19 @@ class PythonState:
             self._looked_up, self._extent = len(self._holders), extent
             for holder in due:
                 self._look_up(*holder)
+            self._follow_constructors()
             if self._packages.has_foreign and self._is_new("generators"):
                 self._follow(_HIDDEN.values(), "random")
         advances = "next" in self.names.globals or {"__next__", "send"} & self.names.attributes
         used = [name for name in self._iterators if advances or name in self.names.read]
-        self.places += map(places.Stream, used)
+        self.places += map(places.Stream, [*used, *self._unseeded()])
         self._iterators = [name for name in self._iterators if name not in used]
+
+    def _unseeded(self) -> Iterator[str]:
+        for generator, seed in self.names.seeds:
+            is_none = not seed or any(x.name == seed and x.before is None for x in self.places)
+            if is_none and self._is_new(("generator", generator)):
+                yield generator
 
     def extend_to_memos(self) -> None:
         """Search on from what the code has left in an `lru_cache`."""
@@ -167,6 +175,8 @@ class PythonState:
         kind = type(value)
         if kind is str and len(value) <= _LONGEST_NAME:
             self.names.strings.add(value)
+        elif issubclass(kind, type):
+            self._classes.append((value, name))
         if issubclass(kind, _ENDS) or not self._is_new(id(value), value):
             return
         if issubclass(kind, GENERATORS):
@@ -193,10 +203,8 @@ class PythonState:
         elif issubclass(kind, type):
             self._visit_class(value)
             self._visit_class(kind)
-            made = itertools.product(value.__mro__[:-1], ("__new__", "__init__"))
-            self._follow((vars(base).get(method) for base, method in made), name)
         elif kind is queue.SimpleQueue:
-            self.places.append(Place(name, None, value.qsize, lambda _: None))
+            self.places.append(Place(name, None, value.qsize))
         elif hasattr(kind, "_user_attributes"):
             self._visit_block(value, name)
         else:
@@ -243,7 +251,16 @@ class PythonState:
             self._visit_class(kind)
             self._holders.append((value, name, None, set()))
             if self._packages.is_users(kind) or kind.__name__.endswith("Namespace"):
-                self.places += [places.Attributes(name, None, attributes_of(value))]
+                own = attributes_of(value)  # whose length shows an attribute that was absent
+                self.places += places.Attributes(name, None, own), Place(name, None, own.__len__)
+
+    def _follow_constructors(self) -> None:
+        only_tested, classes = self.names.tested - self.names.read, self._classes
+        self._classes = [(cls, name) for cls, name in classes if name in only_tested]
+        for cls, name in classes:
+            if name not in only_tested:
+                made = itertools.product(cls.__mro__[:-1], ("__new__", "__init__"))
+                self._follow((vars(base).get(method) for base, method in made), name)
 
     def _visit_class(self, cls: type) -> None:
         for base in cls.__mro__:
@@ -260,7 +277,6 @@ class PythonState:
             return
         names = names_in(code, code.co_filename)
         self.names.update(names)
-        self.places += map(places.Stream, sorted(names.entropy))
         self.places.append(places.slot_place(function.__name__, function, "__code__"))  # reloading
         found = (_resolved(dotted, scope) for dotted in names.exact_types)
         self.exact_types.update(each for each in found if type(each) is type)
@@ -293,7 +309,7 @@ class PythonState:
         self._follow([module, sys.modules.get(name.partition(".")[0])], name)
         if module is None or (taken and taken not in vars(module)):
             name = name if module is None else f"{name}.{taken}"
-            self._add(Place(name, None, functools.partial(sys.modules.get, name), lambda _: None))
+            self._add(Place(name, None, functools.partial(sys.modules.get, name)))
 
     # Attributes
 

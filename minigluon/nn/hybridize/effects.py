@@ -56,7 +56,7 @@ class Effects:
         self.python, self._trace = PythonState([root]), trace
         self.reason = ""
         self._changes: list[Change] = []
-        self._tallies: dict[str, str] = {}  # the line for each label
+        self._tallies: dict[str, tuple[str, Change]] = {}  # by label, with the line
         self._results: list[object] = []  # all that is not an array in them
         self._bodies: list[_Body] = []  # that are being traced
         self._has_bodies = False
@@ -132,21 +132,22 @@ class Effects:
             if holds_traced(change.values, self._trace) or not (is_tally or change.kind is Memo):
                 yield change
             elif is_tally:
-                self._tallies[change.label] = python.line_of(change.name)
+                self._tallies[change.label] = python.line_of(change.name), change
 
     def refuse_sizes(self, watched: list[Watched]) -> None:
         """Raise if a symbolic size is left in a result, an attribute or any other state."""
         if self.python.exact_types & {int, float}:  # which a symbolic size is not
             raise NeedsNumbers
         attributes = [value for each in watched for value in each._user_attributes().values()]
-        refuse_sizes([*attributes, *self._results, *(x.values for x in self._changes)])
+        changes = *self._changes, *(change for _, change in self._tallies.values())
+        refuse_sizes([*attributes, *self._results, *(x.values for x in changes)])
 
     def keep(self) -> None:
         """Let the changes stand: tell the user of tallies, and other graphs of attributes."""
         for change in self._changes:
             if isinstance(change.owner, Watched):
                 change.owner._touch(change.name)
-        for label, line in self._tallies.items():
+        for label, (line, _) in self._tallies.items():
             warn(
                 f"forward changed {label}, at {line}. In a hybridized block that happens only "
                 "while tracing; keep state that moves in an array"

@@ -26,7 +26,7 @@ import numpy as onp
 import pytest
 
 import minigluon as mx
-from minigluon import autograd, gluon, nn, np
+from minigluon import autograd, gluon, nn, np, npx
 from minigluon.core import tree
 
 from support import block_of, chain
@@ -233,6 +233,8 @@ holding(
     setting("scale", 3, lambda h: h()),
 )
 holding("dispatch", dispatcher, lambda h: h(0), setting("scale", 3, lambda h: h.settings))
+holding("absent", SimpleNamespace, lambda h, n="a": getattr(h, n, 1), setting("a", 3))
+holding("field", Record, lambda h: len("{0.scale}".format(h)), setting("scale", 30))  # noqa: UP030, UP032
 holding("method", Settings, lambda h: h.add(1), setting("add", lambda x: 7))
 holding(
     "outer_layer", lambda: nn.LeakyReLU(0.1), lambda h: h.forward(-data()), setting("_alpha", 3)
@@ -399,6 +401,13 @@ def catching(self, x):
         return x
 
 
+def catching_in_a_branch(self, x):
+    try:
+        return npx.cond(x[0] > 0, lambda: x[:2], lambda: x)
+    except ValueError:
+        return x
+
+
 def making_a_layer(self, x):
     dense = nn.Dense(2, in_units=1)
     dense.initialize()
@@ -413,6 +422,7 @@ def filled_queue():
 
 
 eagerly("caught_error", "catches this error", catching)
+eagerly("caught_in_a_branch", "catches this error", catching_in_a_branch)
 eagerly("layer_in_forward", "makes parameters", making_a_layer)
 eagerly("exact_type", "use isinstance", lambda self, x: x * (type(x) is np.ndarray))
 eagerly("gradient_of_an_argument", "asks for a `grad`", lambda self, x: x * (x.grad is None))
@@ -428,6 +438,12 @@ eagerly(
 @scenario(warning="draws from default_rng")
 def generator_without_a_seed(make):
     block = make(lambda self, x: x * onp.random.default_rng().random())
+    yield len({block(data())[0].item() for _ in range(5)})
+
+
+@scenario(warning="draws from RandomState")
+def generator_whose_seed_is_none(make):
+    block = make(lambda self, x: x * onp.random.RandomState(self.seed).rand(), seed=None)
     yield len({block(data())[0].item() for _ in range(5)})
 
 
@@ -494,10 +510,27 @@ def logger_and_numbered_layers(make):
 @scenario(traces=1)
 def layers_and_generators_that_are_the_same_each_time(make):
     def forward(self, x):
-        return nn.Activation("tanh")(x) * onp.random.default_rng(0).random()
+        return nn.Activation("tanh")(x) * onp.random.default_rng(self.seed).random()
 
-    for y in calls(make(forward)):
+    for y in calls(make(forward, seed=0)):
         nn.Dense(1)
+        yield y
+
+
+@scenario(traces=1)
+def what_only_the_constructor_reads(make):
+    settings = SimpleNamespace(epoch=0)
+
+    class Model(nn.Identity):
+        def __init__(self):
+            super().__init__()
+            self.start = settings.epoch
+
+        def forward(self, x):
+            return super(Model, self).forward(x) * isinstance(self, Model)  # noqa: UP008
+
+    for y in calls(make(Model())):
+        settings.epoch += 1
         yield y
 
 
