@@ -4,9 +4,11 @@ import subprocess
 import sys
 
 import numpy as onp
+import pytest
 
 from minigluon import nn, np
 from minigluon.core import tree
+from minigluon.model_zoo import hub
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -65,6 +67,17 @@ def kernels_of(graph):
     """The operator names in each kernel of an optimized graph."""
     bodies = [node.attrs["body"] for node in graph.nodes if node.op.name == "fused"]
     return [[node.op.name for node in body.nodes] for body in bodies]
+
+
+def downloaded(repository, *files):
+    """Fetch a repository's weights and these files, or skip the test. Return its name."""
+    try:
+        hub.weight_files(repository, None)
+        for name in files:
+            hub.fetch(repository, None, name)
+    except FileNotFoundError as error:
+        pytest.skip(str(error))
+    return repository
 
 
 def run_python(source, env=None):

@@ -7,7 +7,7 @@ import nbclient
 import nbformat
 import pytest
 
-from minigluon.model_zoo.foreign import WEIGHTS, fetch
+from support import downloaded
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(ROOT.glob("tutorials/*.ipynb"))
@@ -70,10 +70,7 @@ CLAIMS = {
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_draws_and_keeps_its_claims(path, tmp_path, monkeypatch):
     if path.stem in DOWNLOADS:
-        try:
-            fetch(DOWNLOADS[path.stem], WEIGHTS)
-        except FileNotFoundError as error:
-            pytest.skip(str(error))
+        downloaded(DOWNLOADS[path.stem])
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += [nbformat.v4.new_code_cell(f"assert {x}") for x in CLAIMS[path.stem]]

@@ -34,6 +34,7 @@ def optimize(
     The second takes the other inputs, then the first one's outputs. For `direct`, see
     `Capabilities.layer_rules`. A body is prepared once a call, so also for that call's sizes.
     """
+    graph = rewrite(graph, [decompose.inline_checkpoint])
     graph = _compile_bodies(graph, fixed, device)
     graph = _fold_layers(graph)
     graph = _canonicalize(graph, device)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as onp
@@ -48,10 +48,18 @@ def _fields(data: Sequence[Any], count: int) -> list[list[Any]]:
     return [list(field) for field in zip(*data, strict=True)]
 
 
+def _named_fields(data: Sequence[Any], keys: Collection[Any]) -> dict[Any, list[Any]]:
+    for sample in data:
+        if not isinstance(sample, Mapping) or sample.keys() != set(keys):
+            found = f"the keys {[*sample]}" if isinstance(sample, Mapping) else "no keys"
+            raise ArgumentError(f"a sample has {found}; expected a dict with {[*keys]}")
+    return {key: [sample[key] for sample in data] for key in keys}
+
+
 class Stack:
     """Stacks samples along a new first axis. Tuples and lists give a list, a batch for each field.
 
-    `use_shared_mem` has no effect.
+    Dicts give a dict of batches, and strings a list of them. `use_shared_mem` has no effect.
     """
 
     def __init__(self, use_shared_mem: bool = False) -> None:
@@ -60,6 +68,10 @@ class Stack:
     def __call__(self, data: Sequence[Any]) -> Any:
         if len(data) and isinstance(data[0], tuple | list):
             return [self(field) for field in _fields(data, len(data[0]))]
+        if len(data) and isinstance(data[0], Mapping):
+            return {key: self(field) for key, field in _named_fields(data, data[0]).items()}
+        if len(data) and all(isinstance(sample, str | bytes) for sample in data):
+            return list(data)
         samples = _as_numpy(data)
         shapes = list(dict.fromkeys(sample.shape for sample in samples))
         if len(shapes) > 1:
@@ -128,16 +140,28 @@ class AsList:
 
 
 class Group:
-    """A tuple of batches, made by one function for each field of the samples."""
+    """A tuple of batches, made by one function for each field of the samples.
 
-    def __init__(self, fn: Batchify | Sequence[Batchify], *args: Batchify) -> None:
-        if isinstance(fn, Sequence) and args:
+    For samples that are dicts, give it a dict of functions, and it makes a dict of batches.
+    """
+
+    _keys: list[Any] | None = None
+
+    def __init__(
+        self, fn: Batchify | Sequence[Batchify] | Mapping[Any, Batchify], *args: Batchify
+    ) -> None:
+        if isinstance(fn, Sequence | Mapping) and args:
             raise ArgumentError("give Group its functions in one list or one by one, not both")
+        self._keys = list(fn) if isinstance(fn, Mapping) else None
+        fn = list(fn.values()) if isinstance(fn, Mapping) else fn
         self._functions = list(fn) if isinstance(fn, Sequence) else [fn, *args]
         for function in self._functions:
             if not callable(function):
                 raise ArgumentError(f"Group takes batchify functions, not {function!r}")
 
-    def __call__(self, data: Sequence[Any]) -> tuple[Any, ...]:
+    def __call__(self, data: Sequence[Any]) -> Any:
+        if self._keys is not None:
+            pairs = zip(self._functions, _named_fields(data, self._keys).items(), strict=True)
+            return {key: fn(field) for fn, (key, field) in pairs}
         fields = _fields(data, len(self._functions))
         return tuple(fn(field) for fn, field in zip(self._functions, fields, strict=True))

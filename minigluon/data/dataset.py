@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,13 +10,14 @@ from typing import Any
 
 import numpy as onp
 
+from minigluon.core import random
 from minigluon.core.array import from_values, ndarray, wrap
 from minigluon.core.errors import ArgumentError
 from minigluon.core.files import PathLike
 from minigluon.data.sampler import FilterSampler
 from minigluon.formats.recordio import read_index, read_indexed_record
 
-__all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
+__all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset", "random_split"]
 
 
 class Dataset:
@@ -57,7 +59,7 @@ class Dataset:
 
     def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> Dataset:
         """As `transform`, for the first field of each sample alone."""
-        return self.transform(_OnFirst(fn), lazy)
+        return self.transform(OnFirst(fn), lazy)
 
 
 class SimpleDataset(Dataset):
@@ -71,6 +73,26 @@ class SimpleDataset(Dataset):
 
     def __len__(self) -> int:
         return len(self._data)
+
+
+def random_split(dataset: Any, lengths: Sequence[float], seed: int | None = None) -> list[Dataset]:
+    """Deal the samples at random into parts of these lengths, or of these fractions of all.
+
+    `seed` fixes the split, and without it `mx.random.seed` does.
+    """
+    total, given = len(dataset), onp.asarray(lengths)
+    whole = 1 if given.dtype.kind == "f" else total
+    if given.ndim != 1 or (given < 0).any() or not math.isclose(given.sum(), whole, rel_tol=1e-12):
+        raise ArgumentError(
+            f"the lengths are {lengths}; expected integers that sum to {total}, "
+            "or fractions that sum to 1"
+        )
+    ends = onp.rint(given.cumsum() * (total if given.dtype.kind == "f" else 1)).astype(int)
+    generator = (
+        random.generator(random.next_key()) if seed is None else onp.random.default_rng(seed)
+    )
+    source = dataset if isinstance(dataset, Dataset) else SimpleDataset(dataset)
+    return [source.sample(x.tolist()) for x in onp.split(generator.permutation(total), ends[:-1])]
 
 
 def _indexable(column: Any) -> Any:
@@ -101,11 +123,16 @@ class ArrayDataset(Dataset):
         plain = type(self).__getitem__ is ArrayDataset.__getitem__
         arrays = [*map(_indexable, self._columns)]
         kinds = onp.ndarray, ndarray
-        if not (plain and all(isinstance(x, kinds) and x.dtype != object for x in arrays)):
+        if not (plain and all(isinstance(x, kinds) and x.dtype.kind in "biuf" for x in arrays)):
             return None
         rows = [operator.index(index) for index in indices]
         fields = [x[rows] if isinstance(x, ndarray) else from_values(x[rows]) for x in arrays]
         return fields if len(fields) > 1 else fields[0]
+
+
+def applied(fn: Callable[..., Any], sample: Any) -> Any:
+    """Transform a sample. The fields of a tuple are separate arguments."""
+    return fn(*sample) if isinstance(sample, tuple) else fn(sample)
 
 
 class _Mapped(Dataset):
@@ -114,13 +141,13 @@ class _Mapped(Dataset):
 
     def __getitem__(self, idx: int) -> Any:
         sample = self._source[idx]
-        return self._fn(*sample) if self._spread and isinstance(sample, tuple) else self._fn(sample)
+        return applied(self._fn, sample) if self._spread else self._fn(sample)
 
     def __len__(self) -> int:
         return len(self._source)
 
 
-class _OnFirst:
+class OnFirst:
     def __init__(self, fn: Callable[[Any], Any]) -> None:
         self._fn = fn
 

@@ -14,10 +14,11 @@ from minigluon.core.state import modes
 from minigluon.data.batchify import Batchify, Stack
 from minigluon.data.dataset import ArrayDataset
 from minigluon.data.generators import generators_of, seed_all
+from minigluon.data.iterable import IterableDataset, Pipeline, Transformed
 from minigluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from minigluon.ops.checks import expect_at_least
 
-Task: TypeAlias = tuple[int, Sequence[int]]  # a batch's seed, and the numbers of its samples
+Task: TypeAlias = tuple[int, Sequence[Any]]  # a batch's seed, and the keys of its samples
 
 
 class DataLoader:
@@ -28,6 +29,8 @@ class DataLoader:
     `numpy.random` and the dataset's own generators for each batch.
 
     Args:
+        dataset: Anything with a length and numbered samples; or an `IterableDataset` or another
+            iterable, which sets the order itself.
         batch_size, shuffle, sampler, last_batch: Make a `BatchSampler`, unless `batch_sampler`
             is given instead.
         batchify_fn: From a list of samples to a batch; `Stack()` by default.
@@ -57,6 +60,13 @@ class DataLoader:
         timeout: float = 120,
         try_nopython: bool | None = None,
     ) -> None:
+        if _is_stream(dataset):
+            if shuffle or sampler is not None or batch_sampler is not None:
+                raise ArgumentError(
+                    "an iterable dataset has no numbered samples for shuffle or a sampler to "
+                    "choose from; use IterableDataset.shuffle(buffer_size)"
+                )
+            sampler, dataset = _source_and_pipeline(dataset)
         if batch_sampler is None:
             if batch_size is None:
                 raise ArgumentError("a DataLoader needs a batch_size or a batch_sampler")
@@ -82,7 +92,10 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         seeds = random.generator(random.next_key()).bit_generator
-        tasks = ((seeds.random_raw(), indices) for indices in self._batch_sampler)
+        batches = self._batch_sampler
+        if isinstance(self._dataset, Pipeline):  # workers read ahead, which must change no draw
+            batches = _drawing_from(random.Stream(seeds.random_raw()), iter(batches))
+        tasks = ((seeds.random_raw(), keys) for keys in batches)
         work = functools.partial(_batch, self._dataset, self._batchify_fn)
         if not self._num_workers:
             return (work(task) for task in tasks)
@@ -97,6 +110,29 @@ class DataLoader:
             timeout=min(self._timeout, threading.TIMEOUT_MAX),
             threads=self._thread_pool,
         )
+
+
+def _is_stream(dataset: Any) -> bool:
+    """Whether a dataset can only be iterated over."""
+    if isinstance(dataset, IterableDataset):
+        return True
+    is_numbered = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    return hasattr(dataset, "__iter__") and not is_numbered
+
+
+def _source_and_pipeline(dataset: Any) -> tuple[Any, Pipeline]:
+    if isinstance(dataset, Transformed):
+        return dataset.origin, dataset.functions
+    return IterableDataset(dataset) if isinstance(dataset, Iterator) else dataset, Pipeline()
+
+
+def _drawing_from(stream: random.Stream, batches: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        with modes(stream=stream):
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
 
 
 def _batch(dataset: Any, batchify_fn: Batchify | None, task: Task) -> Any:

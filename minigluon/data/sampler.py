@@ -16,12 +16,14 @@ from minigluon.train.distributed.job import rank_and_size
 
 __all__ = [
     "BatchSampler",
+    "BucketSampler",
     "FilterSampler",
     "IntervalSampler",
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
     "ShardedSampler",
+    "WeightedRandomSampler",
 ]
 
 
@@ -60,6 +62,32 @@ class RandomSampler(Sampler):
 
     def __len__(self) -> int:
         return self._length
+
+
+class WeightedRandomSampler(Sampler):
+    """`num_samples` numbers, by default one for each weight, drawn in proportion to the weights."""
+
+    def __init__(
+        self, weights: Any, num_samples: int | None = None, replacement: bool = True
+    ) -> None:
+        weights = onp.asarray(weights, float)
+        if weights.ndim != 1 or (weights < 0).any() or not 0 < weights.sum() < onp.inf:
+            raise ArgumentError("the weights must be a list of finite numbers from 0 up, not all 0")
+        self._shares, self._replacement = weights / weights.sum(), replacement
+        self._count = len(weights) if num_samples is None else operator.index(num_samples)
+        expect_at_least("num_samples", self._count, 0)
+        if not replacement and self._count > (possible := onp.count_nonzero(self._shares)):
+            raise ArgumentError(
+                f"cannot draw {self._count} samples without replacement: {possible} have a weight"
+            )
+
+    def __iter__(self) -> Iterator[int]:
+        generator = random.generator(random.next_key())
+        drawn = generator.choice(len(self._shares), self._count, self._replacement, self._shares)
+        return map(int, drawn)
+
+    def __len__(self) -> int:
+        return self._count
 
 
 class ShardedSampler(Sampler):
@@ -168,3 +196,44 @@ class BatchSampler(Sampler):
     def __len__(self) -> int:
         whole, rest = divmod(len(self._left_over) + len(self._sampler), self._batch_size)
         return whole + (rest > 0 and self._last_batch == "keep")
+
+
+class BucketSampler(Sampler):
+    """Batches of samples of similar length, which need little padding. It is a `batch_sampler`.
+
+    With `shuffle`, each epoch deals the samples into random buckets of `bucket_size` batches,
+    sorts each bucket by `lengths`, and gives all batches in a random order. Without it, all samples
+    are sorted. A short last batch is kept ("keep") or dropped ("discard").
+    """
+
+    def __init__(
+        self,
+        lengths: Any,
+        batch_size: int,
+        shuffle: bool = True,
+        bucket_size: int = 50,
+        last_batch: str = "keep",
+    ) -> None:
+        check_choice("last_batch", last_batch, "keep", "discard")
+        expect_at_least("batch_size", operator.index(batch_size), 1)
+        expect_at_least("bucket_size", operator.index(bucket_size), 1)
+        self._lengths, self._batch_size = onp.asarray(lengths), batch_size
+        if self._lengths.ndim != 1 or self._lengths.dtype.kind not in "iuf":
+            raise ArgumentError("lengths must be a list with one number for each sample")
+        self._shuffle, self._bucket = shuffle, batch_size * bucket_size
+        self._count = len(lengths) - (last_batch == "discard") * (len(lengths) % batch_size)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        starts = onp.arange(0, self._count, self._batch_size)
+        if self._shuffle:
+            generator = random.generator(random.next_key())
+            order = generator.permutation(len(self._lengths))[: self._count]
+            buckets = onp.arange(self._count) // self._bucket
+            order = order[onp.lexsort((self._lengths[order], buckets))]
+            generator.shuffle(starts)
+        else:
+            order = onp.argsort(self._lengths, kind="stable")
+        return (order[start : start + self._batch_size].tolist() for start in starts)
+
+    def __len__(self) -> int:
+        return len(range(0, self._count, self._batch_size))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,9 +18,11 @@ from minigluon.core.types import BFLOAT16, ArrayType, precision_name, promote
 from minigluon.formats.mxnet import model_passes, symbol as symbol_file
 from minigluon.formats.mxnet.model import Model
 from minigluon.formats.params import without_role
+from minigluon.graph.control_flow.checkpoint import checkpointed
 from minigluon.graph.faces import call_plainly
 from minigluon.graph.ir import Value
 from minigluon.graph.passes import Step, plan
+from minigluon.graph.tracer import Trace
 from minigluon.nn import export
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.cache import GraphCache, signature_of
@@ -34,6 +37,7 @@ class HybridBlock(Block):
     """
 
     _pass_steps: tuple[Step, ...] = ()  # from `optimize_for`
+    _is_checkpoint = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +45,7 @@ class HybridBlock(Block):
         self._graph_cache = GraphCache()
 
     def _dispatch_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._active:
+        if self._active or (self._is_checkpoint and state.recording):
             return call_plainly(self._run_graph, args, kwargs)
         return self._settle_and_forward(args, kwargs)
 
@@ -68,7 +72,11 @@ class HybridBlock(Block):
         return self._settle_and_forward(args, kwargs)
 
     def _settle_and_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if state.amp_in_blocks is None or state.trace is not None:  # a trace has set its own
+        trace = state.trace
+        if self._is_checkpoint and state.recording and isinstance(trace, Trace):
+            run = functools.partial(call_plainly, super()._settle_and_forward, args, kwargs)
+            return run() if trace.exportable else checkpointed(run)
+        if state.amp_in_blocks is None or trace is not None:  # a trace has set its own
             return call_plainly(super()._settle_and_forward, args, kwargs)
         with modes(amp=state.amp_in_blocks):
             return call_plainly(super()._settle_and_forward, args, kwargs)
@@ -91,6 +99,15 @@ class HybridBlock(Block):
         self._active = active
         self._graph_cache.clear()
         super().hybridize(active)
+
+    def checkpoint_gradients(self, active: bool = True) -> None:
+        """Keep only this block's inputs for `backward`, which runs it again for the rest.
+
+        Call it on each layer of a deep model, to save most of the memory of training for one more
+        forward pass. The gradients are the same. Under `autograd.record()` the block then runs as
+        a graph, even if it is not hybridized.
+        """
+        self._is_checkpoint = active
 
     def optimize_for(
         self,

@@ -84,14 +84,13 @@ def _check_attention(
 ) -> int:
     """Check the arguments of `attention`, and return how many query heads share a key head."""
     expect_float("attention: the query", query)
-    groups = 1
-    if min(query.ndim, key.ndim) > 3 and query.shape[-3] != key.shape[-3] > 1:
-        groups = query.shape[-3] // key.shape[-3]
+    is_grouped = min(query.ndim, key.ndim) > 3 and query.shape[-3] != key.shape[-3] > 1
+    groups, rest = divmod(query.shape[-3], key.shape[-3]) if is_grouped else (1, 0)
     if (
         not 2 <= query.ndim == key.ndim == value.ndim
         or query.shape[-1] != key.shape[-1]
         or key.shape[-2] != value.shape[-2]
-        or (groups != 1 and groups * key.shape[-3] != query.shape[-3])
+        or rest
     ):
         raise ShapeError(
             f"attention: the query, key and value have shapes {query.shape}, {key.shape} and "

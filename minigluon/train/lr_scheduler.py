@@ -1,4 +1,4 @@
-"""Learning rates as functions of the number of updates. They keep no state of their own."""
+"""Learning rates as functions of the number of updates, or of a score's progress."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ __all__ = [
     "FactorScheduler",
     "LRScheduler",
     "MultiFactorScheduler",
+    "OneCycleScheduler",
+    "PlateauScheduler",
     "PolyScheduler",
 ]
 
@@ -130,3 +132,89 @@ class CosineScheduler(_Decay):
 
     def _remaining(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
+
+
+class OneCycleScheduler(LRScheduler):
+    """Up to `base_lr` and down again, along two halves of a cosine wave (Smith and Topin, 2017).
+
+    Update 1 has `start_factor` × base_lr. The peak comes after the share `rise` of the updates,
+    and update `max_update` has `final_factor` × base_lr. The momentum stays as it is.
+    """
+
+    def __init__(
+        self,
+        max_update: int,
+        base_lr: float = 0.01,
+        rise: float = 0.3,
+        start_factor: float = 0.04,
+        final_factor: float = 4e-6,
+    ) -> None:
+        super().__init__(base_lr)
+        if not 1 < rise * max_update < max_update or min(start_factor, final_factor) < 0:
+            raise ArgumentError(
+                f"rise is {rise} of {max_update} updates; expected a peak between the first and "
+                "the last, and factors from 0 up"
+            )
+        self.max_update, self.rise = max_update, rise
+        self.start_factor, self.final_factor = start_factor, final_factor
+
+    def _after_warmup(self, num_update: int) -> float:
+        peak = self.rise * self.max_update
+        end, low = (
+            (1, self.start_factor) if num_update < peak else (self.max_update, self.final_factor)
+        )
+        distance = min(1, (num_update - peak) / (end - peak))
+        return self.base_lr * (low + (1 - low) * (1 + math.cos(math.pi * distance)) / 2)
+
+
+class PlateauScheduler(LRScheduler):
+    """Multiplies the rate by `factor` when a score stops improving. Call `step` after each epoch.
+
+    Args:
+        mode: Whether the best score is the "min" or the "max".
+        patience: How many scores in a row may fail to improve before the rate drops.
+        threshold: The share of the best score by which a score must beat it.
+        cooldown: How many scores after a drop do not count against the patience.
+        min_lr: The rate drops no lower.
+        warmup: The other arguments of `LRScheduler`.
+    """
+
+    def __init__(
+        self,
+        base_lr: float = 0.01,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        cooldown: int = 0,
+        min_lr: float = 0,
+        **warmup: Any,
+    ) -> None:
+        super().__init__(base_lr, **warmup)
+        check_choice("mode", mode, "min", "max")
+        if not 0 < factor < 1 or min(patience, threshold, cooldown, min_lr) < 0:
+            raise ArgumentError(
+                f"factor is {factor}; expected one between 0 and 1, and no negative patience, "
+                "threshold, cooldown or min_lr"
+            )
+        self.mode, self.factor, self.patience, self.threshold = mode, factor, patience, threshold
+        self.cooldown, self.min_lr = cooldown, min_lr
+        self._lowest: float | None = None
+        self._drops = self._failures = self._resting = 0
+
+    def step(self, score: Any) -> None:
+        """Take in a score, such as the loss on validation data. NaN is no improvement."""
+        loss = float(score) if self.mode == "min" else -float(score)
+        bar = (
+            math.inf if self._lowest is None else self._lowest - abs(self._lowest) * self.threshold
+        )
+        self._lowest, self._failures = (
+            (loss, 0) if loss < bar else (self._lowest, self._failures + 1)
+        )
+        if self._resting:
+            self._resting, self._failures = self._resting - 1, 0
+        if self._failures > self.patience:
+            self._drops, self._failures, self._resting = self._drops + 1, 0, self.cooldown
+
+    def _after_warmup(self, num_update: int) -> float:
+        return max(self.base_lr * self.factor**self._drops, min(self.min_lr, self.base_lr))

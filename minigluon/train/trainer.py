@@ -9,6 +9,7 @@ from typing import Any
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, FormatError, UnsupportedError
 from minigluon.core.files import PathLike, replacing
+from minigluon.core.keywords import explaining
 from minigluon.core.state import modes
 from minigluon.core.types import Shape
 from minigluon.formats.validation import reading
@@ -33,6 +34,7 @@ class Trainer:
         update_on_kvstore: Has no effect: every rank applies the same update itself.
     """
 
+    @explaining
     def __init__(
         self,
         params: Mapping[str, Parameter] | Iterable[Parameter],

@@ -109,7 +109,7 @@ def test_a_subclass_of_array_dataset_is_asked_for_each_sample():
         (lambda: data.DataLoader(TEN, 2, timeout=0), ArgumentError, "timeout is 0"),
         (lambda: Stack()([onp.ones(1), onp.ones(2)]), ShapeError, r"\(1,\) and \(2,\)"),
         (lambda: Stack()([[1, 2], [3]]), ShapeError, "Pad"),
-        (lambda: Stack()(["a"]), DTypeError, "AsList"),
+        (lambda: Stack()([None]), DTypeError, "AsList"),
         (lambda: Stack()([]), ArgumentError, "no samples"),
         (lambda: Pad()([[1], [[2]]]), ShapeError, "1 and of 2"),
         (lambda: Pad(-1)([onp.ones(1, "uint8")]), DTypeError, "val=-1"),

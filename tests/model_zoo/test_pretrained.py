@@ -105,6 +105,11 @@ def test_a_resnet_takes_pytorchs_weights_from_the_cache_root_or_a_folder(publish
     assert_close(net(x.to_device(mx.cpu(1))), expected)
 
 
+def test_a_repository_needs_no_owner(publish, timm):
+    publish("resnet", timm)
+    assert_close(vision.resnet50_v1b("resnet").output.bias.data(), timm["fc.bias"])
+
+
 def test_mxnets_file_comes_before_the_hub(publish, timm, tmp_path):
     publish("timm/resnet50.a1_in1k", timm, cache=tmp_path)
     net, x = vision.resnet50_v1b(), np.random.normal(size=(1, 3, 16, 16))

@@ -10,7 +10,9 @@ from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
 from minigluon.core.registry import OPS
 from minigluon.core.sizes import same
+from minigluon.graph.control_flow.body import replay
 from minigluon.graph.control_flow.branch import tied
+from minigluon.graph.control_flow.checkpoint import checkpoint
 from minigluon.graph.control_flow.custom_gradient import custom_gradient
 from minigluon.graph.rewrite import Match, Rule, rule
 from minigluon.ops import elementwise, indexing, reduction, shape
@@ -27,6 +29,12 @@ def drop_identity(match: Match) -> ndarray | None:
 @rule(custom_gradient)
 def drop_custom_gradient(match: Match) -> list[ndarray]:
     return match.inputs[: match.attrs["results"]]
+
+
+@rule(checkpoint)
+def inline_checkpoint(match: Match) -> list[ndarray]:
+    """Its gradient has been taken by now. This comes first, since its body may hold loops."""
+    return replay(match.attrs["body"], match.inputs)
 
 
 @rule(reduction.sum_, reduction.max_, reduction.min_)

@@ -12,3 +12,4 @@ from minigluon.model_zoo.vision.mobilenet import *
 from minigluon.model_zoo.vision.resnet import *
 from minigluon.model_zoo.vision.squeezenet import *
 from minigluon.model_zoo.vision.vgg import *
+from minigluon.model_zoo.vision.vit import *

@@ -31,6 +31,7 @@ def get_model(name: str, **kwargs: Any) -> Classifier:
         pretrained: True loads MXNet's file for that name from the folder `root`, or if there is
             none, the weights that Hugging Face has for resnet18_v1 and resnet50_v1b. A ResNet
             that PyTorch also has takes any repository or folder with a `model.safetensors`.
+            vit_base takes those that Transformers saved, by default google/vit-base-patch16-224.
         device: Where the weights go.
         root: The folder with MXNet's files, which also keeps what is downloaded.
 

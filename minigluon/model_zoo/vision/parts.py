@@ -20,9 +20,7 @@ class Classifier(nn.HybridBlock):
 
 
 def chain(*blocks: nn.Block) -> nn.HybridSequential:
-    block = nn.HybridSequential()
-    block.add(*blocks)
-    return block
+    return nn.HybridSequential(*blocks)
 
 
 def branches(*blocks: nn.Block) -> nn.HybridConcatenate:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigluon import npx
+from minigluon import np, npx
 from minigluon.core.array import ndarray
-from minigluon.core.errors import UnsupportedError
+from minigluon.core.errors import ArgumentError, UnsupportedError
 from minigluon.nn.hybrid_block import HybridBlock
+from minigluon.nn.initializer import InitDesc
 from minigluon.nn.layers.activations import Activation
 from minigluon.nn.parameter import Parameter, data_of, deferred, settle_shapes
 from minigluon.ops.checks import expect_at_least, expect_probability
 from minigluon.ops.linear import fully_connected
 
-__all__ = ["Dense", "Dropout", "Embedding", "Flatten"]
+__all__ = ["Dense", "DropPath", "Dropout", "Embedding", "Flatten"]
 
 
 class Dense(HybridBlock):
@@ -56,8 +57,23 @@ class Dense(HybridBlock):
         return f"Dense({features} -> {units}, {self.act or 'linear'})"
 
 
+class _PaddedTable(Parameter):
+    """An embedding's weight, whose row `padding_idx` starts as zeros."""
+
+    padding_idx: int
+
+    def _fill(self, fill: Any, desc: InitDesc, array: ndarray) -> None:
+        super()._fill(fill, desc, array)
+        array[self.padding_idx] = 0
+
+
 class Embedding(HybridBlock):
-    """Turns each index below `input_dim` into a learned vector of `output_dim` values."""
+    """Turns each index below `input_dim` into a learned vector of `output_dim` values.
+
+    The vector of `padding_idx` starts as zeros, and gets no gradient from this layer.
+    """
+
+    _padding_idx: int | None = None
 
     def __init__(
         self,
@@ -66,16 +82,25 @@ class Embedding(HybridBlock):
         dtype: Any = "float32",
         weight_initializer: Any = None,
         sparse_grad: bool = False,
+        *,
+        padding_idx: int | None = None,
     ) -> None:
         super().__init__()
         if sparse_grad:
             raise UnsupportedError("gradients are always dense; pass sparse_grad=False")
-        self.weight = Parameter(
+        self.weight = (Parameter if padding_idx is None else _PaddedTable)(
             "weight", shape=(input_dim, output_dim), dtype=dtype, init=weight_initializer
         )
+        if padding_idx is not None:
+            if not -input_dim <= padding_idx < input_dim:
+                raise ArgumentError(f"padding_idx is {padding_idx}; expected one below {input_dim}")
+            self._padding_idx = vars(self.weight)["padding_idx"] = int(padding_idx % input_dim)
 
     def forward(self, x: ndarray) -> ndarray:
-        return npx.embedding(x, self.weight.data())
+        y = npx.embedding(x, self.weight.data())
+        if self._padding_idx is None:
+            return y
+        return np.where(np.expand_dims(x == self._padding_idx, -1), y.detach(), y)
 
     def _describe(self) -> str:
         rows, columns = self.weight.shape or ()
@@ -97,6 +122,20 @@ class Dropout(HybridBlock):
 
     def _describe(self) -> str:
         return f"p = {self._rate}, axes={self._axes}"
+
+
+class DropPath(HybridBlock):
+    """`Dropout` of whole samples. On a residual branch, it is stochastic depth."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self._rate = expect_probability("the rate", rate)
+
+    def forward(self, x: ndarray) -> ndarray:
+        return npx.dropout(x, self._rate, axes=tuple(range(1, x.ndim))) if self._rate else x
+
+    def _describe(self) -> str:
+        return f"p = {self._rate}"
 
 
 class Flatten(HybridBlock):

@@ -10,6 +10,7 @@ from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import check_choice
 from minigluon.nn.layers.convolution import Convolution
+from minigluon.nn.layers.windows import refuse_uneven
 from minigluon.nn.parameter import Parameter, data_of, deferred
 from minigluon.ops.checks import expect_at_least
 
@@ -47,6 +48,8 @@ class _Deformable(Convolution):
         geometry = kernel_size, strides, padding, dilation, groups, layout
         initializers = weight_initializer, bias_initializer
         super().__init__(channels, *geometry, activation, use_bias, *initializers, in_channels)
+        if self._is_uneven:
+            refuse_uneven(self)
         self._groups = num_deformable_group
         self._taps = num_deformable_group * math.prod(self._kwargs["kernel"])
         count = self._per_tap * self._taps

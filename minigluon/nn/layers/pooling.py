@@ -10,7 +10,14 @@ from typing import Any, ClassVar
 
 from minigluon import npx
 from minigluon.core.array import ndarray
-from minigluon.nn.layers.windows import Windowed, checked_layout, per_axis
+from minigluon.nn.layers.windows import (
+    Windowed,
+    checked_layout,
+    is_uneven,
+    padding_for,
+    per_axis,
+    refuse_uneven,
+)
 
 # fmt: off
 __all__ = [
@@ -33,10 +40,14 @@ class _Pool(Windowed):
         **more: Any,
     ) -> None:
         super().__init__()
+        kernel = per_axis("pool_size", size, self._rank, 1)
+        strides = per_axis("strides", size if strides is None else strides, self._rank, 1)
+        if is_uneven(padding, kernel, strides):
+            refuse_uneven(self)
         self._kwargs: dict[str, Any] = {
-            "kernel": per_axis("pool_size", size, self._rank, 1),
-            "stride": per_axis("strides", size if strides is None else strides, self._rank, 1),
-            "pad": per_axis("padding", padding, self._rank, 0),
+            "kernel": kernel,
+            "stride": strides,
+            "pad": padding_for(padding, kernel),
             "pooling_convention": "full" if ceil_mode else "valid",
             "layout": checked_layout(layout, self._rank),
             **more,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from minigluon.core.array import as_attribute
-from minigluon.core.errors import check_choice
+from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.types import Shape
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.ops import window
@@ -25,6 +25,28 @@ def checked_layout(layout: str | None, rank: int) -> str:
 def per_axis(name: str, value: Any, rank: int, lowest: int) -> Shape:
     """One number for all axes, or one for each."""
     return window.per_axis(name, as_attribute(value), rank, lowest)
+
+
+def padding_for(padding: Any, spans: Shape) -> Shape:
+    """Both sides' padding, for windows of these spans. "same" may need one more at the end."""
+    if not isinstance(padding, str):
+        return per_axis("padding", padding, len(spans), 0)
+    check_choice("padding", padding, "same", "valid")
+    return tuple((span - 1) // 2 * (padding == "same") for span in spans)
+
+
+def is_uneven(padding: Any, spans: Shape, strides: Shape) -> bool:
+    """Whether it is "same", where that may differ from side to side or with the input's size."""
+    pairs = zip(spans, strides, strict=True)
+    is_even = all(span == 1 or (span % 2 and stride == 1) for span, stride in pairs)
+    return isinstance(padding, str) and padding == "same" and not is_even
+
+
+def refuse_uneven(layer: object) -> NoReturn:
+    raise ArgumentError(
+        f'{type(layer).__name__} takes padding="same" only for an odd window at a stride of 1; '
+        "give the padding as a number"
+    )
 
 
 class Windowed(HybridBlock):

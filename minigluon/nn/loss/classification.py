@@ -7,10 +7,11 @@ from typing import Any
 from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.device import HOST
-from minigluon.core.errors import check_choice
+from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.state import state
 from minigluon.graph.notices import warn_if
 from minigluon.nn.loss.base import Loss
+from minigluon.ops.checks import expect_probability
 
 __all__ = [
     "CTCLoss",
@@ -52,7 +53,7 @@ def _check_labels(label: ndarray, classes: int, loss: ndarray, sample_weight: An
     warn_if(
         is_outside,
         "a label is not the number of a class, so it is trained as the first or the last one. "
-        "To leave it out, give it a sample_weight of 0",
+        "To leave it out, give it a sample_weight of 0, or name it as ignore_index",
     )
 
 
@@ -62,6 +63,11 @@ class SoftmaxCrossEntropyLoss(Loss):
     With `sparse_label`, a label is the number of its class rather than a distribution. With
     `from_logits`, `pred` holds log-probabilities already. A label out of range counts as the
     nearest class, as in MXNet, with a warning unless its `sample_weight` is 0.
+
+    Args:
+        ignore_index: A sparse label that is left out: a sample's loss is the mean over its other
+            labels, or 0 if it has none.
+        label_smoothing: This share of each label is spread evenly over all classes.
     """
 
     def __init__(
@@ -71,18 +77,34 @@ class SoftmaxCrossEntropyLoss(Loss):
         from_logits: bool = False,
         weight: float | None = None,
         batch_axis: int = 0,
+        *,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(weight, batch_axis)
+        if ignore_index is not None and not sparse_label:
+            raise ArgumentError("ignore_index needs sparse_label=True")
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+        self._ignored = ignore_index
+        self._smoothing = expect_probability("label_smoothing", label_smoothing)
 
     def forward(self, pred: ndarray, label: ndarray, sample_weight: Any = None) -> ndarray:
         log_p = pred if self._from_logits else npx.log_softmax(pred, self._axis)
         if self._sparse_label:
             loss = -npx.pick(log_p, label, self._axis, keepdims=True)
-            _check_labels(label, pred.shape[self._axis], loss, sample_weight)
+            checked = label if self._ignored is None else label * (label != self._ignored)
+            _check_labels(checked, pred.shape[self._axis], loss, sample_weight)
         else:
             loss = -(log_p * npx.reshape_like(label, log_p)).sum(self._axis, keepdims=True)
-        return self._per_sample(loss, sample_weight)
+        if self._smoothing:
+            even = -log_p.mean(self._axis, keepdims=True)
+            loss = (1 - self._smoothing) * loss + self._smoothing * even
+        if self._ignored is None:
+            return self._per_sample(loss, sample_weight)
+        counts = npx.reshape_like(label != self._ignored, loss)
+        share = counts.astype("float32").mean(self._other_axes(loss), keepdims=True)
+        spread = (loss / np.where(share > 0, share, 1)).astype(loss.dtype, copy=False)
+        return self._per_sample(np.where(counts, spread, 0), sample_weight)
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):

@@ -1,5 +1,6 @@
 """Recurrent cells, which take one step at a time, and fused layers, which take whole sequences."""
 
+from minigluon.core.keywords import explain_keywords as _explain_keywords
 from minigluon.nn.rnn.base import (
     HybridRecurrentCell as HybridRecurrentCell,
     RecurrentCell as RecurrentCell,
@@ -14,3 +15,5 @@ from minigluon.nn.rnn.layers import (
     split_rnn_params as split_rnn_params,
 )
 from minigluon.nn.rnn.modifiers import *
+
+_explain_keywords(__name__)

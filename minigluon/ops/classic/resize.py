@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +11,12 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, REQUIRED, Op, Spelling
 from minigluon.core.sizes import deferred, is_static
-from minigluon.core.types import INT64, Shape
+from minigluon.core.types import Shape
 from minigluon.ops.checks import expect_at_least, expect_float
 from minigluon.ops.classic.define import classic
 from minigluon.ops.creation import arange, coordinates
 from minigluon.ops.pooling import pooling
+from minigluon.ops.resampling import sampled
 from minigluon.ops.shape import join, stack
 from minigluon.ops.window import per_axis
 
@@ -175,28 +175,13 @@ classic(Spelling("Crop", counts_inputs=True), _crop, offset=(0, 0), h_w=(0, 0), 
 # Spatial transformers. A grid has shape (batch, 2, height, width): x, then y, from -1 to 1.
 
 
-def _neighbours(places: ndarray, size: int) -> list[tuple[ndarray, ndarray]]:
-    """The pixel before each place and the one after, with shares that are 0 outside the image."""
-    places = (places + 1) * ((size - 1) / 2)
-    before = call("floor", places)
-    return [
-        (pixel.clip(0, size - 1).astype(INT64), share * ((pixel >= 0) & (pixel < size)))
-        for pixel, share in ((before, 1 - (places - before)), (before + 1, places - before))
-    ]
-
-
 def _sample(x: ndarray, grid: ndarray) -> Any:
-    height, width = image_size("BilinearSampler", x)
+    image_size("BilinearSampler", x)
     if grid.ndim != 4 or grid.shape[:2] != (x.shape[0], 2):
         raise ShapeError(
             f"the grid has shape {grid.shape}; expected ({x.shape[0]}, 2, rows, columns)"
         )
-    image, channel = coordinates(x.shape, 0), coordinates(x.shape, 1)
-    corners = itertools.product(_neighbours(grid[:, 1:], height), _neighbours(grid[:, :1], width))
-    return sum(
-        x[image, channel, row, column] * (down * across)
-        for (row, down), (column, across) in corners
-    )
+    return sampled(x, grid[:, :1], grid[:, 1:])
 
 
 def _grid(data: ndarray, transform_type: str, target_shape: Shape) -> Any:

@@ -3,4 +3,5 @@
 from minigluon.train.metric.base import *
 from minigluon.train.metric.classification import *
 from minigluon.train.metric.confusion import *
+from minigluon.train.metric.ranking import *
 from minigluon.train.metric.regression import *

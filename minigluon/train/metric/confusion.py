@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.errors import ShapeError, check_choice
+from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.types import Data
 from minigluon.train.metric.base import EvalMetric, batches, paired, register
 from minigluon.train.metric.classification import chosen_classes, class_numbers, exceeds
 
-__all__ = ["F1", "MCC", "PCC", "Fbeta"]
+__all__ = ["F1", "MCC", "PCC", "Fbeta", "IoU"]
 
 
 def _binary_classes(label: Data, pred: Data, threshold: Any) -> tuple[Data, Data]:
@@ -118,6 +118,58 @@ class Fbeta(F1):
     ) -> None:
         super().__init__(name, output_names, label_names, class_type, threshold, average)
         self.beta = self._kwargs["beta"] = beta
+
+
+@register
+class IoU(_Counting):
+    """For each class, |true and predicted| / |true or predicted|, over all elements so far.
+
+    A prediction is a class, or scores for all classes along `axis`.
+
+    Args:
+        ignore_index: Elements with this label do not count.
+        average: "macro" averages over the classes that occur, and "micro" pools their counts. None
+            gives an array, with NaN for a class that does not occur.
+    """
+
+    def __init__(
+        self,
+        axis: int = 1,
+        ignore_index: int | None = None,
+        average: str | None = "macro",
+        name: str = "iou",
+        output_names: Any = None,
+        label_names: Any = None,
+    ) -> None:
+        check_choice("average", average, "micro", "macro", None)
+        options = {"axis": axis, "ignore_index": ignore_index, "average": average}
+        super().__init__(name, output_names, label_names, **options)
+        self.axis, self.ignore_index, self.average = axis, ignore_index, average
+
+    def update(self, labels: Any, preds: Any) -> None:
+        for label, pred in batches(labels, preds):
+            is_scored = pred.size != label.size
+            if not is_scored and (pred % 1).any():
+                raise ArgumentError(
+                    "the predictions have one value for each label, but are not classes; "
+                    "for a binary mask, pass pred > 0.5"
+                )
+            chosen = chosen_classes(label, pred, self.axis) if is_scored else pred
+            label = paired(label, chosen, pred)  # noqa: PLW2901
+            counted, limit = (
+                label != self.ignore_index,
+                pred.shape[self.axis] if is_scored else math.inf,
+            )
+            true = class_numbers(label[counted], limit)
+            chosen = class_numbers(chosen[counted], limit, "a prediction")
+            seen = max(true.max(initial=0), chosen.max(initial=0)) + 1
+            self._count_classes(true, chosen, pred.shape[self.axis] if is_scored else seen)
+
+    def _score(self) -> Any:
+        true, predicted, both = self._counts.sum(1) if self.average == "micro" else self._counts
+        either = true + predicted - both
+        scores = both / onp.where(either, either, math.nan)
+        return float(onp.nanmean(scores)) if self.average else scores
 
 
 @register

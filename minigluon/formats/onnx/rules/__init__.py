@@ -7,6 +7,7 @@ formula would fix a size that can stay free.
 from minigluon.formats.onnx.rules import (
     control,
     elementwise,
+    fourier,
     images,
     indexing,
     layers,
