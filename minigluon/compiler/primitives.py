@@ -31,12 +31,17 @@ from minigluon.graph.interpreter import interpret
 from minigluon.graph.ir import Graph
 from minigluon.ops import precision, reduction
 from minigluon.ops.creation import scalar_like
-from minigluon.ops.elementwise import add, cast, maximum, minimum
+from minigluon.ops.elementwise import add, cast, maximum, minimum, multiply
 
 internal_op = functools.partial(Op[ndarray], in_files=False)
 
 # The binary operator of each reduction that has a kernel.
-COMBINERS = {reduction.sum_: add, reduction.max_: maximum, reduction.min_: minimum}
+COMBINERS = {
+    reduction.sum_: add,
+    reduction.max_: maximum,
+    reduction.min_: minimum,
+    reduction.prod: multiply,
+}
 
 
 def required(*names: str) -> dict[str, object]:

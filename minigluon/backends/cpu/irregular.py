@@ -1,4 +1,4 @@
-"""The rules and lowerings that give sorting, detection, CTC and resizing their kernels."""
+"""The rules and lowerings that give sorting, detection, CTC, resizing and checks their kernels."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as onp
 from minigluon.backends.cpu.kernels.elementwise import plan_clearing
 from minigluon.backends.cpu.kernels.irregular import ctc, detection, regions, resampling, sorting
 from minigluon.backends.cpu.kernels.irregular.kernel import plan_python
-from minigluon.backends.cpu.kernels.kernel import Call
+from minigluon.backends.cpu.kernels.kernel import REPEAT_FLAG, Call, RefusalKernel
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.compiler.lowering import Lowering
 from minigluon.compiler.primitives import bits_of, internal_op, required
@@ -35,7 +35,16 @@ from minigluon.core.types import (
 )
 from minigluon.graph.ir import Node
 from minigluon.graph.rewrite import Match, rule
-from minigluon.ops import activation, boxes, ctc as ctc_ops, indexing, multibox, roi, sort
+from minigluon.ops import (
+    activation,
+    boxes,
+    ctc as ctc_ops,
+    distributions,
+    indexing,
+    multibox,
+    roi,
+    sort,
+)
 from minigluon.ops.creation import full
 from minigluon.ops.elementwise import exp, isnan, select
 from minigluon.ops.image import filters
@@ -290,4 +299,28 @@ def _lower_resample(lowering: _Lowering, node: Node) -> None:
     lowering.steps.append(plan_python(resampling.resample, arrays, numbers, tasks, 3 * result.size))
 
 
-RULES = [rank_by_keys, sort_by_positions, suppress_in_order, match_in_order, align_log_softmax]
+# Checks of a distribution's parameters
+
+_checked = replace(distributions.checked, name="checked_once", in_files=False, grad=None)
+
+
+@rule(distributions.checked)
+def check_once(match: Match) -> ndarray:
+    x, holds = match.inputs
+    return _checked(x, holds.all(), **match.attrs)
+
+
+@_lowers(_checked)
+def _lower_check(lowering: _Lowering, node: Node) -> None:
+    lowering.views[node.output], holds = lowering.inputs(node)
+    lowering.steps.append(Call(RefusalKernel(), [holds, REPEAT_FLAG], (), 1, 0))
+
+
+RULES = [
+    check_once,
+    rank_by_keys,
+    sort_by_positions,
+    suppress_in_order,
+    match_in_order,
+    align_log_softmax,
+]

@@ -16,6 +16,7 @@ from minigluon.ops.creation import coordinates, full, scalar_like
 from minigluon.ops.elementwise import select
 from minigluon.ops.shape import broadcast_to
 
+_EXACT_DECIMALS = 22  # the largest power of ten that float64 holds
 _LOGICAL = {
     elementwise.bitwise_and: elementwise.logical_and,
     elementwise.bitwise_or: elementwise.logical_or,
@@ -73,12 +74,21 @@ def expand_small_powers(match: Match) -> ndarray | None:
     return power(x) if x.dtype.kind == "f" or exponent >= 0 else None
 
 
-@rule(elementwise.floor, elementwise.ceil, elementwise.rint, elementwise.trunc, elementwise.around)
-def round_to_integers(match: Match) -> ndarray | None:
-    (x,), is_around = match.inputs, match.node.op is elementwise.around
-    if is_around and match.attrs["decimals"]:
-        return None
-    return x if x.dtype.kind != "f" else elementwise.rint(x) if is_around else None
+@rule(elementwise.floor, elementwise.ceil, elementwise.rint, elementwise.trunc)
+def drop_rounding_of_integers(match: Match) -> ndarray | None:
+    return match.inputs[0] if match.inputs[0].dtype.kind != "f" else None
+
+
+@rule(elementwise.around)
+def round_scaled(match: Match) -> ndarray | None:
+    (x,), decimals = match.inputs, match.attrs["decimals"]
+    if x.dtype.kind != "f":
+        return x if decimals >= 0 else None
+    if not decimals or abs(decimals) > _EXACT_DECIMALS:
+        return None if decimals else elementwise.rint(x)
+    wide, unit = x.astype("float64"), 10.0 ** abs(decimals)
+    whole = elementwise.rint(wide * unit if decimals > 0 else wide / unit)
+    return (whole / unit if decimals > 0 else whole * unit).astype(x.dtype)
 
 
 @rule(reduction.any_, reduction.all_)
@@ -137,7 +147,8 @@ RULES = [
     specialize_narrow,
     broadcast_symbolic_fill,
     expand_small_powers,
-    round_to_integers,
+    drop_rounding_of_integers,
+    round_scaled,
     reduce_bools_as_bytes,
     bitwise_to_logical,
     find_extreme_of_bools,

@@ -78,15 +78,15 @@ def in_float32(match: Match) -> ndarray | None:
     return result.astype(dtype, copy=False)
 
 
-@rule(reduction.sum_)
-def cast_before_sum(match: Match) -> ndarray | None:
+@rule(reduction.sum_, reduction.prod)
+def cast_before_total(match: Match) -> ndarray | None:
     (x,), dtype = match.inputs, match.node.output.type.dtype
-    return None if x.dtype == dtype else reduction.sum_(x.astype(dtype), **match.attrs)
+    return None if x.dtype == dtype else match.node.op(x.astype(dtype), **match.attrs)
 
 
 RULES = [
     scalar_as_array,
     Rule((*_POINTWISE, *COMBINERS, *_POOLING, indexing.pick), in_float32),
     compare_in_one_dtype,
-    cast_before_sum,
+    cast_before_total,
 ]

@@ -194,8 +194,8 @@ def emit(op: AnyOp, dtype: DType, *operands: Reg) -> Reg:
 
 def neutral_value(combine: AnyOp, dtype: DType) -> float:
     """What a reduction starts from."""
-    if combine is ops.add:
-        return 0
+    if combine in (ops.add, ops.multiply):
+        return int(combine is ops.multiply)
     if dtype.kind == "f":
         return -math.inf if combine is ops.maximum else math.inf
     return onp.iinfo(dtype).min if combine is ops.maximum else onp.iinfo(dtype).max

@@ -111,6 +111,17 @@ def report_bad_index(status: Reg, index: Reg, axis: int, size: Reg) -> None:
         status.plus(8 * number).store(word)
 
 
+@dataclass(frozen=True)
+class RefusalKernel:
+    """Its arrays are a boolean and `REPEAT_FLAG`, which it sets unless the boolean is true."""
+
+    def generate(self) -> Builder:
+        code, _, (holds, flag), _ = open_kernel(self, 2, 0)
+        with code.when(holds.load(Type(UINT8)).equals(0)):
+            flag.store(code.constant(Type(UINT8), 1))
+        return code
+
+
 class FiniteCheck:
     """Detects NaN and infinity among many vectors: times zero, they give NaN."""
 
