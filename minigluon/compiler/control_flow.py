@@ -5,7 +5,8 @@ A body reads and writes through cursors, so rows and states are used where they 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -79,11 +80,16 @@ class _Body:
     """A lowered body. Say where its results go, then `finish` it."""
 
     def __init__(
-        self, listing: _Listing, graph: Graph, inputs: Sequence[View], results: Sequence[Value]
+        self,
+        listing: _Listing,
+        graph: Graph,
+        inputs: Sequence[View],
+        results: Sequence[Value],
+        donated: Mapping[Value, View] | None = None,
     ) -> None:
         self._listing = listing
         distinct = list(dict.fromkeys(results))
-        self._origins, views = listing.table.lower(graph.pruned(distinct), inputs)
+        self._origins, views = listing.table.lower(graph.pruned(distinct), inputs, donated)
         self.made = dict(zip(distinct, views, strict=True))
         self.placed: set[Value] = set()
         self._copies: list[tuple[View, View]] = []
@@ -175,10 +181,15 @@ def _add_loop(listing: _Listing, step: Fallback) -> None:
         assign(parity, value(plus=1), parity, -1),
     )
     inputs = [*states, *(listing.row(sequence, row) for sequence in sequences), *constants]
-    body = _Body(listing, graph, inputs, graph.outputs[1:] if attrs["whole"] else graph.outputs)
+    # A state that lies in its own buffer may be updated there, as a key-value cache is.
+    counts = Counter(graph.outputs)
+    donated = {new: old for new, old in zip(following, states, strict=True) if counts[new] == 1}
+    results = graph.outputs[1:] if attrs["whole"] else graph.outputs
+    body = _Body(listing, graph, inputs, results, donated)
+    body.placed.update(new for new, old in donated.items() if body.made[new].buffer is old.buffer)
     for result, stack in zip(outputs, stacks, strict=True):
         body.deliver(result, stack, row)
-    left = [  # a state that is an output too is read from there
+    left = [  # a state that is an output too, or was updated in place, is read from there
         body.made[result]
         if result in body.placed and body.made[result].is_row_major
         else body.deliver(result, buffer, parity)

@@ -107,10 +107,13 @@ class LoweringTable(Generic[Target, Step]):
     plan_copy: Callable[[Target, View, View], Step | Fallback]
 
     def lower(
-        self, graph: Graph, inputs: Sequence[View]
+        self, graph: Graph, inputs: Sequence[View], donated: Mapping[Value, View] | None = None
     ) -> tuple[list[tuple[Node, Step | Fallback]], list[View]]:
-        """Return the steps with their nodes, and the outputs, each in a buffer of its own."""
-        return Lowering(self).run(graph, inputs)
+        """Return the steps with their nodes, and the outputs, each in a buffer of its own.
+
+        A `donated` input may be overwritten, and the output that it is listed for may end in it.
+        """
+        return Lowering(self).run(graph, inputs, donated or {})
 
     def copy(self, source: View, destination: View) -> Step | Fallback:
         return self.plan_copy(self.target, source, destination)
@@ -140,23 +143,25 @@ class Lowering(Generic[Target, Step]):
         self._given: set[Buffer] = set()
 
     def run(
-        self, graph: Graph, inputs: Sequence[View]
+        self, graph: Graph, inputs: Sequence[View], donated: Mapping[Value, View]
     ) -> tuple[list[tuple[Node, Step | Fallback]], list[View]]:
         self.views.update(zip(graph.inputs, inputs, strict=True))
         for node in reversed(graph.nodes):
             if node.op is assemble:
                 self._destinations |= {piece: (node, i) for i, piece in enumerate(node.inputs[1:])}
         origins: list[Node] = []
-        self._unread, self._given = graph.uses(), {view.buffer for view in inputs}
+        taken = {view.buffer for view in inputs}
+        self._unread, self._given = graph.uses(), taken - {x.buffer for x in donated.values()}
         for node in _slices_first(graph.nodes):
             self._unread.subtract(node.inputs)
             default = Lowering._add_view if node.op in _VIEWS else Lowering.add_fallback
             self._rules.get(node.op, default)(self, node)
             origins += [node] * (len(self.steps) - len(origins))
-        taken, outputs = set(self._given), []
+        outputs = []
         for value in graph.outputs:
             view = self.views[value]
-            if view.buffer in taken or not view.is_plain:
+            is_in_place = value in donated and view.is_same(donated[value])
+            if (view.buffer in taken and not is_in_place) or not view.is_plain:
                 view = self._moved(view)
                 origins += [Node(copy, (value,), {}, (value,))] * (len(self.steps) - len(origins))
             taken.add(view.buffer)

@@ -34,12 +34,13 @@ def prepare(graph: Graph, weights: Sequence[ndarray], compute: Compute) -> list[
         inputs = [recipes[value] for value in node.inputs]
         for index, value in enumerate(node.outputs):
             recipes[value] = _digest(id(compute), node.op.name, node.attrs, inputs, index)
-    found = {value: _by_recipe.get(recipes[value]) for value in graph.outputs}
-    missing = [value for value, prepared in found.items() if prepared is None]
+    distinct = {recipes[value]: value for value in graph.outputs}  # a loop may repeat a layer
+    found = {recipe: _by_recipe.get(recipe) for recipe in distinct}
+    missing = [distinct[recipe] for recipe, prepared in found.items() if prepared is None]
     sources = [(array._data, array._storage) for array in weights]
     for value, data in compute(graph.pruned(missing), weights).items():
-        found[value] = _by_recipe[recipes[value]] = Prepared(data, sources)
-    return [prepared for value in graph.outputs if (prepared := found[value])]
+        found[recipes[value]] = _by_recipe[recipes[value]] = Prepared(data, sources)
+    return [prepared for value in graph.outputs if (prepared := found[recipes[value]])]
 
 
 def _digest(*recipe: object) -> bytes:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import numpy as onp
 
+from minigluon.core.array import ndarray
 from minigluon.core.errors import DTypeError, ShapeError
 from minigluon.core.op import REQUIRED, Op
-from minigluon.core.types import ArrayType, Data, normalize_axis
+from minigluon.core.subscripts import ARRAY, Subscript
+from minigluon.core.types import INT64, ArrayType, Data, normalize_axis
 from minigluon.ops.checks import expect_at_least, expect_dtype
-from minigluon.ops.creation import full_like
+from minigluon.ops.creation import arange, full_like
+from minigluon.ops.elementwise import select
+from minigluon.ops.indexing import gather, scatter
 
 
 def _slice_type(x: ArrayType, start: ArrayType, axis: int, size: int) -> ArrayType:
@@ -49,11 +53,25 @@ def _update(x: Data, values: Data, start: Data, axis: int) -> Data:
     return result
 
 
+def _positions(x: ndarray, start: ndarray, axis: int, size: int) -> ndarray:
+    """The slice as an index array. One that would wrap around the end is put out of bounds."""
+    start = start.astype(INT64, copy=False)
+    first = select((start < 0) & (start + size >= 0), x.shape[axis], start)
+    return first + arange(stop=size, dtype="int64")
+
+
+def _along(axis: int, x: ndarray) -> Subscript:
+    return (*[(None, None, None)] * normalize_axis(axis, x.ndim), ARRAY)
+
+
 dynamic_slice: Op = Op(
     "dynamic_slice",
     attrs={"axis": 0, "size": REQUIRED},
     infer=_slice_type,
     compute=lambda x, start, axis, size: _window(x, start, axis, size).copy(),
+    formula=lambda x, start, axis, size: gather(
+        x, _positions(x, start, axis, size), subscript=_along(axis, x)
+    ),
     grad=[
         lambda dy, y, x, start, axis, size: dynamic_update_slice(
             full_like(x, fill_value=0), dy, start, axis=axis
@@ -67,6 +85,9 @@ dynamic_update_slice: Op = Op(
     attrs={"axis": 0},
     infer=_update_type,
     compute=_update,
+    formula=lambda x, values, start, axis: scatter(
+        x, values, _positions(x, start, axis, values.shape[axis]), subscript=_along(axis, x)
+    ),
     grad=[
         lambda dy, y, x, values, start, axis: dynamic_update_slice(
             dy, full_like(values, fill_value=0), start, axis=axis

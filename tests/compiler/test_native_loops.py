@@ -9,9 +9,13 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
 from minigluon.backends.cpu.kernels.kernel import Call
+from minigluon.backends.cpu.kernels.target import current_target
+from minigluon.backends.cpu.lowering import table_for
 from minigluon.backends.cpu.runtime import program, table
 from minigluon.backends.cpu.runtime.thread_pool import Pool
 from minigluon.compiler.lowering import Fallback
+from minigluon.compiler.schedule import Schedule
+from minigluon.compiler.view import View
 from minigluon.core.errors import ShapeError
 from minigluon.gluon import rnn
 from minigluon.graph.control_flow import loop
@@ -371,3 +375,42 @@ print(hashlib.sha256(y.asnumpy().tobytes() + net.rnn_param.grad().asnumpy().toby
 def test_the_number_of_threads_changes_no_bit():
     digests = {run_python(THREADED, os.environ | {"MINIGLUON_NUM_THREADS": n}) for n in "13"}
     assert len(digests) == 1
+
+
+def _update(x, i):
+    return npx.dynamic_update_slice(x, x[:1] + i.astype("float32"), i)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda a, b, i: (a[1], [_update(a, i), b]),
+        lambda a, b, i: (a * 1, [_update(a, i), _update(b, i)]),  # the old one is read afterwards
+        lambda a, b, i: (b.sum(), [_update(b, i), _update(a, i)]),
+        lambda a, b, i: (b.sum(), [_update(a, i), a]),
+        lambda a, b, i: ((new := _update(a, i)), [new, _update(b, i)[::-1]]),
+        lambda a, b, i: (b.sum(), [(new := _update(a, i) + b), new]),
+        lambda a, b, i: (b.sum(), [(new := _update(b, i)), new]),
+    ],
+)
+def test_a_state_is_updated_in_place_only_where_nothing_else_reads_it(step):
+    def forward(self, a, b):
+        return npx.foreach(lambda i, states: step(*states, i), np.arange(5, dtype="int64"), [a, b])
+
+    block, inputs = block_of(forward), [np.random.normal(size=(8, 3)) for _ in range(2)]
+    expected, before = arrays_in(block(*inputs)), [x.copy() for x in inputs]
+    block.hybridize()
+    for found, wanted in zip([*arrays_in(block(*inputs)), *inputs], expected + before, strict=True):
+        assert_close(found, wanted)
+
+
+def test_a_step_that_updates_a_state_does_not_copy_it():
+    def forward(self, a):
+        return npx.foreach(lambda i, a: ([], _update(a, i)), np.arange(5, dtype="int64"), a)[1]
+
+    graph = debug.optimized_graph(block_of(forward), np.ones((64, 3)))
+    views = [View.allocate(value.type) for value in graph.inputs]
+    schedule = Schedule(graph, views, table_for(current_target()), ())
+    in_body = [step for path, step in zip(schedule.paths, schedule.steps, strict=True) if path[1:]]
+    assert in_body
+    assert not [x for x in in_body if sum(view.shape == (64, 3) for view in x.views) > 1]

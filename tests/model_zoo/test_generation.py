@@ -122,6 +122,16 @@ def test_beam_search_keeps_the_best_sequences_of_each_step(penalty):
     assert found == [*map(search, PROMPTS)] != [greedy(net, x, 5, [end]) for x in PROMPTS]
 
 
+@pytest.mark.parametrize("options", [{}, {"top_k": 3, "top_p": 0.9}])
+def test_generation_never_returns_to_numpy(options):
+    net = model("llama")
+    net.generate([1, 2], 3, **options)
+    with debug.profile() as profile:
+        net.generate([1, 2], 3, **options)
+    assert "gemm" in str(profile)
+    assert "NumPy" not in str(profile)
+
+
 def test_padding_changes_no_logits():
     net, tokens = model("llama"), np.array([[0, 0, 5, 9], [5, 9, 0, 0]], "int32")
     padded, alone = net(tokens, tokens > 0), net(tokens[:1, 2:])[0]

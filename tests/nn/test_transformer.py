@@ -84,7 +84,7 @@ def test_a_cache_gives_the_results_of_the_whole_sequence(hybridize):
     layer.hybridize(hybridize)
     pieces = [layer(part, memory, mask, cache=cache) for part in np.split(x, [2, 3], 1)]
     assert_close(np.concatenate(pieces, 1), expected)
-    with pytest.raises(IndexError, match="6:7 is out of bounds"):
+    with pytest.raises(IndexError, match="out of bounds"):
         layer(x[:, :1], memory, mask, cache=cache)
     assert cache.length == 6
 

@@ -286,6 +286,9 @@ def _matmul(target: Target, a: ndarray, b: ndarray) -> ndarray:
 
 
 def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
+    if a.ndim > 1 and b.ndim > 2 and same(a.shape[-2], 1) and not setting.fixed_weights:
+        # One row does not pay for packing `b`, such as the keys in a step of generation.
+        return (a.mT * b).sum(-2, keepdims=True)
     return _matmul(setting.target, setting.stored(a), setting.stored(b))
 
 
