@@ -1,29 +1,30 @@
 PYTHON ?= python3
+BIN = $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: demo test test-gpu test-lowest docs clean
 
 demo: .venv-demo/installed
-	.venv-demo/bin/minigluon demo $(ARGS)
+	.venv-demo/$(BIN)/minigluon demo $(ARGS)
 
 test: .venv-test/installed
-	.venv-test/bin/ruff check .
-	.venv-test/bin/ruff format --check .
-	.venv-test/bin/mypy
-	.venv-test/bin/pytest -q -n auto $(ARGS)
+	.venv-test/$(BIN)/ruff check .
+	.venv-test/$(BIN)/ruff format --check .
+	.venv-test/$(BIN)/mypy
+	.venv-test/$(BIN)/pytest -q -n auto $(ARGS)
 
 # On a machine with a card. Where its Python has everything: make test-gpu GPU_PYTHON=python
-GPU_PYTHON ?= .venv-gpu/bin/python
+GPU_PYTHON ?= .venv-gpu/$(BIN)/python
 test-gpu: $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/installed)
 	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/backends/cuda
 	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
 	$(if $(SANITIZER),$(SANITIZER) --error-exitcode 1 $(GPU_PYTHON) -m pytest -q tests/backends/cuda/test_kernels.py)
 
 docs: .venv-docs/installed
-	.venv-docs/bin/mkdocs build --strict
+	.venv-docs/$(BIN)/mkdocs build --strict
 
 # Give it the oldest Python too: make test-lowest PYTHON=python3.10
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest -q -n auto $(ARGS)
+	.venv-lowest/$(BIN)/pytest -q -n auto $(ARGS)
 
 .venv-docs/installed: EXTRAS = [docs]
 .venv-gpu/installed: EXTRAS = [dev,cuda]
@@ -33,7 +34,7 @@ test-lowest: .venv-lowest/installed
 .venv-test/installed: EXTRAS = [dev]
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable ".$(EXTRAS)" $(PINS)
+	$(@D)/$(BIN)/pip install --quiet --disable-pip-version-check --editable ".$(EXTRAS)" $(PINS)
 	touch $@
 
 clean:

@@ -25,15 +25,3 @@ def rng():
 @pytest.fixture(params=[False, True], ids=["eager", "hybridized"])
 def hybridize(request):
     return request.param
-
-
-def pytest_addoption(parser):
-    parser.addoption("--features", help="of an emulated CPU, such as neon,dotprod")
-
-
-def pytest_configure(config):
-    if names := config.getoption("--features"):
-        from minigluon.backends.cpu.runtime import jit  # noqa: PLC0415 (loads LLVM)
-
-        host = jit._host()[0], "generic", ",".join(f"+{name}" for name in names.split(","))
-        jit._host = lambda: host

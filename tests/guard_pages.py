@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import sys
 from collections import namedtuple
 from contextlib import contextmanager
@@ -21,7 +22,11 @@ def guarded(size, at_end):
     memory = mmap.mmap(-1, inner + 2 * mmap.PAGESIZE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory)) + mmap.PAGESIZE
     for page in (start - mmap.PAGESIZE, start + inner):
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(page), mmap.PAGESIZE, 0)
+        span = ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE)
+        if os.name == "nt":  # where 1 is PAGE_NOACCESS
+            assert ctypes.windll.kernel32.VirtualProtect(*span, 1, ctypes.byref(ctypes.c_ulong()))
+        else:
+            assert not ctypes.CDLL(None).mprotect(*span, 0)
     return memory, start + (inner - size) * at_end
 
 

@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from minigluon.backends.cpu.runtime import jit
-from minigluon.backends.cpu.runtime.thread_count import thread_count
+from minigluon.backends.cpu.runtime.thread_count import cgroup_quota, thread_count
 from minigluon.train.distributed import watchdog
 
 from support import run_python
@@ -70,3 +71,39 @@ def test_the_watchdog_needs_neither_select_nor_sigkill():
         with subprocess.Popen(command, stdin=subprocess.PIPE) as watching:
             assert rank.wait(30) != 0
             assert watching.wait(30) == 0
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/slice/job", {"slice/cpu.max": "200000 100000", "slice/job/cpu.max": "max 100000"}),
+        ("0::/slice/job", {"cpu.max": "800000 100000", "slice/job/cpu.max": "200000 100000"}),
+        (
+            "3:memory:/other\n2:cpu,cpuacct:/job",
+            {"cpu/job/cpu.cfs_quota_us": "200000", "cpu/job/cpu.cfs_period_us": "100000"},
+        ),
+    ],
+)
+def test_the_quota_is_the_least_from_the_own_cgroup_up(membership, files, tmp_path, monkeypatch):
+    for name, text in (files | {"membership": membership, "other/cpu.max": "1 1"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(f"{thread_count.__module__}._MEMBERSHIP", tmp_path / "membership")
+    assert cgroup_quota(tmp_path) == 2
+
+
+def _sysctl(name, value, *_):
+    value.contents.value = name.endswith(b"DotProd")
+
+
+@pytest.mark.parametrize("system", ["Linux", "Darwin", "Windows"])
+def test_arms_features_come_from_the_operating_system(system, monkeypatch):
+    library = SimpleNamespace(
+        getauxval=lambda kind: {16: 1 << 20, 26: 1 << 13}[kind.value],
+        sysctlbyname=_sysctl,
+        IsProcessorFeaturePresent=lambda number: number == 43,
+    )
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.setattr("ctypes.CDLL", lambda name: library)
+    monkeypatch.setattr(jit.llvm, "get_process_triple", lambda: "aarch64-unknown-unknown")
+    assert jit._host.__wrapped__()[2].endswith("+neon,+dotprod")

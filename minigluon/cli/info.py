@@ -13,7 +13,7 @@ from minigluon.backends.cpu.runtime.thread_count import thread_count
 from minigluon.cli.terminal import say
 from minigluon.core.extras import EXTRAS, how_to_install
 
-_REQUIRED = ("numpy", "llvmlite", "ml-dtypes", "safetensors", "tqdm")
+_REQUIRED = ("numpy", "llvmlite", "ml-dtypes", "cloudpickle", "tqdm")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -21,11 +21,14 @@ class Files(NamedTuple):
     params: Path | None
 
 
+def _suffix(file: Path) -> str:
+    return file.suffix.lower()
+
+
 def _prefix(file: Path) -> str:
-    if file.suffix == ".json":
-        return next(
-            file.name.removesuffix(end) for end in _SYMBOL_ENDINGS if file.name.endswith(end)
-        )
+    if _suffix(file) == ".json":
+        endings = (end for end in _SYMBOL_ENDINGS if file.name.lower().endswith(end))
+        return file.name[: -len(next(endings))]
     return _EPOCH.sub("", file.stem)
 
 
@@ -36,8 +39,8 @@ def _epoch(file: Path) -> int:
 
 def _is_graph(file: Path) -> bool:
     """Whether a file is named like a symbol file, or is JSON that starts like one."""
-    if file.name.endswith(_SYMBOL_ENDINGS[0]) or file.suffix != ".json":
-        return file.suffix == ".json"
+    if file.name.lower().endswith(_SYMBOL_ENDINGS[0]) or _suffix(file) != ".json":
+        return _suffix(file) == ".json"
     with file.open("rb") as content:
         return re.search(rb'"(nodes|arg_nodes|heads)"', content.read(4096)) is not None
 
@@ -47,7 +50,7 @@ class _Folder:
         files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else []
         files = [file for file in files if not file.name.startswith(".")]
         self.symbols = [file for file in files if _is_graph(file)]
-        self.arrays = [file for file in files if file.suffix in _ARRAY_SUFFIXES]
+        self.arrays = [file for file in files if _suffix(file) in _ARRAY_SUFFIXES]
 
     def params_of(self, symbol: Path, epoch: int | None) -> Path | None:
         """The last epoch with its prefix. A folder's only two files go together by any names."""
@@ -91,9 +94,9 @@ def _symbol_file(path: Path) -> Path:
 def find(model: str, params: Path | None = None, epoch: int | None = None) -> Files:
     """The files that `model` stands for. `params` or `epoch` choose its parameters."""
     path = Path(model).expanduser()
-    if path.suffix == ".onnx":
+    if _suffix(path) == ".onnx":
         raise ArgumentError(f"'{path}' is ONNX, which minigluon writes but does not read")
-    if path.is_file() and path.suffix != ".json" and params is None:
+    if path.is_file() and _suffix(path) != ".json" and params is None:
         if epoch is not None:
             raise ArgumentError(f"'{path}' is of one epoch already; give --epoch with the prefix")
         return Files(_Folder(path.parent).symbol_of(path), path)

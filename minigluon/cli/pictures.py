@@ -11,9 +11,26 @@ import numpy as onp
 from minigluon import image
 from minigluon.cli import options
 from minigluon.core.errors import ArgumentError
+from minigluon.core.files import is_clutter
 from minigluon.core.types import Data, Shape
+from minigluon.formats import images
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".jpe",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+    ".pnm",
+)
 _CHANNELS = (1, 3)
 
 
@@ -34,7 +51,12 @@ def has_options(arguments: argparse.Namespace) -> bool:
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+    """Whether a file is named like an image, or starts like one."""
+    if path.suffix.lower() in SUFFIXES or not path.is_file():
+        return path.suffix.lower() in SUFFIXES
+    with path.open("rb") as file:
+        start = file.read(16)
+    return images.is_image(start)
 
 
 def in_folder(folder: Path) -> list[Path]:
@@ -42,9 +64,9 @@ def in_folder(folder: Path) -> list[Path]:
     found = [
         path
         for path in sorted(folder.rglob("*"))
-        if is_image(path)
+        if not any(map(is_clutter, path.relative_to(folder).parts))
         and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and is_image(path)
     ]
     if not found:
         raise FileNotFoundError(f"there are no images ({', '.join(SUFFIXES)}) in '{folder}'")

@@ -65,7 +65,7 @@ def _calibration_data(opened: model_files.Opened, arguments: argparse.Namespace)
 def run(arguments: argparse.Namespace) -> None:
     opened = model_files.open_model(arguments)
     prefix = arguments.output.removesuffix("-symbol.json")
-    if prefix.endswith((".onnx", "/", os.sep)):
+    if prefix.lower().endswith((".onnx", "/", os.sep)):
         raise ArgumentError(
             f"OUTPUT is '{prefix}'; expected a prefix such as 'models/net-int8'. "
             "'minigluon convert' then makes ONNX of it"

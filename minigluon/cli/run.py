@@ -64,7 +64,7 @@ def _show_largest(
 
 
 def _check_output(path: Path, count: int) -> None:
-    if path.suffix not in ((".npz", ".npy") if count == 1 else (".npz",)):
+    if path.suffix.lower() not in ((".npz", ".npy") if count == 1 else (".npz",)):
         raise ArgumentError(
             f"--output is '{path}'; expected an .npz, or an .npy for a model with one output "
             f"(this has {count})"
@@ -93,7 +93,7 @@ def run(arguments: argparse.Namespace) -> None:
         if data.ndim > 1 and data.size and set(data.shape[2:]) <= {1}
     }
     if path:
-        if path.suffix == ".npy":
+        if path.suffix.lower() == ".npy":
             params.save_npy(path, *outputs.values())
         else:
             params.save_npz(path, outputs)

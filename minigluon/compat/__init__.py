@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import json
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -19,6 +21,8 @@ from minigluon.core.errors import MXNetError, UnsupportedError
 
 __all__ = ["install"]
 
+ARGUMENTS_VARIABLE = "MINIGLUON_COMPAT"  # those of `install`, for `on_path/mxnet.py`
+
 # What programs see as `mxnet.__version__`, to the ways of asking for it.
 _VERSIONS = {"2.0.0": ("2", "2.0", "2.0.0"), "1.9.1": ("1", "1.9", "1.9.0", "1.9.1")}
 
@@ -26,6 +30,7 @@ _VERSIONS = {"2.0.0": ("2", "2.0", "2.0.0"), "1.9.1": ("1", "1.9", "1.9.0", "1.9
 def install(version: str = "2.0", cpu_as_gpu: bool = False) -> None:
     """Make `import mxnet` and all its submodules give minigluon's, for the rest of this process.
 
+    That holds in the processes that it starts with `multiprocessing`, too.
     `version` is the MXNet that the program was written for: "2.0", or "1.9" for any Gluon 1.x code.
     With `cpu_as_gpu`, what it asks of `mx.gpu()` runs on the CPU, and a warning says so once.
     """
@@ -45,6 +50,8 @@ def install(version: str = "2.0", cpu_as_gpu: bool = False) -> None:
     vars(mxnet)["__version__"] = full
     sys.meta_path.insert(0, finder)
     sys.modules["mxnet"] = mxnet
+    os.environ[ARGUMENTS_VARIABLE] = json.dumps([full, cpu_as_gpu])
+    sys.path.insert(0, os.path.join(os.path.dirname(__file__), "on_path"))
 
 
 def _gluon_2() -> tuple[ModuleType, Any]:

@@ -111,7 +111,8 @@ class ShardedSampler(Sampler):
         remainder: str = "pad",
     ) -> None:
         check_choice("remainder", remainder, "pad", "discard", "keep")
-        if num_parts is None and part_index is None:
+        self._follows_job = num_parts is None and part_index is None
+        if self._follows_job:
             part_index, num_parts = rank_and_size()
         if num_parts is None or part_index is None or not 0 <= part_index < num_parts:
             raise ArgumentError(
@@ -120,9 +121,15 @@ class ShardedSampler(Sampler):
             )
         expect_at_least("length", operator.index(length), 0)
         expect_at_least("seed", operator.index(seed), 0)
-        change = {"pad": -length % num_parts, "discard": -(length % num_parts), "keep": 0}
-        self._positions = range(part_index, length + change[remainder], num_parts)
+        self._part, self._remainder = (part_index, num_parts), remainder
         self._length, self._shuffle, self._seed, self._epoch = length, shuffle, seed, 0
+
+    @property
+    def _positions(self) -> range:
+        """Under an unknown launcher, the job shows only once the program has made its store."""
+        index, count = rank_and_size() if self._follows_job else self._part
+        change = {"pad": -self._length % count, "discard": -(self._length % count), "keep": 0}
+        return range(index, self._length + change[self._remainder], count)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next order, as when resuming. Otherwise each iteration is one epoch."""

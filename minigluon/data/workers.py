@@ -7,6 +7,8 @@ limit, and a process that dies is noticed at once, because its socket closes.
 
 from __future__ import annotations
 
+import functools
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -14,6 +16,7 @@ import queue
 import signal
 import socket
 import struct
+import sys
 import threading
 import traceback
 import weakref
@@ -21,6 +24,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
+
+import cloudpickle
 
 from minigluon.core.device import CPU
 from minigluon.core.errors import ArgumentError, MXNetError
@@ -49,7 +54,7 @@ def ordered_map(
     waiting: Tasks = queue.SimpleQueue()
     pending: deque[Outcome] = deque()
     with ExitStack() as cleanup:
-        runners = [work if threads else _start_process(work, cleanup) for _ in range(workers)]
+        runners = [work] * workers if threads else _start_processes(work, workers, cleanup)
         cleanup.callback(_dismiss, waiting, workers)
         for runner in runners:  # after all the forks: a child inherits locks, but no threads
             threading.Thread(target=_attend, args=(runner, waiting), daemon=True).start()
@@ -94,21 +99,53 @@ def _result(outcome: Outcome, timeout: float) -> Any:
 # The parent's side of a process
 
 
-def _start_process(work: Work, cleanup: ExitStack) -> Work:
+class _Pickled:
+    """Work for a process that is not forked. Lambdas and a notebook's classes go by value."""
+
+    def __init__(self, work: Work) -> None:
+        self._uses_mxnet = "mxnet" in sys.modules
+        try:
+            self._content = _dumps(work)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise ArgumentError(
+                f"worker processes here get the dataset and batchify_fn by pickle, which failed "
+                f"({error}); open files and the like on first use, or set thread_pool=True"
+            ) from error
+
+    @functools.cached_property
+    def _work(self) -> Any:
+        if self._uses_mxnet:  # whose version decides what operators mean
+            importlib.import_module("mxnet")
+        return pickle.loads(self._content)
+
+    def __call__(self, task: Any) -> Any:
+        return self._work(task)
+
+
+def _dumps(value: object) -> bytes:
+    with suppress(pickle.PicklingError, TypeError):  # a function's globals may hold a lock, say
+        return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def _start_processes(work: Work, count: int, cleanup: ExitStack) -> list[Work]:
+    """Linux forks unless the program has chosen otherwise: MXNet's scripts count on that."""
+    usual = "fork" if sys.platform == "linux" else "spawn"
+    method = multiprocessing.get_start_method(allow_none=True) or usual
+    context, sent = (
+        multiprocessing.get_context(method),
+        work if method == "fork" else _Pickled(work),
+    )
+    return [_start_process(context, sent, cleanup) for _ in range(count)]
+
+
+def _start_process(context: Any, work: Work, cleanup: ExitStack) -> Work:
     """A function that has `work` done by a new process, which lives until `cleanup` closes."""
-    chosen = multiprocessing.get_start_method(allow_none=True)
-    context: Any = multiprocessing.get_context(chosen or multiprocessing.get_all_start_methods()[0])
     channel, childs_end = socket.socketpair()
     _parents_ends.add(cleanup.enter_context(channel))
     process = context.Process(target=_serve, args=(work, childs_end), daemon=True)
     with childs_end:
-        try:
-            process.start()
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise ArgumentError(
-                f"worker processes here get the dataset and batchify_fn by pickle, which failed "
-                f"({error}); define them at the top level of a module, or set thread_pool=True"
-            ) from error
+        process.start()
     cleanup.callback(_stop, process, os.getpid())
     unwanted = threading.Event()
     cleanup.callback(unwanted.set)
@@ -165,12 +202,13 @@ def _serve(work: Work, channel: socket.socket) -> None:
 
 
 def _reply(work: Work, task: Any) -> bytes:
+    dumps = _dumps if isinstance(work, _Pickled) else functools.partial(pickle.dumps, protocol=5)
     try:
-        return pickle.dumps((work(task), None, None), pickle.HIGHEST_PROTOCOL)
+        return dumps((work(task), None, None))
     except Exception as error:
         trace = traceback.format_exc()
         with suppress(Exception):  # not every exception survives the journey
-            reply = pickle.dumps((None, error, trace))
+            reply = dumps((None, error, trace))
             pickle.loads(reply)
             return reply
         return pickle.dumps((None, WorkerError(f"{type(error).__name__}: {error}"), trace))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from typing import Any
 
 import numpy as onp
@@ -16,6 +17,9 @@ UNCHANGED, GRAY, COLOR = -1, 0, 1
 
 # Pillow knows more, but hands some to other programs.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|BM....\0\0\0\0|GIF8|II[*+]\0|MM\0[*+]|RIFF....WEBP|P[1-6]\s", re.DOTALL
+)
 _CAMERA_JPEG, _ORIENTATION = b"\xff\xd8\xff\xe1", 0x112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -26,6 +30,11 @@ _TURNS = {
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
+
+
+def is_image(start: bytes) -> bool:
+    """Whether a file that starts with these 16 bytes is of a kind that `decode` takes."""
+    return _SIGNATURE.match(start) is not None
 
 
 def _pillow() -> Any:

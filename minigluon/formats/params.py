@@ -10,7 +10,7 @@ import os
 import struct
 import zipfile
 from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as onp
 from numpy.lib import format as npy
@@ -18,22 +18,23 @@ from numpy.lib import format as npy
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import INT64, Data, Shape
+from minigluon.formats import safetensors
 from minigluon.formats.validation import (
     MOST_EXPANSION,
     Reader,
     by_name,
-    content_of,
     count_elements,
+    first_bytes,
     from_bfloat16,
+    opened,
     reading,
+    size_of,
+    stored_bytes,
 )
 from minigluon.ops.sparse import Compressed
 
-_SAFETENSORS_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
-    f"{kind.upper()}{8 * size}": f"<{kind}{size}"
-    for kind, sizes in {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}.items()
-    for size in sizes
-}
+_BFLOAT16_RECORD = onp.dtype([("bfloat16", "<u2")])  # as MXNet describes it in an npy
+_SPARSE_PARTS = {b"csr": ("indptr", "indices"), b"row_sparse": ("indices",)}
 
 
 def save_mxnet(path: PathLike, arrays: Mapping[str, Data] | list[Data]) -> None:
@@ -59,13 +60,8 @@ def save_npy(path: PathLike, data: Data) -> None:
 
 
 def save_safetensors(path: PathLike, arrays: Mapping[str, Data]) -> None:
-    from safetensors.numpy import save as serialize  # noqa: PLC0415 (keeps our import light)
-
-    if not isinstance(arrays, Mapping) or "__metadata__" in arrays:
-        raise ArgumentError("a safetensors file takes a dict of arrays, none named '__metadata__'")
-    content = serialize({name: onp.asarray(data, order="C") for name, data in arrays.items()})
     with replacing(path) as file:
-        file.write(content)
+        safetensors.write(file, arrays)
 
 
 def is_safetensors(path: PathLike) -> bool:
@@ -82,24 +78,29 @@ def load(path: PathLike, keep_sparse: bool = False) -> Data | list[Data] | dict[
 
     Sparse arrays come back dense, or with `keep_sparse` as `Compressed`.
     """
-    with content_of(path) as content:
-        return loads(content, keep_sparse)
+    with opened(path) as file:
+        return _read(file, keep_sparse)
 
 
 def loads(content: bytes, keep_sparse: bool = False) -> Data | list[Data] | dict[str, Data]:
+    return _read(io.BytesIO(content), keep_sparse)
+
+
+def _read(file: BinaryIO, keep_sparse: bool) -> Data | list[Data] | dict[str, Data]:
+    start, size = first_bytes(file), size_of(file)
     # safetensors has no magic: its first bytes are a length, which may look like any other.
-    if content[4:9] == b"\0\0\0\0{":
-        return _read_safetensors(content)
-    if content.startswith(b"PK"):
-        return read_npz(content)
-    if content.startswith(npy.MAGIC_PREFIX):
-        return read_npy(content)
-    if content.startswith(_MAGIC):
-        return _read_mxnet(content, keep_sparse)
-    if content[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+    if start[4:9] == b"\0\0\0\0{":
+        return safetensors.read(Reader(file, size))
+    if start.startswith(b"PK"):
+        return read_npz(file, keep_sparse)
+    if start.startswith(npy.MAGIC_PREFIX):
+        return _read_npy(file, size)
+    if start.startswith(_MAGIC):
+        return _read_mxnet(_ArrayReader(file, size, keep_sparse))
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         raise FormatError("it is JSON; expected MXNet's parameters. Are the files swapped?")
     raise FormatError(
-        f"it starts with {content[:24]!r}; expected MXNet's parameters, npz or safetensors"
+        f"it starts with {start[:24]!r}; expected MXNet's parameters, npz or safetensors"
     )
 
 
@@ -125,28 +126,49 @@ def without_role(name: str) -> str:
     return name[4:] if name.startswith(("arg:", "aux:")) else name
 
 
-def read_npy(content: bytes) -> Data:
-    stream = io.BytesIO(content)
+def _read_npy(file: IO[bytes], size: int) -> Data:
     read_header = (
-        npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     )
-    shape, is_fortran, dtype = read_header(stream)
-    return Reader(content, stream.tell()).array(shape, dtype, "F" if is_fortran else "C")
+    shape, is_fortran, dtype = read_header(file)
+    reader, order = Reader(file, size - file.tell()), "F" if is_fortran else "C"
+    if dtype == _BFLOAT16_RECORD:
+        return from_bfloat16(reader.array(shape, dtype[0], order))
+    return reader.array(shape, dtype, order)
 
 
-def read_npz(content: bytes) -> dict[str, Data]:
-    if not zipfile.is_zipfile(io.BytesIO(content)):
+def read_npz(file: BinaryIO, keep_sparse: bool = False) -> dict[str, Data]:
+    """MXNet keeps a sparse array as a folder of parts, with its kind in `format`."""
+    size, arrays, kinds = size_of(file), dict[str, Any](), {}
+    if not zipfile.is_zipfile(file):
         raise FormatError("it is cut short: the index at the end of an npz is missing")
-    arrays = {}
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+    with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         if any(each.filename.endswith(".pkl") for each in members):
             raise FormatError("it holds a pickle, which could run code; convert it to safetensors")
-        _check_members(members, len(content))
+        _check_members(members, size)
         for each in members:
+            name = each.filename.removesuffix(".npy")
+            if kind := _sparse_kind(archive, each):
+                kinds[name.removesuffix("/format")] = kind
+                continue
             with archive.open(each) as member:
-                arrays[each.filename.removesuffix(".npy")] = read_npy(member.read(each.file_size))
+                arrays[name] = _read_npy(member, each.file_size)
+    sparse = _SparseArrays(size, keep_sparse)
+    for name, kind in kinds.items():
+        shape, values, *indices = (
+            arrays.pop(f"{name}/{part}") for part in ("shape", "data", *_SPARSE_PARTS[kind])
+        )
+        arrays[name] = sparse.finish(Compressed(tuple(shape.tolist()), values, tuple(indices)))
     return arrays
+
+
+def _sparse_kind(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes | None:
+    """Read a `format` by its last word, since MXNet writes its header wrongly."""
+    if not member.filename.endswith("/format.npy") or member.file_size > 1024:
+        return None
+    header, _, word = archive.read(member).rpartition(b"\n")
+    return word if word in _SPARSE_PARTS and b"'|s" in header.lower() else None
 
 
 def _check_members(members: list[zipfile.ZipInfo], file_size: int) -> None:
@@ -154,29 +176,14 @@ def _check_members(members: list[zipfile.ZipInfo], file_size: int) -> None:
     if sum(each.compress_size for each in members) > file_size:
         raise FormatError(f"its members claim more than its {file_size} bytes")
     for each in members:
+        if not 0 <= each.header_offset < file_size:
+            raise FormatError(f"{each.filename!r} lies outside the file")
         if each.compress_type not in expansions:
             raise FormatError(f"{each.filename!r} is neither stored nor deflated")
         if each.file_size > each.compress_size * expansions[each.compress_type]:
             raise FormatError(
                 f"{each.filename!r} claims {each.file_size} bytes, but has {each.compress_size}"
             )
-
-
-def _read_safetensors(content: bytes) -> dict[str, Data]:
-    import safetensors  # noqa: PLC0415
-
-    try:
-        tensors = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
-    except safetensors.SafetensorError as error:
-        raise FormatError(f"it is a damaged or cut safetensors file ({error})") from None
-    arrays = {}
-    for name, tensor in sorted(tensors, key=lambda pair: pair[0]):
-        code = _SAFETENSORS_DTYPES.get(tensor["dtype"])
-        if code is None:
-            raise FormatError(f"{name!r} has the dtype {tensor['dtype']}, which is not supported")
-        data = Reader(tensor.pop("data")).array(tuple(tensor["shape"]), onp.dtype(code))
-        arrays[name] = from_bfloat16(data) if tensor["dtype"] == "BF16" else data
-    return arrays
 
 
 # MXNet's own layout for a list or a dict of arrays, in all four of its versions
@@ -213,14 +220,13 @@ def write_mxnet(file: BinaryIO, arrays: Mapping[str, Data] | list[Data]) -> None
                 struct.pack("<i", DTYPE_FLAGS.index(index.dtype.name)) + _packed(index.shape)
             )
         for part in (data, *indices):
-            file.write(part.astype(part.dtype.newbyteorder("<"), copy=False).tobytes())
+            file.write(stored_bytes(part))
     file.write(struct.pack("<Q", len(names)))
     for name in map(str.encode, names):
         file.write(struct.pack("<Q", len(name)) + name)
 
 
-def _read_mxnet(content: bytes, keep_sparse: bool) -> list[Data] | dict[str, Data]:
-    reader = _ArrayReader(content, keep_sparse)
+def _read_mxnet(reader: _ArrayReader) -> list[Data] | dict[str, Data]:
     arrays: list[Any] = [reader.next_array() for _ in range(reader.numbers("Q", 3)[2])]
     names = [str(reader.take(reader.number("Q")), "utf-8") for _ in range(reader.number("Q"))]
     if names and len(names) != len(arrays):
@@ -229,10 +235,9 @@ def _read_mxnet(content: bytes, keep_sparse: bool) -> list[Data] | dict[str, Dat
 
 
 class _ArrayReader(Reader):
-    def __init__(self, content: bytes, keeps_sparse: bool) -> None:
-        super().__init__(content)
-        self._keeps_sparse = keeps_sparse
-        self._allowance = max(_SPARSE_ALLOWANCE, MOST_EXPANSION * len(content))
+    def __init__(self, file: BinaryIO, size: int, keeps_sparse: bool) -> None:
+        super().__init__(file, size)
+        self._sparse = _SparseArrays(size, keeps_sparse)
 
     def next_array(self) -> Data | Compressed:
         magic = self.number("I")
@@ -248,12 +253,8 @@ class _ArrayReader(Reader):
             return self._values(flag, shape)
         kinds = [(self.number("i"), self._shape() or (0,)) for _ in range(storage)]
         values = self._values(flag, stored)
-        parts = Compressed(shape, values, tuple(self._values(*kind) for kind in kinds))
-        if not self._keeps_sparse:
-            return self._expanded(parts)
-        if not values.size and storage == _CSR:
-            self._spend(shape[:1], INT64.itemsize, shape)
-        return _checked(parts)
+        indices = tuple(self._values(*kind) for kind in kinds)
+        return self._sparse.finish(Compressed(shape, values, indices))
 
     def _shape(self) -> Shape | None:
         ndim = self.number("i")
@@ -265,6 +266,21 @@ class _ArrayReader(Reader):
         if not 0 <= flag < len(DTYPE_FLAGS):
             raise FormatError(f"an array has the dtype flag {flag}, which is not supported")
         return self.array(shape, onp.dtype(DTYPE_FLAGS[flag]).newbyteorder("<"))
+
+
+class _SparseArrays:
+    """Checks those of one file, and makes them dense unless they `are_kept`."""
+
+    def __init__(self, file_size: int, are_kept: bool) -> None:
+        self._are_kept = are_kept
+        self._allowance = max(_SPARSE_ALLOWANCE, MOST_EXPANSION * file_size)
+
+    def finish(self, parts: Compressed) -> Data | Compressed:
+        if not self._are_kept:
+            return self._expanded(parts)
+        if not parts.values.size and len(parts.indices) == _CSR:
+            self._spend(parts.shape[:1], INT64.itemsize, parts.shape)
+        return _checked(parts)
 
     def _spend(self, made: Shape, itemsize: int, shape: Shape) -> None:
         self._allowance -= count_elements(made) * itemsize

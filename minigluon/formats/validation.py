@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import io
 import math
 import os
 import struct
@@ -11,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any, BinaryIO
 
 import numpy as onp
 
@@ -21,6 +22,7 @@ from minigluon.core.types import Data, DType, Shape, as_dtype
 
 MOST_AXES = 32
 MOST_EXPANSION = 1032  # of stored bytes into values: the best that deflate can do
+_CHUNK = 1 << 20  # bytes
 
 SIGNS_OF_DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, EOFError, ArithmeticError, RuntimeError),
@@ -42,18 +44,37 @@ def reading(path: PathLike) -> Iterator[None]:
 
 
 @contextmanager
-def content_of(path: PathLike) -> Iterator[bytes]:
-    """A file's bytes, for `reading`. What a failed download leaves in its place is refused."""
-    with open(os.fspath(path), "rb") as file:
-        content = file.read()
-    with reading(path):
-        if not content:
+def opened(path: PathLike) -> Iterator[BinaryIO]:
+    """A seekable file, for `reading`. What a failed download leaves in its place is refused."""
+    with open(os.fspath(path), "rb") as given, reading(path):
+        file = given if given.seekable() else io.BytesIO(given.read())
+        start = first_bytes(file)
+        if not start:
             raise FormatError("it is empty")
-        if content.startswith(b"version https://git-lfs"):
+        if start.startswith(b"version https://git-lfs"):
             raise FormatError("it is a Git LFS pointer; fetch the file itself with `git lfs pull`")
-        if content[:256].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
             raise FormatError("it is a web page; download the raw file")
-        yield content
+        yield file
+
+
+@contextmanager
+def content_of(path: PathLike) -> Iterator[bytes]:
+    """The bytes of an `opened` file."""
+    with opened(path) as file:
+        yield file.read()
+
+
+def first_bytes(file: BinaryIO) -> bytes:
+    start = file.read(256)
+    file.seek(0)
+    return start
+
+
+def size_of(file: BinaryIO) -> int:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return size
 
 
 def check_version(found: int | str, newest: int) -> None:
@@ -90,18 +111,29 @@ def from_bfloat16(bits: Data) -> Data:
     return wide.view(onp.float32)
 
 
+def stored_bytes(data: Data) -> memoryview:
+    """The values in row-major order and little-endian; without a copy, if they lie that way."""
+    return onp.ascontiguousarray(data, data.dtype.newbyteorder("<")).reshape(-1).view("u1").data
+
+
 class Reader:
-    """Takes little-endian data from the front, once it has seen that so much is left."""
+    """Takes little-endian data from a file, once it has seen that so many bytes are `left`."""
 
-    def __init__(self, content: bytes, position: int = 0) -> None:
-        self._rest = memoryview(content)[position:]
+    def __init__(self, file: IO[bytes], left: int) -> None:
+        self._file, self.left = file, left
 
-    def take(self, size: int) -> memoryview:
-        if not 0 <= size <= len(self._rest):
+    def _expect(self, size: int) -> None:
+        if not 0 <= size <= self.left:
             raise FormatError(
-                f"it is cut short: {size} more bytes are due, but {len(self._rest)} are left"
+                f"it is cut short: {size} more bytes are due, but {self.left} are left"
             )
-        taken, self._rest = self._rest[:size], self._rest[size:]
+
+    def take(self, size: int) -> bytes:
+        self._expect(size)
+        taken = self._file.read(size)
+        if len(taken) < size:
+            raise FormatError(f"it is cut short: {size} more bytes are due, but {len(taken)} came")
+        self.left -= size
         return taken
 
     def numbers(self, code: str, count: int) -> tuple[int, ...]:
@@ -113,7 +145,11 @@ class Reader:
 
     def array(self, shape: Shape, dtype: DType, order: Any = "C") -> Data:
         native = as_dtype(dtype)  # refuses pickled objects
-        values = onp.frombuffer(self.take(count_elements(shape) * dtype.itemsize), dtype)
+        self._expect(size := count_elements(shape) * dtype.itemsize)
+        memory = onp.empty(size, onp.uint8)
+        for start in range(0, size, _CHUNK):
+            memory.data[start : start + _CHUNK] = self.take(min(_CHUNK, size - start))
+        values = memory.view(dtype)
         if dtype.kind == "b":  # any other byte than 0 or 1 would upset the kernels
             values = values.view(onp.uint8)
-        return values.reshape(shape, order=order).astype(native, order="C")
+        return values.reshape(shape, order=order).astype(native, order="C", copy=False)

@@ -49,7 +49,12 @@ def save(path: PathLike, params: Mapping[str, Parameter], deduplicate: bool) -> 
     if deduplicate:  # under the first of its paths, which is that of the layer that made it
         first = {param: name for name, param in reversed(list(params.items()))}
         params = {name: param for name, param in params.items() if first[param] == name}
-    files.save(path, {name: param._merged() for name, param in params.items()})
+    files.save(path, {name: _values_of(param) for name, param in params.items()})
+
+
+def _values_of(param: Parameter) -> Data:
+    first, *others = param.list_data()
+    return param._merged() if others else first._read()
 
 
 def load_file(

@@ -80,7 +80,7 @@ def write_pair(
             file.write(text.encode())
             file.flush()
         if arrays is not None:
-            params.save_mxnet(params_file, {name: x.asnumpy() for name, x in arrays.items()})
+            params.save_mxnet(params_file, {name: x._read() for name, x in arrays.items()})
 
 
 def write(

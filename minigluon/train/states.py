@@ -42,7 +42,7 @@ def dumps(record: Any) -> bytes:
 
 
 def loads(content: bytes) -> Any:
-    arrays = read_npz(content) if content.startswith(b"PK") else {}
+    arrays = read_npz(io.BytesIO(content)) if content.startswith(b"PK") else {}
     if _HEADER not in arrays:
         raise FormatError(
             "it is not from minigluon's save_states; MXNet's are pickles, which are not read"

@@ -147,6 +147,14 @@ def test_images_are_cropped_and_normalized(cli, rng):
     assert_close(onp.load("y.npy"), onp.full((1, 1, 5, 5), 9.0))
 
 
+@pytest.mark.parametrize("name", ["a.jfif", "download"])
+def test_files_may_have_unusual_names(cli, name):
+    mx.sym.identity(mx.sym.var("data")).save("SAME-SYMBOL.JSON")
+    Image.new("L", (4, 4), 9).save(name, "JPEG")
+    cli(f"run SAME-SYMBOL.JSON {name} --shape 1,1,4,4 -o Y.NPY")
+    assert_close(onp.load("Y.NPY"), onp.full((1, 1, 4, 4), 9.0))
+
+
 def test_several_inputs_go_by_name_or_in_order(cli):
     def forward(self, scale, tokens):
         return self.table(tokens).sum(1) * scale

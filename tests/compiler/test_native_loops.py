@@ -347,7 +347,7 @@ net.hybridize()
 net(np.array(0), np.array(3))
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     net(np.array(0), np.array(1e30))
 except KeyboardInterrupt:
     print(net(np.array(0), np.array(5)).item())

@@ -184,9 +184,43 @@ print(next(batches), flush=True)
     assert (done.stdout.strip(), done.stderr) == (b"[0 1]", b"")
 
 
+SCRIPT = """
+import collections, multiprocessing
+import mxnet as mx
+from mxnet.gluon.data import ArrayDataset, DataLoader
+def version():
+    return mx.__version__
+if __name__ == "__main__":
+    multiprocessing.set_start_method("{}")
+    Batch = collections.namedtuple("Batch", "total version")
+    data = ArrayDataset(mx.nd.ones((4, 3))).transform(lambda x: 2 * x.sum())
+    batchify = lambda samples: Batch(sum(samples).asnumpy().tolist(), version())
+    batch, _ = DataLoader(data, 2, batchify_fn=batchify, num_workers=1)
+    print(type(batch) is Batch, *batch)
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "version"),
+    [("spawn", "1.9.1"), (multiprocessing.get_all_start_methods()[-1], "2.0.0")],
+)
+def test_workers_of_an_mxnet_script_need_no_fork(method, version, tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT.format(method))
+    command = [
+        sys.executable,
+        "-m",
+        "minigluon.compat",
+        "--version",
+        version,
+        tmp_path / "train.py",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.stdout.split() == ["True", "[12.0]", version], done.stderr
+
+
 def test_workers_can_be_spawned():
     script = """
-import multiprocessing
+import multiprocessing, threading
 import minigluon as mx
 from minigluon.data import ArrayDataset, DataLoader
 from minigluon.data.vision import transforms as T
@@ -197,8 +231,9 @@ def run(dataset, workers):
     mx.random.seed(1)
     return [batch.tolist() for batch in DataLoader(dataset, 2, num_workers=workers)]
 print(run(images, 1) == run(images, 0))
+lock = threading.Lock()
 try:
-    run(images.transform(lambda x: x), 1)
+    run(images.transform(lambda x: lock and x), 1)
 except ValueError as error:
     print("thread_pool=True" in str(error))
 """

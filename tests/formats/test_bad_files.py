@@ -157,9 +157,10 @@ def test_a_name_that_an_npz_would_cut_is_refused(tmp_path):
 def test_any_path_works_and_a_file_keeps_its_permissions(tmp_path):
     path = tmp_path / "重み.safetensors"
     path.touch(0o600)
+    mode = path.stat().st_mode
     npx.savez(BytesPath(path), a=np.ones(1))
     assert npx.load(BytesPath(path))["a"].item() == 1
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert path.stat().st_mode == mode
     net = chain(nn.Dense(2, in_units=1))
     net.hybridize()
     y = net(np.ones((1, 1)))

@@ -12,7 +12,7 @@ import numpy as onp
 
 from minigluon.core.array import from_values
 from minigluon.core.errors import FormatError
-from minigluon.core.files import PathLike, mxnet_folder
+from minigluon.core.files import PathLike, is_clutter, mxnet_folder
 from minigluon.core.types import Data
 from minigluon.data.dataset import Dataset, RecordFileDataset
 from minigluon.formats import idx
@@ -162,7 +162,7 @@ class CIFAR100(LabelledImages):
 
 def _visible(folder: Path) -> list[Path]:
     """A folder's entries by name, without those that editors and file managers hide in it."""
-    return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
+    return [folder / name for name in sorted(os.listdir(folder)) if not is_clutter(name)]
 
 
 class ImageFolderDataset(Dataset):

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, MXNetError
-from minigluon.core.launcher import ranks_in_job, ranks_on_this_machine
+from minigluon.core.launcher import may_have_peers, ranks_in_job, ranks_on_this_machine
 from minigluon.core.types import FLOAT32, Data, DType
 
 _BUCKET_BYTES = 1 << 20
@@ -30,6 +30,7 @@ _OWN_MESSAGE_BYTES = 1 << 17  # from here on, copying to a bucket costs more tha
 _POLLING_SECONDS, _NAP_SECONDS = 0.05, 0.001
 _FORWARDING_SECONDS = 0.2  # for the launcher to pass on a rank's last words
 _EXIT = "exit"
+_WAIT_VARIABLE = "MINIGLUON_WAIT_SECONDS"
 
 
 class RankError(MXNetError):
@@ -38,9 +39,17 @@ class RankError(MXNetError):
 
 def rank_and_size() -> tuple[int, int]:
     """This process's number, and how many there are. One that runs alone does not need MPI."""
-    if ranks_in_job() > 1 or current_job.cache_info().currsize:
+    is_started = getattr(sys.modules.get("mpi4py.MPI"), "Is_initialized", bool)()
+    if may_have_peers() or is_started or current_job.cache_info().currsize:
         return current_job().rank, current_job().size
     return 0, 1
+
+
+def _seconds(variable: str, default: int) -> int:
+    seconds = os.environ.get(variable, str(default))
+    if not seconds.isdecimal():
+        raise ArgumentError(f"{variable} is {seconds!r}; expected a whole number")
+    return int(seconds)
 
 
 @functools.cache
@@ -48,13 +57,9 @@ def current_job() -> Job:
     """The job of this process. The first call waits until every rank has made it."""
     from minigluon.train.distributed.watchdog import TIMEOUT_VARIABLE, watched  # noqa: PLC0415 (slow)
 
-    seconds = os.environ.get(TIMEOUT_VARIABLE, "600")
-    if not seconds.isdecimal():
-        raise ArgumentError(f"{TIMEOUT_VARIABLE} is {seconds!r}; expected a whole number")
+    seconds = _seconds(TIMEOUT_VARIABLE, 600)
     try:
-        with (
-            watched(ranks_on_this_machine(), int(seconds)) if ranks_in_job() > 1 else nullcontext()
-        ):
+        with watched(ranks_on_this_machine(), seconds) if may_have_peers() else nullcontext():
             from mpi4py import MPI  # noqa: PLC0415 (an extra, whose import starts MPI)
     except (ImportError, RuntimeError) as error:
         raise ImportError(
@@ -75,6 +80,7 @@ class Job:
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._pid = mpi, os.getpid()
         self._world = mpi.COMM_WORLD.Dup()  # apart from the program's own messages
+        self._longest_wait = _seconds(_WAIT_VARIABLE, 1800)
         self.rank: int = self._world.rank
         self.size: int = self._world.size
         self.local_rank: int = self._world.Split_type(mpi.COMM_TYPE_SHARED).rank
@@ -88,11 +94,14 @@ class Job:
     def _fail(self, report: Any, kind: type, error: BaseException, traceback: Any) -> None:
         report(kind, error, traceback)
         if self._is_live():
-            sys.stderr.write(f"rank {self.rank} failed, which ends the job: {error!r}\n")
-            sys.stderr.flush()
-            sys.stdout.flush()
-            time.sleep(_FORWARDING_SECONDS)
-            self._mpi.COMM_WORLD.Abort(1)
+            self._abort(repr(error))
+
+    def _abort(self, cause: str) -> None:
+        sys.stderr.write(f"rank {self.rank} failed, which ends the job: {cause}\n")
+        sys.stderr.flush()
+        sys.stdout.flush()
+        time.sleep(_FORWARDING_SECONDS)
+        self._mpi.COMM_WORLD.Abort(1)
 
     def _leave(self) -> None:
         """Tell every rank that still wants something of this one that it has gone."""
@@ -110,9 +119,14 @@ class Job:
         message = json.dumps([action, facts]).encode()
         digest, digests = hashlib.blake2b(message, digest_size=8).digest(), bytearray(8 * self.size)
         request = self._world.Iallgather(digest, digests)
-        patience = time.monotonic() + _POLLING_SECONDS
+        start = time.monotonic()
         while not request.Test():  # a blocking call would hold its core, and ignore Ctrl-C
-            time.sleep(_NAP_SECONDS if time.monotonic() > patience else 0)
+            waited = time.monotonic() - start
+            if waited > self._longest_wait and action != _EXIT:  # MPI cannot take the call back
+                self._abort(
+                    f"it has waited {waited:.0f} s for the others to {action} ({_WAIT_VARIABLE})"
+                )
+            time.sleep(_NAP_SECONDS if waited > _POLLING_SECONDS else 0)
         if digests == digest * self.size:
             return ""
         return _explain([json.loads(each) for each in self._gather(message)], advice)

@@ -105,6 +105,14 @@ def test_checkpoints_keep_arguments_and_states_apart(tmp_path):
 # Arrays
 
 
+@pytest.mark.parametrize("load", [nd.load, npx.load])
+def test_an_npz_of_sparse_and_bfloat16_arrays_opens(load):
+    arrays = {name: x.asnumpy().tolist() for name, x in load(MXNET / "other_arrays.params").items()}
+    values, zeros = [[0, 1, 0], [0, 0, 0], [2, 0, 3]], [[0, 0, 0]] * 2
+    kinds = "csr", "row_sparse"
+    assert arrays == dict.fromkeys([*kinds, "bfloat16"], values) | {f"no {x}": zeros for x in kinds}
+
+
 def test_sparse_arrays_are_made_dense():
     arrays = nd.load(MXNET / "sparse.params")
     for kind in ("csr", "row_sparse", "default"):

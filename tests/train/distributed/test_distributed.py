@@ -11,6 +11,7 @@ import pytest
 import minigluon as mx
 from minigluon import np
 from minigluon.backends.cpu.runtime import thread_count
+from minigluon.core import launcher
 from minigluon.data import ShardedSampler
 
 TESTS = Path(__file__).parents[2]
@@ -46,12 +47,35 @@ def test_two_ranks_match_one_process_and_report_disagreements():
         ("leaves", "rank 0 waits to take a step while rank 1 has exited"),
         ("never_joins", "a rank has exited before joining"),
         ("killed", "signal 9"),
+        ("hangs", "for the others to take a step (MINIGLUON_WAIT_SECONDS)"),
     ],
 )
-def test_a_rank_that_stops_ends_the_job(program, message):
+def test_a_rank_that_stops_ends_the_job(program, message, monkeypatch):
+    monkeypatch.setenv("MINIGLUON_WAIT_SECONDS", "3" if program == "hangs" else "100")
     status, output = run_ranks(program)
     assert status != 0
     assert message in output
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_TASKS_PER_NODE": "4(x2)"}, (True, 8, 4)),
+        ({"SLURM_NTASKS": "8"}, (False, 1, 1)),
+        ({"SLURM_STEP_NUM_TASKS": "8", "PMI_SIZE": "1", "PMI_RANK": "0"}, (False, 1, 1)),
+        ({"PMIX_RANK": "0"}, (True, 1, 1)),
+    ],
+)
+def test_launchers_are_recognized(variables, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", variables)
+    found = launcher.may_have_peers(), launcher.ranks_in_job(), launcher.ranks_on_this_machine()
+    assert found == expected
+
+
+def test_a_sampler_follows_a_job_that_shows_later(monkeypatch):
+    sampler = ShardedSampler(4, shuffle=False)
+    monkeypatch.setattr("minigluon.data.sampler.rank_and_size", lambda: (1, 2))
+    assert (len(sampler), list(sampler)) == (2, [1, 3])
 
 
 def test_a_local_store_sums_over_devices():

@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 from minigluon.backends.cpu import kernels
 from minigluon.backends.cpu.kernels.kernel import Kernel
 from minigluon.backends.cpu.runtime import kernel_cache
+from minigluon.backends.cpu.runtime.arm_features import arm_features
 from minigluon.core import random
 from minigluon.core.locks import setting_up
 
@@ -30,6 +31,8 @@ def _host() -> tuple[str, str, str]:
     except RuntimeError:  # LLVM cannot ask on every system
         features = ""
     triple = llvm.get_process_triple()
+    if triple.startswith(("aarch64", "arm64")):
+        features = ",".join(filter(None, [features, *(f"+{name}" for name in arm_features())]))
     if "windows" in triple:  # LLVM cannot be relied on to load Windows' own object format
         triple += "-elf"
     return triple, llvm.get_host_cpu_name(), features
@@ -40,11 +43,7 @@ def host_cpu() -> str:
 
 
 def host_features() -> set[str]:
-    triple, _, listed = _host()
-    features = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
-    if triple.startswith(("aarch64", "arm64")):  # LLVM lists nothing on macOS
-        features |= {"neon", "dotprod"} if "apple" in triple else {"neon"}
-    return features
+    return {feature[1:] for feature in _host()[2].split(",") if feature.startswith("+")}
 
 
 def _uses_jitlink(triple: str) -> bool:

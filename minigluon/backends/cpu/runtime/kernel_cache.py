@@ -12,7 +12,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from minigluon.core.files import replacing
+from minigluon.core.files import remove_partial_files, replacing
 
 MOST_FILES = 20_000  # of a few kB each
 _STORES_PER_SWEEP = 1000
@@ -50,6 +50,7 @@ def store(key: str, code: bytes) -> None:
 
 def sweep(folder: Path) -> None:
     """Delete the older half if there are too many kernels, as releases and shapes come and go."""
+    remove_partial_files(folder)
     names = [*filter(_OURS.fullmatch, os.listdir(folder))]
     if len(names) > MOST_FILES:
         names.sort(key=lambda name: (folder / name).stat().st_mtime)

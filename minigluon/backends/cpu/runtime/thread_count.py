@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import os
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from minigluon.core.errors import ArgumentError
 from minigluon.core.launcher import ranks_on_this_machine
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def thread_count() -> int:
@@ -36,8 +36,19 @@ def _allowed_cpus(process: int) -> int:
 
 
 def cgroup_quota(folder: Path) -> float:
-    """A container's CPU quota, in CPUs."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+    """The least quota, in CPUs, of this process's cgroup and those above it."""
+    groups = {PurePosixPath("/")}
+    with suppress(OSError):
+        for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines():
+            _, controllers, path = line.split(":", 2)
+            if {"", "cpu"} & {*controllers.split(",")}:  # version 2 names none
+                groups |= {PurePosixPath(path), *PurePosixPath(path).parents}
+    roots = folder, folder / "cpu"
+    return min(_quota(root.joinpath(*group.parts[1:])) for root in roots for group in groups)
+
+
+def _quota(folder: Path) -> float:
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such limit, or "max"
             quota, period = (int(x) for name in names for x in (folder / name).read_text().split())
             if quota > 0:

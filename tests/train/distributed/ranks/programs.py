@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 
 import numpy as onp
 import pytest
@@ -149,6 +150,7 @@ PROGRAMS = {
     "checks": checks,
     "raises": lambda: interrupted_by(lambda: 1 / 0),
     "leaves": lambda: interrupted_by(sys.exit),
+    "hangs": lambda: interrupted_by(lambda: time.sleep(100)),
     "killed": lambda: interrupted_by(lambda: os.kill(os.getpid(), signal.SIGKILL)),
 }
 PROGRAMS[sys.argv[1]]()
