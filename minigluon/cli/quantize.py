@@ -13,7 +13,7 @@ from minigluon.cli.terminal import say, show_table, with_size
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Data
 from minigluon.quantization import quantize_net
-from minigluon.quantization.report import relative_error
+from minigluon.quantization.fidelity import relative_error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

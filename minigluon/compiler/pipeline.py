@@ -14,6 +14,7 @@ from minigluon.compiler.passes import (
     gather,
     int8,
     promotion,
+    weight_only,
 )
 from minigluon.compiler.passes.fold_batch_norm import fold_batch_norm
 from minigluon.compiler.passes.fusion import fuse
@@ -55,7 +56,7 @@ def _compile_bodies(graph: Graph, fixed: Sequence[bool], device: Capabilities) -
 
 def _fold_layers(graph: Graph) -> Graph:
     """Decompose composites, and merge neighbouring layers while BatchNorm is still whole."""
-    layers = [fold_batch_norm, int8.quantize_before_max_pooling, *gates.RULES]
+    layers = [fold_batch_norm, int8.quantize_before_max_pooling, *weight_only.MERGING, *gates.RULES]
     return rewrite(graph, [*layers, *decompose.rules(softmax, batch_norm)])
 
 
@@ -73,7 +74,7 @@ def _select_kernels(
     graph: Graph, fixed: Sequence[bool], device: Capabilities, direct: bool
 ) -> Graph:
     """Rewrite layers into the back end's operators, and canonicalize what that brings in."""
-    layers = [*decompose.IN_PLACE, *device.layer_rules(direct)]
+    layers = [*decompose.IN_PLACE, *device.layer_rules(direct), weight_only.dequantize_first]
     return rewrite(graph, [*decompose.rules(), *_canonical_forms(device), *layers], fixed=fixed)
 
 

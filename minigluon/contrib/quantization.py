@@ -21,9 +21,12 @@ from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.quantized_ranges import CALIBRATED, quantize_to_range
 from minigluon.quantization import *
 from minigluon.quantization import CalibrationCollector, preparation
+from minigluon.quantization.blocks import FEW_BATCHES
 from minigluon.quantization.calibration import Batches, as_input, collected_ranges, tensor_names
-from minigluon.quantization.converter import CALIB_MODES, Converter, Options
+from minigluon.quantization.choice import choose_forms
+from minigluon.quantization.converter import Converter
 from minigluon.quantization.network import unused
+from minigluon.quantization.options import CALIB_MODES, FULL, MAX_ERROR, TENSOR_WISE, Options
 from minigluon.sym.symbol import Symbol, fromjson
 
 __all__ = ["calib_graph", "quantize_graph", "quantize_model", "quantize_model_onednn"]
@@ -47,10 +50,11 @@ def quantize_model(
     num_calib_batches: int | None = None,
     quantized_dtype: str = "int8",
     quantize_mode: str = "smart",
-    quantize_granularity: str = "tensor-wise",
+    quantize_granularity: str = TENSOR_WISE,
     logger: Any = None,
     *,
     percentile: float | None = None,
+    max_error: float = MAX_ERROR,
     label_names: Sequence[str] | None = None,
     num_calib_examples: int | None = None,
     ctx: Device | None = None,
@@ -72,13 +76,14 @@ def quantize_model(
         exclude_operators=excluded_op_names,
         calib_mode=calib_mode,
         percentile=percentile,
+        max_error=max_error,
         logger=logger,
     )
     with resolve_device(device, ctx), modes(recording=False, training=False):
         model, arrays = _source(sym, arg_params, aux_params)
-        has_loops = preparation.has_foreign_bodies(preparation.unfused(model.graph))
-        if calib_mode == "none" and (calib_data is None or not has_loops):
-            return _written(_uncalibrated(model, arrays, options))
+        if calib_mode == "none" and calib_data is None:
+            choose_forms(converter := _uncalibrated(model, arrays, options))
+            return _written(converter)
         if calib_data is None:
             raise ArgumentError(f"calib_mode={calib_mode!r} needs calib_data")
         names = as_tuple(data_names)
@@ -87,12 +92,14 @@ def quantize_model(
         if num_calib_examples is not None:
             enough = math.ceil(num_calib_examples / max(1, len(batches.first[0])))
             batches.limit = min(enough, batches.limit or enough)
+        if calib_mode == "none":
+            batches.limit = batches.limit or FEW_BATCHES
         feed = _Feed(model, arrays, names, as_tuple(label_names or ()))
         if preparation.has_foreign_bodies(model.graph):
             model = feed.without_foreign_bodies(batches.first)
         converter = Converter(model, arrays, options)
-        if calib_mode != "none":
-            converter.calibrate(map(feed.inputs, batches), batches.count)
+        converter.calibrate(map(feed.inputs, batches), batches.count)
+        choose_forms(converter)
         return _written(converter)
 
 
@@ -108,8 +115,8 @@ def quantize_graph(
     excluded_op_names: Sequence[str] | None = None,
     calib_mode: str = "entropy",
     quantized_dtype: str = "int8",
-    quantize_mode: str = "full",
-    quantize_granularity: str = "tensor-wise",
+    quantize_mode: str = FULL,
+    quantize_granularity: str = TENSOR_WISE,
     LayerOutputCollector: Any = None,
     logger: Any = None,
     *,
@@ -244,7 +251,7 @@ def _node_names(graph: Graph, tensors: Mapping[Value, str]) -> Iterator[str]:
             yield node.scope or node.op.name
             continue
         name = f"{node.scope}_{node.op.name}"
-        if node.op is quantize_to_range:
+        if node.op is quantize_to_range and node.inputs[0] in tensors:
             name = tensors[node.inputs[0]] + _ROUNDING
         name = unused(name, taken)
         taken.add(name)

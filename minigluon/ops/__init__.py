@@ -24,6 +24,8 @@ from minigluon.ops import (
     quantized,
     quantized_layers,
     quantized_ranges,
+    quantized_rows,
+    quantized_weights,
     random,
     recurrent,
     reduction,

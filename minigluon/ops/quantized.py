@@ -1,4 +1,6 @@
-"""INT8 operators. An integer q stands for q × scale. Scales are positive; there is no zero point.
+"""INT8 operators. An integer q stands for (q - zero_point) × scale, with a positive scale.
+
+Only uint8 activations may have a zero point other than 0.
 
 A quantized layer takes (data, the data's scale, weight, a scale per output channel, [bias]). It
 sums the integer products exactly, then scales them and adds the bias in float32, where a bias of
@@ -13,7 +15,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import ndarray
-from minigluon.core.errors import GradientError, ShapeError
+from minigluon.core.errors import ArgumentError, GradientError, ShapeError
 from minigluon.core.op import Arrays, Op, Rule, Trait
 from minigluon.core.types import (
     FLOAT32,
@@ -49,7 +51,17 @@ def refuse_gradient(*arguments: Any, **attrs: Any) -> Any:
     )
 
 
-def _quantized_type(x: ArrayType, scale: ArrayType, dtype: str) -> tuple[ArrayType, ArrayType]:
+def _expect_zero_point(zero_point: int, dtype: DType) -> None:
+    if zero_point not in range(256 if dtype == UINT8 else 1):
+        raise ArgumentError(
+            f"the zero point of {dtype} is {zero_point!r}; expected 0, or up to 255 for uint8"
+        )
+
+
+def _quantized_type(
+    x: ArrayType, scale: ArrayType, dtype: str, zero_point: int
+) -> tuple[ArrayType, ArrayType]:
+    _expect_zero_point(zero_point, as_dtype(dtype))
     expect_dtype("the input", x, FLOAT32)
     expect_dtype("the scale", scale, FLOAT32)
     expect_shape("the scale", scale, (1,))
@@ -58,17 +70,18 @@ def _quantized_type(x: ArrayType, scale: ArrayType, dtype: str) -> tuple[ArrayTy
     return result, scale
 
 
-def _quantize(x: Data, scale: Data, dtype: str) -> Any:
+def _quantize(x: Data, scale: Data, dtype: str, zero_point: int) -> Any:
     low, high = limits(as_dtype(dtype))
     with onp.errstate(all="ignore"):
-        return onp.rint(onp.fmin(onp.fmax(x * (1 / scale)[0], low), high)), scale.copy()
+        steps = x * (1 / scale)[0] + FLOAT32.type(zero_point)
+        return onp.rint(onp.fmin(onp.fmax(steps, low), high)), scale.copy()
 
 
 # Rounds to the nearest step and saturates. NaN, which no integer can hold, becomes the lowest.
 # It hands on the scale too. Being a float, that keeps a gradient from being dropped in silence.
 quantize = Op[Arrays](
     "quantize",
-    attrs={"dtype": "int8"},
+    attrs={"dtype": "int8", "zero_point": 0},
     infer=_quantized_type,
     compute=_quantize,
     outputs=2,
@@ -77,11 +90,12 @@ quantize = Op[Arrays](
 )
 
 
-def _dequantize(integers: ndarray, scale: ndarray) -> ndarray:
-    return integers.astype(FLOAT32) * (scale if integers.ndim else scale.reshape(()))
+def _dequantize(integers: ndarray, scale: ndarray, zero_point: int) -> ndarray:
+    steps = integers.astype(FLOAT32) - zero_point if zero_point else integers.astype(FLOAT32)
+    return steps * (scale if integers.ndim else scale.reshape(()))
 
 
-dequantize = Op("dequantize", formula=_dequantize, traits=Trait.QUANTIZED)
+dequantize = Op("dequantize", attrs={"zero_point": 0}, formula=_dequantize, traits=Trait.QUANTIZED)
 
 
 def _expect_summable(count: int, what: str, shape: Shape) -> None:
@@ -112,8 +126,10 @@ def _layer(
         weight: ArrayType,
         scales: ArrayType,
         *bias: ArrayType,
+        zero_point: int,
         **attrs: Any,
     ) -> ArrayType:
+        _expect_zero_point(zero_point, x.dtype)
         sums = infer_sums(x, weight, **attrs)
         _expect_scale("input", scale)
         _expect_scale("weight", scales, sums.shape[axis])
@@ -125,14 +141,15 @@ def _layer(
         return sums_of(x.astype(onp.float64), weight.astype(onp.float64), **attrs)
 
     def compute(x: Data, scale: Data, weight: Data, scales: Data, *bias: Data, **attrs: Any) -> Any:
-        sums = compute_sums(x, weight, **attrs).astype(FLOAT32)
+        sums = compute_sums(x.astype(INT32) - attrs.pop("zero_point"), weight, **attrs)
+        sums = sums.astype(FLOAT32)
         y = sums * per_channel(scale * scales, sums.ndim, axis)
         return y + per_channel(bias[0], sums.ndim, axis) if bias else y
 
     return (
         Op(
             f"quantized_{name}",
-            attrs=attrs,
+            attrs=attrs | {"zero_point": 0},
             infer=infer,
             compute=compute,
             grad=refuse_gradient,
@@ -155,7 +172,7 @@ quantized_fully_connected, fully_connected_sums = _layer(
 
 
 def scaled_sums(sums_of: Rule, axis: int, *inputs: ndarray, **attrs: Any) -> ndarray:
-    """Compute a quantized layer from a back end's way to get its sums."""
+    """Compute a quantized layer from a back end's way to get its sums, given the zero point."""
     x, scale, weight, scales, *bias = inputs
     sums = sums_of(x, weight, **attrs)
     y: ndarray = sums.astype(FLOAT32) * per_channel(scale * scales, sums.ndim, axis)

@@ -109,19 +109,35 @@ def to_triple(x: ndarray, out_type: str, **calibration: Any) -> Triple:
     return rounded(x, chosen_dtype(out_type, **calibration), *range_of(x, **calibration))
 
 
-def _to_range(x: ndarray, out_type: str, **calibration: Any) -> Any:
+def zero_point_for(low: float, high: float) -> int:
+    """The uint8 that stands for 0 if the integers span a range which holds negative numbers."""
+    return min(max(round(255 * low / (low - max(high, 0))), 1), 254)
+
+
+def scale_for(dtype: DType, low: ndarray, high: ndarray, zero_point: int) -> ndarray:
+    """The least scale with which the integers on both sides of the zero point reach so far."""
+    if 0 < zero_point < 255:
+        low, high = low * (255 / zero_point), high * (255 / (255 - zero_point))
+    return scale_of(dtype, low, high)
+
+
+def _to_range(x: ndarray, out_type: str, zero_point: int, **calibration: Any) -> Any:
     dtype = chosen_dtype(out_type, **calibration)
-    return quantize(x, scale_of(dtype, *range_of(x, **calibration)), dtype=dtype.name)
+    scale = scale_for(dtype, *range_of(x, **calibration), zero_point)
+    return quantize(x, scale, dtype=dtype.name, zero_point=zero_point)
 
 
 # `quantize_v2` with the results of `quantize`: integers and their scale. The converter emits it.
 quantize_to_range = Op[Arrays](
     "quantize_to_range",
-    attrs={"out_type": "int8", **CALIBRATED},
+    attrs={"out_type": "int8", **CALIBRATED, "zero_point": 0},
     formula=_to_range,
     outputs=2,
     traits=Trait.QUANTIZED,
 )
+# x itself. It notes the range of a result that stays in float here, for runtimes whose INT8
+# layers can only give integers.
+calibrated_range = Op("calibrated_range", attrs=CALIBRATED, formula=lambda x, **_: x.copy())
 
 
 def _converter(
@@ -218,10 +234,11 @@ def _simulate_weight(weight: ndarray, per_row: bool) -> Any:
     return round_ste(weight / scales) * scales
 
 
-def _simulate(x: ndarray, out_type: str, **calibration: Any) -> Any:
+def _simulate(x: ndarray, out_type: str, zero_point: int, **calibration: Any) -> Any:
     dtype = chosen_dtype(out_type, **calibration)
-    scale = detach(scale_of(dtype, *range_of(x, **calibration))).reshape(())
-    return round_ste((x / scale).clip(*limits(dtype))) * scale
+    scale = detach(scale_for(dtype, *range_of(x, **calibration), zero_point)).reshape(())
+    low, high = limits(dtype)
+    return round_ste((x / scale).clip(low - zero_point, high - zero_point)) * scale
 
 
 # What `quantize_to_range` and `dequantize` make of x. No gradient reaches values that saturate.

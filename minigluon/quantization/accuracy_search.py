@@ -15,9 +15,9 @@ from minigluon.core.state import modes
 from minigluon.graph.ir import Node
 from minigluon.nn.block import Block
 from minigluon.quantization.blocks import QuantizedBlock, Recipe, device_for, recipe_for
-from minigluon.quantization.converter import Options
-from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS
-from minigluon.quantization.report import relative_error, traced
+from minigluon.quantization.choice import Trials, estimate_forms
+from minigluon.quantization.forms import FLOAT
+from minigluon.quantization.options import unlimited
 
 
 def tune_net(
@@ -42,12 +42,13 @@ def tune_net(
     Args:
         evaluate: From a block to its score; higher is better.
         max_loss: How far the score may fall below that of `network`, in the score's own units.
-        options: Those of `quantize_net`. `calib_mode` is "naive" unless it is given.
+        options: Those of `quantize_net`, without `max_error`. `calib_mode` is "naive" by default.
     """
     if not max_loss >= 0:
         raise ArgumentError(f"max_loss is {max_loss}; expected a number that is not negative")
     with device_for(network, device or ctx):
-        recipe = recipe_for(network, Options(**options), calib_data, data_shapes, num_calib_batches)
+        recipe = recipe_for(network, unlimited(options), calib_data, data_shapes, num_calib_batches)
+        estimate_forms(recipe.converter)
         return _tuned(recipe, network, evaluate, max_loss)
 
 
@@ -77,32 +78,17 @@ def _tuned(
     if passes(frozenset()):
         return passed[0]
     with modes(recording=False):
-        errors, work = _sensitivities(recipe)
+        trials, forms = Trials(recipe.converter, [recipe.sample]), recipe.converter.forms
+        errors = {
+            layer: trials.effect(layer, form) for layer, form in forms.items() if form != FLOAT
+        }
+    work = recipe.converter.calibration.work
     ranked = sorted(errors, key=errors.__getitem__, reverse=True)
     count = bisect.bisect_left(
         range(len(ranked)), True, key=lambda n: passes(frozenset(ranked[:n]))
     )
     in_float = frozenset(ranked[:count])
-    for layer in sorted(ranked[:count], key=work.__getitem__, reverse=True):
+    for layer in sorted(ranked[:count], key=lambda layer: work.get(layer, 0), reverse=True):
         if passes(in_float - {layer}):
             in_float -= {layer}
     return passed[0] if passed else block_with(in_float)
-
-
-def _sensitivities(recipe: Recipe) -> tuple[dict[Node, float], dict[Node, float]]:
-    """For each layer, the error that it alone causes, and its number of multiplications."""
-    converter = recipe.converter
-    watched = [value for layer in converter.layers for value in (layer.inputs[0], layer.output)]
-    expected, seen = traced(converter.network, list(dict.fromkeys(watched)), recipe.sample)
-    errors, work = {}, {}
-    for layer in converter.layers:
-        alone = converter.writer(set(converter.layers) - {layer}).write()
-        error = relative_error(traced(alone, [], recipe.sample)[0], expected)
-        errors[layer] = math.inf if math.isnan(error) else error
-        length = 1
-        if layer.op in WITH_WEIGHTS:
-            length = math.prod(converter.network.weights[layer.inputs[1]].shape[1:])
-        elif layer.op in MATMULS and seen[layer.inputs[0]]:
-            length = seen[layer.inputs[0]][0].shape[-2 if layer.attrs.get("transpose_a") else -1]
-        work[layer] = float(length * sum(result.size for result in seen[layer.output]))
-    return errors, work

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -13,6 +13,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.device import HOST, Device, current_device, resolve_device
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
+from minigluon.formats.mxnet.model import Model
 from minigluon.graph.ir import Node
 from minigluon.nn.block import Block
 from minigluon.nn.export import capture
@@ -20,16 +21,22 @@ from minigluon.nn.hybridize.cache import signature_of
 from minigluon.nn.symbol_block import SymbolBlock
 from minigluon.quantization import report
 from minigluon.quantization.calibration import Batches, as_input
-from minigluon.quantization.converter import Converter, Options
+from minigluon.quantization.choice import choose_forms
+from minigluon.quantization.conversion import Writer
+from minigluon.quantization.converter import Converter
+from minigluon.quantization.forms import FLOAT
 from minigluon.quantization.network import Network
+from minigluon.quantization.options import FULL, MAX_ERROR, TENSOR_WISE, Options
 from minigluon.quantization.preparation import without_foreign_bodies
+
+FEW_BATCHES = 16  # that are read, unless more are asked for, if no range needs them
 
 
 def quantize_net(
     network: Block,
     quantized_dtype: str = "auto",
-    quantize_mode: str = "full",
-    quantize_granularity: str = "tensor-wise",
+    quantize_mode: str = FULL,
+    quantize_granularity: str = TENSOR_WISE,
     exclude_layers: Sequence[str] | None = None,
     exclude_layers_match: Sequence[str] | None = None,
     exclude_operators: Sequence[str] | None = None,
@@ -42,29 +49,37 @@ def quantize_net(
     logger: Any = None,
     *,
     percentile: float | None = None,
+    max_error: float = MAX_ERROR,
     ctx: Device | None = None,
 ) -> QuantizedBlock:
     """A new block whose layers compute in INT8. `network` stays as it is.
 
+    With `calib_data`, each layer gets the fastest form that keeps the outputs within `max_error`.
+    An `AccuracyWarning` names the layers at fault if the other arguments do not allow that.
+
     Args:
-        quantized_dtype: Of activations. "auto" is "uint8" where nothing is negative, and "int8"
-            elsewhere. Weights are always int8.
-        quantize_mode: "full" converts all that has an INT8 form. "smart" converts convolutions,
-            dense layers and what lies between them, and leaves embeddings and batch products.
-        quantize_granularity: "channel-wise" gives each unit of a dense layer its own weight
-            scale, as every convolution filter has.
-        exclude_layers: Paths of blocks to leave in float, such as "features.0".
+        quantized_dtype: Of activations. "auto" is "uint8" where that gives finer steps, with a
+            zero point if need be, and "int8" elsewhere. Weights are always int8.
+        quantize_mode: "full", if it is given, converts all that has an INT8 form, whatever the
+            error. "smart" leaves embeddings and products of activations in float. Left out, it
+            leaves only the latter.
+        quantize_granularity: "tensor-wise", if it is given, makes the units of a dense layer share
+            one weight scale. Otherwise each has its own, as every convolution filter does.
+        exclude_layers: Paths of blocks to leave in float, such as "features.0", or names from
+            the report.
         exclude_layers_match: Regular expressions that find such paths.
         exclude_operators: MXNet's names, such as "Convolution", "FullyConnected" or "Pooling".
         calib_data: Batches, such as a `DataLoader`. Fields after the network's inputs are ignored.
         data_shapes: The shape of each input. It is needed without `calib_data`, or if fields of
             a batch are to fill optional arguments of `forward`.
-        calib_mode: How each activation gets the range outside which it saturates. "none" finds it
-            on every call. "naive" takes the extremes of the calibration data; "entropy", "mse" and
-            "percentile" cut off outliers; "custom" asks `LayerOutputCollector`.
+        calib_mode: How each activation gets the range outside which it saturates. "none" finds one
+            for each row at run time. "naive" takes the extremes of the calibration data; "entropy",
+            "mse" and "percentile" cut off outliers; "custom" asks `LayerOutputCollector`.
         LayerOutputCollector: An instance of a subclass of `CalibrationCollector`.
         logger: Is told which layers are quantized and which tensors are calibrated.
         percentile: The share of the magnitudes that "percentile" keeps; by default 99.99.
+        max_error: The limit for the outputs' relative error, as `Report.error` measures it. With
+            `math.inf`, nothing is measured.
     """
     options = Options(
         quantized_dtype,
@@ -77,9 +92,11 @@ def quantize_net(
         LayerOutputCollector,
         percentile,
         logger,
+        max_error,
     )
     with device_for(network, device or ctx):
         recipe = recipe_for(network, options, calib_data, data_shapes, num_calib_batches)
+        choose_forms(recipe.converter)
         return QuantizedBlock(recipe)
 
 
@@ -91,6 +108,9 @@ class Recipe:
     sample: list[ndarray]  # the inputs of the first batch
     in_float: Mapping[Node, str] = field(default_factory=dict)  # more layers, with the reason
     device: Device = field(default_factory=current_device)
+
+    def writer(self) -> Writer:
+        return self.converter.writer(self.converter.forms | dict.fromkeys(self.in_float, FLOAT))
 
 
 def device_for(network: Block, device: Device | None) -> Device:
@@ -107,32 +127,49 @@ def recipe_for(
     data_shapes: Sequence[Any] | None = None,
     num_calib_batches: int | None = None,
 ) -> Recipe:
-    """Trace `network`, and calibrate it unless the options say not to."""
+    """Trace `network`, and calibrate it if there is data."""
     if not isinstance(network, Block):
         raise TypeError(f"expected a block, got {type(network).__name__}; see quantize_model")
     if calib_data is None and options.calib_mode != "none":
         raise ArgumentError(f"calib_mode={options.calib_mode!r} needs calib_data")
     if any(isinstance(shape, Integral) for shape in data_shapes or ()):
         raise ArgumentError(f"data_shapes lists a shape for each input; write [{data_shapes}]")
+    has_data = calib_data is not None
     if calib_data is None:
         if not data_shapes:
             raise ArgumentError("quantize_net needs calib_data or data_shapes to trace the network")
         calib_data = [[_zeros(shape) for shape in data_shapes]]
     batches = Batches(calib_data, num_calib_batches)
-    count = len(data_shapes) if data_shapes else network._count_inputs(len(batches.first))
+    if options.calib_mode == "none":
+        batches.limit = batches.limit or FEW_BATCHES
+    with modes(recording=False, training=False):
+        model, arrays, sample, inputs = traced_on(network, batches, len(data_shapes or ()))
+        converter = Converter(model, arrays, options)
+        if has_data:
+            converter.calibrate(inputs, batches.count)
+        return Recipe(converter, sample)
+
+
+def traced_on(
+    network: Block, batches: Batches, count: int = 0
+) -> tuple[Model, dict[str, ndarray], list[ndarray], Iterator[list[ndarray]]]:
+    """The network's graph and weights, and the graph's inputs: the first batch's, then each one's.
+
+    `count` is how many of a batch's fields are arguments; by default, those that `forward` needs.
+    """
+    count = count or network._count_inputs(len(batches.first))
 
     def arguments(fields: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(map(as_input, fields[:count]))
 
-    with modes(recording=False, training=False):
-        sample, signature = signature_of(arguments(batches.first), {})
-        model, arrays = capture(network, signature)
-        model = replace(model, graph=without_foreign_bodies(model.graph))
-        arrays = {name: as_input(array) for name, array in arrays.items()}
-        converter = Converter(model, arrays, options)
-        if options.calib_mode != "none":
-            converter.calibrate((tree.flatten(arguments(x))[0] for x in batches), batches.count)
-        return Recipe(converter, [array.detach().copy() for array in sample])
+    sample, signature = signature_of(arguments(batches.first), {})
+    model, arrays = capture(network, signature)
+    return (
+        replace(model, graph=without_foreign_bodies(model.graph)),
+        {name: as_input(array) for name, array in arrays.items()},
+        [array.detach().copy() for array in sample],
+        (tree.flatten(arguments(fields))[0] for fields in batches),
+    )
 
 
 def _zeros(description: Any) -> ndarray:
@@ -161,15 +198,15 @@ class QuantizedBlock(NetworkBlock):
 
     def __init__(self, recipe: Recipe) -> None:
         with modes(recording=False), recipe.device:
-            network = recipe.converter.writer(recipe.in_float).write()
+            network = recipe.writer().write()
         super().__init__(network, recipe, frozen=None)
 
     def report(self, *inputs: Any) -> report.Report:
-        """Each layer's type, range, error against float32 and time, and why it stayed in float.
+        """Each layer's form, range, error against float32 and time, and why it is no faster.
 
         They are measured now, on the arguments of one call; by default the first calibration batch.
         """
         recipe = self._recipe
         with modes(recording=False, training=False), recipe.device:
             arrays = tree.flatten(tuple(map(as_input, inputs)))[0] or recipe.sample
-            return report.measure(self, recipe.converter, recipe.in_float, arrays)
+            return report.measure(self, recipe.converter, recipe.writer(), recipe.in_float, arrays)

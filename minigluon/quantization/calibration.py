@@ -15,7 +15,7 @@ from minigluon.core import tree
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import current_device
 from minigluon.core.errors import ArgumentError
-from minigluon.core.types import Data
+from minigluon.core.types import Data, Shape
 from minigluon.graph.faces import plain
 from minigluon.graph.ir import Node, Value
 from minigluon.ops import window
@@ -23,9 +23,13 @@ from minigluon.ops.convolution import convolution
 from minigluon.ops.linear import as_rows
 from minigluon.ops.quantized_ranges import is_range
 from minigluon.quantization.collectors import CalibrationCollector, Range
-from minigluon.quantization.layers import WITH_WEIGHTS
+from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS
 from minigluon.quantization.network import Network, Watcher, nodes_in
-from minigluon.quantization.plan import Plan
+from minigluon.quantization.plan import Plan, convolution_results
+
+_FEWEST_VALUES = 32
+_MOST_SAMPLES = 4
+_STORING = 32  # a result's cost in multiplications, besides its sum
 
 
 class Batches:
@@ -76,11 +80,67 @@ def as_input(field: Any) -> Any:
     return tree.unflatten(structure, map(plain, near)) if arrays else as_array(field)
 
 
+@dataclass(frozen=True)
+class Channels:
+    """What each channel of a tensor has held. For a dense layer, channels are features."""
+
+    count: int  # of the values of each
+    low: Data
+    high: Data
+    mean: Data
+    variance: Data
+    shape: Shape  # with which one value for each broadcasts against the tensor; () if none does
+
+    @staticmethod
+    def of(layer: Node, x: Data) -> Channels:
+        """Those of a layer's input, or of a convolution's result."""
+        if layer.op is convolution:
+            axes, shape = (0, *range(2, x.ndim)), (x.shape[1], *[1] * (x.ndim - 2))
+        else:
+            rows = as_rows(x, layer.attrs["flatten"])
+            x, axes, shape = (
+                rows,
+                (0,),
+                x.shape[-1:] * (x.ndim > 1 and x.shape[-1] == rows.shape[1]),
+            )
+        with onp.errstate(all="ignore"):
+            found = x.min(axes), x.max(axes), x.mean(axes, float), x.var(axes)
+        low, high, mean, variance = (each.astype(float) for each in found)
+        return Channels(x.size // x.shape[1], low, high, mean, variance, shape)
+
+    def joined(self, other: Channels | None) -> Channels:
+        if other is None:
+            return self
+        count = self.count + other.count
+        share, gap = other.count / count, other.mean - self.mean
+        return Channels(
+            count,
+            onp.minimum(self.low, other.low),
+            onp.maximum(self.high, other.high),
+            self.mean + share * gap,
+            (1 - share) * (self.variance + share * gap**2) + share * other.variance,
+            self.shape if self.shape == other.shape else (),
+        )
+
+    @property
+    def range(self) -> Range:
+        return float(self.low.min()), float(self.high.max())
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether there were enough values to tell how the channels differ."""
+        return self.count >= _FEWEST_VALUES
+
+
 @dataclass
 class Calibration:
     ranges: dict[Value, Range] = field(default_factory=dict)
     # For a layer, the mean of what each weight of a filter is multiplied by.
     means: dict[Node, Data] = field(default_factory=dict)
+    channels: dict[Node, Channels] = field(default_factory=dict)  # of a layer's input
+    results: dict[Value, Channels] = field(default_factory=dict)  # of convolutions
+    work: dict[Node, float] = field(default_factory=dict)  # roughly, a layer's multiplications
+    samples: list[list[ndarray]] = field(default_factory=list)  # the first few batches
 
 
 def calibrate(
@@ -115,17 +175,45 @@ def calibrate(
         visits[layer] = before + rows
         mean = _mean_input(layer, onp.asarray(array))
         result.means[layer] = (result.means.get(layer, 0) * before + mean * rows) / visits[layer]
+        result.channels[layer] = Channels.of(layer, onp.asarray(array)).joined(
+            result.channels.get(layer)
+        )
+
+    def survey(layer: Node, value: Value, array: ndarray) -> None:
+        channels = Channels.of(layer, onp.asarray(array))
+        result.results[value] = channels.joined(result.results.get(value))
+
+    depths = {
+        layer: math.prod(network.weights[layer.inputs[1]].shape[1:])
+        for layer in plan.layers
+        if layer.op in WITH_WEIGHTS
+    }
+
+    def measure(layer: Node, array: ndarray) -> None:
+        depths[layer] = array.shape[-2 if layer.attrs.get("transpose_a") else -1]
+
+    def count_work(layer: Node, array: ndarray) -> None:
+        work = array.size * (depths.get(layer, 0) + _STORING)
+        result.work[layer] = result.work.get(layer, 0) + work
 
     watchers: list[tuple[Value, Watcher]] = [(v, functools.partial(observe, v)) for v in plan.ends]
     for layer in plan.layers:
         if layer.op in WITH_WEIGHTS:
             watchers.append((layer.inputs[0], functools.partial(average, layer)))
+        elif layer.op in MATMULS:
+            watchers.append((layer.inputs[0], functools.partial(measure, layer)))
+        watchers.append((layer.output, functools.partial(count_work, layer)))
+    for layer, value in convolution_results(network.graph, plan.layers).items():
+        if value not in plan.ends:
+            watchers.append((value, functools.partial(survey, layer, value)))
     collector.include_layers = tensor_names(plan, names)
-    run, samples = network.runner(watchers), 0
+    run, samples = network.runner(watchers), result.samples
     for inputs in tqdm(batches, "Calibrating", count, leave=False, unit="batch", disable=None):
         if all(array.size for array in inputs):
             run(inputs)
-            samples += 1
+            is_alike = not samples or [x.type for x in inputs] == [x.type for x in samples[0]]
+            if is_alike and len(samples) < _MOST_SAMPLES:
+                samples.append([array.detach().copy() for array in inputs])
         number += 1
     if not samples:
         raise ArgumentError("calib_data holds no samples")

@@ -2,70 +2,118 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from minigluon import np
-from minigluon.core.errors import ArgumentError
+from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import OPS
-from minigluon.core.types import INT8
+from minigluon.core.types import FLOAT32, INT8, Data
 from minigluon.graph.edits import new_node
 from minigluon.graph.ir import Graph, Node, Value
-from minigluon.ops import quantized
+from minigluon.ops import quantized, quantized_rows
 from minigluon.ops.convolution import convolution, per_channel
+from minigluon.ops.elementwise import add, multiply, subtract
 from minigluon.ops.indexing import embedding
 from minigluon.ops.linear import fully_connected
-from minigluon.ops.quantized_ranges import quantize_to_range, weight_scales
+from minigluon.ops.quantized_ranges import (
+    calibrated_range,
+    quantize_to_range,
+    weight_scales,
+    zero_point_for,
+)
+from minigluon.ops.quantized_weights import dequantize_weight
 from minigluon.quantization.calibration import Calibration
+from minigluon.quantization.collectors import Range
+from minigluon.quantization.forms import FLOAT, Form, Kind
 from minigluon.quantization.layers import MATMULS
 from minigluon.quantization.network import Network, everywhere
-from minigluon.quantization.plan import Plan, never_negative
+from minigluon.quantization.options import Options
+from minigluon.quantization.plan import Plan, convolution_results, never_negative
 from minigluon.quantization.preparation import bias_name
+from minigluon.quantization.smoothing import Smoothing
 
-_FORMS = {
-    convolution: quantized.quantized_convolution,
-    fully_connected: quantized.quantized_fully_connected,
+_OPERATORS = {
+    (convolution, Kind.STATIC): quantized.quantized_convolution,
+    (convolution, Kind.DYNAMIC): quantized_rows.dynamic_convolution,
+    (fully_connected, Kind.STATIC): quantized.quantized_fully_connected,
+    (fully_connected, Kind.DYNAMIC): quantized_rows.dynamic_fully_connected,
 }
+_ONE_SIDED = 4  # the ratio of a range's ends from which a zero point gains two thirds of a bit
+_EVEN_CHANNELS = 8  # the most that a result's range may exceed its typical channel's
+
+
+def rounding_for(span: Range, dtype: str) -> Attrs:
+    """The attributes of `quantize_to_range` for a range, and a `quantized_dtype`."""
+    low, high = span
+    attrs = {"out_type": "uint8", "min_calib_range": low, "max_calib_range": high}
+    if dtype == "int8" or -low * _ONE_SIDED > high:
+        return attrs | {"out_type": "int8"}
+    return attrs | {"zero_point": zero_point_for(low, high) if low < 0 else 0}
+
+
+def step_for(span: Range, dtype: str) -> float:
+    """About what one integer stands for in that rounding."""
+    low, high = span
+    is_signed = rounding_for(span, dtype)["out_type"] == "int8"
+    return max(-low, high) / 127 if is_signed else (high - min(low, 0)) / 255
 
 
 class Integers(NamedTuple):
     values: Value
     scale: Value
+    zero_point: int = 0
 
 
 @dataclass(frozen=True)
 class Scheme:
-    dtype: str  # of activations: "int8", "uint8", or "auto" for uint8 where none is negative
-    dense_per_channel: bool
+    options: Options
     calibration: Calibration
+    forms: Mapping[Node, Form]  # a layer without one stays in float
+    smoothings: Mapping[Node, Smoothing]
+
+    def form(self, node: Node) -> Form:
+        return self.forms.get(node, FLOAT)
+
+    def smoothing(self, layer: Node) -> Smoothing | None:
+        return self.smoothings[layer] if self.form(layer).smoothed else None
 
 
 class Writer:
-    """Builds the new network. Each float value that stays keeps its identity."""
+    """Builds the new network. Each float value that stays keeps its identity.
+
+    The plan covers the layers that are static and not smoothed. The others round their own inputs.
+    """
 
     def __init__(self, network: Network, plan: Plan, scheme: Scheme) -> None:
         self.source, self.plan, self.scheme = network, plan, scheme
         self.result = Network(network.graph, dict(network.weights))
         self.integers: dict[Value, Integers] = {}
         self._unsigned = never_negative(network.graph)
-        self._weights: dict[tuple[Value, bool], Integers] = {}
+        self._weights: dict[object, tuple[Value, Value]] = {}
+        self._constants: dict[tuple[Smoothing, str], Value] = {}
         self._nodes: list[Node] = []
+        self._made: dict[object, Node] = {}
 
-    def write(self) -> Network:
-        self.result.graph = everywhere(self.source.graph, self._write_graph)
+    def write(self, outputs: Sequence[Value] | None = None) -> Network:
+        """With other `outputs` if they are given."""
+        graph = self.source.graph
+        graph = graph if outputs is None else replace(graph, outputs=list(outputs))
+        self.result.graph = everywhere(graph, self._write_graph)
         return self.result
 
     def _write_graph(self, graph: Graph) -> Graph:
-        self._nodes = []
+        self._nodes, self._made = [], {}
+        noted = self.noted_ranges(graph)
         self._round_all(graph.inputs, "")
         for node in graph.nodes:
             if node in self.plan.carriers:
                 self._carry(node)
                 continue
-            if node in self.plan.layers:
-                self._nodes.append(replace(self.layer(node), outputs=node.outputs))
+            if self.scheme.form(node) != FLOAT:
+                written = self.layer(node)
             else:
                 inputs = [
                     self.floats(value, node.scope)
@@ -73,46 +121,79 @@ class Writer:
                     else value
                     for value in node.inputs
                 ]
-                self._nodes.append(replace(node, inputs=tuple(inputs)))
+                written = replace(node, inputs=tuple(inputs))
+            if node.outputs and node.output in noted:
+                self._nodes.append(replace(written, outputs=(result := Value(),)))
+                written = new_node(calibrated_range, [result], node.scope, **noted[node.output])
+            self._nodes.append(replace(written, outputs=node.outputs))
             self._round_all(node.outputs, node.scope)
         return replace(graph, nodes=self._nodes).pruned()
 
+    def noted_ranges(self, graph: Graph) -> dict[Value, Attrs]:
+        """The ranges of convolutions' results that stay in float, but would bear rounding."""
+        static = [x for x, form in self.scheme.forms.items() if form.kind is Kind.STATIC]
+        found = {}
+        for value in convolution_results(graph, dict.fromkeys(static)).values():
+            seen = self.scheme.calibration.results.get(value)
+            if seen and value not in self.plan.groups:
+                (low, high), reach = seen.range, sorted(map(max, -seen.low, seen.high))
+                if 0 < max(-low, high) <= _EVEN_CHANNELS * reach[len(reach) // 2] < float("inf"):
+                    found[value] = {"min_calib_range": low, "max_calib_range": high}
+        return found
+
     def emit(self, op: AnyOp, inputs: Sequence[Value], scope: str, **attrs: Any) -> Node:
-        self._nodes.append(new_node(op, inputs, scope, **attrs))
-        return self._nodes[-1]
+        """Add a node, unless the graph has an equal one."""
+        key = op, *inputs, *attrs.items()
+        if key not in self._made:
+            self._made[key] = new_node(op, inputs, scope, **attrs)
+            self._nodes.append(self._made[key])
+        return self._made[key]
 
     def _round_all(self, values: Sequence[Value], scope: str) -> None:
         for value in values:
             if value in self.plan.groups:
-                self.integers[value] = self.round(value, scope)
+                self.integers[value] = self.round(value, scope, self.rounding(value))
 
     def rounding(self, value: Value) -> Attrs:
         """The attributes of `quantize_to_range`. A group's range covers those of its ends."""
-        ranges, dtype = self.scheme.calibration.ranges, self.scheme.dtype
+        ranges, dtype = self.scheme.calibration.ranges, self.scheme.options.quantized_dtype
         ends = [member for member in self.plan.groups[value] if member in self.plan.ends]
-        dtype = "auto" if dtype == "uint8" else dtype
         dtype = dtype if self.plan.signed.isdisjoint(ends) else "int8"
         if ends[0] not in ranges:
-            return {"out_type": "uint8" if dtype == "auto" and value in self._unsigned else dtype}
+            return {"out_type": self._unranged_dtype(value, dtype)}
         low, high = min(ranges[end][0] for end in ends), max(ranges[end][1] for end in ends)
-        for end in ends if self.scheme.dtype == "uint8" and dtype == "auto" else ():
-            if ranges[end][0] < 0 and self.plan.ends[end].op in _FORMS:
-                raise ArgumentError(
-                    f"the input of layer '{self.plan.ends[end].scope}' goes down to "
-                    f"{ranges[end][0]:.3g}, which uint8 cannot hold; use quantized_dtype='auto'"
-                )
-        dtype = "uint8" if dtype == "auto" and low >= 0 else "int8"
-        return {"out_type": dtype, "min_calib_range": low, "max_calib_range": high}
+        if low < 0 and any(x.op in MATMULS and x.inputs[0] in ends for x in self.plan.layers):
+            dtype = "int8"  # such a product takes no zero point
+        return rounding_for((low, high), dtype)
+
+    def _unranged_dtype(self, value: Value, dtype: str) -> str:
+        if dtype == "int8":
+            return dtype
+        return "uint8" if value in self._unsigned else "int8" if dtype == "uint8" else dtype
+
+    def input_rounding(self, layer: Node) -> Attrs:
+        """The attributes of the operator that rounds a layer's first input."""
+        x, dtype = layer.inputs[0], self.scheme.options.quantized_dtype
+        if self.scheme.form(layer).kind is Kind.STATIC:
+            smoothing = self.scheme.smoothing(layer)
+            return rounding_for(smoothing.range, dtype) if smoothing else self.rounding(x)
+        if layer.op in MATMULS:
+            return {"out_type": "int8"}
+        if layer.op is convolution:
+            return {"axis": 1, "out_type": self._unranged_dtype(x, dtype).replace("auto", "int8")}
+        axis = 1 if layer.attrs["flatten"] else -1
+        return {"axis": axis, "out_type": "int8" if dtype == "int8" else "uint8"}
 
     def per_row(self, layer: Node) -> bool:
-        return layer.op is not fully_connected or self.scheme.dense_per_channel
+        return layer.op is not fully_connected or self.scheme.options.dense_per_channel
 
-    def round(self, value: Value, scope: str) -> Integers:
-        node = self.emit(quantize_to_range, [value], scope, **self.rounding(value))
-        return Integers(*node.outputs)
+    def round(self, value: Value, scope: str, attrs: Attrs) -> Integers:
+        values, scale = self.emit(quantize_to_range, [value], scope, **attrs).outputs
+        return Integers(values, scale, attrs.get("zero_point", 0))
 
     def floats(self, value: Value, scope: str) -> Value:
-        return self.emit(quantized.dequantize, self.integers[value], scope).output
+        values, scale, zero_point = self.integers[value]
+        return self.emit(quantized.dequantize, [values, scale], scope, zero_point=zero_point).output
 
     def shared_scale(self, parts: Sequence[Integers], scope: str) -> Value:
         """The scales are equal. But a gradient is refused by way of them, so all must lead on."""
@@ -125,53 +206,155 @@ class Writer:
         parts = [self.integers[value] for value in node.inputs]
         scale = self.shared_scale(parts, node.scope)
         self._nodes.append(replace(node, inputs=tuple(part.values for part in parts)))
-        self.integers[node.output] = Integers(node.output, scale)
+        self.integers[node.output] = Integers(node.output, scale, parts[0].zero_point)
+
+    def smoothed(self, layer: Node) -> Value:
+        """A layer's input, after any smoothing."""
+        x, smoothing = layer.inputs[0], self.scheme.smoothing(layer)
+        if smoothing is None:
+            return x
+        steps = (
+            (subtract, "input_shift", smoothing.shift, 0),
+            (multiply, "input_gain", 1 / smoothing.factor, 1),
+        )
+        for op, name, array, neutral in steps:
+            if (array != neutral).any():
+                x = self.emit(op, [x, self._constant(layer, name, array)], layer.scope).output
+        return x
+
+    def _constant(self, layer: Node, name: str, array: Data) -> Value:
+        """One of the vectors of a layer's smoothing."""
+        key, stem = (
+            (self.scheme.smoothings[layer], name),
+            layer.inputs[1].name.removesuffix("weight"),
+        )
+        if key not in self._constants:
+            self._constants[key] = self.result.add(stem + name, np.array(array, FLOAT32))
+        return self._constants[key]
+
+    def static_input(self, layer: Node) -> Integers:
+        if layer in self.plan.layers:
+            return self.integers[layer.inputs[0]]
+        return self.round(self.smoothed(layer), layer.scope, self.input_rounding(layer))
 
     def layer(self, node: Node) -> Node:
-        """The last node of a layer's INT8 form, which is not yet in the graph."""
+        """The last node of a layer's quantized form, which is not yet in the graph."""
         if node.op in MATMULS:
             return self._product(node)
-        weight = self._weight(node)
+        last, owner = (
+            self._lookup(node) if node.op is embedding else self._sums(node),
+            self.owner(node),
+        )
+        if (common := self.common_part(owner)) is None:
+            return last
+        self._nodes.append(last)
         if node.op is embedding:
-            rows = self.emit(embedding, [node.inputs[0], weight.values], node.scope, **node.attrs)
-            column = self.emit(OPS["expand_dims"], [weight.scale], node.scope, axis=1).output
-            attrs = node.attrs | {"output_dim": 1}
-            scales = self.emit(embedding, [node.inputs[0], column], node.scope, **attrs)
-            return new_node(quantized.dequantize, [rows.output, scales.output], node.scope)
-        bias = self._corrected_bias(node, weight)
-        inputs = (*self.integers[node.inputs[0]], *weight, *bias)
-        return new_node(_FORMS[node.op], inputs, node.scope, **node.attrs | {"no_bias": not bias})
+            part = self._constant(owner, "weight_mean", common)
+        else:
+            row = self._constant(
+                node, "input_weight", common[None] * self.scheme.smoothings[node].factor
+            )
+            attrs = node.attrs | {"num_hidden": 1, "no_bias": True}
+            part = self.emit(
+                fully_connected, [self.smoothed(node), row], node.scope, **attrs
+            ).output
+        return new_node(add, [last.output, part], node.scope)
+
+    def _sums(self, node: Node) -> Node:
+        weight, kind = self._weight(node), self.scheme.form(node).kind
+        bias = self._corrected_bias(node, *weight)
+        attrs = node.attrs | {"no_bias": not bias}
+        if kind is Kind.WEIGHTS:
+            floats = self.emit(dequantize_weight, weight, node.scope).output
+            return new_node(node.op, [self.smoothed(node), floats, *bias], node.scope, **attrs)
+        if kind is Kind.STATIC:
+            values, scale, attrs["zero_point"] = self.static_input(node)
+            data: Sequence[Value] = values, scale
+        else:
+            x, rounding = self.smoothed(node), self.input_rounding(node)
+            data = self.emit(quantized_rows.quantize_rows, [x], node.scope, **rounding).outputs
+            data = data[:2] if node.op is convolution else data
+        return new_node(_OPERATORS[node.op, kind], [*data, *weight, *bias], node.scope, **attrs)
+
+    def owner(self, layer: Node) -> Node:
+        """The layer whose integers this one reads: for an embedding, any that is tied to it."""
+        forms = self.scheme.forms.items() if layer.op is embedding else ()
+        tied = (x for x, form in forms if x.op is fully_connected and form != FLOAT)
+        return next((x for x in tied if x.inputs[1] is layer.inputs[1]), layer)
+
+    def _lookup(self, node: Node) -> Node:
+        positions, owner = node.inputs[0], self.owner(node)
+        integers, scales = self._weight(owner)
+        rows = self.emit(embedding, [positions, integers], node.scope, **node.attrs).output
+        column = self.emit(OPS["expand_dims"], [scales], node.scope, axis=1).output
+        attrs = node.attrs | {"output_dim": 1}
+        scale = self.emit(embedding, [positions, column], node.scope, **attrs).output
+        if self.weight_factors(owner) is not None:
+            gain = self._constant(owner, "input_gain", 1 / self.scheme.smoothings[owner].factor)
+            scale = self.emit(multiply, [scale, gain], node.scope).output
+        return new_node(quantized.dequantize, [rows, scale], node.scope)
 
     def _product(self, node: Node) -> Node:
         inputs: list[Value] = []
+        is_static = node in self.plan.layers
         for value, flag in zip(node.inputs, ("transpose_a", "transpose_b"), strict=True):
-            values, scale = self.integers[value]
+            values, *scale = self.integers[value][:2] if is_static else [value]
             if node.attrs.get(flag):
                 values = self.emit(OPS["swapaxes"], [values], node.scope, dim1=-1, dim2=-2).output
-            inputs += values, scale
-        return new_node(quantized.quantized_batch_dot, inputs, node.scope)
+            inputs += values, *scale
+        op = quantized.quantized_batch_dot if is_static else quantized_rows.dynamic_batch_dot
+        return new_node(op, inputs, node.scope)
 
-    def _weight(self, layer: Node) -> Integers:
-        key = value, per_row = layer.inputs[1], self.per_row(layer)
+    def common_part(self, layer: Node) -> Data | None:
+        smoothing = self.scheme.smoothing(layer)
+        return None if smoothing is None else smoothing.common
+
+    def weight_factors(self, layer: Node) -> ndarray | None:
+        """What smoothing multiplies a layer's weight by, if anything."""
+        smoothing, shape = self.scheme.smoothing(layer), self.source.weights[layer.inputs[1]].shape
+        if smoothing is None or (smoothing.factor == 1).all():
+            return None
+        return np.array(smoothing.factor_of_weight(layer, shape), FLOAT32)
+
+    def _weight(self, layer: Node) -> tuple[Value, Value]:
+        """The integers and their scales."""
+        value, per_row, factors = layer.inputs[1], self.per_row(layer), self.weight_factors(layer)
+        common = self.common_part(layer)
+        key = (value, per_row) if factors is None and common is None else layer
         if key not in self._weights:
             weight = self.source.weights[value]
+            weight = weight if common is None else weight - np.array(common)
+            weight = weight if factors is None else weight * factors
             scales = weight_scales(weight, per_row)
             integers = np.rint(weight / per_channel(scales, weight.ndim, axis=0)).astype(INT8)
-            self._weights[key] = Integers(
+            self._weights[key] = (
                 self.result.add(value.name, integers),
                 self.result.add(f"{value.name}_scale", scales),
             )
         return self._weights[key]
 
-    def _corrected_bias(self, layer: Node, weight: Integers) -> tuple[Value, ...]:
-        """Rounding the weights shifts each channel's mean result. The bias shifts it back."""
-        means = self.scheme.calibration.means.get(layer)
-        if means is None:
+    def _corrected_bias(self, layer: Node, integers: Value, scales: Value) -> tuple[Value, ...]:
+        """The bias with which each channel's mean result is what it was in float.
+
+        That makes up for the rounding of the weights, and for smoothing's shift of the input.
+        """
+        means, smoothing = self.scheme.calibration.means.get(layer), self.scheme.smoothing(layer)
+        if means is None and (smoothing is None or not smoothing.shift.any()):
             return layer.inputs[2:]
         exact, *bias = (self.source.weights[value] for value in layer.inputs[1:])
-        integers, scales = (self.result.weights[value] for value in weight)
-        lost = (exact - integers * per_channel(scales, exact.ndim, axis=0)).asnumpy()
-        groups = layer.attrs.get("num_group", 1)
-        shift = lost.reshape(groups, len(lost) // groups, -1) @ means.reshape(groups, -1, 1)
-        corrected = np.array(shift.ravel(), "float32") + (bias[0] if bias else 0)
+        factors, groups = self.weight_factors(layer), layer.attrs.get("num_group", 1)
+        rounded = dequantize_weight(self.result.weights[integers], self.result.weights[scales])
+        rounded = rounded if factors is None else rounded / factors
+        if (common := self.common_part(layer)) is not None:
+            rounded = rounded + np.array(common)
+
+        def times(weight: ndarray, x: Data) -> Data:
+            rows = weight.asnumpy().reshape(groups, len(weight) // groups, -1)
+            sums: Data = rows @ x.astype(FLOAT32).reshape(groups, -1, 1)
+            return sums.ravel()
+
+        shift = 0 if means is None else times(exact - rounded, means)
+        if smoothing is not None and smoothing.shift.any():
+            shift = shift + times(rounded, smoothing.shift)
+        corrected = np.array(shift, FLOAT32) + (bias[0] if bias else 0)
         return (self.result.add(bias_name(layer), corrected),)

@@ -3,114 +3,97 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 from minigluon import np
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.core.errors import ArgumentError
 from minigluon.formats.mxnet.model import Model
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.ops.convolution import convolution
+from minigluon.ops.indexing import embedding
 from minigluon.quantization import layers
 from minigluon.quantization.calibration import Calibration, calibrate, tensor_names
-from minigluon.quantization.collectors import CalibrationCollector, collector_for
 from minigluon.quantization.conversion import Scheme, Writer
+from minigluon.quantization.forms import DYNAMIC, FLOAT, STATIC, WEIGHTS, Form, Kind
 from minigluon.quantization.network import graphs_in, nodes_in, unused
+from minigluon.quantization.options import Options
 from minigluon.quantization.plan import Plan, plan_graph
 from minigluon.quantization.preparation import has_foreign_bodies, prepare
-
-CALIB_MODES = "none", "naive", "entropy", "percentile", "mse", "custom"
-DEFAULT_PERCENTILE = 99.99
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `quantize_net` that say how to convert."""
-
-    quantized_dtype: str = "auto"
-    quantize_mode: str = "full"
-    quantize_granularity: str = "tensor-wise"
-    exclude_layers: Sequence[str] | None = None
-    exclude_layers_match: Sequence[str] | None = None
-    exclude_operators: Sequence[str] | None = None
-    calib_mode: str = "naive"
-    LayerOutputCollector: Any = None
-    percentile: float | None = None
-    logger: Any = None
-
-    def __post_init__(self) -> None:
-        check_choice("calib_mode", self.calib_mode, *CALIB_MODES)
-        check_choice("quantized_dtype", self.quantized_dtype, "auto", "int8", "uint8")
-        check_choice("quantize_mode", self.quantize_mode, "full", "smart")
-        check_choice(
-            "quantize_granularity", self.quantize_granularity, "tensor-wise", "channel-wise"
-        )
-        if (self.calib_mode == "custom") != (self.LayerOutputCollector is not None):
-            raise ArgumentError("calib_mode='custom' and a LayerOutputCollector go together")
-        if self.percentile is not None and self.calib_mode != "percentile":
-            raise ArgumentError("a percentile needs calib_mode='percentile'")
-        if self.percentile is not None and not 0 < self.percentile <= 100:
-            raise ArgumentError(f"percentile is {self.percentile}; expected above 0, up to 100")
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy of a converted block needs neither, and a logger is often the module `logging`."""
-        return vars(self) | {"logger": None, "LayerOutputCollector": None}
-
-    def collector(self) -> CalibrationCollector:
-        if self.calib_mode != "custom":
-            percentile = self.percentile or DEFAULT_PERCENTILE
-            return collector_for(
-                self.calib_mode, percentile, unsigned=self.quantized_dtype != "int8"
-            )
-        custom: CalibrationCollector = self.LayerOutputCollector
-        if isinstance(custom, type) or not hasattr(custom, "post_collect"):
-            raise ArgumentError(
-                f"LayerOutputCollector is {custom!r}; expected an instance of a subclass of "
-                "CalibrationCollector"
-            )
-        return custom
+from minigluon.quantization.smoothing import Smoothing, smoothings
 
 
 class Converter:
-    """A float model made ready to be written as INT8, with any of its layers left in float.
+    """A float model made ready to be written as INT8, with each of its layers in any form.
 
     Attributes:
         names: What collectors call each tensor: an input's name, or `LAYER_output`.
-        reasons: For each layer in order, why it stays in float, or None.
+        layer_names: What the report and `exclude_layers` call each layer, in order.
+        layers: Those that can be quantized.
+        forms: Of each of those. At first it is the fastest; `choice.py` changes it.
+        reasons: Why a layer does not have its fastest form.
     """
 
     def __init__(self, model: Model, arrays: Mapping[str, ndarray], options: Options) -> None:
         self.model, self.options, self.calibration = model, options, Calibration()
         self.names = _tensor_names(model.graph)
+        self.network = prepare(model.graph, arrays)
+        self.layer_names = layers.layer_names(nodes_in(self.network.graph))
         self._exclusions = layers.Exclusions(
             list(nodes_in(model.graph)),
+            self.layer_names,
             options.exclude_layers,
             options.exclude_layers_match,
             options.exclude_operators,
         )
         self._smart = options.quantize_mode == "smart"
-        self.network = prepare(model.graph, arrays)
         self.reasons = {
             node: self._exclusions.reason(node) or layers.obstacle(self.network, node, self._smart)
-            for node in filter(layers.is_layer, nodes_in(self.network.graph))
+            for node in self.layer_names
         }
         self.layers = [node for node, reason in self.reasons.items() if reason is None]
         if not self.layers:
-            why = "".join(f"; '{node.scope}': {text}" for node, text in [*self.reasons.items()][:5])
+            first = [*self.reasons.items()][:5]
+            why = "".join(f"; '{self.layer_names[node]}': {text}" for node, text in first)
             if has_foreign_bodies(model.graph):
                 why += "; a symbol's loops and branches are only opened if there is calib_data"
             raise ArgumentError(
                 f"the network has no float32 convolution or dense layer left to quantize{why}"
             )
         self.check_weights()
+        self.smoothings: dict[Node, Smoothing] = {}
+        self._mixing = layers.mixing_products(nodes_in(self.network.graph))
+        self.forms = {layer: self.ladder(layer)[0] for layer in self.layers}
+        for layer in (layer for layer, form in self.forms.items() if form == FLOAT):
+            self.reasons[layer] = "it has no weights, and attention is one kernel in float"
         if options.logger is not None:
-            names = (layer.scope or layer.op.name for layer in self.layers)
+            names = (self.layer_names[x] for x, form in self.forms.items() if form != FLOAT)
             options.logger.info("Quantizing %s", ", ".join(names))
 
     def check_weights(self) -> None:
         for weight in (x.inputs[1] for x in self.layers if x.op not in layers.MATMULS):
             if not np.isfinite(self.network.weights[weight]).all():
                 raise ArgumentError(f"'{weight.name}' holds NaN or infinity")
+
+    def ladder(self, layer: Node) -> list[Form]:
+        """The forms that the options and the calibration leave a layer, the fastest first."""
+        options, calibration = self.options, self.calibration
+        if layer.op is embedding:
+            return [WEIGHTS] if options.converts_all else [WEIGHTS, FLOAT]
+        if layer.op in layers.MATMULS and not options.converts_all:
+            return [FLOAT]
+        # Before calibration, a static layer's range is still to come.
+        has_ranges = options.calib_mode != "none" and layer not in self._mixing
+        if calibration.samples:
+            has_ranges &= all(value in calibration.ranges for value in layers.activations(layer))
+        if has_ranges and options.fixes_ranges:
+            return [STATIC]
+        smoothed = layer in self.smoothings
+        forms = [STATIC, Form(Kind.STATIC, smoothed)] if has_ranges else [DYNAMIC]
+        if not has_ranges or layer.op is not convolution:  # a sample's range is much like all's
+            forms.append(Form(Kind.DYNAMIC, smoothed))
+        if not options.converts_all:
+            forms += Form(Kind.WEIGHTS, smoothed and layer.op is not convolution), FLOAT
+        return list(dict.fromkeys(forms))
 
     def _plan(
         self,
@@ -127,21 +110,53 @@ class Converter:
         return plan
 
     def calibrate(self, batches: Iterable[Sequence[ndarray]], count: int | None) -> None:
-        full = self._plan(self.layers, lambda value: True)
+        """With `calib_mode="none"` the ranges are dropped, and the other statistics kept."""
+        full = self._plan([x for x in self.layers if self.forms[x] != FLOAT], lambda value: True)
         collector = self.options.collector()
         self.calibration = calibrate(self.network, full, self.names, collector, batches, count)
-        if self.options.logger is not None:
+        if self.options.calib_mode == "none":
+            self.calibration.ranges = {}
+        elif self.options.logger is not None:
             self.options.logger.info("Calibrated %s", ", ".join(tensor_names(full, self.names)))
+        if self.options.quantized_dtype == "uint8":
+            self._expect_unsigned_inputs()
+        elif not self.options.fixes_ranges:
+            self.smoothings = smoothings(self.network, self.layers, self.calibration)
+        self.forms = {layer: self.ladder(layer)[0] for layer in self.layers}
 
-    def writer(self, in_float: Collection[Node] = (), kind: type[Writer] = Writer) -> Writer:
-        chosen = [layer for layer in self.layers if layer not in in_float]
-        per_channel = self.options.quantize_granularity == "channel-wise"
-        scheme = Scheme(self.options.quantized_dtype, per_channel, self.calibration)
+    def _expect_unsigned_inputs(self) -> None:
+        for layer in (x for x in self.layers if x.op in layers.WITH_WEIGHTS):
+            if (low := self.calibration.ranges.get(layer.inputs[0], (0, 0))[0]) < 0:
+                raise ArgumentError(
+                    f"the input of layer '{self.layer_names[layer]}' goes down to {low:.3g}, "
+                    "which uint8 cannot hold; use quantized_dtype='auto'"
+                )
+
+    def _with_ties(self, forms: Mapping[Node, Form]) -> dict[Node, Form]:
+        """An embedding stays in float if its table is kept in float anyway."""
+        nodes = nodes_in(self.network.graph)
+        in_float = {x for node in nodes if forms.get(node, FLOAT) == FLOAT for x in node.inputs}
+        tied = (x for x in forms if x.op is embedding and x.inputs[1] in in_float)
+        return {**forms, **dict.fromkeys(() if self.options.converts_all else tied, FLOAT)}
+
+    def writer(
+        self,
+        forms: Mapping[Node, Form] | None = None,
+        kind: type[Writer] = Writer,
+        *,
+        unties: bool = False,
+    ) -> Writer:
+        """By default for the converter's own `forms`. If it `unties`, a table may be kept twice."""
+        forms = self.forms if forms is None else forms
+        forms = forms if unties else self._with_ties(forms)
+        static = [layer for layer, form in forms.items() if form == STATIC]
         ranges = self.calibration.ranges
-        planned = self._plan(chosen, ranges.__contains__)
+        planned = self._plan(static, ranges.__contains__)
         if coarsening := planned.coarsening(ranges):
-            planned = self._plan(chosen, ranges.__contains__, coarsening)
-        return kind(self.network, planned, scheme)
+            planned = self._plan(static, ranges.__contains__, coarsening)
+        return kind(
+            self.network, planned, Scheme(self.options, self.calibration, forms, self.smoothings)
+        )
 
 
 def _tensor_names(graph: Graph) -> dict[Value, str]:

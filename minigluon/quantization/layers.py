@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from minigluon.core.errors import ArgumentError
 from minigluon.core.op import Trait
+from minigluon.core.registry import OPS
 from minigluon.core.types import FLOAT32
 from minigluon.formats.mxnet import spellings
 from minigluon.formats.mxnet.onednn.nodes import FUSED_LAYERS
@@ -24,11 +26,52 @@ from minigluon.quantization.network import Network
 # The operators that have an INT8 form, besides `embedding`.
 WITH_WEIGHTS = (convolution, fully_connected)
 MATMULS = (batch_dot, matmul)  # of two activations
+_SOFTMAXES = {
+    OPS[name]
+    for name in (
+        *("softmax", "log_softmax", "masked_softmax", "softmax_of_prefixes"),
+        *("classic_softmax", "classic_log_softmax", "classic_SoftmaxOutput"),
+    )
+}
 
 
 def is_layer(node: Node) -> bool:
     """Whether it is one of the nodes that a report lists."""
     return Trait.LAYER in node.op.traits or node.op in (*MATMULS, rnn)
+
+
+def is_softmax(node: Node) -> bool:
+    return node.op in _SOFTMAXES
+
+
+def layer_names(nodes: Iterable[Node]) -> dict[Node, str]:
+    """Name each layer by its block's path, and by its operator too if the block holds others."""
+    found = list(filter(is_layer, nodes))
+    names, counts = {}, Counter[str]()
+    for layer in found:
+        inside = (other for other in found if _is_under(other, layer.scope))
+        if layer.scope and all(
+            (other.scope, other.op) == (layer.scope, layer.op) and other.op not in MATMULS
+            for other in inside
+            if other is not layer
+        ):
+            names[layer] = layer.scope
+            continue
+        name = f"{layer.scope}.{layer.op.name}".lstrip(".")
+        names[layer] = f"{name}{counts[name] or ''}"
+        counts[name] += 1
+    return names
+
+
+def mixing_products(nodes: Iterable[Node]) -> set[Node]:
+    """The products of activations whose left operand follows from a softmax, as in attention."""
+    weights, found = set[Value](), set[Node]()
+    for node in nodes:
+        if node.op in MATMULS and node.inputs[0] in weights:
+            found.add(node)
+        elif is_softmax(node) or not (is_layer(node) or weights.isdisjoint(node.inputs)):
+            weights.update(node.outputs)
+    return found
 
 
 def activations(layer: Node) -> tuple[Value, ...]:
@@ -71,26 +114,28 @@ class Exclusions:
     def __init__(
         self,
         nodes: Sequence[Node],
+        names: Mapping[Node, str],
         paths: Iterable[str] | None,
         patterns: Iterable[str] | None,
         operators: Iterable[str] | None,
     ) -> None:
-        if any(isinstance(names, str) for names in (paths, patterns, operators)):
+        if any(isinstance(given, str) for given in (paths, patterns, operators)):
             raise TypeError("give the layers or operators to exclude in a list")
         self._paths, self._patterns = list(paths or ()), [*map(_compiled, patterns or ())]
         self._operators = {op for name in operators or () for op in _operators(name)}
+        self._names, known = names, list(dict.fromkeys(names.values()))
         for path in self._paths:
-            if not any(_is_under(node, path) for node in nodes):
-                known = list(dict.fromkeys(node.scope for node in nodes if is_layer(node)))
+            if path not in known and not any(_is_under(node, path) for node in nodes):
                 raise ArgumentError(f"there is no layer {path!r}; these can be quantized: {known}")
         for pattern in self._patterns:
-            if not any(pattern.search(node.scope) for node in nodes):
+            if not any(map(pattern.search, [*known, *(node.scope for node in nodes)])):
                 warnings.warn(f"the pattern {pattern.pattern!r} matches no layer", stacklevel=5)
 
     def reason(self, node: Node) -> str | None:
         """What excludes a node, if anything does."""
-        found = [f"as {path!r}" for path in self._paths if _is_under(node, path)]
-        found += [f"by {each.pattern!r}" for each in self._patterns if each.search(node.scope)]
+        names = node.scope, self._names.get(node, node.scope)
+        found = [f"as {path!r}" for path in self._paths if path in names or _is_under(node, path)]
+        found += [f"by {x.pattern!r}" for x in self._patterns if any(map(x.search, names))]
         found += ["by its operator"] * (node.op in self._operators)
         return f"excluded {found[0]}" if found else None
 

@@ -23,7 +23,7 @@ from minigluon.ops.normalization import batch_norm
 from minigluon.ops.pooling import pooling
 from minigluon.quantization.collectors import Range
 from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS, activations
-from minigluon.quantization.network import nodes_in
+from minigluon.quantization.network import graphs_in, nodes_in
 
 # The usual steps between a layer and a residual sum, besides data movement.
 _EPILOGUE = {
@@ -35,7 +35,7 @@ _WIDEST_RATIO = 4  # sharing a scale may cost a tensor two bits
 
 @dataclass
 class Plan:
-    layers: Collection[Node]  # that compute in INT8
+    layers: Collection[Node]  # that read integers of a calibrated scale
     # Where integers are read as numbers, with a reader of each. These are what is calibrated.
     ends: dict[Value, Node] = field(default_factory=dict)
     carriers: set[Node] = field(default_factory=set)  # from integers to integers of one scale
@@ -143,6 +143,20 @@ def _origins(graph: Graph, layers: list[Node]) -> dict[Value, int]:
         if found and (node.op in _EPILOGUE or Trait.MOVEMENT in node.op.traits):
             origins[node.output] = max(found)
     return origins
+
+
+def convolution_results(graph: Graph, layers: Collection[Node]) -> dict[Node, Value]:
+    """For each convolution that leads to another layer, its result after any ReLU or clipping."""
+    found = {}
+    for part in graphs_in(graph):
+        inputs = [node.inputs[0] for node in part.nodes if node in layers]
+        before_layers, uses = part.pruned(inputs, keep_effects=False).nodes, part.uses()
+        clamps = {node.inputs[0]: node for node in part.nodes if node.op in (relu, clip)}
+        for node in before_layers:
+            if node in layers and node.op is convolution:
+                is_clamped = node.output in clamps and uses[node.output] == 1
+                found[node] = clamps[node.output].output if is_clamped else node.output
+    return found
 
 
 def never_negative(graph: Graph) -> set[Value]:

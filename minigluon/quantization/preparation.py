@@ -69,8 +69,15 @@ def _is_idle(node: Node) -> bool:
 
 
 def _products_as_layers(network: Network, graph: Graph) -> Graph:
-    """x @ weight is a dense layer."""
+    """x @ weight is a dense layer. For x @ table.T, its weight is that table again."""
     transposed: dict[Value, Value] = {}
+
+    def turned(weight: Value) -> Value:
+        matrix = network.weights[weight].T
+        for value, array in network.weights.items():
+            if (value.name, array.type) == (weight.name, matrix.type) and (array == matrix).all():
+                return value
+        return network.add(weight.name, matrix)
 
     def as_layer(node: Node) -> Node:
         if node.op not in (dot, matmul) or node.inputs[1] not in network.weights:
@@ -85,7 +92,7 @@ def _products_as_layers(network: Network, graph: Graph) -> Graph:
         ):
             return node
         if weight not in transposed:
-            transposed[weight] = network.add(weight.name, matrix.T)
+            transposed[weight] = turned(weight)
         attrs = {"num_hidden": matrix.shape[1], "no_bias": True, "flatten": False}
         return replace(node, op=fully_connected, inputs=(x, transposed[weight]), attrs=attrs)
 

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as onp
-
 from minigluon.compiler.primitives import fused
 from minigluon.core.array import ndarray
 from minigluon.core.types import Data
@@ -21,6 +19,8 @@ from minigluon.graph.ir import Node, Value
 from minigluon.quantization.collectors import Range
 from minigluon.quantization.conversion import Writer
 from minigluon.quantization.converter import Converter
+from minigluon.quantization.fidelity import Yardstick, relative_error
+from minigluon.quantization.forms import FLOAT, STATIC
 from minigluon.quantization.layers import activations
 from minigluon.quantization.network import Network
 
@@ -35,12 +35,14 @@ class LayerReport:
 
     Attributes:
         dtype: That of the input's integers; "float" for a layer that stayed so.
-        range: The input's calibrated (min, max); None if it is found at run time, or not needed.
+        range: The input's calibrated (min, max), which a dynamic layer does not saturate at.
+            None if it has none, or the layer computes in float.
         error: The RMS error of the result, as a share of the float result's RMS. It includes what
             earlier layers lost. None if the layer did not run, or not as often as in float.
         seconds: In one call, with what is fused into the layer. Layers of one block share its time.
             None if it has no steps of its own, as in a loop, or if the block is not hybridized.
-        reason: Why the layer stayed in float; None if it did not.
+        reason: Why the layer computes in float; None if it does not.
+        form: "static", "dynamic", "weight-only" or "float". ", smoothed" may follow.
     """
 
     name: str
@@ -50,6 +52,7 @@ class LayerReport:
     error: float | None
     seconds: float | None
     reason: str | None
+    form: str = ""
 
 
 @dataclass(repr=False)
@@ -57,7 +60,7 @@ class Report:
     """Prints as a table, and adds a plot in a notebook. Iterate over it for its `layers`."""
 
     layers: list[LayerReport]
-    error: float  # of the network's outputs, measured as a layer's is
+    error: float  # of the worst output, by the measures that `max_error` limits
     seconds: float  # of one call
 
     def __iter__(self) -> Iterator[LayerReport]:
@@ -70,11 +73,12 @@ class Report:
             span = "" if layer.range is None else "{:.3g} to {:.3g}".format(*layer.range)
             error = "" if layer.error is None else f"{layer.error:6.2%}"
             spent = "" if layer.seconds is None else f"{layer.seconds * 1e3:7.3f}"
-            return layer.name, layer.operator, layer.dtype, span, error, spent, layer.reason or ""
+            kind = layer.operator, layer.form, layer.dtype
+            return layer.name, *kind, span, error, spent, layer.reason or ""
 
         whole = LayerReport("(network)", "", "", None, self.error, self.seconds, None)
-        header = "layer", "operator", "type", "input range", " error", "     ms", "in float because"
-        return Table(header, [*map(row, [*self.layers, whole])])
+        header = "layer", "operator", "form", "type", "input range", " error", "     ms"
+        return Table((*header, "in float because"), [*map(row, [*self.layers, whole])])
 
     def __repr__(self) -> str:
         return repr(self.table())
@@ -109,27 +113,17 @@ class Report:
         return self.svg() + self.table()._repr_html_()
 
 
-def relative_error(actual: Sequence[Any], expected: Sequence[Any]) -> float:
-    """The RMS of the differences over that of `expected`. Infinite if the shapes differ."""
-    if [x.shape for x in actual] != [x.shape for x in expected]:
-        return math.inf
-    pairs = zip(actual, expected, strict=True)
-    lost = sum(float(onp.square(onp.subtract(a, b, dtype=float)).sum()) for a, b in pairs)
-    whole = sum(float(onp.square(b, dtype=float).sum()) for b in expected)
-    return math.sqrt(lost / whole) if whole else math.inf if lost else 0.0
-
-
 def traced(
     network: Network, values: Sequence[Value], inputs: Sequence[ndarray]
-) -> tuple[list[Data], Mapping[Value, list[Data]]]:
-    """The network's outputs, and what each of these values was whenever it was made."""
+) -> Mapping[Value, list[Data]]:
+    """What each of these values was whenever it was made."""
     seen: dict[Value, list[Data]] = defaultdict(list)
 
     def keeper(value: Value) -> Callable[[ndarray], None]:
         return lambda array: seen[value].append(array.asnumpy())
 
-    outputs = network.runner([(value, keeper(value)) for value in values])(inputs)
-    return [array.asnumpy() for array in outputs], seen
+    network.runner([(value, keeper(value)) for value in values])(inputs)
+    return seen
 
 
 def _seconds(block: Any, inputs: Sequence[ndarray]) -> tuple[float, dict[str, float]]:
@@ -151,34 +145,43 @@ def _seconds(block: Any, inputs: Sequence[ndarray]) -> tuple[float, dict[str, fl
 
 
 def _input(writer: Writer, layer: Node) -> tuple[str, Range | None]:
-    if layer not in writer.plan.layers:
-        return "float", None
-    if not activations(layer):
-        return "int8", None
-    attrs = writer.rounding(layer.inputs[0])
-    ends = attrs.get("min_calib_range", math.nan), attrs.get("max_calib_range", math.nan)
-    return attrs["out_type"].replace("auto", "int8"), ends if "min_calib_range" in attrs else None
+    form = writer.scheme.form(layer)
+    if not form.is_integer:
+        return "float" if activations(layer) or form == FLOAT else "int8", None
+    attrs = writer.input_rounding(layer)
+    span = writer.scheme.calibration.ranges.get(layer.inputs[0])
+    if span and form == STATIC:  # it may share a wider one
+        span = attrs["min_calib_range"], attrs["max_calib_range"]
+    return attrs["out_type"].replace("auto", "int8"), span
 
 
 def measure(
-    block: Any, converter: Converter, in_float: Mapping[Node, str], inputs: Sequence[ndarray]
+    block: Any,
+    converter: Converter,
+    writer: Writer,
+    in_float: Mapping[Node, str],
+    inputs: Sequence[ndarray],
 ) -> Report:
     total, seconds = _seconds(block, inputs)
-    writer, results = converter.writer(in_float), [layer.output for layer in converter.reasons]
-    expected, exact = traced(converter.network, results, inputs)
-    actual, rounded = traced(writer.write(), results, inputs)
+    results = [layer.output for layer in converter.reasons]
+    yardstick = Yardstick(converter.network.graph)
+    watched = list(dict.fromkeys([*results, *yardstick.values]))
+    exact, rounded = (traced(x, watched, inputs) for x in (converter.network, writer.write()))
     calls = Counter(layer.scope for layer in converter.reasons)
     rows = []
     for layer, reason in converter.reasons.items():
-        ours, theirs = rounded[layer.output], exact[layer.output]
+        ours, theirs, form = rounded[layer.output], exact[layer.output], writer.scheme.form(layer)
+        why = in_float.get(layer) or reason or "its table is tied to a layer in float"
         rows.append(
             LayerReport(
-                layer.scope or layer.op.name,
+                converter.layer_names[layer],
                 layer.op.name,
                 *_input(writer, layer),
                 relative_error(ours, theirs) if 0 < len(ours) == len(theirs) else None,
                 seconds[layer.scope] / calls[layer.scope] if layer.scope in seconds else None,
-                reason or in_float.get(layer),
+                why if form == FLOAT or (reason and not form.is_integer) else None,
+                str(form),
             )
         )
-    return Report(rows, relative_error(actual, expected), total)
+    actual, expected = ([x for v in yardstick.values for x in seen[v]] for seen in (rounded, exact))
+    return Report(rows, yardstick.error([actual], [expected]), total)

@@ -10,6 +10,7 @@ from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 from minigluon.core.state import modes
 from minigluon.formats.onnx.lowering import Lowering
+from minigluon.formats.onnx.qdq import in_qdq_form
 from minigluon.formats.onnx.table import RULES
 from minigluon.graph.edits import all_nodes
 from minigluon.nn.export import capture
@@ -179,7 +180,7 @@ def test_every_onnx_rule_has_a_case(monkeypatch, tmp_path):
         monkeypatch.setitem(RULES, name, entry._replace(write=write))
     for case in EXPORTED:
         graph = graph_of(case, onnx_operands(case))
-        lowered = Lowering(graph, [value.type for value in graph.inputs]).graph
+        lowered = Lowering(in_qdq_form(graph), [value.type for value in graph.inputs]).graph
         if any(node.op.name not in written for node in all_nodes(lowered)):
             to_onnx(case, tmp_path / "model.onnx", dynamic=not case.source.startswith(limits.FIXED))
     assert sorted(set(RULES) - written) == []

@@ -83,7 +83,7 @@ def test_the_file_holds_int8_weights_with_a_scale_per_channel(net, x, tmp_path):
     document = json.loads(Path(symbol_file).read_text())
     own = [node for node in document["nodes"] if node["op"].startswith("_minigluon_quantize")]
     assert [node["attrs"]["format_version"] for node in own] == ["1"] * 8
-    own[0]["attrs"]["format_version"] = "2"
+    own[0]["attrs"]["format_version"] = "3"
     Path(symbol_file).write_text(json.dumps(document))
     with pytest.raises(FormatError, match="upgrade minigluon"):
         nn.SymbolBlock.imports(symbol_file, "data", params_file)

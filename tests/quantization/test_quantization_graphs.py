@@ -106,8 +106,10 @@ def test_embeddings_and_products_are_quantized_unless_the_mode_is_smart(tmp_path
     net = block_of(forward, matrix=nn.Parameter(shape=(8, 3)), **members)
     words = np.random.randint(0, 9, (4, 6))
     full, smart = (converted(net, words, quantize_mode=mode) for mode in ("full", "smart"))
-    assert operators(full).count("quantized_batch_dot") == 2
-    assert [row.dtype for row in full.report()] == ["int8"] * 3 + ["uint8", "int8"]
+    assert {"quantized_batch_dot", "dynamic_batch_dot"} <= set(operators(full))
+    assert [row.dtype for row in full.report()] == ["int8"] * 5
+    in_float = [row.name for row in converted(net, words).report() if row.reason]
+    assert in_float == ["batch_dot", "matmul"]
     assert [row.reason is None for row in smart.report()] == [False, True, False, False, True]
     assert_close(reimported(full, tmp_path, words)(words[:1, :3]), full(words[:1, :3]), 0)
 
@@ -126,7 +128,8 @@ def test_bodies_of_loops_and_branches_are_quantized(mode, tmp_path):
     net = block_of(forward, above=nn.Dense(6), below=nn.Dense(6), norm=nn.BatchNorm())
     x = np.random.uniform(size=(4, 3, 6)) * np.array([1, -1, 1, -1]).reshape(4, 1, 1)
     block = converted(net, x, calib_mode=mode)
-    assert operators(block).count("quantized_fully_connected") == 3
+    form = "dynamic" if mode == "none" else "quantized"
+    assert operators(block).count(f"{form}_fully_connected") == 3
     kinds = [p.dtype.name for p in block.collect_params().values() if len(p.shape) == 2]
     assert kinds == ["int8", "int8"]
     assert_close(reimported(block, tmp_path, x)(x[:2]), block(x[:2]), 0)
@@ -158,7 +161,7 @@ def test_an_imported_loop_is_quantized_as_a_block_and_as_a_symbol(tmp_path):
     )
     assert_close(symbol.eval(data=x, **arguments)[0].asnumpy(), block(x), 0)
     symbol, arguments, _ = quantization.quantize_model(
-        *checkpoint, calib_mode="none", calib_data=[x]
+        *checkpoint, calib_mode="none", calib_data=[x], quantized_dtype="auto"
     )
     expected = quantize_net(net, calib_data=[x])(x)
     assert_close(symbol.eval(data=x, **arguments)[0].asnumpy(), expected)

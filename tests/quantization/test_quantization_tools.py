@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import re
 import tracemalloc
 
@@ -11,6 +12,7 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, debug, gluon, nn, np
 from minigluon.contrib.quantization import (
+    AccuracyWarning,
     CalibrationCollector,
     quantization_aware,
     quantize_net,
@@ -27,7 +29,9 @@ def dense_layers(x, *widths):
 
 
 def input_range(batches, **options):
-    block = quantize_net(dense_layers(batches[0], 2), calib_data=batches, **options)
+    block = quantize_net(
+        dense_layers(batches[0], 2), calib_data=batches, max_error=math.inf, **options
+    )
     return block.report().layers[0].range
 
 
@@ -177,7 +181,7 @@ def fragile():
 @pytest.mark.parametrize(("loss", "in_float"), [(10, []), (0.05, ["1"]), (1e-5, ["0", "1", "2"])])
 def test_tuning_leaves_only_what_it_must_in_float(fragile, loss, in_float):
     net, x, evaluate = fragile
-    block = tune_net(net, evaluate, loss, [x])
+    block = tune_net(net, evaluate, loss, [x[:16]])  # too few rows for smoothing
     assert evaluate(block) >= -loss
     assert [row.name for row in block.report() if row.reason] == in_float
 
@@ -194,7 +198,8 @@ def test_aware_training_recovers_accuracy_and_converts_to_what_it_simulated():
             loss = np.square(aware(x) - expected).mean()
         loss.backward()
         trainer.step(1)
-    trained, untrained = aware.convert(), quantize_net(net, calib_data=[x], **options)
+    with pytest.warns(AccuracyWarning):
+        trained, untrained = aware.convert(), quantize_net(net, calib_data=[x], **options)
     assert_close(net(x), expected, 0)
     assert_close(trained(x), aware(x), 0.005)
     assert np.square(trained(x) - expected).mean() < np.square(untrained(x) - expected).mean() / 2

@@ -292,14 +292,19 @@ def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
     return _matmul(setting.target, setting.stored(a), setting.stored(b))
 
 
-def _dot_operands(target: Target, x: ndarray, weight: ndarray) -> tuple[ndarray, ndarray, int]:
+def _dot_operands(
+    target: Target, x: ndarray, weight: ndarray, zero_point: int = 0
+) -> tuple[ndarray, ndarray, int]:
     """Convert both operands to the dot instruction's dtypes. Also returns the zero point of `x`.
 
     An instruction for bytes of the other kind gets x ± 128, and then 128 Σw is off in each sum.
+    One for int16 has room to do without a zero point.
     """
-    zero = {(INT8, UINT8): 128, (UINT8, INT8): -128}.get((x.dtype, target.dot.data), 0)
-    x = (x.astype(INT32) + zero if zero else x).astype(target.dot.data)
-    return x, weight.astype(target.dot.weight), zero
+    kind = target.dot.data
+    shift = {(INT8, UINT8): 128, (UINT8, INT8): -128}.get((x.dtype, kind), 0)
+    shift = -zero_point if kind.itemsize > 1 else shift
+    x = (x.astype(INT32) + shift if shift else x).astype(kind)
+    return x, weight.astype(target.dot.weight), zero_point + shift
 
 
 def _compensated(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarray:
@@ -310,17 +315,22 @@ def _compensated(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarra
     return result
 
 
-def _convolution_sums(setting: Setting, x: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
+def _convolution_sums(
+    setting: Setting, x: ndarray, weight: ndarray, zero_point: int = 0, **attrs: Any
+) -> ndarray:
     if _is_depthwise(weight, attrs["num_group"]):
         wide = FLOAT32 if math.prod(weight.shape[2:]) <= quantized.EXACT_IN_FLOAT else INT32
-        return _convolve(setting, x.astype(wide), weight.astype(wide), **attrs)
+        x = x.astype(wide) - zero_point if zero_point else x.astype(wide)
+        return _convolve(setting, x, weight.astype(wide), **attrs)
     largest = 255 if x.dtype == UINT8 else 128
-    x, operand, zero = _dot_operands(setting.target, x, weight)
+    x, operand, zero = _dot_operands(setting.target, x, weight, zero_point)
     return _compensated(_convolve(setting, x, operand, zero, largest, **attrs), weight, zero, 1)
 
 
-def _dense_sums(setting: Setting, x: ndarray, weight: ndarray, flatten: bool, **_: Any) -> ndarray:
-    x, wide, zero = _dot_operands(setting.target, x, weight)
+def _dense_sums(
+    setting: Setting, x: ndarray, weight: ndarray, flatten: bool, zero_point: int = 0, **_: Any
+) -> ndarray:
+    x, wide, zero = _dot_operands(setting.target, x, weight, zero_point)
     return _compensated(_dense(setting.target, _dense_input(x, flatten), wide), weight, zero, -1)
 
 

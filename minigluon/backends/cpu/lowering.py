@@ -23,6 +23,7 @@ from minigluon.backends.cpu.kernels.winograd import plan_winograd
 from minigluon.backends.cpu.kernels.winograd_transform import plan_transform
 from minigluon.backends.cpu.overlap_add import overlap_add
 from minigluon.backends.cpu.primitives import gemm
+from minigluon.backends.cpu.weight_only import widening_gemm
 from minigluon.backends.cpu.winograd import transform
 from minigluon.compiler.fused_operands import (
     Reduction,
@@ -184,7 +185,7 @@ def _lower_gemm(lowering: _Lowering, anchor: Node, nodes: list[Node], results: l
     last = [column - 1, column] if "rbc" in roles else [column]
     outputs = [lowering.place(value, with_last(range(len(roles)), *last)) for value in results]
     a, panels = _gemm_operands(lowering, anchor)
-    if anchor.op is gemm:
+    if anchor.op in (gemm, widening_gemm):
         target = lowering.target.for_dtype(a.dtype)
         call = plan_gemm(target, epilogue, roles, a, panels, operands, outputs)
     else:

@@ -69,12 +69,14 @@ def _decompose_quantize(device: Capabilities) -> Rule:
         (x, scale), dtype = match.inputs, match.node.output.type.dtype
         factor = (1 / scale).reshape(())
         low, high = (scalar_like(bound, x) for bound in quantized.limits(dtype))
-        if dtype == UINT8:
+        zero_point = match.attrs["zero_point"]
+        if dtype == UINT8 and not zero_point:
             x, ceiling = _unclipped(match)
             high = high if ceiling is None else at_most(factor * ceiling, high)
+        steps = x * factor + zero_point if zero_point else x * factor
         if device.int8_storage != INT16 or dtype.itemsize > 1:
-            return round_to(x * factor, low, high, **match.attrs), scale
-        return exact_cast(round_to(x * factor, low, high, dtype="int16"), **match.attrs), scale
+            return round_to(steps, low, high, dtype=dtype.name), scale
+        return exact_cast(round_to(steps, low, high, dtype="int16"), dtype=dtype.name), scale
 
     return Rule((quantized.quantize,), decompose_quantize)
 

@@ -1,6 +1,6 @@
 """Graphs as MXNet's `-symbol.json`: reading and checking those of any version, and writing.
 
-What MXNet has no place for carries `FORMAT_VERSION`: operators of our own are named
+What MXNet has no place for carries a format version: operators of our own are named
 `_minigluon_NAME`, and the rest goes into hints that MXNet ignores.
 """
 
@@ -20,14 +20,14 @@ from minigluon.core.expressions import Expr
 from minigluon.core.files import PathLike
 from minigluon.core.op import AnyOp, Attrs, Spelling
 from minigluon.core.types import as_tuple
-from minigluon.formats.mxnet import attributes, control_flow, spellings, versions
+from minigluon.formats.mxnet import attributes, control_flow, own_versions, spellings, versions
 from minigluon.formats.mxnet.model import PLAIN_HINTS, VARIABLE, Label, Model, flat_structure
 from minigluon.formats.mxnet.onednn import nodes as onednn
 from minigluon.formats.mxnet.spellings import OWN_PREFIX
 from minigluon.formats.validation import check_version, content_of
+from minigluon.graph.edits import all_nodes
 from minigluon.graph.ir import Graph, Node, Value, as_dimension, measured, sampled
 
-FORMAT_VERSION = 1
 VERSION_KEY = "format_version"
 BODIES_KEY = "subgraphs"  # on a node of our own: the attribute that each of its subgraphs is
 EXTRAS_KEY = "minigluon"
@@ -70,7 +70,7 @@ def loads(content: str | bytes) -> Model:
 
 def _extras(document: dict[str, Any]) -> dict[str, Any]:
     extras: dict[str, Any] = json.loads(document.get("attrs", {}).get(EXTRAS_KEY, ["", "{}"])[1])
-    check_version(extras.get(VERSION_KEY, FORMAT_VERSION), FORMAT_VERSION)
+    check_version(extras.get(VERSION_KEY, own_versions.FIRST), own_versions.NEWEST)
     return extras
 
 
@@ -161,7 +161,7 @@ class _Reader:
     def _operator(self, label: Label) -> tuple[AnyOp, Attrs]:
         text, where = label.text, _where(label)
         if label.operator.startswith(OWN_PREFIX):
-            check_version(text[VERSION_KEY], FORMAT_VERSION)
+            check_version(text[VERSION_KEY], own_versions.NEWEST)
             names = [name for name in text if name not in (VERSION_KEY, BODIES_KEY)]
             given = {name: attributes.from_json(text[name], self._value_at) for name in names}
             bodies = json.loads(text.get(BODIES_KEY, "[]"))
@@ -264,7 +264,7 @@ def _write_document(model: Model) -> dict[str, Any]:
             bodies = label.bodies or map(_as_body, item.bodies.values())
             nodes[-1]["subgraphs"] = [_write_document(body) for body in bodies]
     extras = {
-        VERSION_KEY: FORMAT_VERSION,
+        VERSION_KEY: max([own_versions.FIRST, *map(own_versions.version_of, all_nodes(graph))]),
         "outputs": _write_structure(model.structure),
         "names_are_scopes": labelled and all(n.scope == model.labels[n].name for n in graph.nodes),
         "frozen": sorted(model.frozen),
@@ -306,11 +306,11 @@ def _write_operator(node: Node, encoder: attributes.Encoder) -> tuple[str, dict[
         fitting.sort(key=lambda spelling: not spelling.name.startswith("broadcast_"))
     spelling = next(iter(fitting), None)
     if spelling is None:
-        plain = {name: value for name, value in node.attrs.items() if name not in node.bodies}
+        plain = own_versions.written_attrs(node)
         own = {name: encoder.attribute(value) for name, value in plain.items()}
         if node.bodies:
             own[BODIES_KEY] = json.dumps(list(node.bodies))
-        return OWN_PREFIX + node.op.name, {VERSION_KEY: str(FORMAT_VERSION), **own}
+        return OWN_PREFIX + node.op.name, {VERSION_KEY: str(own_versions.version_of(node)), **own}
     attrs = {name: value for name, value in spelling.fixed.items() if name not in node.attrs}
     for name, value in node.attrs.items():
         if isinstance(value, Graph):

@@ -20,6 +20,8 @@ from minigluon.formats.onnx import rules as _rules  # noqa: F401 (fills the tabl
 from minigluon.formats.onnx.builder import Builder, Tensor
 from minigluon.formats.onnx.free_axes import Axis, Probes
 from minigluon.formats.onnx.lowering import Lowering
+from minigluon.formats.onnx.qdq import in_qdq_form
+from minigluon.formats.onnx.ties import untied
 from minigluon.formats.onnx.translator import Translator
 from minigluon.graph.ir import Graph, Value
 
@@ -50,7 +52,7 @@ class Converted:
 def convert(graph: Graph, interface: Interface, weights: Mapping[Value, Data]) -> Converted:
     """The inputs of `graph` are the interface's, and then the weights."""
     types = [*interface.inputs.values(), *(ArrayType(x.shape, x.dtype) for x in weights.values())]
-    lowering = Lowering(graph, types)
+    lowering = Lowering(in_qdq_form(graph), types)
     lowered, probes = lowering.graph, Probes(lowering, interface.free, interface.lenient)
 
     g = Builder([*interface.inputs, *interface.outputs])
@@ -68,13 +70,16 @@ def convert(graph: Graph, interface: Interface, weights: Mapping[Value, Data]) -
     dimensions = {name: probes.dimensions(value) for name, value in ends.items()}
     outputs = dict(zip(interface.outputs, results, strict=True))
     proto, reads = g.finish("model", inputs, outputs, dimensions)
+    stored, copies = untied({name: x for name, x in g.constants.items() if name in reads})
+    for node in copies:
+        proto.node.insert(0, node)
     model = helper.make_model(
         proto,
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="minigluon",
     )
-    return Converted(model, {name: x for name, x in g.constants.items() if name in reads})
+    return Converted(model, stored)
 
 
 def save(converted: Converted, path: PathLike, *, apart: bool, with_types: bool) -> None:

@@ -174,9 +174,9 @@ def test_int8_is_quantize_and_dequantize(calib_mode, file):
         small_cnn(), calib_data=data, calib_mode=calib_mode, quantize_mode="full"
     )
     export_block(net, file, x[:1])
-    assert {"QuantizeLinear", "DequantizeLinear", "Conv"} <= set(operators(file))
-    weights = [each for each in onnx.load(file).graph.initializer if len(each.dims) == 4]
-    assert {each.data_type for each in weights} == {onnx.TensorProto.UINT8}
+    assert {"QuantizeLinear", "Conv"} <= set(operators(file))
+    weights = [x for x in onnx.load(file).graph.initializer if len(x.dims) == 4 and x.dims[1] > 1]
+    assert {each.data_type for each in weights} == {onnx.TensorProto.INT8}
     assert_matches(file, net, x, tolerance=0.02)  # a rounding may fall the other way
 
 

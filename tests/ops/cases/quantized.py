@@ -17,6 +17,8 @@ OPERANDS = {
     "WIDE": integers(100, 128, 3, 4001, dtype="int8"),
     "LEFT": integers(0, 256, 2, 3, 4, dtype="uint8"),
     "RIGHT": integers(-127, 128, 2, 5, 4, dtype="int8"),
+    "STEPS": fixed([[-55, 200, 0, 7], [255, 1, 30, 99]]),
+    "PEAKED": fixed([[[127, 127 / 1024, 127 / 1024]]]),
     "ROWS": fixed([1, 0, 1]),
     "V": fixed([1, 4, 4, 1]),
     "ZERO": fixed([0]),
@@ -24,6 +26,7 @@ OPERANDS = {
     "F": fixed([255]),  # and for uint8
 }
 CLIPPED = "np.rint(np.clip(X * 100, {}, {}))"
+ROUNDED = "mx.ops.quantized_ranges.quantize_to_range({}.astype('float32'), out_type='uint8', min_calib_range=0, max_calib_range=255)"
 PRODUCTS = "LEFT.astype(int) @ RIGHT.swapaxes(1, 2)"
 DOT = "npx.quantized_batch_dot(LEFT, RIGHT, ZERO, F, -H, H, transpose_b=True"
 
@@ -45,6 +48,39 @@ ROWS = {
         "np.rint(X / [[2], [9]] * 127) / 127 * [[2], [9]]"
     ),
     "mx.ops.quantized.dequantize(Q, H)": "Q * H",
+    "mx.ops.quantized.dequantize(U, H, zero_point=9)": "(U - 9.0) * H",
+    "mx.ops.quantized_ranges.quantize_to_range(X, out_type='uint8', zero_point=51, min_calib_range=-0.51, max_calib_range=2)[0]": (
+        f"{CLIPPED.format(-51, 204)} + 51"
+    ),
+    "mx.ops.quantized_ranges.calibrated_range(U.astype('float32'), min_calib_range=0, max_calib_range=255)": "U * 1.0",
+    "mx.ops.quantized.quantized_fully_connected(U, H, Q, H.repeat(2), num_hidden=2, no_bias=True, zero_point=9)": (
+        "(U - 9.0) @ Q.T * 127 * 127"
+    ),
+    f"mx.ops.quantized.quantized_fully_connected(*{ROUNDED.format('U')}, Q, V[:2], num_hidden=2, no_bias=True)": (
+        "U.astype(int) @ Q.T * V[:2]"
+    ),
+    f"mx.ops.quantized.quantized_convolution(*{ROUNDED.format('IMAGE')}, FILTERS, V[:3], kernel=(4, 4), num_filter=3, no_bias=True)": (
+        "((IMAGE.astype(int) * FILTERS).sum((1, 2, 3)) * V[:3]).reshape(1, 3, 1, 1)"
+    ),
+    "mx.ops.quantized_rows.quantize_rows(STEPS * 2)": (
+        "STEPS + [[55], [0]], np.full((2, 1), 2), np.array([[55], [0]])"
+    ),
+    "mx.ops.quantized_rows.quantize_rows(X, out_type='int8')[0]": "np.rint(X / [[2], [9]] * 127)",
+    "mx.ops.quantized_rows.simulate_int8_rows(X, out_type='int8')": (
+        "np.rint(X / [[2], [9]] * 127) / 127 * [[2], [9]]"
+    ),
+    "mx.ops.quantized_rows.dynamic_fully_connected(*mx.ops.quantized_rows.quantize_rows(STEPS), Q, H.repeat(2), num_hidden=2, no_bias=True)": (
+        "STEPS @ Q.T * 127"
+    ),
+    "mx.ops.quantized_rows.dynamic_convolution(IMAGE, H.reshape(1, 1, 1, 1), FILTERS, V[:3], V[1:], kernel=(4, 4), num_filter=3)": (
+        "((IMAGE.astype(int) * FILTERS).sum((1, 2, 3)) * 127 * V[:3] + V[1:]).reshape(1, 3, 1, 1)"
+    ),
+    "mx.ops.quantized_rows.dynamic_batch_dot(PEAKED, PEAKED.mT * 0 + 1)": "PEAKED.sum(-1, keepdims=True)",
+    "mx.ops.quantized_weights.dequantize_weight(Q, V[:2])": "Q * V[:2, None]",
+    "mx.ops.quantized_weights.dequantize_weight(Q[:, None], V[:2, None], B[:, None], columns=7)": (
+        "(np.stack([Q & 15, Q >> 4 & 15], -1).reshape(2, 8)[:, :7] - B[:, None] * 1.0) * V[:2, None]"
+    ),
+    "mx.ops.quantized_weights.restore_columns(X, V, V)": "X * V + V",
     "npx.dequantize(Q, -H * 2, H), npx.dequantize(U, ZERO, H)": "Q * 2.0, U * H / 255",
     "mx.nd.contrib.dequantize(S, -H, H).as_np_ndarray()": "S * H / 2**31",
     "npx.requantize(S, -H, H)[0]": "np.rint(S / abs(S).max() * 127)",

@@ -36,6 +36,7 @@ from minigluon.backends.cpu.kernels.microkernel import (
     rows_of,
 )
 from minigluon.backends.cpu.kernels.target import WORD, Target, group_of
+from minigluon.backends.cpu.kernels.weight_only import widening_microkernel
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
 from minigluon.core.sizes import deferred, hint, is_static, min_size, same, typical
@@ -171,6 +172,8 @@ class GemmKernel:
 
 def microkernel_for(target: Target, a: View, b: View, outer: int) -> tuple[Microkernel, int]:
     """The micro-kernel, and its steps over the depth: all but the first `outer` axes of `a`."""
+    if a.dtype.kind == "f" and b.dtype.kind == "i":
+        return widening_microkernel(target, a, b)
     axes = [Axis(size, (stride,)) for size, stride in zip(a.shape, a.strides, strict=True)][outer:]
     group = group_of(a.dtype)
     if group > 1:

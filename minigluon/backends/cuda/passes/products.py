@@ -89,7 +89,7 @@ def convolve_in_cudnn(match: Match) -> ndarray | None:
 # INT8 layers keep their exact sums, in floats that hold them.
 
 
-def _convolution_sums(x: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
+def _convolution_sums(x: ndarray, weight: ndarray, zero_point: int = 0, **attrs: Any) -> ndarray:
     """Convolve a few channels at a time. TF32 holds each operand, and float32 each such sum."""
     (n, _, *sizes), channels = x.shape, weight.shape[1]
     step = quantized.EXACT_IN_FLOAT // math.prod(weight.shape[2:])
@@ -97,14 +97,18 @@ def _convolution_sums(x: ndarray, weight: ndarray, **attrs: Any) -> ndarray:
 
     def share(own: slice) -> ndarray:
         part = grouped[:, :, own].reshape(n, -1, *sizes)
-        return _convolve(part.astype(FLOAT32), weight[:, own].astype(FLOAT32), **attrs)
+        part = part.astype(FLOAT32) - zero_point if zero_point else part.astype(FLOAT32)
+        return _convolve(part, weight[:, own].astype(FLOAT32), **attrs)
 
     first, *rest = (share(slice(at, at + step)).astype(INT32) for at in range(0, channels, step))
     return sum(rest, first)
 
 
-def _dense_sums(x: ndarray, weight: ndarray, flatten: bool, **_: Any) -> ndarray:
-    sums = product(linear.as_rows(x, flatten).astype(FLOAT64), weight.astype(FLOAT64).T)
+def _dense_sums(
+    x: ndarray, weight: ndarray, flatten: bool, zero_point: int = 0, **_: Any
+) -> ndarray:
+    rows = linear.as_rows(x, flatten).astype(FLOAT64)
+    sums = product(rows - zero_point if zero_point else rows, weight.astype(FLOAT64).T)
     return sums.astype(INT32).reshape(*linear.dense_split(x.shape, flatten)[0], weight.shape[0])
 
 

@@ -1,0 +1,199 @@
+"""Giving each layer the fastest form with which the network's outputs stay close to float.
+
+The cheap choices follow from calibration's statistics. The network is then run. Only if it is too
+far off is each layer's effect measured, and the layers that cost most accuracy for the time that
+they save take slower forms.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from minigluon.core.array import ndarray
+from minigluon.core.state import modes
+from minigluon.core.types import Data
+from minigluon.formats.mxnet.model import Model, flat_structure
+from minigluon.graph.ir import Node
+from minigluon.graph.source import warn
+from minigluon.nn.symbol_block import SymbolBlock
+from minigluon.ops.convolution import convolution
+from minigluon.ops.indexing import embedding
+from minigluon.ops.standardization import layer_norm
+from minigluon.quantization.conversion import step_for
+from minigluon.quantization.converter import Converter
+from minigluon.quantization.fidelity import Yardstick
+from minigluon.quantization.forms import DYNAMIC, FLOAT, WEIGHTS, Form, Kind
+from minigluon.quantization.network import nodes_in
+from minigluon.quantization.smoothing import Smoothing, rounding_noise
+
+_SMALL_NOISE = 0.015  # in one layer's result
+_WORTH_SMOOTHING = 1.5  # the factor by which it must lessen a convolution's noise, and the error
+_TOLERATED = 3  # an error so many times below the limit is left alone
+_MOST_ELEMENTS = 1 << 23  # of float outputs, after which no more batches are compared
+_MARGIN = 0.9  # by which to aim below the limit, since effects do not add exactly
+_NAMED_LAYERS = 5
+
+
+class AccuracyWarning(UserWarning):
+    """A quantized network is far from the float one, may be, or was hardly quantized."""
+
+
+def _estimated_form(converter: Converter, layer: Node, smoothing: Smoothing) -> Form:
+    form, seen = converter.forms[layer], converter.calibration.channels[layer]
+    is_dense, dtype = layer.op is not convolution, converter.options.quantized_dtype
+    if is_dense and (form == DYNAMIC or smoothing.common is not None):
+        return Form(Kind.DYNAMIC, smoothed=True)
+    span = converter.calibration.ranges.get(layer.inputs[0]) or seen.range
+    steps = step_for(span, dtype), step_for(smoothing.range, dtype) * smoothing.factor
+    plain, smoothed = rounding_noise(layer, converter.network.weights, seen, steps)
+    if plain <= _SMALL_NOISE:
+        return form
+    if is_dense:
+        return Form(Kind.STATIC if smoothed <= _SMALL_NOISE else Kind.DYNAMIC, smoothed=True)
+    return Form(form.kind, smoothed=plain > _WORTH_SMOOTHING * smoothed)
+
+
+def estimate_forms(converter: Converter) -> None:
+    """Smooth the inputs that rounding would damage, and give such dense layers dynamic scales."""
+    for layer, smoothing in converter.smoothings.items():
+        converter.forms[layer] = _estimated_form(converter, layer, smoothing)
+
+
+class Trials:
+    """Runs the network on sample batches with its layers in given forms, and compares."""
+
+    def __init__(self, converter: Converter, batches: Sequence[Sequence[ndarray]]) -> None:
+        self._converter, self._yardstick = converter, Yardstick(converter.network.graph)
+        self._judged = self._yardstick.values
+        exact = replace(converter.network, graph=converter.network.graph.pruned(self._judged))
+        run, self._expected = exact.runner(), list[list[Data]]()
+        for batch in batches:
+            if sum(x.size for outputs in self._expected for x in outputs) < _MOST_ELEMENTS:
+                self._expected.append([x.asnumpy() for x in run(batch)])
+        self._batches = batches[: len(self._expected)]
+        self.effect = functools.cache(self._effect)
+
+    def error(self, forms: Mapping[Node, Form]) -> float:
+        """The outputs' error. It compiles the network, whose kernels the result then reuses."""
+        network = self._converter.writer(forms).write(self._judged)
+        model, arrays = network.as_model(Model(network.graph, flat_structure(len(self._judged))))
+        block = SymbolBlock(model, [value.name for value in network.graph.inputs], arrays)
+        results = [block(*batch) for batch in self._batches]
+        outputs = [[each] if isinstance(each, ndarray) else each for each in results]
+        return self._yardstick.error(
+            [[x.asnumpy() for x in each] for each in outputs], self._expected
+        )
+
+    def _effect(self, layer: Node, form: Form) -> float:
+        """The first batch's error, with just this layer and its embeddings quantized."""
+        if form == FLOAT:
+            return 0.0
+        tied = (x for x in self._converter.layers if x.inputs[1] is layer.inputs[1])
+        forms = {x: WEIGHTS for x in tied if x.op is embedding} | {layer: form}
+        run = self._converter.writer(forms, unties=True).write(self._judged).runner()
+        return self._yardstick.error(
+            [[x.asnumpy() for x in run(self._batches[0])]], self._expected[:1]
+        )
+
+
+def _try_equalizing(converter: Converter, trials: Trials) -> float:
+    """Keep the convolutions' smoothing, which costs fusion, only if it pays. Return the error."""
+    forms, limit = converter.forms, converter.options.max_error
+    plain = forms | {x: Form(form.kind) for x, form in forms.items() if x.op is convolution}
+    error = trials.error(plain)
+    if plain != forms and error > limit / _TOLERATED:
+        equalized = trials.error(forms)
+        if error > min(limit, _WORTH_SMOOTHING * equalized) and equalized < error:
+            return equalized
+    converter.forms = plain
+    return error
+
+
+def _next_form(converter: Converter, layer: Node, form: Form) -> Form | None:
+    return next((each for each in converter.ladder(layer) if each.cost > form.cost), None)
+
+
+def _step_down(converter: Converter, trials: Trials, error: float) -> bool:
+    """Give layers slower forms until the error should be within its limit. False if none can."""
+    forms, work = converter.forms, converter.calibration.work
+
+    def damage(layer: Node, form: Form) -> float:
+        return min(trials.effect(layer, form), 1e3) ** 2
+
+    def total() -> float:
+        return sum(damage(layer, form) for layer, form in forms.items())
+
+    def worth(layer: Node, slower: Form, least: float) -> tuple[bool, float]:
+        """The most that a step could gain, for the time that it costs. Trifles come last."""
+        gain = damage(layer, forms[layer])
+        return gain >= least, gain / ((slower.cost - forms[layer].cost) * work[layer])
+
+    limit, moved = _MARGIN * converter.options.max_error, False
+    goal = max(total() * (limit / error) ** 2, min(limit**2, total() / 2))
+    while not moved or total() > goal:
+        steps = {x: slower for x in work if (slower := _next_form(converter, x, forms[x]))}
+        if not steps:
+            break
+        least = total() / (2 * len(work))
+        layer = max(steps, key=lambda x: worth(x, steps[x], least))
+        effect = trials.effect(layer, forms[layer])
+        converter.reasons[layer] = f"as {forms[layer]}, it alone gives an error of {effect:.1%}"
+        forms[layer], moved = steps[layer], True
+    return moved
+
+
+def _work_in_integers(converter: Converter) -> float:
+    work = {x: converter.calibration.work.get(x, 0) for x in converter.forms}
+    return sum(work[x] for x, form in converter.forms.items() if form.is_integer)
+
+
+def choose_forms(converter: Converter) -> None:
+    """Set the converter's forms, and warn if they leave the error above its limit."""
+    limit, samples = converter.options.max_error, converter.calibration.samples
+    if not samples:
+        if limit < math.inf and any(x.op is layer_norm for x in nodes_in(converter.network.graph)):
+            _warn(
+                "without calib_data the error cannot be measured, and a network with LayerNorm "
+                "often has outlier channels that INT8 loses; pass a few batches"
+            )
+        return
+    estimate_forms(converter)
+    if limit == math.inf or not Yardstick(converter.network.graph).values:
+        return
+    before = _work_in_integers(converter)
+    with modes(recording=False, training=False):
+        trials = Trials(converter, samples)
+        error = _try_equalizing(converter, trials)
+        while error > limit and _step_down(converter, trials, error):
+            error = trials.error(converter.forms)
+        if error > limit and set(converter.forms.values()) != {FLOAT}:
+            effects = {x: trials.effect(x, form) for x, form in converter.forms.items()}
+            _warn(
+                f"the quantized network's outputs are {error:.1%} off those in float32, most of "
+                f"all because of {_worst(converter, effects)}. Put such layers in exclude_layers, "
+                "or leave the converter free to choose; see report()"
+            )
+        elif _work_in_integers(converter) < before / 2:
+            slowed = {
+                x: trials.effect(x, fastest)
+                for x, form in converter.forms.items()
+                if not form.is_integer and (fastest := converter.ladder(x)[0]).is_integer
+            }
+            _warn(
+                f"most of the work stays in float32, to keep the error under {limit:.1%}; INT8 "
+                f"fails above all in {_worst(converter, slowed)}. Raise max_error for more speed"
+            )
+    if converter.options.logger is not None:
+        converter.options.logger.info("The outputs' error is %.2f%%", 100 * error)
+
+
+def _worst(converter: Converter, effects: Mapping[Node, float]) -> str:
+    ranked = sorted(effects, key=effects.__getitem__, reverse=True)[:_NAMED_LAYERS]
+    return ", ".join(f"'{converter.layer_names[x]}' ({effects[x]:.1%} alone)" for x in ranked)
+
+
+def _warn(message: str) -> None:
+    warn(message, AccuracyWarning)
