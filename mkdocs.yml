@@ -34,6 +34,7 @@ nav:
   - index.md
   - Guide:
       - migrating.md
+      - pytorch.md
       - legacy.md
       - classic.md
       - hybridize.md
@@ -41,6 +42,7 @@ nav:
       - files.md
       - onnx.md
       - models.md
+      - transformers.md
       - cli.md
       - quantization.md
       - amp.md

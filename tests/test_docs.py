@@ -13,6 +13,8 @@ from minigluon.compiler.view import View
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
 
+from support import downloaded
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ARCHITECTURE = ROOT / "docs/architecture.md"
@@ -46,6 +48,15 @@ def test_the_code_on_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, mo
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors_in(target), f"{file}#{anchor}"
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if blocks_in(x, "py")], ids=lambda x: x.name)
+def test_the_examples_that_download_run(page):
+    """Their blocks are marked `py`. Each stands alone, and names its repositories."""
+    for source in blocks_in(page, "py"):
+        for repository in re.findall(r'"([\w.-]+/[\w.-]+)"', source):
+            downloaded(repository, "config.json")
+        exec(compile(source, page.name, "exec"), {})
 
 
 def test_the_source_files_and_folders_that_the_pages_name_exist():

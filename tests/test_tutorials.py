@@ -11,7 +11,10 @@ from support import downloaded
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = sorted(ROOT.glob("tutorials/*.ipynb"))
-DOWNLOADS = {"05_export_and_deploy": "timm/resnet18.a1_in1k"}
+DOWNLOADS = {
+    "05_export_and_deploy": ["timm/resnet18.a1_in1k"],
+    "08_transformers": ["distilbert/distilgpt2", "tokenizer.json"],
+}
 
 # Expressions that must hold after a notebook's last cell.
 CLAIMS = {
@@ -64,13 +67,20 @@ CLAIMS = {
         "history[-1][0] < 0.5 * history[0][0] and history[-1][1] > 1",
         "np.square(decoded - test_images).mean() < 0.5 * test_images.var(axis=0).mean()",
     ],
+    "08_transformers": [
+        "test_bits < 0.55 * baseline",
+        "len(set(words := ' '.join(lines).split()) - set(' '.join(paragraphs).split()))"
+        " < 0.4 * len(words)",
+        "story.endswith(' has been transformed into a city of the future.')",
+        "tokenizer.decode(best[:1].tolist()) == ' has'",
+    ],
 }
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_draws_and_keeps_its_claims(path, tmp_path, monkeypatch):
     if path.stem in DOWNLOADS:
-        downloaded(DOWNLOADS[path.stem])
+        downloaded(*DOWNLOADS[path.stem])
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += [nbformat.v4.new_code_cell(f"assert {x}") for x in CLAIMS[path.stem]]

@@ -60,8 +60,9 @@ class DataLoader:
         timeout: float = 120,
         try_nopython: bool | None = None,
     ) -> None:
-        if _is_stream(dataset):
-            if shuffle or sampler is not None or batch_sampler is not None:
+        is_sampled = sampler is not None or batch_sampler is not None
+        if _is_stream(dataset, is_sampled):
+            if shuffle or is_sampled:
                 raise ArgumentError(
                     "an iterable dataset has no numbered samples for shuffle or a sampler to "
                     "choose from; use IterableDataset.shuffle(buffer_size)"
@@ -112,11 +113,11 @@ class DataLoader:
         )
 
 
-def _is_stream(dataset: Any) -> bool:
+def _is_stream(dataset: Any, is_sampled: bool) -> bool:
     """Whether a dataset can only be iterated over."""
     if isinstance(dataset, IterableDataset):
         return True
-    is_numbered = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    is_numbered = hasattr(dataset, "__getitem__") and (is_sampled or hasattr(dataset, "__len__"))
     return hasattr(dataset, "__iter__") and not is_numbered
 
 

@@ -21,6 +21,8 @@ from minigluon.model_zoo import hub
 from minigluon.nn.block import Block
 from minigluon.nn.parameter import Devices, Parameter
 
+__all__ = ["load_pytorch"]
+
 # For our name of a parameter, theirs; or for a pattern that starts ours, what starts theirs.
 # Several names, between spaces, are those of arrays that we keep as one, stacked.
 Naming: TypeAlias = Mapping[str, str]
