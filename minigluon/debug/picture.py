@@ -121,4 +121,4 @@ def _quoted(text: object) -> str:
 
 def _as_xml(text: str) -> str:
     short = text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-    return html.escape(re.sub(r"[\x00-\x1f]", " ", short))
+    return html.escape(re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", " ", short))  # not in XML

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as onp
 
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import UNCOMMITTED, Device, current_device, first_gpu
+from minigluon.core.device import HOST, UNCOMMITTED, Device, current_device, first_gpu
 from minigluon.core.errors import TraceError
 from minigluon.core.op import AnyOp, Arrays, Attrs, Op
 from minigluon.core.random import key_at
@@ -283,7 +283,7 @@ class Trace:
         outputs = self._emit(op, values, attrs, types)
         if state.paused:
             outputs = tuple(map(self._detached_value, outputs))
-        device = first_gpu([x._storage.device for x in inputs]) or current_device()
+        device = _device_of_results(inputs)
         return op.bare([TracedArray(self, value, device) for value in outputs])
 
     def _emit(
@@ -339,6 +339,12 @@ class Trace:
             "npx.while_loop for a `while`, or make this a Block and hybridize only its children"
         )
         self.refuse(error)
+
+
+def _device_of_results(inputs: Sequence[ndarray]) -> Device:
+    devices, current = [x._storage.device for x in inputs], current_device()
+    follows_first = devices and devices[0] is not UNCOMMITTED and current.memory == HOST
+    return first_gpu(devices) or (devices[0] if follows_first else current)
 
 
 def result_types(op: AnyOp, types: Sequence[ArrayType], attrs: Attrs) -> tuple[ArrayType, ...]:

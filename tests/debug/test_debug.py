@@ -51,6 +51,13 @@ def test_names_stay_text_in_html_svg_and_dot(x, tmp_path):
     assert r'\n<b>\"a\" & \\b</b>"' in graph.picture().source
 
 
+def test_what_xml_cannot_hold_is_left_out_of_svg(x):
+    net = nn.HybridSequential()
+    net.register_child(nn.Activation("relu"), "a\x00\ud800\ufffeb")
+    markup = debug.traced_graph(net, x).picture()._repr_svg_()
+    assert "a   b" in [element.text for element in ElementTree.fromstring(markup).iter()]
+
+
 def test_each_retrace_has_its_reason(net, x):
     net(x)
     net(x[:1])

@@ -42,6 +42,8 @@ class Names:
         read: The names of all kinds whose values may reach its result. A counter's does not in
             `n += 1` or `counts[key] += 1`, nor a list's in `log.append(x)`.
         added: The names of such counters and lists.
+        keys: Each string that it spells out and looks up in a dict, after the name of the dict.
+        whole: The names that it uses in any other way.
         tested: The names of classes that it gives to `super` or `isinstance`.
         compared: The names of objects that it may compare, or make text of, as a whole.
         identified: Those of them that it may compare with another by `is`.
@@ -60,6 +62,8 @@ class Names:
     read: set[str] = field(default_factory=set)
     added: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
+    keys: set[tuple[str, str]] = field(default_factory=set)
+    whole: set[str] = field(default_factory=set)
     tested: set[str] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)
     identified: set[str] = field(default_factory=set)
@@ -82,6 +86,13 @@ class Names:
     def is_tally(self, name: str) -> bool:
         """Whether the code only adds to this, as to a counter or a log."""
         return name in self.added and name not in self.read
+
+    def keys_of(self, name: str) -> set[str]:
+        """Return all the keys that the code uses of a dict with this name, if they are known."""
+        is_whole = (
+            name in self.whole or self.computes_names or name.startswith(tuple(self.prefixes))
+        )
+        return set() if is_whole else {key for table, key in self.keys if table == name}
 
     def spells(self, attribute: str) -> bool:
         """Whether the code has this attribute's name, or the start of it."""
@@ -137,6 +148,17 @@ def _added_to(line: Line) -> int | None:
     return end - 1 if stored & {None, line[end - 1].argval} else None
 
 
+def _key_after(line: Line, position: int) -> str | None:
+    """Return the string in a `["..."]` or a `.get("...")` that follows, with a constant default."""
+    match line[position + 1 :]:
+        case [key, then, *_] if _is_subscript(then):
+            return _string(key)
+        case [method, key, *rest] if method.opname in _LOOKUPS and method.argval == "get":
+            has_default = bool(rest) and rest[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+            return _string(key) if _is_call(rest, has_default) else None
+    return None
+
+
 def _tested_classes(line: Line) -> Iterator[int]:
     """Find the loads of classes that `super` and `isinstance` take."""
     for position, each in enumerate(line[:-2]):
@@ -158,6 +180,7 @@ def _read_lookup(line: Line, position: int, names: Names) -> None:
     names.optional.add(prefix)
     names.attributes.add(prefix)
     names.read.add(prefix)
+    names.whole.add(prefix)
     if prefix != text or any(x.opname.startswith(("FORMAT", "BINARY")) for x in rest):
         names.prefixes.add(prefix)
 
@@ -204,7 +227,8 @@ def _read_line(line: Line, place: tuple[str, int], names: Names, is_constructor:
         elif kind == "LOAD_CONST":
             held = name if isinstance(name, tuple | frozenset) else [name]
             names.strings |= {x for x in held if isinstance(x, str)}
-            names.attributes.update(_FIELD.findall(_string(each) or ""))
+            names.attributes.update(formatted := _FIELD.findall(_string(each) or ""))
+            names.whole.update(formatted)
         if kind not in (*_GLOBALS, *_ATTRIBUTES, *_CELLS):
             continue
         if is_constructor and (kind == "STORE_ATTR" or name == "__init__"):  # of a new object
@@ -216,6 +240,10 @@ def _read_line(line: Line, place: tuple[str, int], names: Names, is_constructor:
             _read_generator(line, position, names)
         if kind not in _CELLS:
             (names.globals if kind in _GLOBALS else names.attributes).add(name)
+        if position != added_to and (key := _key_after(line, position)) is not None:
+            names.keys.add((name, key))
+        else:
+            names.whole.add(name)
         if position == added_to:
             names.added.add(name)
         if position == added_to or kind.startswith(("STORE", "DELETE")):

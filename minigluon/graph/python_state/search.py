@@ -30,7 +30,11 @@ import numpy as onp
 from minigluon.core.array import ndarray
 from minigluon.core.sizes import Size
 from minigluon.graph.python_state import places
-from minigluon.graph.python_state.attributes import AttributeChoice, attributes_of
+from minigluon.graph.python_state.attributes import (
+    AttributeChoice,
+    attributes_of,
+    is_used_by_library,
+)
 from minigluon.graph.python_state.bytecode import Names, names_in
 from minigluon.graph.python_state.places import CONTAINERS, GENERATORS, Place
 from minigluon.graph.source import is_ours, shown_line
@@ -82,12 +86,14 @@ class PythonState:
 
     Attributes:
         blocks: The blocks and parameters that were found.
+        tables: The places of dicts of which only some keys count, each as a place of its own.
         names: Those in all the code that was read.
         exact_types: The classes with which that code compares the `type()` of its variables.
     """
 
     def __init__(self, roots: Iterable[object], *, is_thorough: bool = True) -> None:
         self.places: list[Place] = []
+        self.tables: list[Place] = []
         self.blocks: list[Any] = []
         self.names, self.exact_types = Names(), set[type]()
         self._is_thorough = is_thorough
@@ -114,6 +120,7 @@ class PythonState:
             for holder in due:
                 self._look_up(*holder)
             self._follow_constructors()
+            self._follow_tables()
             if self._packages.has_foreign and self._is_new("generators"):
                 self._follow(_HIDDEN.values(), "random")
         advances = "next" in self.names.globals or {"__next__", "send"} & self.names.attributes
@@ -168,8 +175,26 @@ class PythonState:
         self._pending += [(value, name, owner) for value in values]
 
     def _add(self, place: Place) -> None:
-        self._follow([place.before], place.name, place.owner)
         self.places.append(place)
+        is_known = place.owner is not None and is_used_by_library(type(place.owner), place.name)
+        if type(place.before) is dict and not is_known:
+            self.tables.append(place)
+        else:
+            self._follow([place.before], place.name, place.owner)
+
+    def _follow_tables(self) -> None:
+        """Follow the keys that the code spells out, or else the whole dict."""
+        tables, self.tables = self.tables, []
+        for table in tables:
+            if not (keys := self.names.keys_of(table.name)):
+                self._follow([table.before], table.name, table.owner)
+                continue
+            self.tables.append(table)
+            for key in sorted(keys):
+                if self._is_new((id(table.before), key)):
+                    self.places.append(entry := places.entry_place(key, None, table.before))
+                    entry.name = table.name
+                    self._follow([entry.before], table.name)
 
     def _visit(self, value: Any, name: str, owner: object) -> None:
         kind = type(value)

@@ -158,6 +158,8 @@ class CachedGraph:
         outputs = self.function([*arrays, *self.traced.captured], sizes)
         for message in reversed(self.traced.notices):
             warn_if(outputs.pop(), message)
+        for number, device in self.traced.moved.items():
+            outputs[number]._storage.device = device
         if self.traced.structure == _ONE_RESULT:
             return outputs[0]
         outputs = [*map([*arrays, *outputs].__getitem__, self.traced.sources)]

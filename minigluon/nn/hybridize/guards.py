@@ -169,13 +169,13 @@ class Snapshot:
             for summary, attributes in ((_fingerprint, edited), (_types, measured))
             for each, name in attributes
         ]
-        tallies = {(id(place.owner), place.name) for place in python.tallies()}
+        exempt = {(id(place.owner), place.name) for place in (*python.tallies(), *python.tables)}
         containers = [
             (f"{type(each).__name__}.{name}", container)
             for each in watched
             for name, value in each._user_attributes().items()
             if isinstance(value, (*CONTAINERS, tuple)) and each._may_be_read(name, python.names)
-            if (each, name) not in edited and (id(each), name) not in tallies
+            if (each, name) not in edited and (id(each), name) not in exempt
             for container in _containers(value)
         ]
         guarded = [place for place in python.guarded() if id(place.owner) not in dropped]

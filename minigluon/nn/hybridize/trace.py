@@ -14,7 +14,7 @@ import numpy as onp
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
-from minigluon.core.device import HOST, Device
+from minigluon.core.device import HOST, UNCOMMITTED, Device, current_device
 from minigluon.core.dispatch import is_movable
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import unwrapped
@@ -79,6 +79,7 @@ class Traced:
     notices: list[str]
     sources: list[int]  # where the structure's arrays are, among the arguments and the outputs
     edits_arguments: bool
+    moved: dict[int, Device]  # the outputs that `forward` put on another of the CPU's devices
 
     def attributes(self) -> list[tuple[Any, str]]:
         """Return `stored`, with the blocks themselves."""
@@ -224,9 +225,11 @@ class BlockTrace(Trace):
             graph = run_steps(graph, passes_due(self.root, signature))
         places = [(ReferenceType(block), name) for block, name in stored]
         sources = _sources(inputs[:count], arrays, len(tree.flatten(result, records=True)[0]))
-        notices = [*self._notices]
+        notices, usual = [*self._notices], (*signature.devices, current_device())[0]
+        on_host = ((n, x.device) for n, x in enumerate(arrays) if x.device.memory == usual.memory)
+        moved = {n: device for n, device in on_host if device not in (usual, UNCOMMITTED)}
         return Traced(
-            graph, structure, captured, places, written, notices, sources, bool(effects[1])
+            graph, structure, captured, places, written, notices, sources, bool(effects[1]), moved
         )
 
     def _is_made_anew(self, leaf: object) -> bool:

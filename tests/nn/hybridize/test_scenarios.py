@@ -367,6 +367,12 @@ def results_that_the_caller_changes(make):
 
 
 @scenario()
+def result_on_another_device(make):
+    found = make(lambda self, x: (x.to_device(mx.cpu(1)) * 2, x * 2))(data())
+    return (str(y.device) for y in found)
+
+
+@scenario()
 def dtype_of_a_stored_array(make):
     def forward(self, x):
         y, self.last = x.astype(self.last.dtype), x * 1
@@ -531,6 +537,20 @@ def what_only_the_constructor_reads(make):
 
     for y in calls(make(Model())):
         settings.epoch += 1
+        yield y
+
+
+@scenario(traces=3)
+def keys_that_forward_does_not_read(make):
+    settings = {"sizes": {"scale": 2}, "step": 0, "losses": []}
+    block = make(
+        lambda self, x: x * settings["sizes"]["scale"] + self.own.get("shift", 0), own=settings
+    )
+    for y in calls(block, 7):
+        settings["losses"].append(y)
+        settings["step"] += 1
+        settings["sizes"]["scale"] += settings["step"] == 2
+        settings |= {"shift": 1} if settings["step"] == 4 else {}
         yield y
 
 
