@@ -29,10 +29,13 @@ if TYPE_CHECKING:
         data as data,
         debug as debug,
         device as device,
+        engine as engine,
+        error as error,
         executor as executor,
         gluon as gluon,
         image as image,
         io as io,
+        log as log,
         model as model,
         model_zoo as model_zoo,
         nd as nd,
@@ -41,8 +44,11 @@ if TYPE_CHECKING:
         optimizer as optimizer,
         passes as passes,
         probability as probability,
+        profiler as profiler,
         quantization as quantization,
         recordio as recordio,
+        registry as registry,
+        runtime as runtime,
         sym as sym,
         test_utils as test_utils,
         util as util,
@@ -62,7 +68,7 @@ else:
 
 __dir__ = _offering(
     __name__,
-    """amp autograd base compat contrib data debug device executor gluon image init initializer io
-    kv kvstore lr_scheduler model model_zoo nd nn np npx optimizer passes probability
-    quantization random recordio sym test_utils util viz""",
+    """amp autograd base compat contrib data debug device engine error executor gluon image init
+    initializer io kv kvstore log lr_scheduler model model_zoo nd nn np npx optimizer passes
+    probability profiler quantization random recordio registry runtime sym test_utils util viz""",
 )

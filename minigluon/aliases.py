@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
@@ -13,10 +14,13 @@ from typing import Any
 from minigluon.core.errors import UnsupportedError
 
 MXNET_PATHS = {
+    "attribute": "sym.names",
+    "callback": "compat.v1.callback",
     "context": "device",
     "contrib.nd": "nd.contrib",
     "contrib.ndarray": "nd.contrib",
     "contrib.onnx": "onnx",
+    "contrib.quant": "contrib.quantization",
     "contrib.sym": "sym.contrib",
     "contrib.symbol": "sym.contrib",
     "img": "image",
@@ -25,9 +29,11 @@ MXNET_PATHS = {
     "kv": "train.kvstore",
     "kvstore": "train.kvstore",
     "lr_scheduler": "train.lr_scheduler",
+    "name": "sym.names",
     "ndarray": "nd",
     "numpy": "np",
     "numpy_extension": "npx",
+    "operator": "compat.v1.custom",
     "rnd": "random",
     "symbol": "sym",
     "visualization": "viz",
@@ -44,25 +50,28 @@ MXNET_PATHS = {
     "gluon.trainer": "train.trainer",
     "gluon.utils": "train.utils",
 }
-
+# Names that a module offers, but that are defined above it.
+_BORROWED = {
+    "AttrScope": "sym.names:AttrScope",
+    "nd.Custom": "compat.v1.custom:Custom",
+    "nd._internal": "compat.v1.internal:of_arrays",
+    "sym.Custom": "compat.v1.custom:custom_symbol",
+    "sym._internal": "compat.v1.internal:of_symbols",
+}
+# MXNet's inner modules, by the module of ours that has all their names. See `gathering`.
+_inner: dict[str, list[str]] = {}
 
 _INSTEAD = {
     "symbols are dense; use the operators of mx.sym itself": "sym.sparse",
     "train a gluon.Block with gluon.Trainer; gluon.SymbolBlock makes one from a symbol, and"
     " SymbolBlock.imports from a checkpoint": "mod module model.FeedForward",
     "there are no servers; start the workers with mpiexec": "kvstore_server",
-    "use the event handlers of gluon.contrib.estimator": "callback",
     "use Block.register_forward_hook": "mon monitor",
-    "subclass autograd.Function": "operator nd.Custom sym.Custom library rtc",
-    "every operation has finished when it returns; remove the call": "engine",
-    "use minigluon.debug.profile": "profiler",
-    "give each operator its name= and attr=": "name attribute AttrScope",
+    "subclass autograd.Function": "library rtc",
     "use gluon.metric": "metric",
     "use autograd": "contrib.autograd",
-    "see `minigluon info`": "runtime",
-    "write a gluon.data.Dataset, and read it with a DataLoader": "contrib.io contrib.text"
-    " gluon.contrib.data image.ImageDetIter io.ImageDetRecordIter io.LibSVMIter",
-    "use gluon.utils.download": "test_utils.download",
+    "write a gluon.data.Dataset, and read it with a DataLoader": "contrib.io contrib.text",
+    "use gluon.contrib.data.vision.ImageBboxDataLoader": "image.ImageDetIter io.ImageDetRecordIter",
     "use gluon.rnn": "rnn gluon.contrib.rnn",
     "use gluon.nn": "gluon.contrib.nn",
     "collect_params() returns a plain dict; use that": "gluon.ParameterDict",
@@ -93,6 +102,10 @@ class Aliases:
 
     def _target(self, name: str) -> str | None:
         refuse_if_left_out(name, ImportLeftOut)
+        parent, _, child = name.rpartition(".")
+        parent = getattr(sys.modules.get(parent), "__name__", parent)
+        if child in _inner.get(parent, ()):
+            return parent
         known = [alias for alias in self._paths if f"{name}.".startswith(f"{alias}.")]
         alias = max(known, key=len, default=None)
         return alias and self._paths[alias] + name.removeprefix(alias)
@@ -120,19 +133,21 @@ def install() -> None:
 
 
 def left_out_of(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`, which only raises: with advice for a name of `LEFT_OUT`."""
+    """A module's `__getattr__`, which raises for all but borrowed names: with advice, if any."""
 
     def refuse(name: str) -> Any:
+        if place := _BORROWED.get(f"{module}.{name}".removeprefix("minigluon.")):
+            return pkgutil.resolve_name(f"minigluon.{place}")
         refuse_if_left_out(f"{module}.{name}", AttributeLeftOut)
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return refuse
 
 
-def submodules_of(package: str) -> Callable[[str], ModuleType]:
+def submodules_of(package: str) -> Callable[[str], Any]:
     """A module's `__getattr__` that imports its submodules when they are first asked for."""
 
-    def get(name: str) -> ModuleType:
+    def get(name: str) -> Any:
         path = f"{package}.{name}"
         if (
             path in LEFT_OUT
@@ -140,7 +155,14 @@ def submodules_of(package: str) -> Callable[[str], ModuleType]:
             or not name.isidentifier()
             or importlib.util.find_spec(path) is None
         ):
-            left_out_of(package)(name)
+            return left_out_of(package)(name)
         return importlib.import_module(path)
 
     return get
+
+
+def gathering(module: str, inner: str) -> Callable[[str], Any]:
+    """Make a module stand for these `inner` modules of MXNet's, and return its `__getattr__`."""
+    _inner[module] = inner.split()
+    vars(sys.modules[module]).setdefault("__path__", [])  # only a package has submodules
+    return submodules_of(module)

@@ -11,6 +11,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import GradientError, ShapeError
 from minigluon.core.state import modes, state
 from minigluon.graph.control_flow.custom_gradient import with_backward
+from minigluon.graph.faces import Face
 
 __all__ = [
     "Function",
@@ -113,6 +114,10 @@ def grad(
     if len(results) < len(found):
         position = [gradient is None for gradient in found].index(True)
         raise GradientError(f"the heads were not recorded from variable number {position}")
+    results = [
+        dx.as_nd_ndarray() if isinstance(x, Face) else dx
+        for dx, x in zip(results, _array_list(variables), strict=True)
+    ]
     return results[0] if isinstance(variables, ndarray) else results
 
 

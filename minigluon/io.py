@@ -11,13 +11,14 @@ from minigluon.iterators import (
     NDArrayIter,
     SampleIter as SampleIter,
 )
-from minigluon.table_iterators import CSVIter, MNISTIter
+from minigluon.table_iterators import CSVIter, LibSVMIter, MNISTIter
 
 __all__ = [
     "CSVIter",
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "LibSVMIter",
     "MNISTIter",
     "MXDataIter",
     "NDArrayIter",
@@ -25,4 +26,4 @@ __all__ = [
     "ResizeIter",
 ]
 
-__getattr__ = aliases.left_out_of(__name__)
+__getattr__ = aliases.gathering(__name__, "io utils")

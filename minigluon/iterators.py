@@ -12,7 +12,7 @@ import numpy as onp
 
 from minigluon.core import random
 from minigluon.core.arguments import listed
-from minigluon.core.array import from_values
+from minigluon.core.array import from_values, ndarray
 from minigluon.core.errors import ArgumentError, MXNetError, check_choice
 from minigluon.core.types import Data, Shape
 from minigluon.ops.checks import expect_at_least
@@ -207,10 +207,16 @@ def _named(arrays: Any, default_name: str) -> list[tuple[str, Data]]:
         items = [] if arrays is None else listed(arrays)
         names = [f"_{number}_{default_name}" for number in range(len(items))]
         pairs = list(zip([default_name] if len(items) == 1 else names, items, strict=True))
-    return [
-        (name, array.asnumpy() if hasattr(array, "asnumpy") else onp.asarray(array, onp.float32))
-        for name, array in pairs
-    ]
+    return [(name, _held(array)) for name, array in pairs]
+
+
+def _held(array: Any) -> Any:
+    """A copy in NumPy; or of a CSR matrix, ours or SciPy's, one that is still sparse."""
+    if hasattr(array, "tocsr") or getattr(array, "stype", None) == "csr":
+        from minigluon.nd import sparse  # noqa: PLC0415 (`gluon.data` loads without `nd`)
+
+        return sparse.array(array)
+    return array.asnumpy() if hasattr(array, "asnumpy") else onp.asarray(array, onp.float32)
 
 
 class NDArrayIter(SampleIter):
@@ -251,13 +257,14 @@ class NDArrayIter(SampleIter):
     def _describe(self, arrays: Sequence[tuple[str, Data]]) -> list[DataDesc]:
         layout = self.layout if arrays is self.data else "NCHW"
         return [
-            DataDesc(name, (self.batch_size, *x.shape[1:]), x.dtype.type, layout)
+            DataDesc(name, (self.batch_size, *x.shape[1:]), onp.dtype(x.dtype).type, layout)
             for name, x in arrays
         ]
 
     def _current(self, arrays: Sequence[tuple[str, Data]]) -> list[Any]:
         rows = self._rows()
-        return [from_values(array[rows]).as_nd_ndarray() for _, array in arrays]
+        batches = (array[rows] for _, array in arrays)
+        return [x if isinstance(x, ndarray) else from_values(x).as_nd_ndarray() for x in batches]
 
     def getdata(self) -> list[Any]:
         return self._current(self.data)

@@ -4,6 +4,16 @@ In their formulas, g is the rescaled and clipped gradient plus wd × w, unless t
 weight decay goes. `lazy_update` has no effect: gradients are dense.
 """
 
+from typing import TYPE_CHECKING
+
+from minigluon import aliases
 from minigluon.train.optimizer import Optimizer as Optimizer, create as create, register as register
 from minigluon.train.optimizers import *
 from minigluon.train.updater import Updater as Updater, get_updater as get_updater
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(
+        __name__,
+        """adabelief adadelta adagrad adam adamW adamax contrib dcasgd ftml ftrl lamb lans lars
+        nadam nag optimizer rmsprop sgd sgld signum updater""",
+    )

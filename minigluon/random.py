@@ -11,11 +11,17 @@ from minigluon.core.state import state
 __all__ = ["seed"]
 
 
-def seed(seed_state: int, device: Any = "all") -> None:
+def seed(
+    seed_state: int | None = None, device: Any = "all", *, seed: int | None = None, ctx: Any = "all"
+) -> None:
     """Fix all that follows: random arrays, initial weights, dropout and shuffling.
 
-    `device` has no effect: one generator serves all CPU devices.
+    `seed` is another name for the number. `device` and `ctx` have no effect: one generator serves
+    all devices.
     """
     if state.trace is not None:
         raise TraceError("a graph cannot seed the generator; call seed before the hybridized block")
-    random.seed(seed_state)
+    number = seed_state if seed is None else seed
+    if number is None:
+        raise TypeError("seed() needs an integer")
+    random.seed(number)

@@ -1,4 +1,4 @@
-"""Iterators of `mx.io` over CSV and IDX files, which they read into memory whole."""
+"""Iterators of `mx.io` over CSV, LIBSVM and IDX files, which they read into memory whole."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from minigluon.core.array import from_values
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data, as_dtype, as_tuple
-from minigluon.formats import idx
+from minigluon.formats import idx, libsvm
 from minigluon.formats.validation import reading
-from minigluon.iterators import MXDataIter, NDArrayIter, RoundingIter
+from minigluon.iterators import DataBatch, MXDataIter, NDArrayIter, RoundingIter
 
 
 def _table(path: PathLike, shape: Any, dtype: Any) -> Data:
@@ -57,6 +57,61 @@ class CSVIter(NDArrayIter, RoundingIter):
         )
 
 
+def _part(count: int, part_index: int, num_parts: int) -> Data:
+    if not 0 <= part_index < num_parts:
+        raise ArgumentError(f"there is no part {part_index} of {num_parts}; they count from 0")
+    return onp.arange(count * part_index // num_parts, count * (part_index + 1) // num_parts)
+
+
+class LibSVMIter(NDArrayIter, RoundingIter):
+    """Batches of the lines of a LIBSVM file, as CSR matrices. Columns count from 0.
+
+    The labels start the lines, or are the CSR rows of `label_libsvm`. Only the part at `part_index`
+    of `num_parts` is served. The rest is as for `CSVIter`.
+    """
+
+    def __init__(
+        self,
+        *,
+        data_libsvm: PathLike,
+        data_shape: Any,
+        batch_size: int,
+        label_libsvm: PathLike | None = None,
+        label_shape: Any = (1,),
+        num_parts: int = 1,
+        part_index: int = 0,
+        round_batch: bool = True,
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        prefetch_buffer: int = 4,
+        ctx: Any = None,
+    ) -> None:
+        from minigluon.nd.sparse_array import from_parts  # noqa: PLC0415 (as in `iterators`)
+
+        width, label_width = (math.prod(as_tuple(shape)) for shape in (data_shape, label_shape))
+        labels, features = libsvm.read(data_libsvm, width)
+        label: Any = labels
+        if label_libsvm is not None:
+            label = from_parts(libsvm.read(label_libsvm, label_width)[1])
+        elif label_width != 1:
+            raise ArgumentError(f"label_shape is {label_shape}, which needs a label_libsvm file")
+        if len(label) != len(labels):
+            raise FormatError(f"there are {len(labels)} samples and {len(label)} labels")
+        rows = _part(len(labels), part_index, num_parts)
+        self._begin(round_batch, 0)
+        data = {data_name: from_parts(features.rows(rows))}
+        super().__init__(data, {label_name: label[rows]}, batch_size)
+
+    def getdata(self) -> Any:
+        """The current batch's matrix by itself, as in MXNet."""
+        return super().getdata()[0]
+
+    def next(self) -> DataBatch:
+        if not self.iter_next():
+            raise StopIteration
+        return DataBatch([self.getdata()], self.getlabel(), self.getpad(), self.getindex())
+
+
 class MNISTIter(NDArrayIter, MXDataIter):
     """Batches of MNIST's images as pixels / 256, of shape (1, 28, 28) or `flat`.
 
@@ -83,12 +138,10 @@ class MNISTIter(NDArrayIter, MXDataIter):
         prefetch_buffer: int = 4,
         ctx: Any = None,
     ) -> None:
-        if not 0 <= part_index < num_parts:
-            raise ArgumentError(f"there is no part {part_index} of {num_parts}; they count from 0")
         images, labels = idx.read(image, 3), idx.read(label, 1)
         if len(images) != len(labels):
             raise FormatError(f"there are {len(images)} images and {len(labels)} labels")
-        rows = onp.arange(*(len(images) * n // num_parts for n in (part_index, part_index + 1)))
+        rows = _part(len(images), part_index, num_parts)
         if shuffle:
             onp.random.default_rng(seed).shuffle(rows)
         pixels = images[rows].reshape(len(rows), -1) if flat else images[rows, None]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from minigluon import aliases
 from minigluon.amp.conversion import convert_hybrid_block, convert_model, convert_symbol
 from minigluon.amp.loss_scale import LossScaler, init_trainer, scale_loss, unscale
 from minigluon.amp.policy import Conditions, Names, Policy, contractions
@@ -52,3 +53,7 @@ def list_lp16_ops(target_dtype: Any) -> list[str]:
     """The operators whose operands are rounded by default, under MXNet's names."""
     check_choice("target_dtype", precision_name(target_dtype), *NARROW_DTYPES)
     return [op.spellings[0].name if op.spellings else op.name for op in contractions()]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(__name__, "amp loss_scaler")

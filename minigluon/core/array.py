@@ -18,7 +18,13 @@ from minigluon.core.arguments import (
     require_c_order,
 )
 from minigluon.core.device import HOST, Device, operand_device, resolve_device
-from minigluon.core.errors import DTypeError, GradientError, TraceError, check_choice
+from minigluon.core.errors import (
+    DTypeError,
+    GradientError,
+    TraceError,
+    UnsupportedError,
+    check_choice,
+)
 from minigluon.core.readable import Readable
 from minigluon.core.registry import OPS
 from minigluon.core.sizes import Size
@@ -192,7 +198,17 @@ class ndarray(Readable):
             tape.record("to_device", move_back, [self], [moved], ())
         return moved
 
-    as_in_ctx = as_in_context = to_device
+    def as_in_context(
+        self,
+        device: Device | None = None,
+        *,
+        context: Device | None = None,
+        ctx: Device | None = None,
+    ) -> Any:
+        """`to_device`, under its older names."""
+        return self.to_device(resolve_device(device, context or ctx))
+
+    as_in_ctx = as_in_context
 
     def as_np_ndarray(self) -> ndarray:
         """Return this array."""
@@ -227,16 +243,24 @@ class ndarray(Readable):
         return self._grad
 
     def attach_grad(self, grad_req: str = "write") -> None:
-        """Make this a variable. Each `backward` will "write" or "add" to `grad`; "null" neither."""
+        """Make this a variable. Each `backward` will "write" or "add" to `grad`; "null" neither.
+
+        A recorded result keeps its history; `detach()` it first to stop gradients there. `grad`
+        has the array's dtype, so that of integers is rounded towards zero.
+        """
         check_choice("grad_req", grad_req, "write", "add", "null")
         if state.trace is not None:
             raise TraceError("attach_grad() cannot be called inside a hybridized forward")
-        if grad_req != "null" and self.dtype.kind != "f":
-            raise DTypeError(f"only float arrays have gradients, not {self.dtype}")
-        self._source = self._grad = None
+        self._grad, entry = None, self._source and self._source[0]
+        if not (entry and entry.retain(self)):
+            self._source = None
         if grad_req != "null":
             self._grad = wrap(untouched_zeros(self.type, self.device), Storage(self.device))
         self._grad_req, self._grad_is_fresh, self._grad_is_spared = grad_req, False, False
+
+    def drop_grad(self) -> None:
+        """Undo `attach_grad`."""
+        self.attach_grad("null")
 
     def backward(
         self, out_grad: ndarray | None = None, retain_graph: bool = False, train_mode: bool = True
@@ -279,6 +303,23 @@ class ndarray(Readable):
         view = wrap(self._data[subscripts.decode(subscript)], self._storage)
         if state.recording and self._is_on_tape():
             view._source = call("slice", self, subscript=subscript)._source
+        return view
+
+    def reshape_view(self, *shape: Any) -> ndarray:
+        """`reshape`, with a result that shares this array's memory."""
+        if state.trace is not None:
+            return state.trace.view(
+                self,
+                lambda base: base.reshape(*shape),
+                lambda base, value: value.reshape(base.shape),
+            )
+        data = self._data.reshape(*shape) if self.device.memory == HOST else None
+        if data is None or (data.size and not onp.may_share_memory(data, self._data)):
+            raise UnsupportedError("this array's memory has no view of that shape; use reshape")
+        self._storage.has_views = True
+        view = wrap(data, self._storage)
+        if state.recording and self._is_on_tape():
+            view._source = call("reshape", self, newshape=data.shape)._source
         return view
 
     def __setitem__(self, key: Key, value: ArrayLike) -> None:
@@ -437,6 +478,7 @@ class ndarray(Readable):
     transpose = methods.transpose
     swapaxes = methods.swapaxes
     squeeze = methods.squeeze
+    broadcast_to = methods.broadcast_to
     repeat = methods.repeat
     tile = methods.tile
     diagonal = methods.diagonal

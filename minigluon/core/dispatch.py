@@ -51,7 +51,8 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
     arrays = [*map(memory_of, inputs)]
     device = inputs[0]._storage.device if inputs else resolve_device()
     backend = BACKENDS[device.memory]
-    if op in backend.eager and not state.reference and backend.eager[op](arrays, attrs):
+    is_large = op in backend.eager and not state.reference and backend.eager[op](arrays, attrs)
+    if is_large and not tape.follows_integers(inputs):
         return op.bare(backend.run(op, inputs, attrs))
     if op.infer is None:
         assert op.formula is not None

@@ -17,6 +17,7 @@ from minigluon.core.arguments import (
 )
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
 from minigluon.core.registry import OPS
+from minigluon.core.sizes import min_size, same
 from minigluon.core.types import (
     BFLOAT16,
     ArrayLike,
@@ -129,7 +130,22 @@ def swapaxes(a: Receiver, axis1: int, axis2: int) -> ndarray:
 
 def squeeze(a: ndarray, axis: AxesLike = None) -> ndarray:
     """Remove the given axes of size one, or all of them."""
-    return call("squeeze", a, axis=as_attribute(axis))
+    return call("squeeze", a, axis=_axes_of(a, axis))
+
+
+def _axes_of(a: ndarray, axis: AxesLike) -> Any:
+    """As in NumPy, an array of zero dimensions may be given the axis 0 or -1."""
+    axis = as_attribute(axis)
+    return None if axis is not None and axis in (0, -1) and not a.ndim else axis
+
+
+def broadcast_to(a: ndarray, shape: ShapeLike) -> ndarray:
+    """Repeat the values to fill a shape, in which -2 keeps an axis's size."""
+    sizes = list(as_tuple(as_attribute(shape)))
+    for axis in range(-min_size(a.ndim, len(sizes)), 0):
+        if same(sizes[axis], -2):
+            sizes[axis] = a.shape[axis]
+    return call("broadcast_to", a, shape=tuple(sizes))
 
 
 def on_axis(a: ndarray, axis: int | None) -> tuple[ndarray, int]:
@@ -206,7 +222,7 @@ def argsort(
 def _reduce(
     name: str, a: ndarray, axis: AxesLike, out: ndarray | None, keepdims: bool, **attrs: object
 ) -> ndarray:
-    result = call(name, a, axis=as_attribute(axis), keepdims=bool(keepdims), **attrs)
+    result = call(name, a, axis=_axes_of(a, axis), keepdims=bool(keepdims), **attrs)
     return result if out is None else deliver(result, out)
 
 

@@ -18,6 +18,8 @@ class Readable:
     """The base of `ndarray`. Values leave through `_read`, which a trace refuses."""
 
     __slots__ = ("_data", "_storage")
+    stype = "default"  # the storage type; `mx.nd.sparse` has the others
+    writable = True
     _data: Data  # its axes may lie in memory in any order; on a GPU, see `registry.Gpu`
     _storage: Storage
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import operator
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import HOST
@@ -49,11 +50,14 @@ class Entry:
         "name",
         "outputs",
         "reach",
+        "retained",
         "time",
         "versions",
         "vjp",
         "writes_in_place",
     )
+
+    variables_end_history: ClassVar[bool] = False  # as in MXNet 1.x
 
     def __init__(
         self,
@@ -66,6 +70,7 @@ class Entry:
         self.name, self.writes_in_place = name, False
         self.reach: Sequence[Sequence[int]] | None = None
         self.complete: Callable[[Sequence[ndarray | None], int], ndarray | None] | None = None
+        self.retained: tuple[weakref.ref[ndarray], ...] = ()  # results that became variables
         self.time = next(_clock)
         self.vjp: VJP | None = vjp
         # Plain loops: this runs for every recorded operation, and comprehensions cost a call each.
@@ -110,6 +115,13 @@ class Entry:
             if array._grad is None:
                 self.inputs[number] = wrap(array.type.dummy(), array._storage)
         self.outputs = [(ArrayType(x.shape, x.dtype).dummy(), own) for x, own in self.outputs]
+
+    def retain(self, result: ndarray) -> bool:
+        """Have `backward` fill the `grad` of a result too. Return whether it keeps its history."""
+        if self.vjp is None or self.variables_end_history:
+            return False
+        self.retained += (weakref.ref(result),)
+        return True
 
     def release(self) -> None:
         self.vjp, self.inputs, self.edges, self.outputs, self.versions = None, [], [], [], []
@@ -161,7 +173,18 @@ def record_operator(
             entry = record(op.name, vjp, inputs, outputs, (*inputs, *outputs))
             if array._data.size >= LARGE and op.is_affine:
                 entry.keep_only_types()
+            if array._data.dtype.kind != "f" and op.grad is not None:  # see `follows_integers`
+                for index, output in enumerate(outputs):
+                    output._source = (entry, index)
             return
+
+
+def follows_integers(arrays: Iterable[ndarray]) -> bool:
+    """Whether integers among the arrays need a gradient, which no compiled graph computes.
+
+    Integer results are on the tape only if they come from integer variables.
+    """
+    return state.recording and any(x._data.dtype.kind != "f" and x._is_on_tape() for x in arrays)
 
 
 def backward(
@@ -169,7 +192,8 @@ def backward(
 ) -> None:
     """Write or add the gradient of every variable that the heads depend on to its `grad`."""
     entries, reached = _history(heads)
-    arrays = itertools.chain(heads, *(entry.inputs for entry in entries))
+    retained = [x for entry in entries for ref in entry.retained if (x := ref()) is not None]
+    arrays = itertools.chain(heads, retained, *(entry.inputs for entry in entries))
     variables = [*{id(array): array for array in arrays if array._grad is not None}.values()]
     if any(map(_reach_of, entries)):
         for variable in variables:

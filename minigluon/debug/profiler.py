@@ -6,12 +6,15 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 from minigluon.compiler.timing import Timing
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.state import modes
 from minigluon.debug.table import Table
 from minigluon.graph.ir import Node
+
+TraceEvent: TypeAlias = dict[str, Any]
 
 
 @dataclass(repr=False)
@@ -42,17 +45,14 @@ class Profile:
             ("       ms", "calls", "        kB", "runs as", "operator", "result", "block"), rows
         )
 
-    def save(self, filename: PathLike) -> None:
-        """Write a trace for Perfetto or chrome://tracing."""
-        origin = min((timing.start for timing in self.timings), default=0)
-        events = [
+    def events(self) -> list[TraceEvent]:
+        """Each step in the format of Chrome's traces, with times in microseconds."""
+        return [
             {
                 "name": node.label,
                 "cat": node.scope,
                 "ph": "X",
-                "pid": 0,
-                "tid": 0,
-                "ts": (start - origin) * 1e6,
+                "ts": start * 1e6,
                 "dur": (end - start) * 1e6,
                 "args": {
                     "block": node.scope,
@@ -62,14 +62,24 @@ class Profile:
             }
             for node, start, end, _ in self.timings
         ]
-        with replacing(filename) as file:
-            file.write(json.dumps({"traceEvents": events}).encode())
+
+    def save(self, filename: PathLike) -> None:
+        """Write a trace for Perfetto or chrome://tracing."""
+        save_trace(filename, self.events())
 
     def __repr__(self) -> str:
         return repr(self.table())
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
+
+
+def save_trace(filename: PathLike, events: list[TraceEvent]) -> None:
+    """Write events as those of one thread, with the first at time 0."""
+    origin = min((event["ts"] for event in events), default=0)
+    shifted = [event | {"pid": 0, "tid": 0, "ts": event["ts"] - origin} for event in events]
+    with replacing(filename) as file:
+        file.write(json.dumps({"traceEvents": shifted}).encode())
 
 
 def _bytes_of(node: Node) -> int:

@@ -29,6 +29,9 @@ class Link(tape.Entry):
     def __init__(self, variable: ndarray, face: ndarray) -> None:
         super().__init__("a face", lambda wanted, heads, *_: heads, [variable], [face], ())
 
+    def retain(self, result: ndarray) -> bool:
+        return False
+
     def release(self) -> None:
         pass
 

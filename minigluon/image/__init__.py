@@ -9,4 +9,4 @@ from minigluon.image.functions import _get_interp_method
 from minigluon.image.iterators import ImageIter as ImageIter
 
 if not TYPE_CHECKING:
-    __getattr__ = aliases.left_out_of(__name__)
+    __getattr__ = aliases.gathering(__name__, "image")

@@ -24,6 +24,6 @@ from minigluon.npx import waitall as waitall
 globals().update(_FUNCTIONS | _updates.FUNCTIONS | globals())
 random_normal, random_uniform = normal, uniform
 
-__getattr__: Callable[[str], Any] = aliases.submodules_of(__name__)
+__getattr__: Callable[[str], Any] = aliases.gathering(__name__, "gen_op op")
 
 __dir__ = _offering(__name__, "contrib image linalg random sparse")

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import itertools
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -44,8 +47,8 @@ def _results_of(call: calls.Call) -> Sequence[ndarray]:
 
 
 def _result(array: ndarray) -> NDArray:
-    if isinstance(array, NDArray):
-        return array
+    if isinstance(array, Face):
+        return cast("NDArray", array)
     return face(array[None] if NDArray.always_has_an_axis and not array.ndim else array)
 
 
@@ -84,16 +87,37 @@ def _keeping_face(name: str) -> Callable[..., NDArray]:
     return functools.update_wrapper(method, getattr(ndarray, name))
 
 
+def _optional_view(name: str) -> Callable[..., Any]:
+    def method(self: NDArray, *args: Any, inplace: bool = False, **kwargs: Any) -> Any:
+        result = FUNCTIONS[name](self, *args, **kwargs)
+        return self.reshape_view(result.shape) if inplace else result
+
+    own = inspect.signature(FUNCTIONS[name])
+    inplace = inspect.Parameter("inplace", inspect.Parameter.KEYWORD_ONLY, default=False)
+    vars(method)["__signature__"] = own.replace(parameters=[*own.parameters.values(), inplace])
+    method.__doc__ = f"{FUNCTIONS[name].__doc__}\n\nWith `inplace`, it shares this array's memory."
+    return method
+
+
 def _in_place(name: str) -> Callable[..., Any]:
     return lambda self, other: deliver(twin(FUNCTIONS[name](self, other)), self)
 
 
-class NDArray(Face):
+class _BaseOfAllArrays(type):
+    """In MXNet, `np.ndarray` is a subclass of `NDArray`, and programs test for arrays by that."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return issubclass(type(value), ndarray if cls is NDArray else cls)
+
+
+class NDArray(Face, metaclass=_BaseOfAllArrays):
     """An array with the methods of MXNet 1.x. Every classic operator is one of them.
 
     Comparisons give 0 and 1 in the operands' dtype, reductions over all axes have shape (1,), and
     `reshape` takes the classic codes. `as_np_ndarray()` is the same memory and history with
     NumPy's meanings. A block that is called with an `NDArray` returns `NDArray`s.
+
+    As in MXNet, `isinstance(x, NDArray)` holds for the arrays of `mx.np` too.
     """
 
     __slots__ = ()
@@ -102,11 +126,14 @@ class NDArray(Face):
     # As in MXNet 1.x, where even one element, such as `x[0]` of a vector, has the shape (1,).
     always_has_an_axis: ClassVar[bool] = False
 
-    stype = "default"
     astype = _keeping_face("astype")
     copy = _keeping_face("copy")
     detach = _keeping_face("detach")
-    to_device = as_in_ctx = as_in_context = _keeping_face("to_device")
+    to_device = _keeping_face("to_device")
+    reshape_view = _keeping_face("reshape_view")
+    expand_dims = _optional_view("expand_dims")
+    flatten = _optional_view("flatten")
+    squeeze = _optional_view("squeeze")
 
     def as_np_ndarray(self) -> ndarray:
         """The same memory and history, with NumPy's meanings."""
@@ -133,6 +160,15 @@ class NDArray(Face):
         if stype == "default":
             return face(twin(self).copy())
         return cast("NDArray", SPARSE_CLASSES[stype]._compressed(self))
+
+    def slice_assign(self, rhs: Any, begin: Any, end: Any, step: Any = ()) -> NDArray:
+        """Write `rhs` where `slice(begin, end, step)` reads, and return this array."""
+        self[tuple(itertools.starmap(slice, itertools.zip_longest(begin, end, step)))] = rhs
+        return self
+
+    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any = ()) -> NDArray:
+        """`slice_assign` with a number."""
+        return self.slice_assign(value, begin, end, step)
 
     def __getitem__(self, key: Any) -> NDArray:
         key = tuple(map(plain, key)) if isinstance(key, tuple) else plain(key)
@@ -195,3 +231,12 @@ for _special, _name in table.ARITHMETIC.items():
 def require_dense(stype: str | None) -> None:
     if stype not in (None, "default"):
         raise UnsupportedError(f"stype={stype!r}: all arrays are dense; use 'default'")
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """MXNet's module of this name also has the functions of `mx.nd`."""
+        if name.startswith("__") or name not in vars(sys.modules[__package__]):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return vars(sys.modules[__package__])[name]

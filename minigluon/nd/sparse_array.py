@@ -152,8 +152,6 @@ class BaseSparseNDArray(NDArray):
             return self._showing(plain(self).to_device(device))
         return from_parts(self._parts, device)
 
-    as_in_ctx = as_in_context = to_device
-
     def tostype(self, stype: str) -> NDArray:
         """A copy that is stored as "default", "csr" or "row_sparse"."""
         return self.copy() if stype == self.stype else super().tostype(stype)
@@ -217,7 +215,7 @@ class CSRNDArray(BaseSparseNDArray):
     """A matrix in compressed sparse rows.
 
     Row i has the values `data[indptr[i]:indptr[i + 1]]`, in the columns that the same part of
-    `indices` names. An integer or a slice as a subscript gives a matrix with copies of those rows.
+    `indices` names. Integers or a slice as a subscript give a matrix with copies of those rows.
     """
 
     __slots__ = ()
@@ -235,9 +233,12 @@ class CSRNDArray(BaseSparseNDArray):
     def __getitem__(self, key: Any) -> Any:
         if _is_everything(key):
             return self
-        if not isinstance(key, int | onp.integer | slice):
-            raise UnsupportedError("a CSR matrix takes a row or a slice; use tostype('default')")
-        rows = onp.atleast_1d(onp.array(range(self.shape[0])[key], int))
+        if isinstance(key, tuple):
+            raise UnsupportedError("a CSR matrix takes only rows; use tostype('default')")
+        every = range(self.shape[0])
+        rows = onp.array(
+            every[key] if isinstance(key, slice) else [every[n] for n in onp.ravel(key)], int
+        )
         if _is_followed(self):
             return self._showing(plain(self)[rows])
         return from_parts(self._parts.rows(rows), self.device)

@@ -14,11 +14,11 @@ from minigluon.core.array import ndarray
 Updated: TypeAlias = tuple[ndarray, ...]
 
 
-def _clipped(x: ndarray, bound: float) -> ndarray:
+def clipped(x: ndarray, bound: float) -> ndarray:
     return x if bound < 0 else x.clip(-bound, bound)
 
 
-def _mix(old: ndarray, new: ndarray, kept: float) -> ndarray:
+def mix(old: ndarray, new: ndarray, kept: float) -> ndarray:
     return kept * old + (1 - kept) * new
 
 
@@ -33,7 +33,7 @@ def sgd(
     lr: float, wd: float = 0, rescale_grad: float = 1, clip_gradient: float = -1,
 ) -> Updated:
     """w - lr × g"""
-    return (weight - lr * (_clipped(rescale_grad * grad, clip_gradient) + wd * weight),)
+    return (weight - lr * (clipped(rescale_grad * grad, clip_gradient) + wd * weight),)
 
 
 def sgd_mom(
@@ -42,7 +42,7 @@ def sgd_mom(
     clip_gradient: float = -1,
 ) -> Updated:
     """mom ← momentum × mom - lr × g, and then w + mom."""
-    mom = momentum * mom - lr * (_clipped(rescale_grad * grad, clip_gradient) + wd * weight)
+    mom = momentum * mom - lr * (clipped(rescale_grad * grad, clip_gradient) + wd * weight)
     return weight + mom, mom
 
 
@@ -52,7 +52,7 @@ def nag_mom(
     clip_gradient: float = -1,
 ) -> Updated:
     """mom ← momentum × mom - lr × g, and then w + momentum × mom - lr × g."""
-    step = lr * (_clipped(rescale_grad * grad, clip_gradient) + wd * weight)
+    step = lr * (clipped(rescale_grad * grad, clip_gradient) + wd * weight)
     mom = momentum * mom - step
     return weight + momentum * mom - step, mom
 
@@ -62,7 +62,7 @@ def signsgd(
     lr: float, wd: float = 0, rescale_grad: float = 1, clip_gradient: float = -1,
 ) -> Updated:
     """(1 - lr × wd) × w - lr × sign(grad), with the gradient rescaled and clipped."""
-    return ((1 - lr * wd) * weight - lr * np.sign(_clipped(rescale_grad * grad, clip_gradient)),)
+    return ((1 - lr * wd) * weight - lr * np.sign(clipped(rescale_grad * grad, clip_gradient)),)
 
 
 def signum(
@@ -71,7 +71,7 @@ def signum(
     clip_gradient: float = -1, wd_lh: float = 0,
 ) -> Updated:
     """`mom` is the moving mean of -g, and the result (1 - lr × wd_lh) × w + lr × sign(mom)."""
-    mom = _mix(mom, -(_clipped(rescale_grad * grad, clip_gradient) + wd * weight), momentum)
+    mom = mix(mom, -(clipped(rescale_grad * grad, clip_gradient) + wd * weight), momentum)
     return (1 - lr * wd_lh) * weight + lr * np.sign(mom), mom
 
 
@@ -81,8 +81,8 @@ def adam(
     rescale_grad: float = 1, clip_gradient: float = -1,
 ) -> Updated:
     """w - lr × mean / (√var + epsilon), with the moving means of g and g² and no correction."""
-    g = _clipped(rescale_grad * grad, clip_gradient) + wd * weight
-    mean, var = _mix(mean, g, beta1), _mix(var, g * g, beta2)
+    g = clipped(rescale_grad * grad, clip_gradient) + wd * weight
+    mean, var = mix(mean, g, beta1), mix(var, g * g, beta2)
     return weight - lr * mean / (np.sqrt(var) + epsilon), mean, var
 
 
@@ -117,9 +117,9 @@ def adabelief(
 
     `rescale_grad` may be an array. If it is 0 or not finite, nothing changes.
     """
-    g = _clipped(rescale_grad * grad + wd * weight, clip_gradient)
-    centre = _mix(mean, g, beta1)
-    spread = _mix(var, (g - centre) ** 2, beta2) + epsilon
+    g = clipped(rescale_grad * grad + wd * weight, clip_gradient)
+    centre = mix(mean, g, beta1)
+    spread = mix(var, (g - centre) ** 2, beta2) + epsilon
     new = weight - eta * lr * centre / (np.sqrt(spread) + epsilon), centre, spread
     return _unless_overflowed(rescale_grad, new, (weight, mean, var))
 
@@ -130,9 +130,9 @@ def rmsprop(
     clip_gradient: float = -1, clip_weights: float = -1,
 ) -> Updated:
     """w - lr × g / (√n + epsilon), where `n` is the moving mean of g²."""
-    g = _clipped(rescale_grad * grad, clip_gradient) + wd * weight
-    n = _mix(n, g * g, rho)
-    return _clipped(weight - lr * g / (np.sqrt(n) + epsilon), clip_weights), n
+    g = clipped(rescale_grad * grad, clip_gradient) + wd * weight
+    n = mix(n, g * g, rho)
+    return clipped(weight - lr * g / (np.sqrt(n) + epsilon), clip_weights), n
 
 
 def rmspropalex(
@@ -141,10 +141,10 @@ def rmspropalex(
     rescale_grad: float = 1, clip_gradient: float = -1, clip_weights: float = -1,
 ) -> Updated:
     """Centred RMSProp with momentum. `n` and `g` are the gradient's moving mean and mean square."""
-    grad = _clipped(rescale_grad * grad, clip_gradient) + wd * weight
-    n, g = _mix(n, grad, rho), _mix(g, grad * grad, rho)
+    grad = clipped(rescale_grad * grad, clip_gradient) + wd * weight
+    n, g = mix(n, grad, rho), mix(g, grad * grad, rho)
     delta = momentum * delta - lr * grad / np.sqrt(g - n * n + epsilon)
-    return _clipped(weight + delta, clip_weights), n, g, delta
+    return clipped(weight + delta, clip_weights), n, g, delta
 
 
 def adagrad(
@@ -153,7 +153,7 @@ def adagrad(
     clip_gradient: float = -1,
 ) -> Updated:
     """w - lr × g / (√history + epsilon), where `history` sums g²."""
-    g = _clipped(rescale_grad * grad, clip_gradient) + wd * weight
+    g = clipped(rescale_grad * grad, clip_gradient) + wd * weight
     history = history + g * g
     return weight - lr * g / (np.sqrt(history) + epsilon), history
 
@@ -163,7 +163,7 @@ def group_adagrad(
     lr: float, rescale_grad: float = 1, clip_gradient: float = -1, epsilon: float = 1e-5,
 ) -> Updated:
     """AdaGrad in which `history` has one number for each row, which sums the row's mean g²."""
-    g = _clipped(rescale_grad * grad, clip_gradient)
+    g = clipped(rescale_grad * grad, clip_gradient)
     sums = history.reshape(-1, 1) + (g * g).mean(1, keepdims=True)
     return weight - lr * g / (np.sqrt(sums) + epsilon), sums.reshape(history.shape)
 
@@ -174,7 +174,7 @@ def ftrl(
     clip_gradient: float = -1,
 ) -> Updated:
     """Follow the regularized leader, with the L1 penalty `lamda1` and the L2 penalty `wd`."""
-    g = _clipped(rescale_grad * grad, clip_gradient)
+    g = clipped(rescale_grad * grad, clip_gradient)
     squares = n + g * g
     z = z + g - (np.sqrt(squares) - np.sqrt(n)) * weight / lr
     shrunk = np.sign(z) * (abs(z) - lamda1).clip(0)
@@ -187,10 +187,10 @@ def ftml(
     wd: float = 0, rescale_grad: float = 1, clip_grad: float = -1,
 ) -> Updated:
     """Follow the moving leader, at step `t`."""
-    g = _clipped(rescale_grad * grad, clip_grad) + wd * weight
-    v = _mix(v, g * g, beta2)
+    g = clipped(rescale_grad * grad, clip_grad) + wd * weight
+    v = mix(v, g * g, beta2)
     scale = (1 - beta1**t) / lr * (np.sqrt(v / (1 - beta2**t)) + epsilon)
-    z = _mix(z, g, beta1) - (scale - beta1 * d) * weight
+    z = mix(z, g, beta1) - (scale - beta1 * d) * weight
     return -z / scale, scale, v, z
 
 
@@ -200,8 +200,8 @@ def lamb_phase1(
     bias_correction: bool = True, wd: float = 0, rescale_grad: float = 1, clip_gradient: float = -1,
 ) -> Updated:
     """LAMB's direction at step `t`: mean / (√var + epsilon) + wd × w."""
-    g = _clipped(rescale_grad * grad, clip_gradient)
-    mean, var = _mix(mean, g, beta1), _mix(var, g * g, beta2)
+    g = clipped(rescale_grad * grad, clip_gradient)
+    mean, var = mix(mean, g, beta1), mix(var, g * g, beta2)
     first, second = (1 - beta1**t, 1 - beta2**t) if bias_correction else (1, 1)
     return mean / first / (np.sqrt(var / second) + epsilon) + wd * weight, mean, var
 
@@ -231,8 +231,8 @@ def lans(
     lower_bound: float = -1, upper_bound: float = -1, clip_gradient: float = -1,
 ) -> Updated:
     """LAMB on the normalized gradient, with one step along the mean and one along that gradient."""
-    g = _clipped(rescale_grad * grad / _norm(rescale_grad * grad), clip_gradient)
-    mean, var = _mix(mean, g, beta1), _mix(var, g * g, beta2)
+    g = clipped(rescale_grad * grad / _norm(rescale_grad * grad), clip_gradient)
+    mean, var = mix(mean, g, beta1), mix(var, g * g, beta2)
     spread, moved = np.sqrt(var / (1 - beta2**t)) + epsilon, weight
     for share, part in ((beta1, mean / (1 - beta1**t)), (1 - beta1, g)):
         step = part / spread + wd * weight

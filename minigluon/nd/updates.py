@@ -26,8 +26,8 @@ from minigluon.nd.ndarray import face
 Rule: TypeAlias = Callable[..., rules.Updated]
 
 # With a row-sparse gradient these leave the other rows alone; the first three unless told not to.
-_LAZY_BY_CHOICE = rules.sgd, rules.sgd_mom, rules.adam
-_LAZY = *_LAZY_BY_CHOICE, rules.ftrl, rules.adagrad, rules.group_adagrad
+_LAZY_BY_CHOICE = "sgd", "sgd_mom", "adam"
+_LAZY = *_LAZY_BY_CHOICE, "ftrl", "adagrad", "group_adagrad"
 
 
 def _count_arrays(rule: Rule) -> int:
@@ -46,7 +46,7 @@ def _run(
         w, *old = map(plain, (*(master or [weight]), *states))
         g = plain(grad).astype(w.dtype, copy=False)
         new = rule(w, g, *old, **{name: plain(value) for name, value in options.items()})
-        if lazy_update and rule in _LAZY and getattr(grad, "stype", None) == "row_sparse":
+        if lazy_update and rule.__name__ in _LAZY and getattr(grad, "stype", None) == "row_sparse":
             rows, kept = plain(grad.indices), [x.copy() for x in (w, *old)]
             for target, values in zip(kept, new, strict=True):
                 target[rows] = values[rows]
@@ -60,10 +60,11 @@ def _run(
         return face(new[0].astype(weight.dtype)) if out is None else deliver(new[0], out)
 
 
-def _single(rule: Rule, mixed: bool) -> Callable[..., Any]:
+def operator_of(rule: Rule, mixed: bool = False) -> Callable[..., Any]:
+    """Make the operator for one weight. With `mixed`, it is the `mp_` form."""
     parameters, count = list(inspect.signature(rule).parameters.values()), _count_arrays(rule)
     parameters[count:count] = [Parameter("weight32", Parameter.POSITIONAL_OR_KEYWORD)] * mixed
-    last = {"lazy_update": True} if rule in _LAZY_BY_CHOICE else {}
+    last = {"lazy_update": True} if rule.__name__ in _LAZY_BY_CHOICE else {}
     parameters += [
         Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default)
         for name, default in (last | {"out": None, "name": None}).items()
@@ -189,16 +190,16 @@ def _family(
 
 
 FUNCTIONS: Functions = {
-    **_family(_single, "{}_update", "sgd sgd_mom nag_mom lamb_phase1 lamb_phase2"),
-    **_family(_single, "{}_update", "signsgd signum adam rmsprop rmspropalex ftrl ftml", False),
+    **_family(operator_of, "{}_update", "sgd sgd_mom nag_mom lamb_phase1 lamb_phase2"),
+    **_family(operator_of, "{}_update", "signsgd signum adam rmsprop rmspropalex ftrl ftml", False),
     **_family(_interleaved, "multi_{}_update", "sgd sgd_mom", preloaded=False),
     **_family(_interleaved, "preloaded_multi_{}_update", "sgd sgd_mom", preloaded=True),
     "multi_lars": multi_lars,
     "reset_arrays": reset_arrays,
 }
 CONTRIB: Functions = {
-    **_family(_single, "{}_update", "adamw adabelief"),
-    **_family(_single, "{}_update", "group_adagrad", False),
+    **_family(operator_of, "{}_update", "adamw adabelief"),
+    **_family(operator_of, "{}_update", "group_adagrad", False),
     **_family(_listed, "multi_{}_update", "adamw adabelief lamb lans"),
 }
-SPARSE = _family(_single, "{}_update", "adagrad", False)
+SPARSE = _family(operator_of, "{}_update", "adagrad", False)

@@ -46,7 +46,7 @@ def array(source_array: Any, ctx: Device | None = None, dtype: Any = None) -> ND
 def zeros(
     shape: Any = None,
     ctx: Device | None = None,
-    dtype: Any = None,
+    dtype: Any = "float32",
     stype: str | None = None,
     **options: Any,
 ) -> Any:
@@ -56,7 +56,11 @@ def zeros(
     return deliver(sparse.zeros(stype, shape, ctx, dtype), options.get("out"))
 
 
-empty = zeros
+def empty(
+    shape: Any, ctx: Device | None = None, dtype: Any = None, stype: str | None = None
+) -> Any:
+    """An array whose values are still to be written."""
+    return zeros(shape, ctx, dtype, stype)
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:

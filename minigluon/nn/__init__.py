@@ -1,5 +1,8 @@
 """Blocks, parameters and layers."""
 
+from typing import TYPE_CHECKING
+
+from minigluon import aliases
 from minigluon.core.introspection import offering as _offering
 from minigluon.core.keywords import explain_keywords as _explain_keywords
 from minigluon.nn.block import Block as Block
@@ -22,3 +25,7 @@ from minigluon.nn.symbol_block import SymbolBlock as SymbolBlock
 
 __dir__ = _offering(__name__)
 _explain_keywords(__name__)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(__name__, "activations basic_layers conv_layers")

@@ -64,6 +64,15 @@ def _assigned_by(cls: type) -> tuple[str, ...]:
     return code.co_names if code else ()
 
 
+def _blocks_in(value: Any, depth: int = 3) -> Iterator[Block]:
+    """The blocks in nested lists, tuples and dicts."""
+    if isinstance(value, Block):
+        yield value
+    elif depth and isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _blocks_in(item, depth - 1)
+
+
 class HookHandle:
     """Removes a hook on `detach()`, or at the end of a `with` statement."""
 
@@ -75,6 +84,7 @@ class HookHandle:
         block._touch()
 
     def detach(self) -> None:
+        """Remove the hook."""
         self._hooks.pop(self, None)
         self._block._touch()
 
@@ -271,14 +281,13 @@ class Block(Watched):
 
     def _warn_of_strays(self) -> None:
         for name, value in self._user_attributes().items():
-            if isinstance(value, list | tuple | dict) and not name.startswith("__"):
-                items = value.values() if isinstance(value, dict) else value
-                if any(isinstance(x, Block) and self._path_to(x) is None for x in items):
-                    warnings.warn(
-                        f"the blocks in {type(self).__name__}.{name} are not its children, so they "
-                        "are neither initialized nor trained; use Sequential or register_child",
-                        stacklevel=3,
-                    )
+            is_container = isinstance(value, list | tuple | dict) and not name.startswith("__")
+            if is_container and any(self._path_to(x) is None for x in _blocks_in(value)):
+                warnings.warn(
+                    f"the blocks in {type(self).__name__}.{name} are not its children, so they "
+                    "are neither initialized nor trained; use Sequential or register_child",
+                    stacklevel=3,
+                )
 
     def _distinct_params(self) -> list[Parameter]:
         return list(dict.fromkeys(self.collect_params().values()))
@@ -334,10 +343,10 @@ class Block(Watched):
         for param in self._distinct_params():
             param.zero_grad()
 
-    def reset_device(self, device: Devices) -> None:
+    def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
         """Move all parameters to another device."""
         for param in self._distinct_params():
-            param.reset_device(device)
+            param.reset_device(device or ctx)
 
     reset_ctx = reset_device
 

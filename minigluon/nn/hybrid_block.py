@@ -14,6 +14,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import MXNetError
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes, state
+from minigluon.core.tape import follows_integers
 from minigluon.core.types import BFLOAT16, ArrayType, precision_name, promote
 from minigluon.formats.mxnet import model_passes, symbol as symbol_file
 from minigluon.formats.mxnet.model import Model
@@ -55,7 +56,7 @@ class HybridBlock(Block):
                 return self._run_graph(args, kwargs)
         arrays, signature = signature_of(args, kwargs)
         known: Shapes = ()
-        while True:
+        while not (state.recording and follows_integers(arrays)):
             graph, sizes = self._graph_cache.get(self, signature, arrays, known)
             if graph.function is None:
                 break

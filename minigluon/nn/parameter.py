@@ -48,7 +48,7 @@ class Parameter(Watched):
 
     Args:
         grad_req: Whether `backward` will "write" the gradient, "add" to it, or skip it ("null").
-        shape: Sizes of -1 or 0 are unknown.
+        shape: Sizes of -1, 0 or None are unknown.
         lr_mult: Multiplies the learning rate for this parameter; `wd_mult` the weight decay.
         init: Its own initializer, which wins over the one given to `Block.initialize`.
         allow_deferred_init: Let `initialize` wait for the shape.
@@ -101,6 +101,11 @@ class Parameter(Watched):
     def name(self) -> str:
         """The name that it was made with, such as "weight"; files use its path in the block."""
         return self._name
+
+    @property
+    def _uuid(self) -> str:
+        """A name that no other living parameter has. GluonNLP finds shared ones by it."""
+        return f"{id(self):x}"
 
     @property
     def dtype(self) -> DType:
@@ -331,7 +336,8 @@ class Constant(Parameter):
 
 
 def _as_shape(shape: Any) -> Shape:
-    return tuple(int(size) if int(size) > 0 else UNKNOWN for size in as_tuple(as_attribute(shape)))
+    sizes = (int(size or 0) for size in as_tuple(as_attribute(shape)))
+    return tuple(size if size > 0 else UNKNOWN for size in sizes)
 
 
 def device_list(devices: Devices) -> tuple[Device, ...]:

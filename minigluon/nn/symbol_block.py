@@ -154,7 +154,7 @@ class SymbolBlock(HybridBlock):
         return len(self._input_names)
 
     def _describe(self) -> str:
-        return f"{', '.join(self._input_names)} -> {len(self._model.graph.nodes)} operators"
+        return f"\n  {', '.join(self._input_names)} -> {len(self._model.graph.nodes)} operators\n"
 
     def _data(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, ndarray]:
         """The inputs by name, in their order. None stands for an input that the graph lacks."""

@@ -1,6 +1,7 @@
 """NumPy's interface to arrays that can be differentiated and traced."""
 
 from math import e as e, inf as inf, nan as nan, pi as pi
+from typing import TYPE_CHECKING
 
 from numpy import (
     bool_ as bool_,
@@ -22,6 +23,7 @@ from numpy import (
     uint64 as uint64,
 )
 
+from minigluon import aliases
 from minigluon.core.array import ndarray as ndarray
 from minigluon.core.introspection import offering as _offering
 from minigluon.np import linalg as linalg, protocols as _protocols, random as random
@@ -30,6 +32,7 @@ from minigluon.np.creation import *
 from minigluon.np.deferred import *
 from minigluon.np.elementwise import *
 from minigluon.np.inspection import *
+from minigluon.np.linalg import matrix_transpose as matrix_transpose, vecdot as vecdot
 from minigluon.np.manipulation import *
 from minigluon.np.positions import *
 from minigluon.np.products import *
@@ -45,5 +48,20 @@ from minigluon.np.selection import select as select
 from minigluon.np.unary import isnan as isnan
 
 bool = bool_
+NAN = NaN = nan
+PINF, NINF, PZERO, NZERO = inf, -inf, 0.0, -0.0
+
+boolean_dtypes = [dtype(bool_)]
+integer_dtypes = [dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+floating_dtypes = [dtype(f"float{bits}") for bits in (16, 32, 64)]
+numeric_dtypes = integer_dtypes + floating_dtypes
 
 __dir__ = _offering(__name__, "linalg random")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(
+        __name__,
+        """arrayprint function_base io multiarray set_functions stride_tricks
+        type_functions utils""",
+    )

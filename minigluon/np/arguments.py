@@ -3,16 +3,44 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, cast
+from typing import Any, TypeAlias, cast, get_args
 
 import numpy as onp
 
 from minigluon.core.array import as_array, ndarray
+from minigluon.core.errors import DTypeError, UnsupportedError
 from minigluon.core.introspection import Function
+from minigluon.core.methods import Casting
 from minigluon.core.sizes import pinned
+from minigluon.core.types import as_dtype
 from minigluon.ops.elementwise import quiet
 
 NUMBERS = (int, float, onp.generic)
+Options: TypeAlias = dict[str, Any]
+
+# Each option of a ufunc: its default, and what to write in place of another value.
+_UFUNC_OPTIONS = {
+    "where": (True, "choose between the result and the old values with np.where"),
+    "dtype": (None, "convert the operands with astype"),
+    "casting": ("same_kind", "convert the operands with astype"),
+    "order": ("K", "leave it out: the order of an array's memory is not visible"),
+    "subok": (True, "leave it out: arrays have no subclasses"),
+}
+
+
+def check_ufunc_options(function: str, options: Options) -> None:
+    """Raise unless each of the options has its default, as MXNet does."""
+    for name, value in options.items():
+        if name not in _UFUNC_OPTIONS:
+            raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")
+        default, advice = _UFUNC_OPTIONS[name]
+        if type(value) is type(default) and value == default:
+            continue
+        if name == "dtype":
+            as_dtype(value)
+        if name == "casting" and value not in get_args(Casting):
+            raise DTypeError(f"casting is {value!r}; expected one of {get_args(Casting)}")
+        raise UnsupportedError(f"{function} takes only {name}={default!r}; {advice}")
 
 
 def as_function(method: Function) -> Function:

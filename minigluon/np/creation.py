@@ -35,6 +35,7 @@ __all__ = [
     "arange",
     "array",
     "asarray",
+    "astype",
     "blackman",
     "empty",
     "empty_like",
@@ -42,6 +43,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "genfromtxt",
     "hamming",
     "hanning",
     "identity",
@@ -77,6 +79,24 @@ def asarray(
     if copy is False:
         raise ArgumentError("this conversion needs a copy")
     return array(obj, dtype, device)
+
+
+def astype(x: Any, dtype: Any, copy: bool = True) -> ndarray:
+    """Cast to another dtype. Without `copy`, an array that has it is returned itself."""
+    return as_array(x).astype(dtype, copy=copy)
+
+
+def genfromtxt(
+    fname: Any,
+    dtype: Any = None,
+    *,
+    device: Device | None = None,
+    ctx: Device | None = None,
+    **options: Any,
+) -> ndarray:
+    """The numbers in a text file, with NaN for missing ones. The `options` are NumPy's."""
+    dtype = as_dtype(dtype)
+    return from_values(onp.genfromtxt(fname, dtype, **options), dtype, device or ctx)
 
 
 class _Capsule:

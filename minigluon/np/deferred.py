@@ -225,7 +225,10 @@ def nanquantile(
     keepdims: bool = False,
     **options: Any,
 ) -> Any:
-    """`quantile` of the values that are not NaN. `overwrite_input=` has no effect."""
+    """`quantile` of the values that are not NaN.
+
+    `interpolation=` is another name for `method`. `overwrite_input=` has no effect.
+    """
 
 
 @defer

@@ -81,6 +81,8 @@ def defer(declared: Function) -> Function:
 
     @functools.wraps(declared)
     def deferred(*args: Any, **kwargs: Any) -> Any:
+        if "interpolation" in kwargs:  # MXNet's name for it, which NumPy has dropped
+            kwargs["method"] = kwargs.pop("interpolation")
         return run_in_numpy(name, function, *args, **kwargs)
 
     add_note(deferred, "NumPy computes it, so it has no gradient and cannot be hybridized.")

@@ -21,9 +21,9 @@ from minigluon.ops.linalg import LinAlgError
 # fmt: off
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals",
-    "eigvalsh", "inv", "lstsq", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose",
-    "multi_dot", "norm", "outer", "pinv", "qr", "slogdet", "solve", "svd", "svdvals", "tensordot",
-    "tensorinv", "tensorsolve", "trace", "vecdot", "vector_norm",
+    "eigvalsh", "inv", "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank",
+    "matrix_transpose", "multi_dot", "norm", "outer", "pinv", "qr", "slogdet", "solve", "svd",
+    "svdvals", "tensordot", "tensorinv", "tensorsolve", "trace", "vecdot", "vector_norm",
 ]
 # fmt: on
 
@@ -207,8 +207,8 @@ def lstsq(a: Any, b: Any, rcond: Any = "warn") -> tuple[ndarray, ndarray, ndarra
     """For one matrix: the shortest x that minimizes |a x - b|, the squared residual of each column
     of `b`, the rank of `a` and its singular values.
 
-    `rcond` is `pinv`'s `rtol`; "warn" and -1 mean the dtype's epsilon. The residuals are empty
-    unless `a` is tall and of full rank, so with a tall `a` it cannot be hybridized.
+    `rcond` is `pinv`'s `rtol`; "warn", or a number outside (0, 1), means the dtype's epsilon. The
+    residuals are empty unless `a` is tall and of full rank.
     """
     a, b = as_array(a), as_array(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or a.type.shape[0] != b.type.shape[0]:
@@ -216,11 +216,12 @@ def lstsq(a: Any, b: Any, rcond: Any = "warn") -> tuple[ndarray, ndarray, ndarra
             f"lstsq: got shapes {a.type.shape} and {b.type.shape}; "
             "expected (m, n) and either (m,) or (m, k)"
         )
-    rtol = _epsilon(a) if rcond in ("warn", -1) else rcond
+    rtol = rcond if rcond is None or (rcond != "warn" and 0 < rcond < 1) else _epsilon(a)
     x, rank = pinv(a, rtol) @ b, matrix_rank(a, rtol)
     residuals = np.square(a @ x - b).sum(0).reshape(-1)
-    determined = a.shape[0] > a.shape[1] and int(rank) == a.shape[1]
-    return x, residuals if determined else residuals[:0], rank, svdvals(a)
+    if a.shape[0] <= a.shape[1]:
+        return x, residuals[:0], rank, svdvals(a)
+    return x, residuals[np.broadcast_to(rank == a.shape[1], residuals.shape)], rank, svdvals(a)
 
 
 def _unfolded(a: ndarray, split: int) -> ndarray:
@@ -244,7 +245,8 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> ndarray:
     a, b = as_array(a), as_array(b)
     moved = normalize_axes(() if axes is None else axes, a.ndim)
     a = a.transpose(*(axis for axis in range(a.ndim) if axis not in moved), *moved)
-    return solve(_unfolded(a, b.ndim), b.reshape(-1)).reshape(a.shape[b.ndim :])
+    shape = a.shape[b.ndim - a.ndim :]  # as in NumPy, all of it if `b` has as many axes
+    return solve(_unfolded(a, b.ndim), b.reshape(-1)).reshape(shape)
 
 
 # Products
@@ -289,6 +291,11 @@ def multi_dot(arrays: Sequence[Any], *, out: ndarray | None = None) -> ndarray:
         return factors[start] if split == start else product(start, split) @ product(split, stop)
 
     return deliver(product(0, len(factors)), out)
+
+
+def matmul(a: Any, b: Any) -> ndarray:
+    """a @ b"""
+    return np.matmul(a, b)
 
 
 def vecdot(a: Any, b: Any, axis: int | None = None) -> ndarray:

@@ -97,8 +97,8 @@ def atleast_3d(*arys: Any) -> Any:
 
 
 def broadcast_to(array: Any, shape: Any) -> ndarray:
-    """The values repeated to fill a shape."""
-    return call("broadcast_to", as_array(array), shape=as_tuple(as_attribute(shape)))
+    """The values repeated to fill a shape, in which -2 keeps an axis's size."""
+    return as_array(array).broadcast_to(shape)
 
 
 def broadcast_arrays(*args: Any) -> list[ndarray]:

@@ -36,10 +36,10 @@ def _counterpart(function: Callable[..., Any]) -> tuple[Any, inspect.Signature] 
 
 def _fits(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     try:
-        out = signature.bind(*args, **kwargs).arguments.get("out")
+        given = signature.bind(*args, **kwargs).arguments
     except TypeError:
         return False
-    return out is None or isinstance(out, ndarray)
+    return "options" not in given and isinstance(given.get("out"), ndarray | None)
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -79,7 +79,9 @@ def uniform(
     *,
     ctx: Device | None = None,
 ) -> ndarray:
-    """Samples spread evenly from `low` up to `high`."""
+    """Samples spread evenly from `low` up to `high`. An integer dtype cuts off their fractions."""
+    if as_dtype(dtype).kind in "iu":
+        return deliver(uniform(low, high, size, "float64", device or ctx).astype(dtype), out)
 
     def formula(shape: Shape, low: ndarray, high: ndarray) -> ndarray:
         # The noise has the result's dtype, since wider noise could be rounded up to 1.
@@ -383,6 +385,9 @@ def multinomial(
 ) -> ndarray:
     """How often each outcome occurs in `n` trials. The last one has what probability is left."""
     with noise.device_for(device or ctx, pvals):
+        if as_array(pvals).shape == (0,):
+            shape = (*noise.sample_shape(size, noise.as_counts(n)), 0)
+            return call("full", shape=shape, value=0, dtype="int64")
         trials, p = noise.as_counts(n), _probabilities("pvals", pvals, complete=False)
         return noise.draw(
             distributions.multinomial, trials, p, shape=noise.sample_shape(size, trials)

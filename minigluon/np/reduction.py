@@ -15,14 +15,15 @@ from minigluon.ops.shape import cut, join, resized
 
 # fmt: off
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "diff",
-    "ediff1d", "max", "mean", "min", "nancumprod", "nancumsum", "nanmax", "nanmin", "nanprod",
-    "nansum", "prod", "ptp", "std", "sum", "trace", "trapz", "var",
+    "all", "alltrue", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod",
+    "cumsum", "diff", "ediff1d", "max", "mean", "min", "nancumprod", "nancumsum", "nanmax",
+    "nanmin", "nanprod", "nansum", "prod", "product", "ptp", "sometrue",
+    "std", "sum", "trace", "trapz", "var",
 ]
 # fmt: on
 
 sum = as_function(methods.sum)
-prod = as_function(methods.prod)
+prod = product = as_function(methods.prod)
 cumsum = as_function(methods.cumsum)
 var = as_function(methods.var)
 std = as_function(methods.std)
@@ -30,8 +31,8 @@ max = amax = as_function(methods.max)
 min = amin = as_function(methods.min)
 argmax = as_function(methods.argmax)
 argmin = as_function(methods.argmin)
-all = as_function(methods.all)
-any = as_function(methods.any)
+all = alltrue = as_function(methods.all)
+any = sometrue = as_function(methods.any)
 
 
 def mean(

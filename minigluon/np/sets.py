@@ -10,13 +10,18 @@ from minigluon.core.methods import on_axis
 from minigluon.np.deferred import isin
 from minigluon.ops.indexing import distinct
 
-__all__ = ["in1d", "unique", "unique_all", "unique_inverse", "unique_values"]
+__all__ = ["in1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
 
 class UniqueAll(NamedTuple):
     values: ndarray
     indices: ndarray
     inverse_indices: ndarray
+    counts: ndarray
+
+
+class UniqueCounts(NamedTuple):
+    values: ndarray
     counts: ndarray
 
 
@@ -46,6 +51,11 @@ def unique(
 def unique_values(x: Any) -> ndarray:
     """The distinct elements in order."""
     return unique_all(x).values
+
+
+def unique_counts(x: Any) -> UniqueCounts:
+    """The distinct elements, and how often each occurs."""
+    return UniqueCounts(*unique(x, return_counts=True))
 
 
 def unique_inverse(x: Any) -> UniqueInverse:

@@ -13,15 +13,13 @@ from minigluon.core.array import (
     call,
     deliver,
     from_argument,
-    from_values,
     ndarray,
 )
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from minigluon.core.subscripts import ARRAY
-from minigluon.core.types import INT32, normalize_axes, promote
+from minigluon.core.types import INT32, INT64, normalize_axes, promote
 from minigluon.np.fallback import run_in_numpy
 from minigluon.np.selection import searchsorted, where
-from minigluon.ops import sort
+from minigluon.ops import indexing, sort
 from minigluon.ops.elementwise import isnan, select
 from minigluon.ops.reduction import reduced_count
 from minigluon.ops.shape import cut, join, move_axis
@@ -111,17 +109,18 @@ def median(
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> ndarray:
-    """How often each of 0, 1, ... occurs, or the sum of its `weights`. It cannot be traced."""
+    """How often each of 0, 1, ... occurs, or the sum of its `weights`."""
     x = ndarray._positions(x)
     if x.dtype.kind == "f" and x.size:
         raise DTypeError(f"bincount: got {x.dtype}; expected integers")
-    counts = onp.bincount(x._read().astype(int), minlength=as_attribute(minlength))
+    counts = indexing.bincount(x.astype(INT64), minlength=as_attribute(minlength))
     if weights is None:
-        return from_values(counts, INT32 if x.dtype == INT32 else None, x.device)
+        return counts.astype(INT32) if x.dtype == INT32 else counts
     weights = as_array(weights)
     if weights.shape != x.shape:
         raise ShapeError(f"bincount: the weights have shape {weights.shape}; expected {x.shape}")
-    return call("unslice", weights, x.astype(int), subscript=(ARRAY,), shape=counts.shape)
+    zeros = call("full_like", counts, fill_value=0, dtype=weights.dtype.name)
+    return call("index_add", zeros, x.astype(INT64)[None], weights)
 
 
 def histogram(

@@ -17,8 +17,10 @@ __all__ = [
     "add_n",
     "arange_like",
     "batch_flatten",
+    "broadcast_greater",
     "broadcast_like",
     "cast",
+    "constraint_check",
     "pad",
     "reshape",
     "reshape_like",
@@ -179,3 +181,19 @@ def cast(
 def stop_gradient(data: ndarray, *, out: ndarray | None = None, name: str | None = None) -> ndarray:
     """The same values, through which no gradient flows."""
     return into(out, call("stop_gradient", data))
+
+
+@takes_out
+def broadcast_greater(
+    lhs: ndarray, rhs: ndarray, *, out: ndarray | None = None, name: str | None = None
+) -> ndarray:
+    """lhs > rhs, as 1 or 0 in the dtype of `lhs`."""
+    return into(out, call("classic_greater", lhs, rhs))
+
+
+def constraint_check(x: ndarray, msg: str = "Constraint violated.") -> ndarray:
+    """True if all of `x` is, and otherwise a `ValueError` with the message.
+
+    A graph tests this on every call, provided that its outputs depend on the result.
+    """
+    return call("constraint_check", x, msg=msg)

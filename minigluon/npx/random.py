@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigluon.core.array import call, deliver, ndarray
-from minigluon.core.device import Device
+from minigluon.core.device import Device, resolve_device
 from minigluon.core.types import FLOAT32, INT32, as_dtype
 from minigluon.np import noise, random
 from minigluon.ops import distributions
@@ -103,3 +103,19 @@ def multinomial(
         trials, p = trials[(..., *room)], p[(..., *room, slice(None))]
         counts = noise.draw(distributions.multinomial, trials, p, shape=size)
     return deliver(counts.astype(dtype), out)
+
+
+def scalar_poisson(
+    lam: float = 1.0, shape: Any = None, ctx: Device | None = None, dtype: Any = None
+) -> ndarray:
+    """`shape` counts with the mean `lam`, as floats by default."""
+    attrs = {"shape": noise.as_shape(1 if shape is None else shape), "dtype": as_dtype(dtype).name}
+    with resolve_device(ctx):
+        return call("classic_random_poisson", lam=lam, **attrs)
+
+
+def tensor_poisson(lam: ndarray, shape: Any = None, dtype: Any = None) -> ndarray:
+    """`shape` counts for each of the means `lam`, as floats by default."""
+    return call(
+        "classic_sample_poisson", lam, shape=noise.as_shape(shape), dtype=as_dtype(dtype).name
+    )

@@ -348,6 +348,23 @@ argwhere = Op(
 )
 
 
+def _bincount_type(x: ArrayType, minlength: int) -> ArrayType:
+    if x.ndim != 1:
+        raise ShapeError(f"the input has shape {x.shape}; expected one axis")
+    return ArrayType((x.size,), INT64)
+
+
+# How often each of 0, 1, ... occurs.
+bincount = Op(
+    "bincount",
+    attrs={"minlength": 0},
+    infer=_bincount_type,
+    compute=onp.bincount,
+    grad=(),
+    dynamic=True,
+)
+
+
 def _distinct(x: Data, axis: int) -> Any:
     _, *found = onp.unique(x, True, True, True, axis if x.ndim > 1 else None)
     return [positions.reshape(-1) for positions in found]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from minigluon import aliases
 from minigluon.core.arguments import listed
 from minigluon.core.errors import ArgumentError
 from minigluon.nn.hybrid_block import HybridBlock
@@ -91,3 +92,7 @@ class StochasticSequential(StochasticBlock, HybridSequential):
 
     def _empty_like(self) -> StochasticSequential:
         return StochasticSequential()
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(__name__, "stochastic_block")

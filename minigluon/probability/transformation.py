@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from minigluon import np
+from minigluon import aliases, np
 from minigluon.core.array import ndarray
 from minigluon.core.errors import UnsupportedError
 from minigluon.nn.hybrid_block import HybridBlock
@@ -265,3 +265,7 @@ for _domains in (biject_to, transform_to):
     _domains.register(Real, lambda constraint: ComposeTransform([]))
     _domains.register(Range, _to_range)
 transform_to.register(Simplex, lambda constraint: SoftmaxTransform())
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(__name__, "domain_map transformation")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from minigluon import aliases
 from minigluon.core.arguments import listed
 from minigluon.core.array import ndarray
 from minigluon.core.device import CPU
@@ -232,3 +233,7 @@ def _write(result: ndarray, targets: list[ndarray]) -> None:
     with modes(recording=False):
         for target in targets:
             target._assign(result)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(__name__, "base kvstore")

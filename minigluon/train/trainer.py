@@ -71,6 +71,11 @@ class Trainer:
             )
 
     @property
+    def _updaters(self) -> list[Updater]:
+        """MXNet has one for each device, and programs read the states from them."""
+        return [self._updater]
+
+    @property
     def optimizer(self) -> Optimizer:
         """The `Optimizer` that `step` applies."""
         return self._optimizer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,17 +14,28 @@ from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.graph.faces import call_plainly
+from minigluon.nn.block import HookHandle
 from minigluon.nn.rnn import split_rnn_params
 from minigluon.train.downloads import check_sha1, download
 
 __all__ = [
+    "HookHandle",
     "check_sha1",
     "clip_global_norm",
     "download",
+    "replace_file",
+    "shape_is_known",
     "split_and_load",
     "split_data",
     "split_rnn_params",
 ]
+
+replace_file = os.replace
+
+
+def shape_is_known(shape: Sequence[int] | None) -> bool:
+    """Whether there is a shape, and none of its sizes is -1."""
+    return shape is not None and -1 not in shape
 
 
 def split_data(

@@ -223,8 +223,8 @@ for line in ["mx.image.ImageDetIter", "import mxnet.contrib.text"]:
     except (AttributeError, ImportError) as error:
         print(error)
 """
-    advice = "is not in minigluon: write a gluon.data.Dataset, and read it with a DataLoader"
+    refusal = "is not in minigluon:"
     assert run_python(script).splitlines() == [
-        f"mx.image.ImageDetIter {advice}",
-        f"mx.contrib.text {advice}",
+        f"mx.image.ImageDetIter {refusal} use gluon.contrib.data.vision.ImageBboxDataLoader",
+        f"mx.contrib.text {refusal} write a gluon.data.Dataset, and read it with a DataLoader",
     ]

@@ -4,6 +4,7 @@ from itertools import product
 import numpy as onp
 import pytest
 
+import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
 from minigluon.core.errors import GradientError, ShapeError
 from minigluon.core.op import Op
@@ -343,3 +344,31 @@ def test_the_tape_frees_large_values_that_no_gradient_reads(hybridize):
     slope.backward()
     assert_close(slope, 6 * x * np.array([1, 0] * 100))
     assert_close(x.grad, np.tile(np.array([6, 0]), (700, 100)))
+
+
+@pytest.mark.parametrize("array", [np.array, mx.nd.array])
+def test_a_recorded_result_that_becomes_a_variable_keeps_its_history(array):
+    x = array([1.0, 2.0])
+    x.attach_grad()
+    with autograd.record():
+        square = x * x
+        y = square * x
+    square.attach_grad()
+    y.backward(retain_graph=True)
+    assert (square.grad.tolist(), x.grad.tolist()) == ([1, 2], [3, 12])
+    square.drop_grad()
+    [slope] = autograd.grad(y, [x])
+    assert (square.grad, type(slope), slope.tolist()) == (None, type(x), [3, 12])
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_integers_have_gradients(hybridized, size):
+    block = mx.nn.HybridLambda(lambda n, x: np.flip(n * n) * x * (n > 0))
+    block.hybridize(hybridized)
+    n, x = np.full(size, 3, "int32"), np.full(size, 1.0)
+    for variable in (n, x):
+        variable.attach_grad()
+    with autograd.record():
+        block(n, x).backward()
+    assert (n.grad.dtype, set(n.grad.tolist()), set(x.grad.tolist())) == ("int32", {6}, {9})

@@ -46,7 +46,7 @@ REFUSED = (
     # The rest
     *_each("mx.nd.contrib.", "Proposal( PSROIPooling( fft( ifft("),
     *_each("mx.nd.random_pdf_", "dirichlet( gamma( generalized_ negative_binomial( poisson("),
-    *_each("np.", "cumprod( nancumprod( gcd("),
+    *_each("np.", "bincount( cumprod( nancumprod( gcd("),
     *_each("npx.", "bipartite_matching( ctc_loss( gamma( multibox_target("),
     "mx.ops.special.polygamma(",
     "a[True]",

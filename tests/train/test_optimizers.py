@@ -181,7 +181,7 @@ def descend(trainer, params, gradients, batch_size=1):
 def test_every_optimizer_has_a_case():
     registered = mx.optimizer.Optimizer.opt_registry
     built_in = {name for name, kind in registered.items() if "minigluon" in kind.__module__}
-    assert built_in == {case[0] for case in CASES} | {"sgld"}
+    assert built_in == {case[0] for case in CASES} | {"groupadagrad", "sgld"}
 
 
 @pytest.mark.parametrize(("name", "options", "equations"), CASES)

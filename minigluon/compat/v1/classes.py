@@ -9,6 +9,7 @@ from minigluon import np
 from minigluon.compat.v1 import executor, views
 from minigluon.compat.v1.mode import is_np_shape
 from minigluon.core.device import Device, current_device
+from minigluon.core.tape import Entry
 from minigluon.graph.faces import Face
 from minigluon.nd.ndarray import SPARSE_CLASSES, NDArray, TracedNDArray
 from minigluon.sym import Symbol
@@ -56,6 +57,7 @@ def install() -> None:
     """Give `NDArray`, `Symbol` and `Context` the behaviour of 1.x."""
     legacy_shapes: Any = _WithoutNumpyShapes()
     NDArray.always_has_an_axis = Symbol.zero_is_unknown = legacy_shapes
+    Entry.variables_end_history = True
     views.install()
     for cls in (TracedNDArray, *SPARSE_CLASSES.values(), NDArray):
         _show_scalar_type(cls)

@@ -16,14 +16,15 @@ from minigluon.data.dataset import Dataset
 # What a module has in 1.x besides, or in place of, its own names: "module" for all that the module
 # exports, "module:name,name=source" for some. Paths are below `minigluon`, and `~` is this package.
 _ADDED = {
-    "": "~mode sym.names:AttrScope",
+    "": "~mode",
     "autograd": "~custom:Function",
     "contrib.quantization": "~functions:quantize_net,quantize_net_v2",
     "data": "~data",
     "gluon": "~parameter ~optimizer:Trainer nn.parameter:DeferredInitializationError",
     "model": "~feed_forward ~updates",
-    "nd": "~custom:Custom ~internal:_internal=of_arrays",
-    "sym": "~custom:Custom=custom_symbol ~internal:_internal=of_symbols",
+    "nd": "~update_operators",
+    "nd.contrib": "~update_operators:group_adagrad_update",
+    "nd.sparse": "~update_operators ~update_operators:adagrad_update",
     "np": "~classes",
     "nn.initializer": "~symbol_rnn.fused:FusedRNN",
     "train.lr_scheduler": "~lr_scheduler",
@@ -34,7 +35,7 @@ _ADDED = {
     "optimizer": "~optimizer",
     "random": "nd.random ~functions:seed",
     "train.trainer": "~optimizer:Trainer",
-    "train.utils": "~functions:shape_is_known nn.block:HookHandle",
+    "train.utils": "~functions:shape_is_known",
     "util": "~mode",
     "compat.v1.metric": "train.metric:alias,check_label_shapes,register",
 }
@@ -42,31 +43,22 @@ _ADDED = {
 _SUBMODULES = {
     "": {
         "metric": "~metric",
-        "attribute name": "sym.names",
-        "callback": "~callback",
         "executor": "~executor",
         "executor_manager": "~module.executor_group",
         "mod module": "~module",
         "mon monitor": "~monitor",
         "rnn": "~symbol_rnn",
-        "operator": "~custom",
     },
     "compat.v1.module": {
         "base_module": "~module.base",
         "bucketing_module python_module sequential_module": "~module",
     },
     "compat.v1.symbol_rnn": {"io rnn rnn_cell": "~symbol_rnn"},
-    "io": {"io": "io"},
     "sym": {"op sparse symbol": "sym"},
-    "train.kvstore": {"kvstore": "train.kvstore"},
     "data": {"dataloader": "data"},
     "data.vision": {"datasets": "data.vision"},
     "gluon.contrib": {"cnn nn": "nn", "rnn": "nn.rnn"},
-    "optimizer": {"optimizer": "optimizer"},
-    "image": {"image": "image"},
     "nd": {"ndarray op": "nd", "np": "np", "npx": "npx"},
-    "nn": {"activations basic_layers conv_layers": "nn"},
-    "nn.rnn": {"conv_rnn_cell rnn_cell rnn_layer": "nn.rnn"},
 }
 # The functions whose results would otherwise be arrays or blocks of 2.0.
 _WRAPPERS: dict[str, Callable[[Any], Any]] = {

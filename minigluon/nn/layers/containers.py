@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -66,6 +67,13 @@ class _Chain(Block):
 
 class Sequential(_Chain):
     """Blocks applied one after another: those that it is made with, then those from `add`."""
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """Hybridize each child by itself, and warn if they could have been one graph."""
+        if active and self._children and all(isinstance(x, HybridBlock) for x in self):
+            message = "all blocks of this Sequential are HybridBlocks; HybridSequential is faster"
+            warnings.warn(message, stacklevel=2)
+        super().hybridize(active, **kwargs)
 
 
 class HybridSequential(_Chain, HybridBlock):

@@ -1,5 +1,8 @@
 """Recurrent cells, which take one step at a time, and fused layers, which take whole sequences."""
 
+from typing import TYPE_CHECKING
+
+from minigluon import aliases
 from minigluon.core.keywords import explain_keywords as _explain_keywords
 from minigluon.nn.rnn.base import (
     HybridRecurrentCell as HybridRecurrentCell,
@@ -17,3 +20,7 @@ from minigluon.nn.rnn.layers import (
 from minigluon.nn.rnn.modifiers import *
 
 _explain_keywords(__name__)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.gathering(__name__, "conv_rnn_cell rnn_cell rnn_layer")

@@ -9,6 +9,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Shape
 from minigluon.nn.layers.windows import checked_layout, per_axis
+from minigluon.nn.parameter import UNKNOWN
 from minigluon.nn.rnn.base import StateInfo
 from minigluon.nn.rnn.cells import WeightedCell
 from minigluon.ops.cells import ELMAN, GRU, LSTM, Function
@@ -60,8 +61,8 @@ class _ConvCell(WeightedCell):
             )
         i2h["pad"] = per_axis("i2h_pad", i2h_pad, self._rank, 0)
         h2h["pad"] = tuple(reach // 2 for reach in h2h_reach)
-        area = list(per_axis("input_shape", input_shape, self._rank + 1, 1))
-        channels = area.pop(-1 if last else 0)
+        area = list(per_axis("input_shape", input_shape, self._rank + 1, UNKNOWN))
+        channels = area.pop(-1 if last else 0)  # which the first input may settle
         area = [n + 2 * p - reach for n, p, reach in zip(area, i2h["pad"], i2h_reach, strict=True)]
         if min(area) < 1:
             raise ArgumentError(f"i2h_kernel {i2h_kernel} does not fit input_shape {input_shape}")
@@ -80,6 +81,21 @@ class _ConvCell(WeightedCell):
         dilate = per_axis(f"{name}_dilate", dilate, self._rank, 1)
         reach = [step * (size - 1) for size, step in zip(kernel, dilate, strict=True)]
         return {"kernel": kernel, "dilate": dilate}, reach
+
+    def infer_shape(self, *args: Any) -> None:
+        if isinstance(args[0], int):
+            self._infer_at_depth(*args)
+        else:
+            self._settle(args[0].shape[1:])
+
+    def _infer_at_depth(self, i: int, x: ndarray, is_bidirect: bool = False) -> None:
+        if i == 0:
+            self._settle(x.shape[-1 - self._rank :])
+
+    def _settle(self, input_shape: Shape) -> None:
+        shape = list(self.i2h_weight.shape or ())
+        shape[self._channel_axis] = input_shape[self._channel_axis - 1]
+        self.i2h_weight.shape = shape
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
         shape = (batch_size, *self._state_shape)

@@ -7,10 +7,11 @@ from typing import Any
 
 from minigluon import np
 from minigluon.core.array import ndarray
+from minigluon.core.errors import ShapeError
 from minigluon.train.optimizer import register
 from minigluon.train.optimizers.update_rule import FormulaOptimizer, blend, zeros
 
-__all__ = ["FTML", "AdaDelta", "AdaGrad", "Ftrl", "RMSProp"]
+__all__ = ["FTML", "AdaDelta", "AdaGrad", "Ftrl", "GroupAdaGrad", "RMSProp"]
 
 
 @register
@@ -28,6 +29,21 @@ class AdaGrad(FormulaOptimizer):
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
         grad = self._decayed(grad, weight, wd)
         history = state[0] + np.square(grad)
+        return weight - lr * grad / (np.sqrt(history) + self.epsilon), history
+
+
+@register
+class GroupAdaGrad(AdaGrad):
+    """`AdaGrad` for matrices such as embeddings, with one sum for each row: of its mean g²."""
+
+    def create_state(self, index: int, weight: ndarray) -> Any:
+        if weight.ndim != 2:
+            raise ShapeError(f"GroupAdaGrad updates matrices; got a weight of shape {weight.shape}")
+        return np.zeros((len(weight), 1), weight.dtype, device=weight.device)
+
+    def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
+        grad = self._decayed(grad, weight, wd)
+        history = state[0] + np.square(grad).mean(1, keepdims=True)
         return weight - lr * grad / (np.sqrt(history) + self.epsilon), history
 
 

@@ -53,7 +53,7 @@ CASES = [
         L.multi_dot([w, a, b.T, r]), L.multi_dot([a, b.T, a, v]), L.multi_dot([v, v])
         L.lstsq(a, w, None)
     """),
-    *cases("L.lstsq(a.T, b.T, None), L.lstsq(a.T, v, None)", traceable=False),
+    *cases("L.lstsq(a.T, b.T, None), L.lstsq(a.T, v, None)"),
     *cases(
         "L.matrix_rank(ms), L.matrix_rank(singular), L.matrix_rank(v), L.matrix_rank(r @ r.T, hermitian=True)",
         smooth=False,

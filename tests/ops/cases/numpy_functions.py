@@ -135,7 +135,9 @@ CASES = [
         )
         for method in ("lower", "higher", "midpoint", "nearest")
     ),
-    Case("np.bincount(J, v, minlength=12), np.bincount(J), np.histogram(I, 3)", traceable=False),
+    Case("np.bincount(J, v, minlength=12), np.bincount(J)"),
+    Case("np.histogram(I, 3)", traceable=False),
+    Case("np.broadcast_to(v[:, None], (2, -2, 3))", "np.broadcast_to(v[:, None], (2, 4, 3))"),
     Case("np.unique(I), np.unique(J, True, True, True), np.unique(M, axis=1), np.unique(a)"),
     *(
         Case(f"mx.core.registry.OPS['np_{name}']({arguments})", expected)

@@ -83,6 +83,7 @@ class LoggingHandler(Counting, TrainEnd, EpochBegin, BatchBegin):
         self.batch_index += 1
 
     def _after_epoch(self, estimator: Any) -> None:
+        self.batch_index = 0
         self._log(estimator, f"{self._place(self.current_epoch - 1)} Finished", self._epoch_start)
 
     def train_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
