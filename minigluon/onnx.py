@@ -67,7 +67,7 @@ def export_block(
     if len({*starts, *ends}) < len(starts) + len(ends):
         raise ArgumentError(f"the inputs {starts} and outputs {ends} need names that all differ")
     inputs = dict(zip(starts, signature.types, strict=True))
-    weights = {value: arrays[value.name].asnumpy() for value in graph.inputs[count:]}
+    weights = {value: arrays[value.name]._read() for value in graph.inputs[count:]}
     converted = writer.convert(graph, _interface(inputs, ends, dynamic), weights)
     writer.save(converted, file, apart=large_model, with_types=False)
     return os.fsdecode(file)
@@ -154,7 +154,9 @@ def _arrays(params: Any) -> dict[str, Data]:
         for name, array in group.items():
             if not isinstance(array, ndarray | onp.ndarray):
                 raise DTypeError(f"the parameter {name!r} is {type(array).__name__}, not an array")
-            arrays[params_file.without_role(name)] = onp.asarray(array)
+            arrays[params_file.without_role(name)] = (
+                array._read() if isinstance(array, ndarray) else array
+            )
     return arrays
 
 

@@ -16,7 +16,9 @@ from minigluon import nn, np, npx
 from minigluon.core.errors import FormatError
 from minigluon.core.files import replacing
 from minigluon.formats import params
+from minigluon.onnx import export_block
 
+from onnx_support import runtime
 from support import assert_close, chain
 
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="it uses pipes and process numbers")
@@ -117,3 +119,15 @@ def test_saving_and_loading_hold_no_second_copy(name, tmp_path):
     else:
         assert extra_memory(lambda: net.save_parameters(tmp_path / name)) < 0.3 * size
     assert extra_memory(lambda: net.load_parameters(tmp_path / name)) < 1.3 * size
+    assert extra_memory(lambda: export_block(net, tmp_path / "a.onnx", np.ones((1, 1024)))) < size
+
+
+@needs_posix
+def test_onnx_weights_are_found_through_a_link_and_without_it(tmp_path):
+    (tmp_path / "store").mkdir()
+    (link := tmp_path / "latest.onnx").symlink_to(target := tmp_path / "store" / "a.onnx")
+    for net in [chain(nn.Dense(64, in_units=64)) for _ in range(2)]:
+        export_block(net, link, x := np.ones((1, 64)), large_model=True)
+    for path in link, target:
+        assert_close(runtime(path)(x)[0], net(x))
+    assert len([*tmp_path.rglob("*.data")]) == 2

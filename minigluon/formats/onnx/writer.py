@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
-import numpy as onp
-from onnx import ModelProto, TensorProto, helper, numpy_helper, shape_inference
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper, shape_inference
 
-from minigluon.core.errors import UnsupportedError
-from minigluon.core.files import PathLike, replacing
+from minigluon.core.errors import ArgumentError, UnsupportedError
+from minigluon.core.files import PathLike, is_stream, replacing
 from minigluon.core.types import ArrayType, Data
 from minigluon.formats.onnx import rules as _rules  # noqa: F401 (fills the table)
 from minigluon.formats.onnx.builder import Builder, Tensor
@@ -23,6 +23,7 @@ from minigluon.formats.onnx.lowering import Lowering
 from minigluon.formats.onnx.qdq import in_qdq_form
 from minigluon.formats.onnx.ties import untied
 from minigluon.formats.onnx.translator import Translator
+from minigluon.formats.validation import stored_bytes
 from minigluon.graph.ir import Graph, Value
 
 OPSET, IR_VERSION = 18, 8
@@ -86,45 +87,70 @@ def save(converted: Converted, path: PathLike, *, apart: bool, with_types: bool)
     """Write the model; with `apart`, or if they need it, its weights go to a file beside it.
 
     That file is named after its content, so the previous model stays whole until the new one is.
+    Runtimes look for it beside the path that they are given, so a link and its target each get one.
     """
     target, model, constants = Path(os.path.realpath(path)), converted.model, converted.constants
-    apart = apart or sum(data.nbytes for data in constants.values()) > _MOST_BYTES
-    large = {name: x for name, x in constants.items() if apart and x.nbytes > _INLINE}
+    large = {name: x for name, x in constants.items() if x.nbytes > _INLINE}
+    apart = bool(large) and (apart or sum(x.nbytes for x in constants.values()) > _MOST_BYTES)
+    if apart and is_stream(path):
+        raise ArgumentError(f"the weights go to a file of their own, so '{path}' must be a file")
     digest = hashlib.sha256()
-    for data in large.values():
-        digest.update(_bytes(data))
-    beside = target.with_name(f"{target.name}.{digest.hexdigest()[:16]}.data")
-    inline = (
-        numpy_helper.from_array(x, name) for name, x in constants.items() if name not in large
-    )
-    model.graph.initializer.extend([*inline, *_references(large, beside.name)])
+    for data in large.values() if apart else ():
+        digest.update(stored_bytes(data))
+    beside = f"{target.name}.{digest.hexdigest()[:16]}.data"
+    folders = {target.parent, Path(os.fsdecode(path)).parent.resolve()}
+    small = (numpy_helper.from_array(x, name) for name, x in constants.items() if name not in large)
+    model.graph.initializer.extend([*small, *_references(large, beside)])
     if with_types:
         model = shape_inference.infer_shapes(model, data_prop=True)
     with replacing(path) as file:
-        file.write(model.SerializeToString())
+        _write_model(file, model, {} if apart else large)
         file.flush()
-        if large:
-            with replacing(beside) as weights:
+        for folder in folders if apart else ():
+            with replacing(folder / beside) as weights:
                 for data in large.values():
-                    weights.write(_bytes(data))
+                    weights.write(stored_bytes(data))
                     weights.write(bytes(-data.nbytes % _ALIGNMENT))
     outdated = re.compile(re.escape(target.name) + r"\.[0-9a-f]{16}\.data")
     with suppress(OSError):
-        for other in target.parent.iterdir():
-            if other != beside and outdated.fullmatch(other.name):
+        for other in (other for folder in folders for other in folder.iterdir()):
+            if other.name != beside and outdated.fullmatch(other.name):
                 other.unlink()
 
 
-def _bytes(data: Data) -> memoryview:
-    return onp.ascontiguousarray(data).reshape(-1).view(onp.uint8).data
+def _write_model(file: BinaryIO, model: ModelProto, inlined: Mapping[str, Data]) -> None:
+    """Write the last initializers with their values, which protobuf would copy several times."""
+    del model.graph.initializer[len(model.graph.initializer) - len(inlined) :]
+    heads = []
+    for name, data in inlined.items():
+        start = _tensor(name, data).SerializeToString()
+        start += _field(TensorProto.RAW_DATA_FIELD_NUMBER, data.nbytes)
+        heads.append(_field(GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + data.nbytes) + start)
+    graph = model.graph.SerializeToString()
+    size = len(graph) + sum(map(len, heads)) + sum(data.nbytes for data in inlined.values())
+    model.ClearField("graph")
+    file.write(model.SerializeToString() + _field(ModelProto.GRAPH_FIELD_NUMBER, size) + graph)
+    for head, data in zip(heads, inlined.values(), strict=True):
+        file.write(head)
+        file.write(stored_bytes(data))
+
+
+def _field(number: int, size: int) -> bytes:
+    """The start of a protobuf field of `size` bytes: its tag, then the size in 7-bit groups."""
+    groups = [size >> shift & 0x7F for shift in range(0, size.bit_length() or 1, 7)]
+    return bytes([number << 3 | 2, *(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def _tensor(name: str, data: Data) -> TensorProto:
+    kind = helper.np_dtype_to_tensor_dtype(data.dtype)
+    return TensorProto(name=name, dims=data.shape, data_type=kind)
 
 
 def _references(arrays: Mapping[str, Data], location: str) -> Sequence[TensorProto]:
     """Tensors that lie one after another in the file `location`."""
     tensors, offset = [], 0
     for name, data in arrays.items():
-        kind = helper.np_dtype_to_tensor_dtype(data.dtype)
-        tensor = TensorProto(name=name, dims=data.shape, data_type=kind)
+        tensor = _tensor(name, data)
         tensor.data_location = TensorProto.EXTERNAL
         for key, value in {"location": location, "offset": offset, "length": data.nbytes}.items():
             tensor.external_data.add(key=key, value=str(value))
