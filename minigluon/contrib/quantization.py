@@ -26,7 +26,7 @@ from minigluon.quantization.calibration import Batches, as_input, collected_rang
 from minigluon.quantization.choice import choose_forms
 from minigluon.quantization.converter import Converter
 from minigluon.quantization.network import unused
-from minigluon.quantization.options import CALIB_MODES, FULL, MAX_ERROR, TENSOR_WISE, Options
+from minigluon.quantization.options import CALIB_MODES, FULL, TENSOR_WISE, Options
 from minigluon.sym.symbol import Symbol, fromjson
 
 __all__ = ["calib_graph", "quantize_graph", "quantize_model", "quantize_model_onednn"]
@@ -54,7 +54,7 @@ def quantize_model(
     logger: Any = None,
     *,
     percentile: float | None = None,
-    max_error: float = MAX_ERROR,
+    max_error: float | None = None,
     label_names: Sequence[str] | None = None,
     num_calib_examples: int | None = None,
     ctx: Device | None = None,

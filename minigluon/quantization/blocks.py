@@ -26,7 +26,7 @@ from minigluon.quantization.conversion import Writer
 from minigluon.quantization.converter import Converter
 from minigluon.quantization.forms import FLOAT
 from minigluon.quantization.network import Network
-from minigluon.quantization.options import FULL, MAX_ERROR, TENSOR_WISE, Options
+from minigluon.quantization.options import FULL, TENSOR_WISE, Options
 from minigluon.quantization.preparation import without_foreign_bodies
 
 FEW_BATCHES = 16  # that are read, unless more are asked for, if no range needs them
@@ -49,7 +49,7 @@ def quantize_net(
     logger: Any = None,
     *,
     percentile: float | None = None,
-    max_error: float = MAX_ERROR,
+    max_error: float | None = None,
     ctx: Device | None = None,
 ) -> QuantizedBlock:
     """A new block whose layers compute in INT8. `network` stays as it is.
@@ -79,7 +79,8 @@ def quantize_net(
         logger: Is told which layers are quantized and which tensors are calibrated.
         percentile: The share of the magnitudes that "percentile" keeps; by default 99.99.
         max_error: The limit for the outputs' relative error, as `Report.error` measures it. With
-            `math.inf`, nothing is measured.
+            `math.inf`, nothing is measured. By default it is 0.1, but an error of up to 0.2 that is
+            spread over many convolutions only gets a warning.
     """
     options = Options(
         quantized_dtype,

@@ -34,6 +34,8 @@ _WORTH_SMOOTHING = 1.5  # the factor by which it must lessen a convolution's noi
 _TOLERATED = 3  # an error so many times below the limit is left alone
 _MOST_ELEMENTS = 1 << 23  # of float outputs, after which no more batches are compared
 _MARGIN = 0.9  # by which to aim below the limit, since effects do not add exactly
+_LENIENCE = 2
+_CULPRIT = 1 / 4  # the share of the squared error that is worth mending in any case
 _NAMED_LAYERS = 5
 
 
@@ -99,14 +101,20 @@ class Trials:
         )
 
 
+def _strict_limit(converter: Converter) -> float:
+    """The error above which convolutions are slowed down, however little each of them gains."""
+    options = converter.options
+    return options.error_limit * (_LENIENCE if options.max_error is None else 1)
+
+
 def _try_equalizing(converter: Converter, trials: Trials) -> float:
     """Keep the convolutions' smoothing, which costs fusion, only if it pays. Return the error."""
-    forms, limit = converter.forms, converter.options.max_error
+    forms, limit = converter.forms, converter.options.error_limit
     plain = forms | {x: Form(form.kind) for x, form in forms.items() if x.op is convolution}
     error = trials.error(plain)
     if plain != forms and error > limit / _TOLERATED:
         equalized = trials.error(forms)
-        if error > min(limit, _WORTH_SMOOTHING * equalized) and equalized < error:
+        if equalized * (1 if error > _strict_limit(converter) else _WORTH_SMOOTHING) < error:
             return equalized
     converter.forms = plain
     return error
@@ -131,10 +139,14 @@ def _step_down(converter: Converter, trials: Trials, error: float) -> bool:
         gain = damage(layer, forms[layer])
         return gain >= least, gain / ((slower.cost - forms[layer].cost) * work[layer])
 
-    limit, moved = _MARGIN * converter.options.max_error, False
+    limit, moved = _MARGIN * converter.options.error_limit, False
     goal = max(total() * (limit / error) ** 2, min(limit**2, total() / 2))
+    of_convolutions = sum(damage(x, form) for x, form in forms.items() if x.op is convolution)
+    is_lenient = error <= _strict_limit(converter) and of_convolutions > total() / 2
     while not moved or total() > goal:
         steps = {x: slower for x in work if (slower := _next_form(converter, x, forms[x]))}
+        if is_lenient:
+            steps = {x: steps[x] for x in steps if damage(x, forms[x]) >= _CULPRIT * total()}
         if not steps:
             break
         least = total() / (2 * len(work))
@@ -152,7 +164,7 @@ def _work_in_integers(converter: Converter) -> float:
 
 def choose_forms(converter: Converter) -> None:
     """Set the converter's forms, and warn if they leave the error above its limit."""
-    limit, samples = converter.options.max_error, converter.calibration.samples
+    limit, samples = converter.options.error_limit, converter.calibration.samples
     if not samples:
         if limit < math.inf and any(x.op is layer_norm for x in nodes_in(converter.network.graph)):
             _warn(
@@ -173,8 +185,8 @@ def choose_forms(converter: Converter) -> None:
             effects = {x: trials.effect(x, form) for x, form in converter.forms.items()}
             _warn(
                 f"the quantized network's outputs are {error:.1%} off those in float32, most of "
-                f"all because of {_worst(converter, effects)}. Put such layers in exclude_layers, "
-                "or leave the converter free to choose; see report()"
+                f"all because of {_worst(converter, effects)}. For less error and less speed, put "
+                f"such layers in exclude_layers, or {_advice(converter)}"
             )
         elif _work_in_integers(converter) < before / 2:
             slowed = {
@@ -188,6 +200,14 @@ def choose_forms(converter: Converter) -> None:
             )
     if converter.options.logger is not None:
         converter.options.logger.info("The outputs' error is %.2f%%", 100 * error)
+
+
+def _advice(converter: Converter) -> str:
+    if converter.options.converts_all:
+        return "leave out quantize_mode"
+    if converter.options.fixes_ranges:
+        return "calibrate wider ranges"
+    return f"pass max_error={converter.options.error_limit}"
 
 
 def _worst(converter: Converter, effects: Mapping[Node, float]) -> str:

@@ -12,7 +12,7 @@ from minigluon.quantization.collectors import CalibrationCollector, collector_fo
 
 CALIB_MODES = "none", "naive", "entropy", "percentile", "mse", "custom"
 DEFAULT_PERCENTILE = 99.99
-MAX_ERROR = 0.1
+DEFAULT_MAX_ERROR = 0.1
 
 
 class Default(str):
@@ -34,7 +34,7 @@ class Options:
     LayerOutputCollector: Any = None
     percentile: float | None = None
     logger: Any = None
-    max_error: float = MAX_ERROR
+    max_error: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("calib_mode", self.calib_mode, *CALIB_MODES)
@@ -49,8 +49,12 @@ class Options:
             raise ArgumentError("a percentile needs calib_mode='percentile'")
         if self.percentile is not None and not 0 < self.percentile <= 100:
             raise ArgumentError(f"percentile is {self.percentile}; expected above 0, up to 100")
-        if not (isinstance(self.max_error, Real) and self.max_error > 0):
+        if not (isinstance(self.error_limit, Real) and self.error_limit > 0):
             raise ArgumentError(f"max_error is {self.max_error!r}; expected a number above 0")
+
+    @property
+    def error_limit(self) -> float:
+        return DEFAULT_MAX_ERROR if self.max_error is None else self.max_error
 
     @property
     def converts_all(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from pathlib import Path
 
 import numpy as onp
@@ -217,3 +218,21 @@ def test_the_error_of_scores_is_not_hidden_by_their_offset(rng):
     assert output_error([scores + noise], [scores], [50]) ** 2 == pytest.approx(
         divergence, rel=0.01
     )
+
+
+def test_an_error_spread_over_many_convolutions_is_only_mended_on_request():
+    """The input is a ripple on a large level, which costs every layer alike."""
+    net = block_of(
+        lambda self, x: sum(layer(x) for layer in self.layers),
+        layers=nn.HybridSequential(),
+    )
+    net.layers.add(*(nn.Conv1D(32, 1, use_bias=False, in_channels=32) for _ in range(8)))
+    net.initialize()
+    for layer in net.layers:
+        layer.weight.data()[...] -= layer.weight.data().mean(1, keepdims=True)
+    x = 50 + 0.4 * normal(1, 32, 16)
+    with pytest.warns(AccuracyWarning, match="pass max_error=0.1"):
+        assert set(forms(naive(net, x))) == {"static"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert error(naive(net, x, max_error=0.1), net, x) <= 0.1

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from minigluon.core.array import ndarray
-from minigluon.core.op import AnyOp, Op, Trait
+from minigluon.core.op import AnyOp, Attrs, Op, Trait
 from minigluon.core.state import modes
 from minigluon.core.types import UINT8
 from minigluon.graph.control_flow.branch import cond
@@ -19,8 +19,9 @@ from minigluon.graph.control_flow.loop import scan
 from minigluon.graph.edits import moved, moved_guards, new_node, with_bodies
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops import quantized, quantized_ranges as ranges
+from minigluon.ops.activation import relu
 from minigluon.ops.convolution import convolution
-from minigluon.ops.elementwise import copy, maximum, rint
+from minigluon.ops.elementwise import clip, copy, maximum, rint
 from minigluon.ops.linear import fully_connected
 from minigluon.ops.pooling import pooling
 from minigluon.ops.quantized_weights import dequantize_weight
@@ -40,23 +41,16 @@ def _rounded(x: ndarray, step: float, zero: int) -> Any:
 def _of_rounded(layer: Op) -> Op:
     """A layer on floats that lie on a grid, with an INT8 weight, its scales and a float bias."""
 
-    def formula(
-        x: ndarray,
-        weight: ndarray,
-        scales: ndarray,
-        *bias: ndarray,
-        step: float,
-        zero: int,
-        **attrs: Any,
-    ) -> ndarray:
-        return layer(x, dequantize_weight(weight, scales), *bias, **attrs)
+    def own(attrs: Attrs) -> Attrs:
+        return {name: attrs[name] for name in layer.attrs}
 
-    def infer(
-        x: Any, weight: Any, scales: Any, *bias: Any, step: float, zero: int, **attrs: Any
-    ) -> Any:
-        return layer.result_types([x, weight.with_dtype(x.dtype), *bias], attrs)[0]
+    def formula(x: ndarray, weight: ndarray, scales: ndarray, *bias: ndarray, **attrs: Any) -> Any:
+        return layer(x, dequantize_weight(weight, scales), *bias, **own(attrs))
 
-    attrs = layer.attrs | qdq.attrs
+    def infer(x: Any, weight: Any, scales: Any, *bias: Any, **attrs: Any) -> Any:
+        return layer.result_types([x, weight.with_dtype(x.dtype), *bias], own(attrs))[0]
+
+    attrs = layer.attrs | qdq.attrs | {"is_rounded": False}
     return Op(f"qdq_{layer.name}", attrs=attrs, infer=infer, formula=formula, in_files=False)
 
 
@@ -80,6 +74,22 @@ def _grid(out_type: str, zero_point: int, **calibration: Any) -> Grid:
 def _widest_grid(**calibration: Any) -> Grid:
     low, high = (calibration[name] for name in ranges.CALIBRATED)
     return _grid("uint8", ranges.zero_point_for(low, high) if low < 0 else 0, **calibration)
+
+
+def _with_readers_noted(graph: Graph) -> Graph:
+    """Tell each convolution whether its result is rounded, perhaps after a ReLU or clipping."""
+    uses, rounded = graph.uses(), set[Value]()
+    for node in reversed(graph.nodes):
+        is_clamp = node.op in (relu, clip) and node.output in rounded
+        if (node.op is qdq or is_clamp) and uses[node.inputs[0]] == 1:
+            rounded.add(node.inputs[0])
+    nodes = [
+        replace(x, attrs=x.attrs | {"is_rounded": x.output in rounded})
+        if x.op in _LAYERS.values()
+        else x
+        for x in graph.nodes
+    ]
+    return replace(graph, nodes=nodes)
 
 
 def in_qdq_form(graph: Graph) -> Graph:
@@ -125,4 +135,5 @@ def in_qdq_form(graph: Graph) -> Graph:
         nodes.append(node)
     if not grids and not any(node.bodies for node in nodes):
         return graph
-    return replace(graph, nodes=nodes, guards=moved_guards(graph.guards, floats)).pruned()
+    graph = replace(graph, nodes=nodes, guards=moved_guards(graph.guards, floats))
+    return _with_readers_noted(graph.pruned())

@@ -40,6 +40,13 @@ def test_a_cnn_runs_in_integers_from_end_to_end(tmp_path):
     assert (counts["QLinearConv"], counts["QLinearAdd"], counts["QGemm"]) == (9, 2, 1)
 
 
+def test_a_last_pointwise_convolution_runs_in_integers_and_gives_floats(tmp_path):
+    x = np.random.normal(size=(4, 3, 5, 6))
+    net = scrambled(chain(nn.Conv2D(8, 3, activation="relu"), nn.Conv2D(4, 1)), x)
+    counts = optimized(naive(net, x), x, tmp_path, 0.01)
+    assert (counts["QLinearConv"], counts["MatMulIntegerToFloat"]) == (1, 1)
+
+
 def test_a_bias_that_int32_cannot_hold_is_added_in_float(tmp_path):
     x = np.random.normal(size=(4, 3, 4, 4))
     net = scrambled(chain(nn.Conv2D(4, 1), nn.Conv2D(4, 1)), x)

@@ -99,9 +99,7 @@ def _qdq(g: Builder, y: Layout, x: Tensor, step: float, zero: int) -> Tensor:
     return _real(integers, zero, x.like(step))
 
 
-def _with_bias(
-    layer: Rule, y: Layout, step: float, scales: Tensor, bias: Sequence[Tensor], axis: int
-) -> Any:
+def _with_bias(layer: Rule, y: Layout, step: float, scales: Tensor, bias: Sequence[Tensor]) -> Any:
     """A layer with its bias in int32, in steps of its sums. One too large is added after."""
     if not bias:
         return layer()
@@ -112,14 +110,29 @@ def _with_bias(
         if (abs(whole) < 2**30).all():
             integers = g.derived(whole.astype(INT32), f"{bias[0].name}_int32")
             return layer(_real(integers, 0, g.derived(steps, f"{bias[0].name}_scale"), 0))
-    return layer() + bias[0].unsqueeze(*range(1, len(y.sizes) - axis))
+    return layer() + bias[0].unsqueeze(*range(1, len(y.sizes) - 1))
+
+
+def _folded(weight: Tensor, scales: Tensor) -> Tensor:
+    """In floats. A runtime works this out once, but a DequantizeLinear on every call."""
+    return weight.cast(FLOAT32) * scales.unsqueeze(*range(1, weight.ndim))
 
 
 @writes("qdq_convolution")
 def _qdq_convolution(g: Builder, y: Layout, *inputs: Tensor, step: float, **attrs: Any) -> Any:
+    """A runtime's convolution of integers can only give integers, but its MatMul gives floats."""
     x, weight, scales, *bias = inputs
-    layer = functools.partial(convolution, g, y, x, _real(weight, 0, scales, 0), **attrs)
-    return _with_bias(layer, y, step, scales, bias, 1)
+    if attrs["is_rounded"]:
+        layer = functools.partial(convolution, g, y, x, _real(weight, 0, scales, 0), **attrs)
+        return _with_bias(layer, y, step, scales, bias)
+    window, last = filtering(x.ndim - 2, attrs), x.ndim - 1
+    is_pointwise = {*window["kernel_shape"], *window["strides"], window["group"]} == {1}
+    if weight.data is None or not is_pointwise or any(window["pads"]):
+        return convolution(g, y, x, _folded(weight, scales), *bias, **attrs)
+    pixels = _qdq(g, y, x.transpose([0, *range(2, x.ndim), 1]), step, attrs["zero"])
+    matrix = g.derived(weight.data.reshape(len(weight.data), -1).T, f"{weight.name}_transposed")
+    product = g("MatMul", pixels, _real(matrix, 0, scales, 1))
+    return (product + bias[0] if bias else product).transpose([0, last, *range(1, last)])
 
 
 @writes("qdq_fully_connected")
@@ -129,7 +142,7 @@ def _qdq_dense(g: Builder, y: Layout, *inputs: Tensor, step: float, **attrs: Any
         if x.ndim != 2:  # rounded again, so that nothing stands between that and the layer
             x = _qdq(g, y, g("Flatten", x), step, attrs["zero"])
         layer = functools.partial(dense, g, y, x, _real(weight, 0, scales, 0), flatten=False)
-        return _with_bias(layer, y, step, scales, bias, 1)
+        return _with_bias(layer, y, step, scales, bias)
     product = g("MatMul", x, _real(transposed(weight), 0, scales, 1))
     return product + bias[0] if bias else product
 
@@ -138,8 +151,7 @@ def _qdq_dense(g: Builder, y: Layout, *inputs: Tensor, step: float, **attrs: Any
 def _dynamic_convolution(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -> Any:
     """In floats, for which runtimes have faster kernels than for ConvInteger."""
     x, scale, weight, scales, *bias = inputs
-    filters = weight.cast(FLOAT32) * scales.unsqueeze(*range(1, weight.ndim))
-    return convolution(g, y, x.cast(FLOAT32) * scale, filters, *bias, **attrs)
+    return convolution(g, y, x.cast(FLOAT32) * scale, _folded(weight, scales), *bias, **attrs)
 
 
 @writes("dynamic_fully_connected", fits=lambda x, *_, **attrs: x.dtype == UINT8)
