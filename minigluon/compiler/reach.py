@@ -18,6 +18,7 @@ from minigluon.compiler.primitives import internal_op, required
 from minigluon.core.op import Op
 from minigluon.core.types import BOOL, ArrayType
 from minigluon.graph.control_flow.branch import branch
+from minigluon.graph.control_flow.checkpoint import checkpoint
 from minigluon.graph.control_flow.loop import length_of, loop, parts
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.elementwise import detach, logical_or
@@ -51,7 +52,9 @@ class _Tracker:
         self.nodes: list[Node] = []
         for node in graph.nodes:
             if node.op is branch:
-                self._add_branch(node)
+                self._add_tracking_bodies(node, node.inputs[1:])
+            elif node.op is checkpoint:
+                self._add_checkpoint(node)
             elif node.op is loop:
                 self._add_loop(node)
             else:
@@ -85,15 +88,25 @@ class _Tracker:
         self._known |= {x: Reach(0, frozenset([y])) for x, y in zip(values, vectors, strict=True)}
         return vectors
 
-    def _add_branch(self, node: Node) -> None:
-        inner, reaches = self._passed_in(node.inputs[1:])
+    def _add_checkpoint(self, node: Node) -> None:
+        body = node.attrs["body"]
+        inner = _Tracker(body, [*map(self.of, node.inputs)], self._count)
+        if inner.nodes == body.nodes:
+            self.nodes.append(node)
+            self._known |= zip(node.outputs, map(inner.of, body.outputs), strict=True)
+        else:
+            self._add_tracking_bodies(node, node.inputs)
+
+    def _add_tracking_bodies(self, node: Node, inputs: Sequence[Value]) -> None:
+        """Have each of a node's bodies, which take these inputs, give its results' vectors too."""
+        inner, reaches = self._passed_in(inputs)
         bodies = {}
         for name, body in node.bodies.items():
             side = _Tracker(body, reaches, self._count)
             outputs = [*body.outputs, *(side.vector(side.of(x)) for x in body.outputs)]
             bodies[name] = Graph([*body.inputs, *inner.values()], side.nodes, outputs)
         results = *node.outputs, *self._new(node.outputs)
-        self.nodes.append(Node(branch, (*node.inputs, *inner), bodies, results, node.scope))
+        self.nodes.append(Node(node.op, (*node.inputs, *inner), bodies, results, node.scope))
 
     def _add_loop(self, node: Node) -> None:
         """Keep a loop as it is if it surely takes a step, and later steps reach nothing new."""

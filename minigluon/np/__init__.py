@@ -26,7 +26,8 @@ from numpy import (
 from minigluon import aliases
 from minigluon.core.array import ndarray as ndarray
 from minigluon.core.introspection import offering as _offering
-from minigluon.np import linalg as linalg, protocols as _protocols, random as random
+from minigluon.core.keywords import explain_keywords as _explain_keywords
+from minigluon.np import fft as fft, linalg as linalg, protocols as _protocols, random as random
 from minigluon.np.binary import *
 from minigluon.np.creation import *
 from minigluon.np.deferred import *
@@ -56,7 +57,8 @@ integer_dtypes = [dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8
 floating_dtypes = [dtype(f"float{bits}") for bits in (16, 32, 64)]
 numeric_dtypes = integer_dtypes + floating_dtypes
 
-__dir__ = _offering(__name__, "linalg random")
+__dir__ = _offering(__name__, "fft linalg random")
+_explain_keywords(__name__, linalg.__name__, fft.__name__, ndarray)
 
 
 if not TYPE_CHECKING:

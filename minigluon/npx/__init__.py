@@ -11,6 +11,7 @@ from minigluon.core.device import (
     num_gpus as num_gpus,
 )
 from minigluon.core.introspection import offering as _offering
+from minigluon.core.keywords import explain_keywords as _explain_keywords
 from minigluon.npx import file_forms as _file_forms, image as image, random as random
 from minigluon.npx.activations import *
 from minigluon.npx.arrays import *
@@ -27,6 +28,7 @@ from minigluon.npx.random import (
     seed as seed,
     tensor_poisson as tensor_poisson,
 )
+from minigluon.npx.resampling import *
 from minigluon.npx.selection import *
 from minigluon.npx.settings import *
 from minigluon.npx.windows import *
@@ -36,3 +38,4 @@ __dir__ = _offering(__name__, "image random")
 
 if not TYPE_CHECKING:
     __getattr__ = aliases.gathering(__name__, "utils")
+_explain_keywords(__name__)

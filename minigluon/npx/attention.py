@@ -76,7 +76,10 @@ def attention(
     weights = softmax(scores)
     result = (drop(weights, dropout) if dropout else weights) @ value
     result = result if mask is None else select(sees, result, 0)
-    return result if groups == 1 else result.reshape(*result.shape[:-4], -1, *result.shape[-2:])
+    if groups == 1:
+        return result
+    *batch, count, size, length, features = result.shape
+    return result.reshape(*batch, count * size, length, features)
 
 
 def _check_attention(

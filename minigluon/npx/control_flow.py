@@ -29,7 +29,7 @@ class _Nesting:
         self._structure: tree.Structure = None
 
     def flatten(self, nested: Any) -> list[ndarray]:
-        arrays, structure = tree.flatten(nested, self._refuse)
+        arrays, structure = tree.flatten(nested, self._refuse, records=True)
         if self._structure is None:
             self._structure = structure
         elif _outline(structure) != _outline(self._structure):

@@ -1,10 +1,12 @@
 """Gradient checkpointing changes what is saved, and no result."""
 
+import pytest
+
 import minigluon as mx
-from minigluon import autograd, debug, nn, np
+from minigluon import autograd, debug, gluon, nn, np, npx
 from minigluon.gluon import rnn
 
-from support import assert_close, reimported
+from support import assert_close, block_of, reimported
 
 
 def trained(make, x, checkpoints, hybridize):
@@ -60,3 +62,22 @@ def test_only_each_blocks_input_is_saved(tmp_path):
         layer.checkpoint_gradients()
     assert saved() == [(5, 4)] * 4  # with the head gradient
     assert_close(reimported(net, tmp_path, x)(x), net(x))
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_weights_that_the_loss_does_not_reach_stay_as_they_are(branches):
+    def forward(self, x):
+        if branches:
+            return npx.cond(x.sum() > 0, lambda: self.used(x), lambda: self.other(x)), x
+        return self.used(x), self.other(x)
+
+    net = block_of(forward, used=nn.Dense(2, in_units=3), other=nn.Dense(2, in_units=3))
+    net.checkpoint_gradients()
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"wd": 1})
+    before = [layer.weight.data().copy() for layer in (net.used, net.other)]
+    with autograd.record():
+        y = net(np.ones((1, 3)))[0]
+    y.backward()
+    trainer.step(1)
+    assert (net.used.weight.data() != before[0]).all()
+    assert (net.other.weight.data() == before[1]).all()

@@ -42,6 +42,11 @@ def test_a_query_that_sees_nothing_gives_zeros_and_finite_gradients():
     assert np.isfinite(x.grad).all()
 
 
+def test_attention_takes_an_empty_batch():
+    query, key = np.ones((0, 4, 3, 2)), np.ones((0, 2, 3, 2))
+    assert npx.attention(query, key, key, causal=True).shape == query.shape
+
+
 def test_attention_drops_weights_only_in_training():
     same, eye = np.zeros((1, 50, 4)), np.eye(50)[None]
     assert_close(npx.attention(same, same, eye, dropout=0.5), onp.full((1, 50, 50), 0.02))

@@ -16,7 +16,6 @@ from minigluon.model_zoo.vision.catalogue import listed
 from minigluon.model_zoo.vision.parts import Classifier
 from minigluon.nn.initializer import Normal
 from minigluon.nn.parameter import Devices
-from minigluon.npx.resampling import interpolate
 
 __all__ = ["PatchEmbedding", "VisionTransformer", "vit_base"]
 
@@ -40,7 +39,7 @@ class PatchEmbedding(nn.HybridBlock):
     def forward(self, x: ndarray) -> ndarray:
         patches, positions = self.projection(x), self.positions.data()
         grid = positions[:, 1:].reshape(1, self._side, self._side, -1).transpose(0, 3, 1, 2)
-        patches = patches + interpolate(grid, patches.shape[2:], mode="bicubic")
+        patches = patches + npx.interpolate(grid, patches.shape[2:], mode="bicubic")
         token = np.broadcast_to(self.token.data() + positions[:, :1], (x.shape[0], 1, self._units))
         return np.concatenate([token, npx.reshape(patches.transpose(0, 2, 3, 1), (-2, -5, -2))], 1)
 

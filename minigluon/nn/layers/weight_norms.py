@@ -9,6 +9,7 @@ from typing import Any
 from minigluon import autograd, np
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
+from minigluon.core.state import state
 from minigluon.core.types import normalize_axis
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.initializer import Initializer
@@ -75,7 +76,11 @@ class _Reparametrized(HybridBlock):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         twin = copy.copy(self.layer)
         vars(twin)[self._name] = _Computed(self._weight, self.computed_weight())
-        return twin._settle_and_forward(args, kwargs)
+        if state.trace is None:
+            vars(twin).update(_active=False, _is_checkpoint=False)  # it lives for one call
+            return twin(*args, **kwargs)
+        with state.trace.calling(self.layer):
+            return twin._settle_and_forward(args, kwargs)
 
     def _count_inputs(self, offered: int) -> int:
         return self.layer._count_inputs(offered)

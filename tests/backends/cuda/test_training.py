@@ -8,6 +8,7 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, cli, debug, gluon, nn, np, npx
 from minigluon.core.registry import GPUS
+from minigluon.model_zoo import text
 
 from support import assert_close, block_of, chain
 
@@ -196,3 +197,12 @@ def test_the_demo(gpu, tmp_path, capsys):
     lines = capsys.readouterr().out.splitlines()
     scores = [float(line.split()[1].rstrip("%")) for line in lines if "%" in line]
     assert len(scores) == 3 and min(scores) > 45 and max(scores) - min(scores) <= 4
+
+
+def test_a_language_model_generates_what_it_does_on_the_cpu(gpu):
+    sizes = {"units": 8, "hidden_size": 8, "num_heads": 2, "num_kv_heads": 1, "tied": False}
+    net = text.llama(vocab_size=9, num_layers=1, **sizes)
+    net.initialize(mx.init.Normal(1))
+    expected = net.generate([[1, 2, 3], [4]], 4)
+    net.reset_device(gpu)
+    assert net.generate([[1, 2, 3], [4]], 4) == expected

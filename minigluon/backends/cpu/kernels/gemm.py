@@ -39,7 +39,7 @@ from minigluon.backends.cpu.kernels.target import WORD, Target, group_of
 from minigluon.backends.cpu.kernels.weight_only import widening_microkernel
 from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.view import View
-from minigluon.core.sizes import deferred, hint, is_static, min_size, same, typical
+from minigluon.core.sizes import deferred, hint, is_static, max_size, min_size, same, typical
 from minigluon.core.types import ceil_div
 
 _CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
@@ -48,6 +48,7 @@ _GROUP_BYTES = 64 * 1024  # of the panels that a tile of rows meets before the n
 PANEL_BYTES = 100 * 1024  # a deeper panel is used a block at a time
 _STRIDED_DEPTH = 192  # the same in steps, when each step reads a new cache line of `a`
 _ENOUGH_TASKS = 16
+_BYTES_PER_CYCLE = 16  # that one core reads from beyond its own caches
 _SHARING_COST = 3  # of a byte that threads hand over, in bytes that they only read
 
 
@@ -266,5 +267,9 @@ def plan_gemm(
         last_row=None if is_static(in_tiles) else in_tiles - 1,
     )
     sizes = rows.tiles, rows.tall, chunks, groups, runs, ceil_div(runs, blocks), b.strides[-4]
-    work = outputs[0].size * (steps + 8) // (2 * target.lanes)
+    # With few rows, fetching the panels takes longer than multiplying by them.
+    work = max_size(
+        outputs[0].size * (steps + 8) // (2 * target.lanes),
+        b.size * b.dtype.itemsize // _BYTES_PER_CYCLE,
+    )
     return Call(kernel, [a, b, *rest], sizes, batches * chunks * groups, work)
