@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigluon import aliases, sym
-from minigluon.core.array import from_values, ndarray
+from minigluon.core.array import ndarray
 from minigluon.core.errors import DTypeError, FormatError
 from minigluon.core.files import PathLike
 from minigluon.formats import params
 from minigluon.formats.validation import reading
 from minigluon.nd.ndarray import NDArray, face
 from minigluon.nn import export
+from minigluon.npx.files import adopted
 
 __all__ = ["BatchEndParam", "load_checkpoint", "load_params", "save_checkpoint"]
 
@@ -63,7 +64,7 @@ def read_params(path: PathLike, symbol: sym.Symbol | None = None) -> tuple[Array
                     f"{key!r} starts with neither 'arg:' nor 'aux:'; a file from save_parameters "
                     "is for Block.load_parameters"
                 )
-            found[role][name] = face(from_values(data))
+            found[role][name] = face(adopted(data))
         if symbol is not None:
             symbol.model().check_scales(found["arg"])
     return found["arg"], found["aux"]

@@ -17,8 +17,16 @@ from minigluon.iterators import DataBatch, MXDataIter, NDArrayIter, RoundingIter
 
 
 def _table(path: PathLike, shape: Any, dtype: Any) -> Data:
-    with open(path, encoding="utf-8") as file, reading(path):
-        rows = onp.loadtxt(file, delimiter=",", ndmin=2, dtype=as_dtype(dtype))
+    with open(path, encoding="utf-8-sig") as file, reading(path):
+        lines = [line for line in (line.rstrip(", \t\n") for line in file) if line]
+        if not lines:
+            raise FormatError("it is empty")
+        try:
+            rows = onp.loadtxt(lines, as_dtype(dtype), delimiter=",", ndmin=2, quotechar='"')
+        except ValueError as error:
+            raise FormatError(
+                f"expected lines of numbers with commas between them: {error}"
+            ) from None
         if rows.shape[1] != math.prod(shape := as_tuple(shape)):
             raise FormatError(f"its lines have {rows.shape[1]} numbers, which is no {shape}")
     return rows.reshape(-1, *shape)

@@ -14,7 +14,7 @@ from minigluon.ops.sparse import Compressed
 def read(path: PathLike, width: int) -> tuple[Data, Compressed]:
     """The labels, and the features as a CSR matrix. As in MXNet, columns count from 0."""
     labels, starts, columns, values = [], [0], [], []
-    with open(path, encoding="utf-8") as file, reading(path):
+    with open(path, encoding="utf-8-sig") as file, reading(path):
         for number, line in enumerate(file, 1):
             if not (words := line.partition("#")[0].split()):
                 continue

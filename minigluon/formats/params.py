@@ -29,7 +29,7 @@ from minigluon.formats.validation import (
     opened,
     reading,
     size_of,
-    stored_bytes,
+    write_values,
 )
 from minigluon.ops.sparse import Compressed
 
@@ -220,7 +220,7 @@ def write_mxnet(file: BinaryIO, arrays: Mapping[str, Data] | list[Data]) -> None
                 struct.pack("<i", DTYPE_FLAGS.index(index.dtype.name)) + _packed(index.shape)
             )
         for part in (data, *indices):
-            file.write(stored_bytes(part))
+            write_values(file.write, part)
     file.write(struct.pack("<Q", len(names)))
     for name in map(str.encode, names):
         file.write(struct.pack("<Q", len(name)) + name)

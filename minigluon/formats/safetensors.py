@@ -14,7 +14,7 @@ import numpy as onp
 
 from minigluon.core.errors import ArgumentError, FormatError
 from minigluon.core.types import Data
-from minigluon.formats.validation import Reader, from_bfloat16, stored_bytes
+from minigluon.formats.validation import Reader, from_bfloat16, write_values
 
 _METADATA = "__metadata__"
 _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
@@ -40,7 +40,7 @@ def write(file: BinaryIO, arrays: Mapping[str, Data]) -> None:
     text += b" " * (-len(text) % 8)
     file.write(struct.pack("<Q", len(text)) + text)
     for name in header:
-        file.write(stored_bytes(arrays[name]))
+        write_values(file.write, arrays[name])
 
 
 def read(reader: Reader) -> dict[str, Data]:

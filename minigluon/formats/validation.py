@@ -10,7 +10,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, BinaryIO
 
@@ -111,9 +111,13 @@ def from_bfloat16(bits: Data) -> Data:
     return wide.view(onp.float32)
 
 
-def stored_bytes(data: Data) -> memoryview:
-    """The values in row-major order and little-endian; without a copy, if they lie that way."""
-    return onp.ascontiguousarray(data, data.dtype.newbyteorder("<")).reshape(-1).view("u1").data
+def write_values(write: Callable[[Any], object], data: Data) -> None:
+    """Give `write` the bytes in row-major order and little-endian, some rows at a time."""
+    rows = onp.atleast_1d(data)
+    step = max(1, _CHUNK * len(rows) // max(1, rows.nbytes))
+    for start in range(0, len(rows), step):
+        part = onp.ascontiguousarray(rows[start : start + step], data.dtype.newbyteorder("<"))
+        write(part.reshape(-1).view(onp.uint8).data)
 
 
 class Reader:

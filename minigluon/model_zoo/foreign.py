@@ -18,6 +18,7 @@ from minigluon.core.types import Data
 from minigluon.formats import params
 from minigluon.formats.validation import by_name, reading
 from minigluon.model_zoo import hub
+from minigluon.nn import checkpoint
 from minigluon.nn.block import Block
 from minigluon.nn.parameter import Devices, Parameter
 
@@ -121,7 +122,8 @@ class Weights:
     ) -> None:
         """Set each parameter of `net`, apart from those whose names start with one of `skip`.
 
-        Given `unused`, each array that no parameter takes must match one of those patterns.
+        Given `unused`, each array that no parameter takes must match one of those patterns. The
+        arrays go to the parameters, so this can be done once.
         """
         paths: dict[Parameter, list[str]] = {}  # a shared parameter has several
         for name, param in net.collect_params().items():
@@ -141,14 +143,21 @@ class Weights:
                         f"'{theirs[0]}' gives '{paths[param][0]}' the shape {data.shape}; "
                         f"expected {param.shape}"
                     )
-                values |= dict.fromkeys(paths[param], onp.asarray(data, order="C"))
+                values |= {paths[param][0]: data.copy() if sharers[theirs] > 1 else data}
             for theirs, rows in taken.items():
                 if rows != len(whole := self._joined(theirs)):
                     raise FormatError(f"'{theirs[0]}' has {len(whole)} rows; expected {rows}")
             if unused is not None:
-                used = {x for name in values for x in _their_names(name, naming)}
+                names = (name for own in paths.values() for name in own)
+                used = {x for name in names for x in _their_names(name, naming)}
                 self._expect_only(used, ["num_batches_tracked$", *unused])
-        net.load_dict(values, device, allow_missing=bool(skip), cast_dtype=True)
+        self.arrays.clear()  # so that each transposed one is freed once it has been laid out anew
+        for name, data in values.items():
+            values[name] = onp.asarray(data, order="C")
+        options = checkpoint.Options(device, allow_missing=bool(skip), cast_dtype=True)
+        checkpoint.load_values(
+            values, str(self._origin), dict(net.collect_params().items()), options
+        )
 
     def _source(self, paths: list[str], naming: Naming) -> tuple[str, ...]:
         """Their names for a parameter. A shared one may be saved under any of its paths."""

@@ -18,7 +18,7 @@ from minigluon.nd import sparse
 from minigluon.nd.ndarray import FUNCTIONS, NDArray, face
 from minigluon.nd.sparse_array import from_parts
 from minigluon.npx import files
-from minigluon.npx.files import to_dlpack_for_read, to_dlpack_for_write
+from minigluon.npx.files import adopted, to_dlpack_for_read, to_dlpack_for_write
 from minigluon.ops.shape import move_axis
 from minigluon.ops.sparse import Compressed
 
@@ -114,7 +114,7 @@ def _checked_parts(array: sparse.BaseSparseNDArray) -> Compressed:
 
 def _as_arrays(content: Any) -> Any:
     def convert(data: Any) -> Any:
-        return from_parts(data) if isinstance(data, Compressed) else face(from_values(data))
+        return from_parts(data) if isinstance(data, Compressed) else face(adopted(data))
 
     if isinstance(content, dict):
         return {name: convert(data) for name, data in content.items()}

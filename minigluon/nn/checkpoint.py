@@ -68,12 +68,12 @@ def load_file(
                 f"'{name}' is the label of a loss head, so {source} has no array for it. Add it to "
                 "input_names, or cut the symbol before the head with get_internals()"
             )
-    _load(values, source, params, options)
+    load_values(values, source, params, options)
 
 
 def load_dict(arrays: Mapping[str, Any], params: Mapping[str, Parameter], options: Options) -> None:
     values = {files.without_role(name): as_array(array).asnumpy() for name, array in arrays.items()}
-    _load(values, "the dict", params, options)
+    load_values(values, "the dict", params, options)
 
 
 def _some(names: Iterable[str]) -> str:
@@ -96,10 +96,10 @@ def _with_fused_rnns(values: dict[str, Data], params: Mapping[str, Parameter]) -
     return fused
 
 
-def _load(
+def load_values(
     values: dict[str, Data], source: str, params: Mapping[str, Parameter], options: Options
 ) -> None:
-    """Check everything first, so that a failure leaves all parameters as they were."""
+    """Hand arrays over to the parameters. All is checked first, so a failure changes nothing."""
     check_choice("dtype_source", options.dtype_source, "current", "saved")
     device_list(options.device)
     values = _with_fused_rnns(values, params)

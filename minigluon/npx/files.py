@@ -11,7 +11,7 @@ from minigluon.core.device import HOST, resolve_device
 from minigluon.core.errors import DTypeError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
-from minigluon.core.storage import Storage
+from minigluon.core.storage import Storage, placed
 from minigluon.core.types import Data, as_dtype
 from minigluon.formats import params
 from minigluon.np.creation import from_dlpack
@@ -67,9 +67,16 @@ def savez(file: PathLike, *args: ndarray, **kwds: ndarray) -> None:
     params.save(file, {name: array.asnumpy() for name, array in (arrays | kwds).items()})
 
 
+def adopted(data: Data) -> ndarray:
+    """Make an array of values that were just read, without a second copy of them."""
+    if state.trace is not None:
+        return from_values(data)
+    return wrap(placed(data, device := resolve_device()), Storage(device))
+
+
 def load(file: PathLike) -> Any:
     """The array, list of arrays or dict of arrays in an npy, npz, safetensors or MXNet file."""
     content = params.load(file)
     if isinstance(content, dict):
-        return {name: from_values(data) for name, data in content.items()}
-    return list(map(from_values, content)) if isinstance(content, list) else from_values(content)
+        return {name: adopted(data) for name, data in content.items()}
+    return list(map(adopted, content)) if isinstance(content, list) else adopted(content)

@@ -71,6 +71,12 @@ def test_clutter_is_neither_a_class_nor_a_sample(tmp_path, recwarn):
     assert (dataset.synsets, len(dataset), len(recwarn)) == (["cat"], 1, 0)
 
 
+def test_a_spreadsheets_csv_is_read(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b'\xef\xbb\xbf"1",2.5,\r\n \r\n3,4,\r\n,,\r\n')
+    (batch,) = mx.io.CSVIter(data_csv=tmp_path / "a.csv", data_shape=2, batch_size=2)
+    assert batch.data[0].asnumpy().tolist() == [[1, 2.5], [3, 4]]
+
+
 def test_safetensors_agree_with_their_library(tmp_path):
     names = "bool", "int8", "uint16", "float16", "int32", "float32", "uint64", "float64"
     arrays = {f"é{name}": onp.arange(3).astype(name) for name in names}
@@ -119,6 +125,7 @@ def test_saving_and_loading_hold_no_second_copy(name, tmp_path):
     else:
         assert extra_memory(lambda: net.save_parameters(tmp_path / name)) < 0.3 * size
     assert extra_memory(lambda: net.load_parameters(tmp_path / name)) < 1.3 * size
+    assert extra_memory(lambda: npx.load(tmp_path / name)) < 1.3 * size
     assert extra_memory(lambda: export_block(net, tmp_path / "a.onnx", np.ones((1, 1024)))) < size
 
 

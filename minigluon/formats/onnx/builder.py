@@ -14,6 +14,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from minigluon.core.arguments import listed
 from minigluon.core.types import BOOL, INT64, Data, DType
+from minigluon.formats.validation import write_values
 
 Extent: TypeAlias = "int | Tensor"  # a size: a number, or an int64 scalar that the model computes
 _TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
@@ -173,7 +174,8 @@ class Builder:
 
     def derived(self, data: Data, name: str) -> Tensor:
         """A constant that is stored once, however often it is asked for."""
-        key = data.dtype, data.shape, hashlib.sha256(data.tobytes()).digest()
+        write_values((digest := hashlib.sha256()).update, data)
+        key = data.dtype, data.shape, digest.digest()
         if key not in self._derived:
             self._derived[key] = self.constant(data, name)
         return self._derived[key]

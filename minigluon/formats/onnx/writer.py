@@ -23,7 +23,7 @@ from minigluon.formats.onnx.lowering import Lowering
 from minigluon.formats.onnx.qdq import in_qdq_form
 from minigluon.formats.onnx.ties import untied
 from minigluon.formats.onnx.translator import Translator
-from minigluon.formats.validation import stored_bytes
+from minigluon.formats.validation import write_values
 from minigluon.graph.ir import Graph, Value
 
 OPSET, IR_VERSION = 18, 8
@@ -96,7 +96,7 @@ def save(converted: Converted, path: PathLike, *, apart: bool, with_types: bool)
         raise ArgumentError(f"the weights go to a file of their own, so '{path}' must be a file")
     digest = hashlib.sha256()
     for data in large.values() if apart else ():
-        digest.update(stored_bytes(data))
+        write_values(digest.update, data)
     beside = f"{target.name}.{digest.hexdigest()[:16]}.data"
     folders = {target.parent, Path(os.fsdecode(path)).parent.resolve()}
     small = (numpy_helper.from_array(x, name) for name, x in constants.items() if name not in large)
@@ -109,7 +109,7 @@ def save(converted: Converted, path: PathLike, *, apart: bool, with_types: bool)
         for folder in folders if apart else ():
             with replacing(folder / beside) as weights:
                 for data in large.values():
-                    weights.write(stored_bytes(data))
+                    write_values(weights.write, data)
                     weights.write(bytes(-data.nbytes % _ALIGNMENT))
     outdated = re.compile(re.escape(target.name) + r"\.[0-9a-f]{16}\.data")
     with suppress(OSError):
@@ -132,7 +132,7 @@ def _write_model(file: BinaryIO, model: ModelProto, inlined: Mapping[str, Data])
     file.write(model.SerializeToString() + _field(ModelProto.GRAPH_FIELD_NUMBER, size) + graph)
     for head, data in zip(heads, inlined.values(), strict=True):
         file.write(head)
-        file.write(stored_bytes(data))
+        write_values(file.write, data)
 
 
 def _field(number: int, size: int) -> bytes:
