@@ -48,7 +48,7 @@ def crops(images: list[Image.Image], count: int, rng: onp.random.Generator) -> l
     return [onp.stack(squares[i : i + BATCH]).astype("float32") for i in range(0, count, BATCH)]
 
 
-def onnx_runtime_int8(net: mx.nn.Block, batches: list[Data], folder: Path) -> Callable[[Data], Any]:
+def quantized_by_onnx_runtime(net: mx.nn.Block, batches: list[Data], folder: Path) -> Path:
     class Reader(quantization.CalibrationDataReader):
         feeds = ({"x": batch} for batch in batches)
 
@@ -62,6 +62,11 @@ def onnx_runtime_int8(net: mx.nn.Block, batches: list[Data], folder: Path) -> Ca
     quantization.quantize_static(
         folded, result, Reader(), per_channel=True, activation_type=unsigned
     )
+    return result
+
+
+def onnx_runtime_int8(net: mx.nn.Block, batches: list[Data], folder: Path) -> Callable[[Data], Any]:
+    result = quantized_by_onnx_runtime(net, batches, folder)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", "1")  # exact without VNNI too
     session = onnxruntime.InferenceSession(result, options)
@@ -93,8 +98,7 @@ def main() -> None:
             run = onnx_runtime_int8(net, calibration, Path(folder))
             results["ONNX Runtime"] = onp.concatenate([run(batch) for batch in test])
         for mode in arguments.modes:
-            options = {"calib_mode": mode, "quantize_granularity": "channel-wise"}
-            results[mode] = logits(quantize_net(net, calib_data=calibration, **options))
+            results[mode] = logits(quantize_net(net, calib_data=calibration, calib_mode=mode))
         for label, actual in results.items():
             agreement = (actual.argmax(1) == expected.argmax(1)).mean()
             error = onp.linalg.norm(actual - expected) / onp.linalg.norm(expected)

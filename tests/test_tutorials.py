@@ -59,6 +59,7 @@ CLAIMS = {
         "sizes['int8'] < sizes['float32'] / 3",
         "errors['naive'] < 0.02",
         "errors['percentile, with an outlier'] < errors['naive, with an outlier'] / 3",
+        "errors['max_error, with an outlier'] < 0.03",
         "error(tuned) <= allowed",
         "{layer.dtype for layer in tuned.report()} == {'uint8', 'float'}",
     ],

@@ -39,6 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="naive",
         help="naive, the default, keeps the whole range of the data; the others cut off outliers",
     )
+    parser.add_argument(
+        "--max-error",
+        type=float,
+        metavar="SHARE",
+        help="layers take slower forms until the outputs' error is under this, such as 0.05",
+    )
     parser.add_argument("--report", action="store_true", help="show each layer's error and time")
     pictures.add_arguments(parser)
 
@@ -78,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
         block,
         calib_data=batches,
         calib_mode=arguments.mode,
-        quantize_granularity="channel-wise",
+        max_error=arguments.max_error,
         exclude_layers=arguments.exclude,
     )
     if arguments.report:
