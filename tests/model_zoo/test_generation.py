@@ -152,6 +152,7 @@ class Forgetful(text.LanguageModel):
     ("call", "message"),
     [
         (lambda net: net.generate("hello"), "tokenizer's integer ids"),
+        (lambda net: net.generate(np.array([1.5])), "tokenizer's integer ids"),
         (lambda net: net.generate([[1], []]), "one or more token ids"),
         (lambda net: net.generate([1, 11]), "expected 0 to 10"),
         (lambda net: net.generate([1], 0), "max_new_tokens is 0"),

@@ -272,7 +272,7 @@ class Decoder:
         rows = [onp.asarray(row) for row in (prompts if is_batch else [prompts])]
         model = self._generator.model
         for row in rows:
-            if row.size and row.dtype.kind not in "iu":
+            if row.dtype.kind not in "iuf" or (row != row.round()).any():
                 raise DTypeError(f"a prompt holds {row.dtype}; expected a tokenizer's integer ids")
             if row.ndim != 1 or not row.size:
                 raise ShapeError(f"a prompt has shape {row.shape}; expected one or more token ids")
@@ -286,4 +286,8 @@ class Decoder:
         tokens = onp.zeros(mask.shape, "int32")
         tokens[mask] = onp.concatenate(rows)
         with next(iter(model.collect_params().values())).list_device()[0]:
-            return np.array(tokens), None if mask.all() else np.array(mask), is_batch
+            return (
+                np.array(tokens, "int32"),
+                None if mask.all() else np.array(mask, "bool"),
+                is_batch,
+            )
