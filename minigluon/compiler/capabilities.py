@@ -19,7 +19,7 @@ class Capabilities:
         can_emit: Whether a pointwise operator has code for these operand and result dtypes.
         most_taps: The longest reduction that a kernel can follow with an epilogue.
         int8_storage: The dtype in which the dot product takes quantized activations.
-        fits_attention: Whether the attention kernel takes so many keys, of so many features.
+        fits_attention: Whether the kernel holds so many rows of scores, of so many features.
         layer_rules: The rules that rewrite layers into the back end's own operators. Given True,
             they choose direct methods only, whose results never have to be computed again.
         fuse_kernels: The back end's own last pass, on the graph of fused kernels.

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as onp
 
+from minigluon.compiler.passes.attention.recomputation import recompute_scores
 from minigluon.compiler.primitives import laid_out
 from minigluon.compiler.reach import with_reach
 from minigluon.compiler.variants import MOST_VARIANTS, Sizes
@@ -187,9 +188,11 @@ class Recorded:
         self._is_head = [value in on_tape for value in graph.outputs]
         self._heads = list(compress(graph.outputs, self._is_head))
         try:
-            saved = self.whole_backward().saved
+            with setting_up, self._env:
+                plain = differentiate(graph, self._variables, self._heads)
+                read, saved = plain.saved, recompute_scores(graph, plain).saved
         except GradientError:  # backward will raise it, unless it asks for less
-            saved = [*graph.inputs, *graph.producers()]
+            read = saved = [*graph.inputs, *graph.producers()]
         with self._env:
             tracked, self._reach = with_reach(graph, self._variables, self._heads)
         self.holds = size_function(self._env, True)
@@ -213,11 +216,11 @@ class Recorded:
         changing = statistics.intersection(graph.inputs).difference(self._variables)
         self._copied = {*function._written, *map(self._numbers.__getitem__, changing)}
         # Inputs that a higher order reads, since it computes the saved values again.
-        behind = graph.pruned(saved).uses()
+        behind = graph.pruned(read).uses()
         self._reread = [number for number, value in enumerate(graph.inputs) if value in behind]
         self._copied.intersection_update([*self._saved, *self._reread])
         every = [*graph.inputs, *graph.producers()]
-        self._is_saved = [*map(set(saved).__contains__, every)]
+        self._is_saved = [*map(set(read).__contains__, every)]
 
     def whole_backward(self) -> Backward:
         """The VJP from all heads to all variables."""
@@ -225,7 +228,7 @@ class Recorded:
 
     def _differentiate(self, variables: list[Value], heads: list[Value]) -> Backward:
         with setting_up, self._env:
-            backward = differentiate(self._graph, variables, heads)
+            backward = recompute_scores(self._graph, differentiate(self._graph, variables, heads))
         backward.graph.symbols = self._graph.symbols
         return backward
 

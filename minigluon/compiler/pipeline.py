@@ -7,7 +7,6 @@ from itertools import compress
 
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.passes import (
-    attention,
     canonicalize,
     decompose,
     draws,
@@ -16,6 +15,7 @@ from minigluon.compiler.passes import (
     promotion,
     weight_only,
 )
+from minigluon.compiler.passes.attention.fusion import fuse_attention
 from minigluon.compiler.passes.fold_batch_norm import fold_batch_norm
 from minigluon.compiler.passes.fusion import fuse
 from minigluon.compiler.passes.loops import gates
@@ -39,7 +39,7 @@ def optimize(
     graph = _compile_bodies(graph, fixed, device)
     graph = _fold_layers(graph)
     graph = _canonicalize(graph, device)
-    graph = _fuse_attention(graph, device)
+    graph = fuse_attention(graph, device)
     graph = _select_kernels(graph, fixed, device, direct)
     preparation, graph = split_constants(graph, list(compress(graph.inputs, fixed)), not is_body)
     graph = fuse(graph, device)
@@ -63,11 +63,6 @@ def _fold_layers(graph: Graph) -> Graph:
 def _canonicalize(graph: Graph, device: Capabilities) -> Graph:
     """Restate small operators as those that kernels know. Softmax stays whole for attention."""
     return rewrite(graph, [*decompose.rules(softmax), *_canonical_forms(device)])
-
-
-def _fuse_attention(graph: Graph, device: Capabilities) -> Graph:
-    """Replace softmax between two matmuls by one node."""
-    return rewrite(graph, [attention.rule(device)])
 
 
 def _select_kernels(

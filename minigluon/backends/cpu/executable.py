@@ -30,7 +30,7 @@ def _capabilities(target: Target) -> Capabilities:
         can_emit=epilogue.can_emit,
         most_taps=stencil.MOST_TAPS,
         int8_storage=target.dot.data,
-        fits_attention=lambda keys, features: attention.fits_in_scratch(target, keys, features),
+        fits_attention=lambda rows, features: attention.panel_width(target, rows, features) > 0,
         layer_rules=lambda direct: [
             *gemm.rules(target, direct),
             weight_only.rule(target),

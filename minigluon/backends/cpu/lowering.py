@@ -34,7 +34,7 @@ from minigluon.compiler.fused_operands import (
     split_off_anchor,
 )
 from minigluon.compiler.lowering import Lowering, LoweringTable, natural_order, with_last
-from minigluon.compiler.passes.attention import attention
+from minigluon.compiler.passes.attention.program import attention
 from minigluon.compiler.pointwise import Instruction, PointwiseProgram, pointwise_program
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.compiler.view import View
@@ -69,11 +69,16 @@ def _lower_transform(lowering: _Lowering, node: Node) -> None:
 
 
 def _lower_attention(lowering: _Lowering, node: Node) -> None:
-    """Lay out the result's heads like the queries', ready to be joined."""
-    inputs = lowering.inputs(node)
-    order = with_last(natural_order(inputs[0].shape, inputs[:1]), len(inputs[0].shape) - 1)
-    result = lowering.place(node.output, order)
-    lowering.steps.append(plan_attention(lowering.target, inputs, result, **node.attrs))
+    """Lay out the results' heads like the queries' or the keys', ready to be joined."""
+    inputs, program, results = lowering.inputs(node), node.attrs["program"], []
+    for value, is_summed in zip(node.outputs, program.sums_queries, strict=True):
+        like = inputs[is_summed]
+        order = with_last(natural_order(like.shape, [like]), len(like.shape) - 1)
+        if is_summed:
+            lowering.views[value] = View.allocate(value.type, order)
+            lowering.steps.append(plan_clearing(lowering.views[value]))
+        results.append(lowering.views[value] if is_summed else lowering.place(value, order))
+    lowering.steps.append(plan_attention(lowering.target, inputs, results, program))
 
 
 def _can_index(node: Node, first: int) -> bool:

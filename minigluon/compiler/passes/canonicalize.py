@@ -88,7 +88,8 @@ def round_scaled(match: Match) -> ndarray | None:
         return None if decimals else elementwise.rint(x)
     wide, unit = x.astype("float64"), 10.0 ** abs(decimals)
     whole = elementwise.rint(wide * unit if decimals > 0 else wide / unit)
-    return (whole / unit if decimals > 0 else whole * unit).astype(x.dtype)
+    rounded: ndarray = whole / unit if decimals > 0 else whole * unit
+    return rounded.astype(x.dtype)
 
 
 @rule(reduction.any_, reduction.all_)

@@ -18,11 +18,13 @@ from minigluon.backends.cpu.lowering import table_for
 from minigluon.backends.cpu.packed_weights import compute_weights
 from minigluon.backends.cpu.runtime import jit
 from minigluon.compiler.lowering import Fallback
+from minigluon.compiler.passes.attention import recomputation
 from minigluon.compiler.prepared_weights import prepare
 from minigluon.compiler.view import View
 from minigluon.core.array import wrap
 from minigluon.core.state import modes
 from minigluon.core.subscripts import ARRAY
+from minigluon.graph.autodiff import differentiate
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.tracer import next_key, trace
 from minigluon.ops import convolution as conv, quantized
@@ -407,6 +409,42 @@ def test_attention(target, rng):
 
     kernels = check(target, function, arrays)
     assert sum(isinstance(kernel, AttentionKernel) for kernel in kernels) == 2
+
+
+@few_seeds
+@pytest.mark.parametrize("target", ["avx2", "avx512", "portable"], indirect=True)
+@pytest.mark.parametrize("hides", ["later keys", "by -1e9", "too little", "at random"])
+def test_attention_and_its_gradient_store_no_scores(target, rng, hides, monkeypatch):
+    monkeypatch.setattr(recomputation, "FEWEST_SCORES", 1)
+    queries, keys, features = 3 + size(rng, 150), 1 + size(rng, 150), size(rng, 70)
+    width = size(rng, 70)
+    shapes = (2, 2, queries, features), (2, 1, keys, features), (2, 1, keys, width)
+    arrays = [*(floats(rng, *shape) for shape in shapes), floats(rng, queries, keys) > 0]
+    arrays += [wrap(rng.integers(0, 2**32, 2, "uint32")), floats(rng, 2, 2, queries, width)]
+
+    def forward(q, k, v, mask, key):
+        scores, is_later = q @ k.mT * 0.2, np.arange(keys) > np.arange(queries)[:, None] - 1
+        if hides == "at random":
+            weights = npx.masked_softmax(scores, mask)
+        elif hides == "later keys":
+            weights = npx.masked_softmax(scores, ~is_later)
+        else:
+            weights = npx.softmax(np.where(is_later, -1e9 if hides == "by -1e9" else -2.0, scores))
+        return [weights * (standard_uniform(key, shape=weights.shape) > 0.2) / 0.8 @ v]
+
+    graph = trace(forward, [x.type for x in arrays[:-1]])
+    backward = differentiate(graph, graph.inputs[:3], graph.outputs)
+    backward = recomputation.recompute_scores(graph, backward)
+
+    def gradients(*arrays):
+        saved = interpret(graph.pruned(backward.saved), arrays[:-1])
+        return interpret(backward.graph, [arrays[-1], *saved])
+
+    for function, given in ((forward, arrays[:-1]), (gradients, arrays)):
+        kernels = check(target, function, given)
+        (kernel,) = (each for each in kernels if isinstance(each, AttentionKernel))
+        assert kernel.program.mask is not None
+        assert not any(isinstance(each, GemmKernel) for each in kernels)
 
 
 @few_seeds

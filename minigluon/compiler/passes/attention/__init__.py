@@ -1,0 +1,1 @@
+"""Attention without stored scores, forward and backward."""
