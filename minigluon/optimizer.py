@@ -1,7 +1,8 @@
 """The optimizers. Each also takes the options of `Optimizer`.
 
 In their formulas, g is the rescaled and clipped gradient plus wd × w, unless they say where the
-weight decay goes. `lazy_update` has no effect: gradients are dense.
+weight decay goes. With `lazy_update`, a weight whose `grad_stype` is "row_sparse" changes, with its
+state, only in the rows whose gradient is not all zero.
 """
 
 from typing import TYPE_CHECKING

@@ -33,12 +33,13 @@ class Backend:
         memory: See `Device.memory`.
         compile: `compile(graph, fixed, written)` gives an `Executable`.
         eager: For each operator with kernels, a test of whether an eager call on these arrays is
-            large enough to compile. Smaller calls, and other operators, run their reference.
+            large enough to compile. Smaller calls, and other operators, run their reference. An
+            answer of False holds for all calls of these types and attributes, None for this one.
     """
 
     memory: str
     compile: Compile
-    eager: Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool]]
+    eager: Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool | None]]
 
     def __post_init__(self) -> None:
         BACKENDS[self.memory] = self

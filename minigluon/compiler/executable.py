@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as onp
 
@@ -32,6 +32,15 @@ class _Weights:
     writes: list[tuple[Storage, int]]
     checked_at: object = None  # the latest write when `writes` were last found the same
     prepared: dict[Version, tuple[list[Prepared], Any]] = field(default_factory=dict)
+
+
+class Pinned(NamedTuple):
+    """`run(inputs, last)` serves inputs of the same types and strides, until the next write."""
+
+    run: Callable[[Sequence[Data], Any], list[Data] | None]
+    prepared: list[Prepared]  # which `last` points to
+    last: Any
+    latest_write: object
 
 
 class CompiledGraph:
@@ -68,6 +77,15 @@ class CompiledGraph:
         ready = weights.prepared.get(version) or self._prepare(weights, version)
         outputs = binding.run(inputs, ready[1])
         return self._repeat(arrays, sizes) if outputs is None else outputs
+
+    def pinned(self, arrays: Sequence[ndarray], sizes: Sizes) -> Pinned | None:
+        """After a call, return a way to repeat it on other values, unless it needs watching."""
+        inputs = [*map(memory_of, itertools.compress(arrays, self._versions.variable))]
+        weights, bound = self._weights, self._versions.recent(sizes, inputs)
+        if weights is None or bound is None or bound.work or bound.version not in weights.prepared:
+            return None
+        stamp = weights.checked_at if any(self._fixed) else latest_write[0]
+        return Pinned(bound.binding.run, *weights.prepared[bound.version], stamp)
 
     def _repeat(self, arrays: Sequence[ndarray], sizes: Sizes) -> list[Data]:
         """Run a call by direct methods. A back end that has others defines this."""

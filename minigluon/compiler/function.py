@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as onp
 
+from minigluon.compiler.executable import Pinned
 from minigluon.compiler.passes.attention.recomputation import recompute_scores
 from minigluon.compiler.primitives import laid_out
 from minigluon.compiler.reach import with_reach
@@ -21,10 +22,12 @@ from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import CPU, UNCOMMITTED, current_device
 from minigluon.core.errors import GradientError, TraceError
 from minigluon.core.locks import setting_up
+from minigluon.core.row_sparse import Rows
 from minigluon.core.size_functions import size_function
 from minigluon.core.state import modes, state
 from minigluon.core.storage import device_of
-from minigluon.core.types import Data, memory_of
+from minigluon.core.subscripts import ARRAY
+from minigluon.core.types import BOOL, Data, memory_of
 from minigluon.graph.autodiff import Backward, backpropagate, dependents, differentiate, sources
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.interpreter import interpret
@@ -32,6 +35,8 @@ from minigluon.graph.ir import Graph, Node, Value
 from minigluon.graph.passes import common_subexpressions
 from minigluon.graph.specialization import resampled, specialized
 from minigluon.graph.tracer import as_counter, next_key
+from minigluon.ops.elementwise import add
+from minigluon.ops.indexing import unslice
 
 Mask = tuple[bool, ...]
 
@@ -49,6 +54,9 @@ class Executable(Protocol):
     @property
     def optimized(self) -> tuple[Graph, Graph]:
         """The graph that prepares the fixed inputs, and the graph of kernels, at the samples."""
+
+    def pinned(self, arrays: Sequence[ndarray], sizes: Sizes) -> Pinned | None:
+        """After a call, return a way to repeat it on other values."""
 
     def __call__(self, arrays: Sequence[ndarray], sizes: Sizes = ()) -> list[Data]:
         """Run on all the graph's inputs, and the values of its symbols.
@@ -168,6 +176,7 @@ class _Pullback(NamedTuple):
     executable: Executable
     saved: list[int]  # where its saved inputs are among the forward call's inputs and outputs
     returned: list[int]  # the variables whose gradients it returns
+    as_rows: list[int]  # for each lookup in a table, whose numbers and rows it returns after those
     in_place: list[int]  # the variables whose gradients it writes into their buffers
     holds: Callable[..., bool | None]  # for these values of the symbols
 
@@ -205,7 +214,7 @@ class Recorded:
         self._has_inner_heads = any(uses[head] > 1 for head in self._heads)
         fixed = [fixed and not want for fixed, want in zip(function._fixed, wanted, strict=True)]
         self.forward = self._compile(extended, fixed)
-        self._vjps: dict[tuple[Mask, ...], _Pullback] = {}
+        self._vjps: dict[tuple[object, ...], _Pullback] = {}
 
         # A call's arrays are numbered: its inputs, then the extended graph's outputs.
         self._numbers = {v: n for n, v in reversed([*enumerate(graph.inputs + extended.outputs)])}
@@ -276,13 +285,19 @@ class Recorded:
         head = list(compress(graph.outputs, self._is_head))[index]
         return self._eager_vjp(graph, inputs, versions, [head], heads).get(head)
 
-    def _compile_vjp(self, wanted: Mask, arrived: Mask, has_buffer: Mask) -> _Pullback:
+    def _compile_vjp(self, wanted: Mask, arrived: Mask, buffers: tuple[type, ...]) -> _Pullback:
         """Compile the VJP for the wanted variables, from the heads whose gradients have arrived."""
         variables, heads = compress(self._variables, wanted), compress(self._heads, arrived)
         backward = self._differentiate(list(variables), list(heads))
         graph = backward.graph
         gradients = dict(zip(backward.reached, graph.outputs, strict=True))
-        for variable in filter(self._weights.__contains__, backward.reached):
+        has_buffer, lookups = [issubclass(kind, ndarray) for kind in buffers], []
+        for number, variable in enumerate(self._variables):
+            if buffers[number] is type and variable in gradients:  # it is the class `Rows`
+                own = _lookups(graph.producers(), gradients[variable])
+                lookups += [(number, node) for node in own]
+                gradients = {x: y for x, y in gradients.items() if x is not variable or not own}
+        for variable in [*filter(self._weights.__contains__, gradients)]:
             dense = Value(variable.type)  # a kernel transposes faster than NumPy's copy would
             graph.nodes.append(Node(laid_out, (gradients[variable],), laid_out.attrs, (dense,)))
             gradients[variable] = dense
@@ -290,11 +305,16 @@ class Recorded:
         returned = [number for number in reached if not has_buffer[number]]
         in_place = [number for number in reached if has_buffer[number]]
         graph.outputs = [gradients[self._variables[number]] for number in returned + in_place]
+        graph.outputs[len(returned) : len(returned)] = [
+            x for _, node in lookups for x in node.inputs
+        ]
+        graph = graph.pruned() if lookups else graph
         first = len(graph.inputs)
         graph.inputs += [Value(self._variables[number].type) for number in in_place]
         executable = self._compile(graph, written=range(first, len(graph.inputs)))
         saved = [self._numbers[value] for value in backward.saved]
-        return _Pullback(executable, saved, returned, in_place, size_function(self._env, True))
+        as_rows, holds = [number for number, _ in lookups], size_function(self._env, True)
+        return _Pullback(executable, saved, returned, as_rows, in_place, holds)
 
     def _backward(
         self,
@@ -309,7 +329,7 @@ class Recorded:
         """Run the VJP for the tape. Gradients that have a buffer are written into it."""
         arrived = tuple(map(_is_given, heads))
         given = [head for head in heads if head is not None]
-        key = tuple(wanted), arrived, tuple(map(_is_given, buffers))
+        key = tuple(wanted), arrived, tuple(map(type, buffers))
         if not state.recording and key not in self._vjps:
             self._vjps[key] = self._compile_vjp(*key)
         if state.recording or not (vjp := self._vjps[key]).holds(*sizes):
@@ -322,8 +342,12 @@ class Recorded:
         for number in vjp.in_place:
             gradients[number] = buffers[number]
             given.append(gradients[number])
-        for number, data in zip(vjp.returned, vjp.executable(given, sizes), strict=True):
+        results = iter(vjp.executable(given, sizes))
+        for number, data in zip(vjp.returned, results, strict=False):
             gradients[number] = wrap(data, Storage(device_of(data, given[0].device)))
+        for number, values, numbers in zip(vjp.as_rows, results, results, strict=True):
+            rows = Rows((numbers,), (values,))
+            gradients[number] = rows if gradients[number] is None else gradients[number] + rows
         return gradients
 
     def _eager_vjp(
@@ -348,6 +372,20 @@ class Recorded:
         with modes(training=False), pairs[0][1].device:  # for the arrays that rules make
             arrays |= zip(saved, interpret(graph.pruned(saved), given), strict=True)
             return backpropagate(graph, targets, pairs, arrays.__getitem__)
+
+
+def _lookups(producers: Mapping[Value, Node], gradient: Value) -> list[Node]:
+    """Find the scatter-adds of whole rows of which a gradient is the sum, or else none."""
+    found, pending = [], [gradient]
+    while pending:
+        node = producers.get(pending.pop())
+        if node is not None and node.op is add:
+            pending += node.inputs
+        elif node is not None and node.op is unslice and node.attrs["subscript"] == (ARRAY,):
+            found.append(node)
+        else:
+            return []
+    return found if all(x.inputs[1].type.dtype != BOOL for x in found) else []
 
 
 @functools.lru_cache(maxsize=256)

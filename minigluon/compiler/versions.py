@@ -142,6 +142,9 @@ class Versions:
                 bound = self._recent[key] = self._add(sizes, inputs, exact=True)
         return bound
 
+    def recent(self, sizes: Sizes, inputs: Sequence[Data]) -> Bound | None:
+        return self._recent.get((sizes, tuple(map(_strides_of, inputs))))
+
     def _add(self, sizes: Sizes, inputs: Sequence[Data], exact: bool) -> Bound:
         with setting_up:
             version = self._compile(sizes, inputs, exact)

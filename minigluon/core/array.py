@@ -165,11 +165,13 @@ class ndarray(Readable):
         "_grad_is_fresh",
         "_grad_is_spared",
         "_grad_req",
+        "_noted_rows",
         "_source",
     )
     _source: tuple[Entry, int] | None  # the tape entry that produced it, and which output
     _grad: ndarray | None
     _grad_req: str
+    _noted_rows: tuple[Storage, int, Data] | None  # of a gradient; see `row_sparse`
     _grad_is_fresh: bool  # backward has run since the last update
     _grad_is_spared: bool  # or through a graph that holds this variable, without reaching it
 
@@ -256,6 +258,7 @@ class ndarray(Readable):
             self._source = None
         if grad_req != "null":
             self._grad = wrap(untouched_zeros(self.type, self.device), Storage(self.device))
+            self._grad._noted_rows = None
         self._grad_req, self._grad_is_fresh, self._grad_is_spared = grad_req, False, False
 
     def drop_grad(self) -> None:

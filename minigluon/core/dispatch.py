@@ -13,13 +13,14 @@ from minigluon.core.device import CPU, HOST, UNCOMMITTED, Device, current_device
 from minigluon.core.errors import DeviceError, DTypeError
 from minigluon.core.registry import BACKENDS, GPUS
 from minigluon.core.state import modes, state
-from minigluon.core.types import ArrayType, Data, DType, memory_of
+from minigluon.core.types import ArrayType, Data, DType, memory_of, type_of
 
 if TYPE_CHECKING:
     from minigluon.core.op import AnyOp, Attrs
 
 # Checking a call costs more than a small operation does, so type inference is cached.
 _result_dtypes: dict[tuple[object, ...], list[DType]] = {}
+_routine: dict[object, DType] = {}  # the calls that are just one function of NumPy's
 _MAX_CACHED = 8192
 _as_data = onp.asarray
 
@@ -50,8 +51,17 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
         return state.trace.apply(op, inputs, attrs)
     arrays = [*map(memory_of, inputs)]
     device = inputs[0]._storage.device if inputs else resolve_device()
+    key = (op, *attrs.values(), *map(type_of, arrays)) if op.compute and not GPUS else None
+    if (dtype := _routine.get(key)) is not None:
+        assert op.compute is not None
+        result = wrap(_as_data(op.compute(*arrays, **attrs), dtype), Storage(device))
+        if state.recording:
+            tape.record_operator(op, attrs, inputs, (result,))
+        return result
     backend = BACKENDS[device.memory]
-    is_large = op in backend.eager and not state.reference and backend.eager[op](arrays, attrs)
+    is_large = op in backend.eager and (
+        None if state.reference else backend.eager[op](arrays, attrs)
+    )
     if is_large and not tape.follows_integers(inputs):
         return op.bare(backend.run(op, inputs, attrs))
     if op.infer is None:
@@ -62,6 +72,10 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
         result = GPUS[device.memory].evaluate(op, arrays, attrs)
     else:
         result = evaluate(op, arrays, attrs)
+        if key and is_large is False and op.outputs is None and not op.view:
+            if len(_routine) > _MAX_CACHED:
+                _routine.clear()
+            _routine[key] = result.dtype
         # A large `reshape` may have copied already.
         if op.view and (result.size < tape.LARGE or onp.may_share_memory(result, arrays[0])):
             result = result.copy("K")

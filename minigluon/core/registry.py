@@ -16,7 +16,7 @@ class EagerBackend(Protocol):
     """What dispatch needs of a back end. `compiler.backend.Backend` is the whole record."""
 
     @property
-    def eager(self) -> Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool]]:
+    def eager(self) -> Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool | None]]:
         """For each operator with kernels, a test of whether a call is large enough to compile."""
 
     def run(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Sequence[ndarray]:

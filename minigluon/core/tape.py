@@ -8,12 +8,13 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import HOST
 from minigluon.core.errors import GradientError, ShapeError, TraceError
 from minigluon.core.registry import GPUS
+from minigluon.core.row_sparse import Rows, add_rows, clear_rows, is_row_sparse
 from minigluon.core.state import modes, state
 from minigluon.core.storage import ones
 from minigluon.core.types import ArrayType, Data
@@ -38,9 +39,10 @@ class Entry:
     """One recorded operation. It holds its outputs' memory, not the outputs, which point to it.
 
     If it `writes_in_place`, its VJP keeps its own values. In their place it takes, for each input,
-    None or a gradient buffer that it may write into. Such an entry stands for many operations. If
-    some outputs do not depend on all inputs, `reach` lists the inputs of each. If some depend on
-    others, `complete(heads, index)` gives the whole gradient of an output.
+    None, a gradient buffer that it may write into, or the class `Rows` if it may return those. Such
+    an entry stands for many operations. If some outputs do not depend on all inputs, `reach` lists
+    the inputs of each. If some depend on others, `complete(heads, index)` gives the whole gradient
+    of an output.
     """
 
     __slots__ = (
@@ -203,9 +205,16 @@ def backward(
         head_grads = [x if x is None else _unaliased(x, variables) for x in head_grads]
         buffers = _gradient_buffers(entries, heads, variables)
         found = _propagate(entries, heads, head_grads, variables, retain_graph, buffers)
+    gradient: Any
     for variable, gradient in zip(variables, found, strict=True):
         buffer = variable._grad
         assert buffer is not None
+        if type(gradient) is Rows:
+            if variable._grad_req == "write":
+                clear_rows(buffer)
+            add_rows(buffer, gradient)
+            variable._grad_is_fresh, variable._grad_is_spared = True, False
+            continue
         if gradient is buffer and id(variable) in buffers:
             pass
         elif variable._grad_req == "write":
@@ -237,13 +246,15 @@ def _gradient_buffers(
         edges += entry.edges
         read.update(map(_first, entry.versions))
     repeated = () if len(set(edges)) == len(edges) else _repeated(edges)
-    buffers: dict[Edge | None, ndarray] = {}
+    buffers: dict[Edge | None, Any] = {}
     for variable in variables:
         grad, key = variable._grad, id(variable)
         assert grad is not None
         storage = grad._storage
         is_free = not (storage.has_views or storage in read or key in repeated)
-        if is_free and variable._grad_req == "write" and _form_of(grad) == _form_of(variable):
+        if is_row_sparse(grad) and variable._source is None:
+            buffers[key] = Rows
+        elif is_free and variable._grad_req == "write" and _form_of(grad) == _form_of(variable):
             buffers[key] = grad
             read.add(storage)  # `mark_variables` can give two variables one array
     return buffers

@@ -185,6 +185,8 @@ class Block(Watched):
             if state.trace is not None:
                 with state.trace.calling(self):
                     return self._settle_and_forward(args, kwargs)
+            if not (self._forward_pre_hooks or self._forward_hooks):
+                return self._dispatch_call(args, kwargs)
             for hook in tuple(self._forward_pre_hooks.values()):
                 hook(self, args)
             result = self._dispatch_call(args, kwargs)

@@ -47,6 +47,9 @@ class HybridBlock(Block):
 
     def _dispatch_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._active or (self._is_checkpoint and state.recording):
+            shortcut = self._graph_cache.shortcut
+            if shortcut and not kwargs and (result := shortcut(args)) is not None:
+                return result
             return call_plainly(self._run_graph, args, kwargs)
         return self._settle_and_forward(args, kwargs)
 
@@ -65,7 +68,10 @@ class HybridBlock(Block):
                     graph.undo()
                 break
             try:
-                return graph(arrays, sizes, (args, kwargs))
+                result = graph(arrays, sizes, (args, kwargs))
+                if self._graph_cache.repeats and not (kwargs or state.recording or state.reference):
+                    self._graph_cache.shortcut = graph.shortcut(args, sizes, result)
+                return result
             except OtherSizes as found:
                 if len(found.shapes) <= len(known):  # rounding has given the trace another size
                     break

@@ -23,6 +23,7 @@ from minigluon.core.errors import (
 from minigluon.core.locks import setting_up
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.random import PARAMETER_STREAM
+from minigluon.core.row_sparse import clear_rows, is_row_sparse, note_rows
 from minigluon.core.state import modes, state
 from minigluon.core.storage import placed
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
@@ -53,7 +54,11 @@ class Parameter(Watched):
         init: Its own initializer, which wins over the one given to `Block.initialize`.
         allow_deferred_init: Let `initialize` wait for the shape.
         differentiable: If false, `grad_req` stays "null".
+        grad_stype: "row_sparse" for a table of which a step looks up few rows. `backward` then
+            visits only those, and so does an optimizer with `lazy_update`.
     """
+
+    _grad_stype = "default"
 
     def __init__(
         self,
@@ -69,8 +74,11 @@ class Parameter(Watched):
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        if (stype, grad_stype) != ("default", "default"):
-            raise UnsupportedError("parameters and gradients are always dense; use 'default'")
+        if stype != "default":
+            raise UnsupportedError("parameters are always dense; use stype='default'")
+        check_choice("grad_stype", grad_stype, "default", "row_sparse")
+        if grad_stype != "default":
+            self._grad_stype = grad_stype
         self._name, self._dtype, self._differentiable = name, as_dtype(dtype), differentiable
         self._shape = None if shape is None else _as_shape(shape)
         self._arrays: tuple[ndarray, ...] = ()  # one for each device
@@ -87,7 +95,16 @@ class Parameter(Watched):
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         for array in self._arrays:  # a copied array has no gradient
-            array.attach_grad(self._grad_req)
+            self._attach(array, self._grad_req)
+
+    def _attach(self, array: ndarray, grad_req: str) -> None:
+        array.attach_grad(grad_req)
+        if (
+            array._grad is not None
+            and self._grad_stype == "row_sparse"
+            and array.device.memory == HOST
+        ):
+            note_rows(array._grad, onp.zeros(0, int))
 
     def _user_attributes(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -151,7 +168,7 @@ class Parameter(Watched):
         self._grad_req = grad_req if self._differentiable and self._dtype.kind == "f" else "null"
         for array in self._arrays:
             if array._grad_req != self._grad_req:
-                array.attach_grad(self._grad_req)
+                self._attach(array, self._grad_req)
 
     def initialize(
         self,
@@ -208,7 +225,7 @@ class Parameter(Watched):
         ]
         grad_req = self._grad_req if values.dtype.kind == "f" else "null"
         for array in arrays:  # nothing has changed yet, in case a GPU has no room
-            array.attach_grad(grad_req)
+            self._attach(array, grad_req)
         self._dtype, self._shape, self._devices = values.dtype, values.shape, devices
         self._grad_req = grad_req
         self._arrays, self._deferred = tuple(arrays), None
@@ -307,7 +324,9 @@ class Parameter(Watched):
     def zero_grad(self) -> None:
         """Set the gradient to zero, as is needed between steps under `grad_req="add"`."""
         for array in self._arrays:
-            if array.grad is not None:
+            if array._grad is not None and is_row_sparse(array._grad):
+                clear_rows(array._grad)
+            elif array.grad is not None:
                 array.grad[...] = 0
 
     def cast(self, dtype: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon.core.array import as_attribute, call, deliver, ndarray
-from minigluon.core.errors import ShapeError, UnsupportedError, check_choice
+from minigluon.core.errors import ShapeError, check_choice
 from minigluon.core.types import as_dtype
 from minigluon.graph.control_flow.rnn import rnn as rnn_op
 from minigluon.npx.faces import biases, into, sizes, takes_out
@@ -77,11 +77,10 @@ def embedding(
 ) -> ndarray:
     """The rows of `weight` at the indices in `data`, which are clipped to its range.
 
-    The result has the weight's dtype, so `dtype` has no effect.
+    The result has the weight's dtype, so `dtype` has no effect. Nor has `sparse_grad`: the
+    `grad_stype` of the weight's `Parameter` decides.
     """
     as_dtype(dtype)
-    if sparse_grad:
-        raise UnsupportedError("gradients are always dense; pass sparse_grad=False")
     if weight.ndim != 2:
         raise ShapeError(f"embedding: the weight has shape {weight.type.shape}; expected a matrix")
     rows, columns = weight.type.shape

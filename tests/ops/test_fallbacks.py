@@ -61,5 +61,6 @@ def test_only_the_listed_operators_lack_a_kernel():
                 fallbacks(CpuExecutable(each, target=TARGETS["avx2"]).optimized[1]), case.source
             )
 
-    assert {name: source for name, source in found.items() if name not in ALLOWED} == {}
-    assert ALLOWED - found.keys() == set()
+    assert sorted(found) == sorted(ALLOWED), {
+        name: found.get(name) for name in found.keys() ^ ALLOWED
+    }

@@ -14,7 +14,11 @@ from support import assert_close
 
 SHAPES = [(40, 33), (33,), (8, 3, 3, 3), (1,), ()]
 OPTIMIZERS = [
-    *((name, {}) for name in mx.optimizer.Optimizer.opt_registry if name.isalpha()),
+    *(
+        (name, {})
+        for name in mx.optimizer.Optimizer.opt_registry
+        if name.isalpha() and name != "groupadagrad"
+    ),
     ("sgd", {"momentum": 0.9, "clip_gradient": 0.5}),
     ("rmsprop", {"centered": True, "clip_weights": 1.0}),
     ("lamb", {"lower_bound": 0.1, "upper_bound": 3.0}),

@@ -45,7 +45,7 @@ _FEW_SETTINGS = 8
 _MOST_REMEMBERED = 1024
 _DTYPES = (FLOAT32, FLOAT64, INT8, UINT8, INT32)
 
-Test = Callable[[Sequence[Data], Attrs], bool]
+Test = Callable[[Sequence[Data], Attrs], bool | None]
 
 _size_of = operator.attrgetter("size")
 
@@ -62,7 +62,7 @@ def _from_size(op: AnyOp, least: int, *, of_all: bool = False) -> Test:
     """
     seen: dict[object, None] = {}
 
-    def test(arrays: Sequence[Data], attrs: Attrs) -> bool:
+    def test(arrays: Sequence[Data], attrs: Attrs) -> bool | None:
         if (_selected(arrays, attrs) if of_all else max(map(_size_of, arrays))) < least:
             return False
         if takes_number_as_input(op, arrays[0].dtype):
@@ -72,7 +72,7 @@ def _from_size(op: AnyOp, least: int, *, of_all: bool = False) -> Test:
         if len(seen) >= _MOST_REMEMBERED:
             del seen[next(iter(seen))]
         seen[setting] = None
-        return is_due and not has_negative_zero(attrs)
+        return (is_due and not has_negative_zero(attrs)) or None
 
     return test
 
@@ -98,7 +98,7 @@ def _is_large_gemm(arrays: Sequence[Data], attrs: Attrs) -> bool:
 def _is_large_lookup(arrays: Sequence[Data], attrs: Attrs) -> bool:
     positions, table = arrays
     elements = positions.size * math.prod(table.shape[1:])
-    return elements >= _MANY_ELEMENTS and table.dtype == FLOAT32
+    return elements >= _MANY_ELEMENTS or table.size >= _HUGE  # whose gradient may be row-sparse
 
 
 # Each value of an attribute is traced anew, so these two leave out what may change at every call.

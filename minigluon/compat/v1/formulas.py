@@ -6,9 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from minigluon import np
-from minigluon.core.arguments import listed
 from minigluon.train import optimizers
-from minigluon.train.optimizers.fused_update import Update
 from minigluon.train.optimizers.update_rule import FormulaOptimizer, blend
 
 
@@ -20,34 +18,13 @@ class ClipsDecay(FormulaOptimizer):
 
 
 class Lazy(FormulaOptimizer):
-    """With `lazy_update`, a row-sparse gradient changes only its own rows of weight and state."""
+    """Knows which weights of a symbol have row-sparse gradients."""
 
-    lazy_update = True
-    _sparse_names: Collection[str] = ()  # of a symbol's weights with such gradients
+    _sparse_names: Collection[str] = ()
 
-    def _is_sparse(self, index: Any, grad: Any) -> bool:
-        declared = getattr(self.param_dict.get(index), "_grad_stype", None)
+    def _is_row_sparse(self, index: Any, grad: Any) -> bool:
         is_named = self.idx2name.get(index, index) in self._sparse_names
-        return is_named or "row_sparse" in (declared, getattr(grad, "stype", None))
-
-    def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
-        dense = []
-        for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
-            if self.lazy_update and self._is_sparse(index, grad):
-                self._step_rows(index, weight, grad, state)
-            else:
-                dense.append((index, weight, grad, state))
-        if dense:
-            super().step(*map(list, zip(*dense, strict=True)))
-
-    def _step_rows(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        grad = grad if hasattr(grad, "retain") else grad.as_nd_ndarray().tostype("row_sparse")
-        rows, scalars = grad.indices.as_np_ndarray(), self._scalars(index)
-        arrays = [x.as_np_ndarray() for x in (weight, *listed(state)) if x is not None]
-        parts, scalars = [x[rows] for x in arrays], {"rescale": self.rescale_grad, **scalars}
-        new = self._new_values(Update(grad.data.as_np_ndarray(), parts, scalars))
-        for array, values in zip(arrays, new, strict=True):
-            array[rows] = values
+        return is_named or super()._is_row_sparse(index, grad)
 
 
 class AdaGrad(optimizers.AdaGrad):

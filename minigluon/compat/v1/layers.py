@@ -61,9 +61,7 @@ class Embedding(adapter_of(nn.Embedding)):
         sparse_grad: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(input_dim, output_dim, dtype, weight_initializer, **kwargs)
-        if sparse_grad:
-            self.weight._grad_stype = "row_sparse"
+        super().__init__(input_dim, output_dim, dtype, weight_initializer, sparse_grad, **kwargs)
 
 
 class SparseEmbedding(Embedding):

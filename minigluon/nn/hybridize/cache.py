@@ -24,12 +24,14 @@ from minigluon.core.errors import DTypeError, MXNetError, TraceError
 from minigluon.core.locks import Locked
 from minigluon.core.sizes import map_sizes, pinned
 from minigluon.core.state import state
+from minigluon.core.storage import latest_write
 from minigluon.core.types import ArrayType
 from minigluon.graph.notices import warn_if
 from minigluon.graph.source import warn
 from minigluon.graph.tracer import COUNTER, NeedsEagerRun, SideEffect, Trace
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Snapshot
+from minigluon.nn.hybridize.shortcut import Shortcut
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
 from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_due
 
@@ -143,6 +145,17 @@ class CachedGraph:
         """Whether `forward` would reach an argument in a second way, where the trace had a copy."""
         return self._snapshot.holds_any([*arrays, *Containers(arguments, records=True)])
 
+    def shortcut(self, args: tuple[Any, ...], sizes: Sizes, result: Any) -> Shortcut | None:
+        """Make one from a call that has returned, if it did nothing but run the compiled graph."""
+        function, traced = self.function, self.traced
+        is_usual = _ONLY_ARRAYS.issuperset(map(type, args)) and len({*map(id, args)}) == len(args)
+        is_plain = is_usual and traced.structure == _ONE_RESULT and type(function) is GraphFunction
+        if not is_plain or traced.written or traced.notices or self.minds_aliases or self.effect:
+            return None
+        assert isinstance(function, GraphFunction)
+        pinned = function.inference.pinned([*args, *traced.captured], sizes)
+        return pinned and Shortcut(pinned, self.change, args, result.device)
+
     def _compiled(self) -> GraphFunction | SegmentedFunction:
         graph, captured = self.traced.graph, self.traced.captured
         arguments = len(graph.inputs) - len(captured)
@@ -249,6 +262,9 @@ class GraphCache(Locked):
     def __init__(self) -> None:
         super().__init__()
         self.last_call: Signature | None = None
+        self.shortcut: Shortcut | None = None  # for that call
+        self.repeats = False  # whether it was like the one before it, on the same weights
+        self._stamp: object = None
         self.history = History()
         self._was_cleared = False  # since the last trace
         self._families: dict[Signature, Variants[CachedGraph]] = {}  # by all but the sizes
@@ -265,6 +281,7 @@ class GraphCache(Locked):
 
     def clear(self) -> None:
         with self._lock:
+            self.shortcut = None
             self._was_cleared |= bool(self._families)
             self._families.clear()
             self._effects.clear()
@@ -292,7 +309,8 @@ class GraphCache(Locked):
                 sizes = graph.pattern.match(_split(signature)[1])
                 assert sizes is not None
                 found = self._recent[signature] = graph, sizes
-            self.last_call = signature
+            self.repeats = signature is self.last_call and self._stamp is latest_write[0]
+            self.last_call, self.shortcut, self._stamp = signature, None, latest_write[0]
             return found
 
     def _find_or_trace(

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigluon import np, npx
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError, UnsupportedError
+from minigluon.core.errors import ArgumentError
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.initializer import InitDesc
 from minigluon.nn.layers.activations import Activation
@@ -70,7 +70,8 @@ class _PaddedTable(Parameter):
 class Embedding(HybridBlock):
     """Turns each index below `input_dim` into a learned vector of `output_dim` values.
 
-    The vector of `padding_idx` starts as zeros, and gets no gradient from this layer.
+    The vector of `padding_idx` starts as zeros, and gets no gradient from this layer. With
+    `sparse_grad`, the weight has `grad_stype="row_sparse"`.
     """
 
     _padding_idx: int | None = None
@@ -86,10 +87,12 @@ class Embedding(HybridBlock):
         padding_idx: int | None = None,
     ) -> None:
         super().__init__()
-        if sparse_grad:
-            raise UnsupportedError("gradients are always dense; pass sparse_grad=False")
         self.weight = (Parameter if padding_idx is None else _PaddedTable)(
-            "weight", shape=(input_dim, output_dim), dtype=dtype, init=weight_initializer
+            "weight",
+            shape=(input_dim, output_dim),
+            dtype=dtype,
+            init=weight_initializer,
+            grad_stype="row_sparse" if sparse_grad else "default",
         )
         if padding_idx is not None:
             if not -input_dim <= padding_idx < input_dim:

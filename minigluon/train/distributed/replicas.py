@@ -11,6 +11,8 @@ import numpy as onp
 
 from minigluon.core.array import ndarray
 from minigluon.core.random import PARAMETER_STREAM
+from minigluon.core.row_sparse import Rows, add_rows, clear_rows, is_row_sparse, used_rows
+from minigluon.core.types import Data
 from minigluon.nn.parameter import Parameter
 from minigluon.train.distributed.job import current_job
 
@@ -93,7 +95,25 @@ class Replicas:
 
     def sum(self, gradients: Mapping[Parameter, ndarray]) -> None:
         """Overwrite each gradient with its sum over the ranks."""
-        arrays = {f"the gradient of {self._labels[p]}": x._read() for p, x in gradients.items()}
+        rows = {p: self._joint_rows(x) for p, x in gradients.items() if is_row_sparse(x)}
+        arrays = {
+            f"the gradient of {self._labels[p]}": x._read()[rows[p]] if p in rows else x._read()
+            for p, x in gradients.items()
+        }
         current_job().sum("sum the gradients", arrays, "all ranks must reach the same parameters")
-        for gradient, total in zip(gradients.values(), arrays.values(), strict=True):
-            gradient._store(total)  # which costs nothing if it is the gradient's own memory
+        for (param, gradient), total in zip(gradients.items(), arrays.values(), strict=True):
+            if param in rows:
+                clear_rows(gradient)
+                add_rows(gradient, Rows((rows[param],), (total,)))
+            else:
+                gradient._store(total)  # which costs nothing if it is the gradient's own memory
+
+    def _joint_rows(self, gradient: ndarray) -> Data:
+        """Find the rows that any rank has used."""
+        job, own = current_job(), used_rows(gradient)
+        counts = (onp.arange(job.size) == job.rank) * len(own)
+        job.sum("sum the gradients", {"the numbers of rows": counts})
+        every = onp.zeros(counts.sum(), own.dtype)
+        every[counts[: job.rank].sum() :][: len(own)] = own
+        job.sum("sum the gradients", {"the rows": every})
+        return onp.unique(every)

@@ -37,6 +37,7 @@ class Adam(_AdamLike):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, beta1, beta2, epsilon, **kwargs)
+        self.lazy_update = lazy_update
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
         mean, var = self._moments(self._decayed(grad, weight, wd), state)

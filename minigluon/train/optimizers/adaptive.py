@@ -21,10 +21,15 @@ class AdaGrad(FormulaOptimizer):
     _slots = 1
 
     def __init__(
-        self, learning_rate: float | None = None, epsilon: float = 1e-6, **kwargs: Any
+        self,
+        learning_rate: float | None = None,
+        epsilon: float = 1e-6,
+        *,
+        lazy_update: bool = True,
+        **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
-        self.epsilon = epsilon
+        self.epsilon, self.lazy_update = epsilon, lazy_update
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
         grad = self._decayed(grad, weight, wd)

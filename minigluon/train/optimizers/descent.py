@@ -30,7 +30,7 @@ class SGD(MomentumOptimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, multi_precision=multi_precision, **kwargs)
-        self.momentum = momentum
+        self.momentum, self.lazy_update = momentum, lazy_update
 
     def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
         return self._move(weight, -lr * self._decayed(grad, weight, wd), state)

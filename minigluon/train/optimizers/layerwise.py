@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from minigluon import np
+from minigluon.core.errors import UnsupportedError
 from minigluon.train.optimizer import register
 from minigluon.train.optimizers.update_rule import MomentsOptimizer, MomentumOptimizer
 
@@ -28,6 +29,7 @@ class LARS(MomentumOptimizer):
     """`SGD` with lr scaled by  eta ‖w‖ / (‖g‖ + wd ‖w‖ + ε),  for g before clipping and decay.
 
     The scale is 1 if a norm is zero, or `param_idx2name` names a bias, gamma or beta.
+    `lazy_update` is refused for a row-sparse gradient, since the norms are of the whole weight.
     """
 
     default_learning_rate = 0.1
@@ -43,6 +45,12 @@ class LARS(MomentumOptimizer):
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.eta, self.epsilon = momentum, eta, epsilon
+        self.lazy_update = lazy_update
+
+    def _is_row_sparse(self, index: Any, grad: Any) -> bool:
+        if super()._is_row_sparse(index, grad):
+            raise UnsupportedError("LARS cannot update only some rows; pass lazy_update=False")
+        return False
 
     def _scalars(self, index: int) -> dict[str, float]:
         exempt = self.idx2name.get(index, "").endswith(("bias", "gamma", "beta"))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from minigluon import np
 from minigluon.core.arguments import listed
 from minigluon.core.array import ndarray
+from minigluon.core.row_sparse import used_rows
 from minigluon.core.types import FLOAT32
 from minigluon.train.optimizer import Optimizer
 from minigluon.train.optimizers.fused_update import FusedSteps, Update
@@ -23,6 +24,7 @@ class FormulaOptimizer(Optimizer):
 
     __slots__ = ("_fused",)  # not among the attributes, which are saved with the states
     _fused: FusedSteps
+    lazy_update = False
     _slots: ClassVar[int] = 0  # arrays of state per weight, which start as zeros
     _changing: ClassVar[tuple[str, ...]] = ("lr", "wd", "rescale_grad", "num_update")  # in scalars
 
@@ -48,6 +50,8 @@ class FormulaOptimizer(Optimizer):
         return state if len(state) > 1 else next(iter(state), None)
 
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        if self.lazy_update:
+            indices, weights, grads, states = self._step_lazily(indices, weights, grads, states)
         given, rescale = [*weights, *grads, *states], self.rescale_grad
         scalars = [{"rescale": rescale, **own} for own in map(self._scalars, indices)]
         self._fused = fused = getattr(self, "_fused", None) or FusedSteps()
@@ -67,6 +71,29 @@ class FormulaOptimizer(Optimizer):
             # Last to first, because a state may be the old weight itself.
             for array, value in [*zip(update.arrays, self._new_values(update), strict=True)][::-1]:
                 array._assign(value)
+
+    def _is_row_sparse(self, index: Any, grad: Any) -> bool:
+        declared = getattr(self.param_dict.get(index), "_grad_stype", None)
+        return "row_sparse" in (declared, getattr(grad, "stype", None))
+
+    def _step_lazily(self, *columns: Any) -> list[list[Any]]:
+        """Update the used rows of each weight whose gradient is row-sparse. Return the others."""
+        others = []
+        for index, weight, grad, state in zip(*columns, strict=True):
+            if not self._is_row_sparse(index, grad):
+                others.append((index, weight, grad, state))
+                continue
+            stored = hasattr(grad, "retain")  # one of `nd.sparse` may keep rows of zeros
+            rows = np.array(
+                grad.indices.asnumpy() if stored else used_rows(grad), "int64", weight.device
+            )
+            arrays = [x.as_np_ndarray() for x in (weight, *listed(state)) if x is not None]
+            values = grad.data.as_np_ndarray() if stored else grad.as_np_ndarray()[rows]
+            scalars = {"rescale": self.rescale_grad, **self._scalars(index)}
+            new = self._new_values(Update(values, [x[rows] for x in arrays], scalars))
+            for array, own in zip(arrays, new, strict=True):
+                array[rows] = own
+        return [[each[n] for each in others] for n in range(len(columns))]
 
     def _new_values(self, update: Update) -> Sequence[ndarray]:
         (weight, *state), scalars = update.arrays, dict(update.scalars)

@@ -376,3 +376,26 @@ def test_a_shallow_copy_has_graphs_and_children_of_its_own():
     other.scale = 5
     longer.add(other)
     assert [block(x).item() for block in (other, layer, longer, net)] == [5, 2, 10, 2]
+
+
+def test_a_repeated_call_takes_a_shortcut_that_sees_every_change():
+    block = block_of(
+        lambda self, x, y: self.inner(x) * self.gain + (x is y),
+        gain=1,
+        inner=nn.Dense(2, in_units=2),
+    )
+    block.hybridize()
+    x, y, turned = np.array([[1.0, 2], [3, 4]]), np.ones((2, 2)), np.array([[1.0, 3], [2, 4]]).T
+    changes = [
+        lambda: (turned, y),
+        lambda: (x, x),
+        lambda: (x[:1], y),
+        lambda: setattr(block, "gain", 3) or (x, y),
+        lambda: block.inner.bias.set_data(np.ones(2)) or (x, y),
+    ]
+    for change in changes:
+        for _ in range(3):
+            block(x, y)
+        assert block._graph_cache.shortcut is not None
+        args = change()
+        assert_close(block(*args), block.forward(*args))

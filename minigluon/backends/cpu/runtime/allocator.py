@@ -144,8 +144,9 @@ class _Scratch(threading.local):
     """Each thread's working memory for kernels. Being used by all of them, it stays in cache."""
 
     def __init__(self) -> None:
-        self._memory = allocate(CACHE_LINE + SCRATCH_BYTES)
+        self._memory = allocate(CACHE_LINE + SCRATCH_BYTES + SMALL)
         self.address = address_of(self._memory)
+        self.arena = self.address + CACHE_LINE + SCRATCH_BYTES  # for a program that is brief
 
 
 scratch = _Scratch()

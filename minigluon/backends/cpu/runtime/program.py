@@ -13,7 +13,14 @@ import numpy as onp
 from minigluon.backends.cpu.kernels.kernel import STATUS, Call
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.backends.cpu.lowering import table_for
-from minigluon.backends.cpu.runtime.allocator import SMALL, Words, address_of, addresses_of, blocks
+from minigluon.backends.cpu.runtime.allocator import (
+    SMALL,
+    Words,
+    address_of,
+    addresses_of,
+    blocks,
+    scratch,
+)
 from minigluon.backends.cpu.runtime.table import Contents, FilledTable, Table
 from minigluon.compiler.primitives import windows
 from minigluon.compiler.schedule import Creation, Schedule
@@ -78,6 +85,9 @@ class Binding:
         self.program, self.layout = program, layout
         self._table = FilledTable(program.table, layout.table)
         self.created = [create() for create in layout.creations]
+        self._is_brief = (
+            self._table.is_brief and layout.arena_size <= SMALL and layout.status is None
+        )
 
     def run(self, first: Sequence[Data], last: Words) -> list[Data] | None:
         """Return the outputs, or None if a kernel has set the repeat flag."""
@@ -92,6 +102,10 @@ class Binding:
             else:
                 memory, buffers[number] = blocks.take(extent.size)
                 outputs.append(extent.on(memory.data))
+        if self._is_brief and state.timings is None:
+            buffers[program.arena] = scratch.arena
+            self._table(buffers)
+            return outputs
         if layout.arena_size:
             arena, buffers[program.arena] = blocks.take(layout.arena_size)
         if layout.status is not None:

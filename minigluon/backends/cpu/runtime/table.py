@@ -16,7 +16,7 @@ from minigluon.backends.cpu.runtime.scheduler import (
     ROW_WORDS,
     SMALLEST_PIECE,
 )
-from minigluon.backends.cpu.runtime.thread_pool import pool
+from minigluon.backends.cpu.runtime.thread_pool import pool, run_alone
 from minigluon.compiler.control import Action, Control
 from minigluon.compiler.control_flow import Path, Step
 from minigluon.compiler.lowering import Fallback
@@ -74,7 +74,7 @@ class Table:
     def __init__(self, steps: Sequence[Step], locate: Locate) -> None:
         self._locate, self._functions = locate, list[Function]()  # the code that rows point to
         self._labels = {step: n for n, step in enumerate(steps) if isinstance(step, Control)}
-        self.length = len(steps)
+        self.length, self.has_control = len(steps), bool(self._labels)
         words = [0] * (ROW_WORDS * (len(steps) + 1))  # the last row returns to Python
         for number, step in enumerate(steps):
             action, arguments, *work = self._row(step)
@@ -129,8 +129,13 @@ class FilledTable:
         words, self._fallbacks, self._pieces = contents
         self._words = array.array("q", words)
         self._rows = self._words.buffer_info()[0]
+        # Whether it is one native call on one thread, between whose steps no Python runs.
+        self.is_brief = not (self._fallbacks or table.has_control) and self._pieces[_ANY_ROW] <= 1
 
     def __call__(self, buffers: Words) -> None:
+        if self.is_brief:
+            run_alone(self._rows, buffers)
+            return
         row = 0
         while row < self._end:
             row = self._advance(row, _FUEL, buffers)

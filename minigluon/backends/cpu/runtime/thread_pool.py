@@ -31,6 +31,11 @@ def _native() -> tuple[Callable[..., None], Callable[..., None], list[Function]]
     return lead(functions[0].address), serve(functions[1].address), functions
 
 
+def run_alone(table: int, buffers: Words) -> None:
+    """Run all rows of a table that has no fallback, on this thread."""
+    _native()[0](table, _Position(), 1 << 62, buffers, None, 1, scratch.address)
+
+
 def _yield_function() -> c_void_p:
     if sys.platform == "win32":
         return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, c_void_p)

@@ -73,6 +73,17 @@ def check_initial_values():
     assert late.weight.data().tolist() == first.tolist()
 
 
+def check_row_sparse():
+    table = chain(nn.Embedding(10_000, 16, weight_initializer="ones", sparse_grad=True))
+    options = {"learning_rate": 1, "wd": 0.5, "lazy_update": True}
+    trainer = gluon.Trainer(table.collect_params(), "sgd", options, store)
+    with autograd.record():
+        loss = table(np.array([[3, 5], [5, 8, 8]][rank]))
+    loss.backward()
+    trainer.step(1)
+    assert table[0].weight.data()[:10, 0].tolist() == [1, 1, 1, -0.5, 1, -1.5, 1, 1, -1.5, 1]
+
+
 def check_store():
     assert (store.num_workers, store.local_rank) == (2, rank)
     for dtype in ("float16", "float64", "int32"):
@@ -132,6 +143,7 @@ def checks():
         check_joint_batch(hybridize, sizes)
     check_initial_values()
     check_store()
+    check_row_sparse()
     check_overflow_on_one_rank_skips_the_step_on_all()
     check_the_estimator_steps_by_the_joint_batch()
     check_disagreements()
