@@ -17,8 +17,10 @@ SCIPY = "digamma erfinv gamma gammaln polygamma"
 SAMPLERS = """binomial categorical distinct_integers multinomial poisson random_integers shuffled
     standard_gamma image_jitter image_lighting image_placed_box image_sized_box"""
 OF_INTEGERS = "around gcd lcm matmul unravel_index"
-OTHERS = "bipartite_matching image_spread searchsorted"
-ALLOWED = {*" ".join([LAPACK, SCIPY, SAMPLERS, OF_INTEGERS, OTHERS]).split()}
+FOURIER = "classic_contrib_fft classic_contrib_ifft dft"
+OTHERS = """bipartite_matching image_adjust image_spread proposals psroi_pooling psroi_spread
+    searchsorted"""
+ALLOWED = {*" ".join([LAPACK, SCIPY, FOURIER, SAMPLERS, OF_INTEGERS, OTHERS]).split()}
 
 
 def fallbacks(graph):
