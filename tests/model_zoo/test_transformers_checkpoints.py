@@ -51,6 +51,14 @@ def test_a_checkpoint_is_renamed_transposed_stacked_and_divided(rng):
     assert_close(net.norm.gamma.data(), saved["norm.weight"])
 
 
+def test_parameters_that_take_one_array_do_not_share_its_memory():
+    net = nn.HybridSequential(*(nn.Dense(2, use_bias=False) for _ in range(2)))
+    saved = {"tied.weight": onp.ones((2, 2), "float32")}
+    model_zoo.load_pytorch(net, saved, {r"\d": "tied"})
+    net[0].weight.data()[:] = 0
+    assert net[1].weight.data().sum() == saved["tied.weight"].sum() == 4
+
+
 def test_a_llama_loads_from_bfloat16_shards(tmp_path, rng):
     layer = {f"self_attn.{x}_proj": (rows, 8) for x, rows in zip("qkvo", (8, 4, 4, 8), strict=True)}
     layer |= {"mlp.gate_proj": (6, 8), "mlp.up_proj": (6, 8), "mlp.down_proj": (8, 6)}
