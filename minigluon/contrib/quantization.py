@@ -139,6 +139,7 @@ def quantize_graph(
     )
     with resolve_device(device, ctx), modes(recording=False, training=False):
         converter = _uncalibrated(*_source(sym, arg_params, aux_params), options)
+        choose_forms(converter)
         collector = None if calib_mode == "none" else options.collector()
         if collector is not None:
             collector.include_layers = tensor_names(converter.writer().plan, converter.names)

@@ -26,7 +26,7 @@ ROWS = {"axis": -1, "out_type": "uint8"}
 
 
 def _row_axes(ndim: int, axis: int) -> tuple[int, ...]:
-    return tuple(range(normalize_axes(axis, ndim)[0], ndim))
+    return () if axis == ndim else tuple(range(normalize_axes(axis, ndim)[0], ndim))
 
 
 def _rows_type(x: ArrayType, axis: int, out_type: str) -> tuple[ArrayType, ...]:

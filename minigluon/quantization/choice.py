@@ -9,10 +9,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+from minigluon.core import tree
 from minigluon.core.array import ndarray
+from minigluon.core.random import Stream
 from minigluon.core.state import modes
 from minigluon.core.types import Data
 from minigluon.formats.mxnet.model import Model, flat_structure
@@ -26,6 +29,7 @@ from minigluon.quantization.conversion import step_for
 from minigluon.quantization.converter import Converter
 from minigluon.quantization.fidelity import Yardstick
 from minigluon.quantization.forms import DYNAMIC, FLOAT, WEIGHTS, Form, Kind
+from minigluon.quantization.layers import mixing_products
 from minigluon.quantization.network import nodes_in
 from minigluon.quantization.smoothing import Smoothing, rounding_noise
 
@@ -64,6 +68,12 @@ def estimate_forms(converter: Converter) -> None:
         converter.forms[layer] = _estimated_form(converter, layer, smoothing)
 
 
+def _results(run: Callable[[Sequence[ndarray]], Any], batch: Sequence[ndarray]) -> list[Data]:
+    """Every run draws the same random numbers, so that those count as no error."""
+    with modes(recording=False, training=False, stream=Stream()):
+        return [x.asnumpy() for x in tree.flatten(run(batch))[0]]
+
+
 class Trials:
     """Runs the network on sample batches with its layers in given forms, and compares."""
 
@@ -74,7 +84,7 @@ class Trials:
         run, self._expected = exact.runner(), list[list[Data]]()
         for batch in batches:
             if sum(x.size for outputs in self._expected for x in outputs) < _MOST_ELEMENTS:
-                self._expected.append([x.asnumpy() for x in run(batch)])
+                self._expected.append(_results(run, batch))
         self._batches = batches[: len(self._expected)]
         self.effect = functools.cache(self._effect)
 
@@ -83,11 +93,8 @@ class Trials:
         network = self._converter.writer(forms).write(self._judged)
         model, arrays = network.as_model(Model(network.graph, flat_structure(len(self._judged))))
         block = SymbolBlock(model, [value.name for value in network.graph.inputs], arrays)
-        results = [block(*batch) for batch in self._batches]
-        outputs = [[each] if isinstance(each, ndarray) else each for each in results]
-        return self._yardstick.error(
-            [[x.asnumpy() for x in each] for each in outputs], self._expected
-        )
+        results = [_results(lambda inputs: block(*inputs), batch) for batch in self._batches]
+        return self._yardstick.error(results, self._expected)
 
     def _effect(self, layer: Node, form: Form) -> float:
         """The first batch's error, with just this layer and its embeddings quantized."""
@@ -96,9 +103,7 @@ class Trials:
         tied = (x for x in self._converter.layers if x.inputs[1] is layer.inputs[1])
         forms = {x: WEIGHTS for x in tied if x.op is embedding} | {layer: form}
         run = self._converter.writer(forms, unties=True).write(self._judged).runner()
-        return self._yardstick.error(
-            [[x.asnumpy() for x in run(self._batches[0])]], self._expected[:1]
-        )
+        return self._yardstick.error([_results(run, self._batches[0])], self._expected[:1])
 
 
 def _strict_limit(converter: Converter) -> float:
@@ -166,10 +171,12 @@ def choose_forms(converter: Converter) -> None:
     """Set the converter's forms, and warn if they leave the error above its limit."""
     limit, samples = converter.options.error_limit, converter.calibration.samples
     if not samples:
-        if limit < math.inf and any(x.op is layer_norm for x in nodes_in(converter.network.graph)):
+        nodes = list(nodes_in(converter.network.graph))
+        if limit < math.inf and (mixing_products(nodes) or any(x.op is layer_norm for x in nodes)):
             _warn(
-                "without calib_data the error cannot be measured, and a network with LayerNorm "
-                "often has outlier channels that INT8 loses; pass a few batches"
+                "without calib_data the error cannot be measured, and a network with attention or "
+                "LayerNorm often has outlier channels that INT8 loses; give quantize_net or "
+                "quantize_model a few batches"
             )
         return
     estimate_forms(converter)

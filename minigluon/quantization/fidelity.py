@@ -19,6 +19,7 @@ from minigluon.quantization.layers import is_layer, is_softmax
 from minigluon.quantization.network import nodes_in
 
 _FEWEST_SCORES = 8
+_OUTLYING = 3  # a sample's norm over the median's
 # Their results jump at the least change of their inputs.
 _SELECTIONS = {
     OPS[name]
@@ -84,6 +85,23 @@ def _divergence(actual: Sequence[Data], expected: Sequence[Data]) -> float:
     return max(total, 0) / sum(x.size // x.shape[-1] for x in expected)
 
 
+def _evened(actual: list[Data], expected: list[Data]) -> tuple[list[Data], list[Data]]:
+    """With outlying samples scaled down, or one of them would hide the error of all others."""
+    if not all(x.ndim > 1 and x.size and x.dtype.kind == "f" for x in expected):
+        return actual, expected
+    sizes = [
+        onp.linalg.norm(x.reshape(len(x), -1).astype(float), axis=1).reshape(
+            -1, *[1] * (x.ndim - 1)
+        )
+        for x in expected
+    ]
+    most = _OUTLYING * onp.median(onp.concatenate(sizes, None))
+    if not 0 < most < max(size.max() for size in sizes):
+        return actual, expected
+    factors = [(most / onp.maximum(size, most)).astype("float32") for size in sizes]
+    return [*map(onp.multiply, actual, factors)], [*map(onp.multiply, expected, factors)]
+
+
 def output_error(
     actual: Sequence[Data], expected: Sequence[Data], vocabularies: Container[int] = ()
 ) -> float:
@@ -102,7 +120,7 @@ def output_error(
             onp.where(m, value, x) if m.any() else x for m, x in zip(masks, arrays, strict=True)
         ]
 
-    ours, theirs = filled(actual, 0), filled(expected, 0)
+    ours, theirs = _evened(filled(actual, 0), filled(expected, 0))
     error, whole = relative_error(ours, theirs), sum(map(_energy, theirs))
     lengths = [x.shape[-1] if x.ndim else 0 for x in expected]
     if not 0 < error < math.inf or min(lengths) < _FEWEST_SCORES:

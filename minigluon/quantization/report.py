@@ -12,6 +12,8 @@ from typing import Any
 
 from minigluon.compiler.primitives import fused
 from minigluon.core.array import ndarray
+from minigluon.core.random import Stream
+from minigluon.core.state import modes
 from minigluon.core.types import Data
 from minigluon.debug.profiler import profile
 from minigluon.debug.table import Table
@@ -122,7 +124,8 @@ def traced(
     def keeper(value: Value) -> Callable[[ndarray], None]:
         return lambda array: seen[value].append(array.asnumpy())
 
-    network.runner([(value, keeper(value)) for value in values])(inputs)
+    with modes(stream=Stream()):  # the same random numbers in each run
+        network.runner([(value, keeper(value)) for value in values])(inputs)
     return seen
 
 

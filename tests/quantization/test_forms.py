@@ -44,6 +44,12 @@ def test_without_ranges_a_row_does_not_depend_on_its_batch(layer):
     assert block(x[:0]).shape == net(x[:0]).shape
 
 
+def test_a_vector_is_a_batch_of_single_features():
+    x = normal(5)
+    net = scrambled(chain(nn.Dense(3)), x)
+    assert error(quantize_net(net, data_shapes=[x.shape]), net, x) < 0.01
+
+
 @pytest.fixture
 def outliers():
     """As in BERT: a channel is 60 times the others and far from 0, and the weights make up."""
@@ -209,6 +215,13 @@ def test_every_name_in_the_report_can_be_excluded(tied):
         assert [row.name for row in report if "excluded" in (row.reason or "")] == [name]
 
 
+def test_an_outlying_sample_does_not_hide_the_error_of_the_others(rng):
+    exact = rng.standard_normal((200, 4))
+    rough = exact + 0.3 * rng.standard_normal(exact.shape)
+    exact[0] = rough[0] = 1e4
+    assert output_error([rough], [exact]) == pytest.approx(0.3, rel=0.15)
+
+
 def test_the_error_of_scores_is_not_hidden_by_their_offset(rng):
     scores, noise = 3 * rng.standard_normal((500, 50)), 0.3 * rng.standard_normal((500, 50))
     assert output_error([scores + noise - 100], [scores - 100]) == pytest.approx(0.1, rel=0.05)
@@ -236,3 +249,15 @@ def test_an_error_spread_over_many_convolutions_is_only_mended_on_request():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         assert error(naive(net, x, max_error=0.1), net, x) <= 0.1
+
+
+def test_random_draws_count_as_no_error():
+    def forward(self, x):
+        mean = self.encoder(x)
+        return self.decoder(mean + np.random.normal(size=mean.shape))
+
+    x = normal(16, 8)
+    net = scrambled(block_of(forward, encoder=nn.Dense(8), decoder=nn.Dense(8)), x)
+    block = naive(net, x)
+    assert forms(block) == ["static", "static"]
+    assert block.report().error < 0.03

@@ -153,6 +153,7 @@ class Builder:
     def __init__(self, taken: Iterable[str]) -> None:
         self.prefix = ""  # of the names of new nodes
         self.constants: dict[str, Data] = {}
+        self.int8_weights: set[str] = set()  # the names of those that a layer has read
         self._taken = set(taken)
         self._nodes: list[tuple[NodeProto, set[str]]] = []
         self._made: ChainMap[Any, list[Tensor]] = ChainMap()

@@ -47,6 +47,13 @@ def test_a_last_pointwise_convolution_runs_in_integers_and_gives_floats(tmp_path
     assert (counts["QLinearConv"], counts["MatMulIntegerToFloat"]) == (1, 1)
 
 
+@pytest.mark.parametrize("mode", ["naive", "none"])
+def test_a_layer_that_is_called_twice(mode, tmp_path):
+    x = np.random.normal(size=(4, 8))
+    net = scrambled(block_of(lambda self, x: self.a(np.tanh(self.a(x))), a=nn.Dense(8)), x)
+    optimized(quantize_net(net, calib_data=[x], calib_mode=mode), x, tmp_path)
+
+
 def test_a_bias_that_int32_cannot_hold_is_added_in_float(tmp_path):
     x = np.random.normal(size=(4, 3, 4, 4))
     net = scrambled(chain(nn.Conv2D(4, 1), nn.Conv2D(4, 1)), x)

@@ -99,6 +99,17 @@ def _qdq(g: Builder, y: Layout, x: Tensor, step: float, zero: int) -> Tensor:
     return _real(integers, zero, x.like(step))
 
 
+def _operand(weight: Tensor) -> tuple[Tensor, int]:
+    """A weight and its zero point: as it is for the first layer that reads it, then as uint8.
+
+    ONNX Runtime fails to make its sums exact if several layers read one int8 weight.
+    """
+    if weight.name not in weight.graph.int8_weights:
+        weight.graph.int8_weights.add(weight.name)
+        return weight, 0
+    return (weight.cast(INT32) + 128).cast(UINT8), 128
+
+
 def _with_bias(layer: Rule, y: Layout, step: float, scales: Tensor, bias: Sequence[Tensor]) -> Any:
     """A layer with its bias in int32, in steps of its sums. One too large is added after."""
     if not bias:
@@ -123,7 +134,9 @@ def _qdq_convolution(g: Builder, y: Layout, *inputs: Tensor, step: float, **attr
     """A runtime's convolution of integers can only give integers, but its MatMul gives floats."""
     x, weight, scales, *bias = inputs
     if attrs["is_rounded"]:
-        layer = functools.partial(convolution, g, y, x, _real(weight, 0, scales, 0), **attrs)
+        layer = functools.partial(
+            convolution, g, y, x, _real(*_operand(weight), scales, 0), **attrs
+        )
         return _with_bias(layer, y, step, scales, bias)
     window, last = filtering(x.ndim - 2, attrs), x.ndim - 1
     is_pointwise = {*window["kernel_shape"], *window["strides"], window["group"]} == {1}
@@ -131,7 +144,7 @@ def _qdq_convolution(g: Builder, y: Layout, *inputs: Tensor, step: float, **attr
         return convolution(g, y, x, _folded(weight, scales), *bias, **attrs)
     pixels = _qdq(g, y, x.transpose([0, *range(2, x.ndim), 1]), step, attrs["zero"])
     matrix = g.derived(weight.data.reshape(len(weight.data), -1).T, f"{weight.name}_transposed")
-    product = g("MatMul", pixels, _real(matrix, 0, scales, 1))
+    product = g("MatMul", pixels, _real(*_operand(matrix), scales, 1))
     return (product + bias[0] if bias else product).transpose([0, last, *range(1, last)])
 
 
@@ -141,9 +154,11 @@ def _qdq_dense(g: Builder, y: Layout, *inputs: Tensor, step: float, **attrs: Any
     if len(y.sizes) == 2:
         if x.ndim != 2:  # rounded again, so that nothing stands between that and the layer
             x = _qdq(g, y, g("Flatten", x), step, attrs["zero"])
-        layer = functools.partial(dense, g, y, x, _real(weight, 0, scales, 0), flatten=False)
+        layer = functools.partial(
+            dense, g, y, x, _real(*_operand(weight), scales, 0), flatten=False
+        )
         return _with_bias(layer, y, step, scales, bias)
-    product = g("MatMul", x, _real(transposed(weight), 0, scales, 1))
+    product = g("MatMul", x, _real(*_operand(transposed(weight)), scales, 1))
     return product + bias[0] if bias else product
 
 
@@ -158,7 +173,9 @@ def _dynamic_convolution(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -
 def _dynamic_dense(g: Builder, y: Layout, *inputs: Tensor, flatten: bool, **_: Any) -> Any:
     x, scale, zero = (g("Flatten", each) if flatten else each for each in inputs[:3])
     weight, scales, *bias = inputs[3:]
-    (sums,) = g.several("MatMulInteger", [INT32], x, transposed(weight))
+    matrix, middle = _operand(transposed(weight))
+    zeros = [x.like(0), matrix.like(middle)] if middle else []
+    (sums,) = g.several("MatMulInteger", [INT32], x, matrix, *zeros)
     excess = zero.cast(INT32) * g("ReduceSum", weight.cast(INT32), [1], keepdims=0)
     product = (sums - excess).cast(FLOAT32) * scales * scale
     return product + bias[0] if bias else product
