@@ -32,7 +32,18 @@ def _table(path: PathLike, shape: Any, dtype: Any) -> Data:
     return rows.reshape(-1, *shape)
 
 
-class CSVIter(NDArrayIter, RoundingIter):
+class _TableIter(NDArrayIter, RoundingIter):
+    def getdata(self) -> Any:
+        """The current batch's input by itself, as in MXNet."""
+        return super().getdata()[0]
+
+    def next(self) -> DataBatch:
+        if not self.iter_next():
+            raise StopIteration
+        return DataBatch([self.getdata()], self.getlabel(), self.getpad(), self.getindex())
+
+
+class CSVIter(_TableIter):
     """Batches of the lines of a CSV file of numbers. Without `label_csv`, the labels are zeros.
 
     The last batch is filled up from the start of the next epoch, which with `round_batch` begins
@@ -71,7 +82,7 @@ def _part(count: int, part_index: int, num_parts: int) -> Data:
     return onp.arange(count * part_index // num_parts, count * (part_index + 1) // num_parts)
 
 
-class LibSVMIter(NDArrayIter, RoundingIter):
+class LibSVMIter(_TableIter):
     """Batches of the lines of a LIBSVM file, as CSR matrices. Columns count from 0.
 
     The labels start the lines, or are the CSR rows of `label_libsvm`. Only the part at `part_index`
@@ -109,15 +120,6 @@ class LibSVMIter(NDArrayIter, RoundingIter):
         self._begin(round_batch, 0)
         data = {data_name: from_parts(features.rows(rows))}
         super().__init__(data, {label_name: label[rows]}, batch_size)
-
-    def getdata(self) -> Any:
-        """The current batch's matrix by itself, as in MXNet."""
-        return super().getdata()[0]
-
-    def next(self) -> DataBatch:
-        if not self.iter_next():
-            raise StopIteration
-        return DataBatch([self.getdata()], self.getlabel(), self.getpad(), self.getindex())
 
 
 class MNISTIter(NDArrayIter, MXDataIter):

@@ -263,6 +263,7 @@ BETWEEN = {
     "divide": ("elemwise_div", "div", "rdiv"),
     "true_divide": ("elemwise_div", "div", "rdiv"),
     "modulo": ("_mod", "mod", "rmod"),
+    "hypot": ("_hypot", "hypot", "hypot"),
     "power": ("_power", "power", "rpower"),
     "lesser": ("_lesser", "lesser", "greater"),
     "lesser_equal": ("_lesser_equal", "lesser_equal", "greater_equal"),

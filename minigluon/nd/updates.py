@@ -6,6 +6,7 @@ works on a float32 copy of the weight, its last array. A `multi_` one serves sev
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter
@@ -30,6 +31,7 @@ _LAZY_BY_CHOICE = "sgd", "sgd_mom", "adam"
 _LAZY = *_LAZY_BY_CHOICE, "ftrl", "adagrad", "group_adagrad"
 
 
+@functools.cache
 def _count_arrays(rule: Rule) -> int:
     return sum(each.annotation == "ndarray" for each in inspect.signature(rule).parameters.values())
 

@@ -115,6 +115,8 @@ def _prelu(x: ndarray, slopes: ndarray) -> ndarray:
         if slopes.size not in (1, x.shape[1]):
             raise ShapeError(f"prelu: the input {x.shape} has no {slopes.size} channels on axis 1")
         slopes = slopes.reshape(-1, *[1] * (x.ndim - 2))
+    elif slopes.shape == x.shape[: slopes.ndim] != x.shape[-slopes.ndim :]:  # for each sample too
+        slopes = slopes.reshape(*slopes.shape, *[1] * (x.ndim - slopes.ndim))
     return select(x > 0, x, x * slopes)
 
 

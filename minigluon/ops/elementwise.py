@@ -157,6 +157,11 @@ def _ln(x: ndarray | float) -> Any:
     return log(x) if isinstance(x, ndarray) else float(quiet(onp.log)(x))
 
 
+def _raised(a: Any, b: Any) -> Any:
+    """NumPy's general power is far slower than its square."""
+    return onp.square(a) if type(b) in (int, float) and b == 2 else onp.power(a, b)
+
+
 def _power_slope(dy: ndarray, y: ndarray, a: ndarray, b: ndarray | float) -> ndarray:
     # The slope of a ** 0 is 0 even at a = 0, where the plain formula gives 0 * infinity.
     return dy * b * a ** (b - 1 + (b == 0))
@@ -230,7 +235,7 @@ true_divide = binary_op("true_divide", quiet(onp.true_divide), floating, affine=
 mod = binary_op("mod", quiet(onp.mod), numeric, (
     lambda dy, y, a, b: dy,
     lambda dy, y, a, b: -dy * (a // b)))
-power = binary_op("power", quiet(onp.power), numeric, (
+power = binary_op("power", quiet(_raised), numeric, (
     _power_slope,
     lambda dy, y, a, b: dy * y * _ln(a + (a == 0))))
 maximum = binary_op("maximum", onp.maximum, same, mirror="maximum", grads=(

@@ -89,7 +89,7 @@ class Symbol:
         given = self._by_name(args, kwargs)
         heads = {name: symbol.sole_output(name) for name, symbol in given.items()}
         composed = Symbol(vertex.substituted(self._heads, heads), self._structure)
-        if name and composed.get_children() and composed.name:
+        if name and composed.name and composed._heads[0].vertex.needs:
             last = composed._heads[0].vertex
             last.label = replace(last.label, name=name)
         return composed

@@ -7,12 +7,27 @@ import os
 import warnings
 from pathlib import Path
 
-from minigluon.core.errors import ArgumentError, FormatError
+from minigluon.core.errors import ArgumentError, FormatError, UnsupportedError
 from minigluon.core.files import PathLike, replacing
 
 _CHUNK = 1 << 20
 _TIMEOUT = 60  # seconds of silence
 _WORTH_RETRYING = (408, 429)  # besides the server's own errors
+
+
+def _get_repo_url() -> str:
+    """The server of models and data, `$MXNET_GLUON_REPO`. Packages import this private name."""
+    if not (url := os.environ.get("MXNET_GLUON_REPO")):
+        raise UnsupportedError(
+            "minigluon does not download from MXNet's servers: put the file where it is looked "
+            "for, or set MXNET_GLUON_REPO to the address of a mirror"
+        )
+    return url.removesuffix("/") + "/"
+
+
+def _get_repo_file_url(namespace: str, filename: str) -> str:
+    """The address of a file on that server."""
+    return f"{_get_repo_url()}{namespace}/{filename}"
 
 
 def check_sha1(filename: PathLike, sha1_hash: str) -> bool:

@@ -111,6 +111,8 @@ class KVStore:
         for name, _, _ in entries:
             if name in self._stored:
                 raise ArgumentError(f"the key {name!r} has a value already; push changes it")
+            if isinstance(name, str) != isinstance(next(iter(self._stored), name), str):
+                raise ArgumentError(f"got the key {name!r}; keys are all integers or all text")
         for name, values, _ in entries:
             self._stored[name] = self._of_first_rank(name, values[0])
 

@@ -16,7 +16,12 @@ from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.graph.faces import call_plainly
 from minigluon.nn.block import HookHandle
 from minigluon.nn.rnn import split_rnn_params
-from minigluon.train.downloads import check_sha1, download
+from minigluon.train.downloads import (
+    _get_repo_file_url as _get_repo_file_url,
+    _get_repo_url as _get_repo_url,
+    check_sha1,
+    download,
+)
 
 __all__ = [
     "HookHandle",

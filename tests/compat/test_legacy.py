@@ -23,15 +23,13 @@ from minigluon.core.errors import (
 from support import run_python
 
 FOLDER = Path(__file__).with_name("legacy")
-EXPECTED = json.loads((FOLDER / "expected.json").read_text(encoding="utf-8"))
 
 mx = view("minigluon")
 gluon, nn, nd = mx.gluon, mx.gluon.nn, mx.nd
 
 
-@pytest.fixture(scope="module")
-def results():
-    command = [sys.executable, "-m", "minigluon.compat", "--version", "1.9", FOLDER / "programs.py"]
+def results_of(script):
+    command = [sys.executable, "-m", "minigluon.compat", "--version", "1.9", FOLDER / script]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -47,11 +45,18 @@ def assert_agrees(found, expected):
         assert found == (pytest.approx(expected, rel=2e-4, abs=5e-5) if near else expected)
 
 
-def test_programs_give_the_results_of_mxnet(results):
-    assert {name.split()[0] for name in results} == EXPECTED.keys()
+@pytest.mark.parametrize(
+    ("script", "record"), [("programs.py", "expected.json"), ("symbols.py", "symbols.json")]
+)
+def test_programs_give_the_results_of_mxnet(script, record):
+    results, expected = (
+        results_of(script),
+        json.loads((FOLDER / record).read_text(encoding="utf-8")),
+    )
+    assert {name.split()[0] for name in results} == expected.keys()
     for name, found in results.items():
         try:
-            assert_agrees(found, EXPECTED[name.split()[0]])
+            assert_agrees(found, expected[name.split()[0]])
         except AssertionError as error:
             raise AssertionError(f"{name}: {error}") from None
 
@@ -228,3 +233,22 @@ for line in ["mx.image.ImageDetIter", "import mxnet.contrib.text"]:
         f"mx.image.ImageDetIter {refusal} use gluon.contrib.data.vision.ImageBboxDataLoader",
         f"mx.contrib.text {refusal} write a gluon.data.Dataset, and read it with a DataLoader",
     ]
+
+
+def test_the_flag_runs_gpus_on_the_cpu_and_says_so_once(tmp_path):
+    (tmp_path / "train.py").write_text("""
+import mxnet as mx
+net = mx.gluon.nn.Dense(1, weight_initializer="ones")
+net.initialize(ctx=[mx.gpu(0), mx.gpu(1)])
+y = net(mx.nd.ones((1, 2), mx.gpu(1)))
+print(y.context, y.asscalar(), mx.context.num_gpus())
+""")
+    command = [sys.executable, "-m", "minigluon.compat", "--version", "1.9"]
+    options = {"capture_output": True, "text": True, "cwd": tmp_path}
+    done = subprocess.run([*command, "--cpu-as-gpu", "train.py"], check=True, **options)
+    assert done.stdout == "gpu(1) 2.0 1\n"
+    assert done.stderr.count("UserWarning: mx.gpu() runs on the CPU") == 1
+    if not minigluon.num_gpus():
+        assert (
+            "--cpu-as-gpu" in subprocess.run([*command, "train.py"], check=False, **options).stderr
+        )

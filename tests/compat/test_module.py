@@ -1,4 +1,4 @@
-"""`Module` binds a checkpoint and predicts."""
+"""`Module` and its relatives. `legacy/symbols.py` compares their training with MXNet's."""
 
 import numpy as onp
 import pytest
@@ -6,7 +6,10 @@ import pytest
 import minigluon as mx
 from minigluon import nd, sym
 from minigluon.compat.module import Module
-from minigluon.core.errors import ArgumentError, MXNetError
+from minigluon.compat.v1.feed_forward import FeedForward
+from minigluon.compat.v1.module import BucketingModule
+from minigluon.compat.v1.monitor import Monitor
+from minigluon.core.errors import ArgumentError, MXNetError, ShapeError
 
 from support import assert_close
 
@@ -82,3 +85,33 @@ def test_score_calls_back(module):
     batches = mx.io.NDArrayIter(X, EXPECTED.argmax(1), 2)
     module.score(batches, "acc", batch_end_callback=note, score_end_callback=[note], epoch=7)
     assert seen == [(7, 0, 2), (7, 1, 4), (7, 2, 5), (7, 3, 5)]
+
+
+def test_a_monitor_sees_forward_results_and_arguments(module):
+    monitor = Monitor(2, lambda x: x.sum(), pattern="fc")
+    module.install_monitor(monitor)
+    seen = []
+    for _ in range(2):
+        monitor.tic()
+        module.predict(X[:4])
+        seen.append([(name, float(text)) for _, name, text in monitor.toc()])
+    assert [name for name, _ in seen[0]] == ["fc_output"] * 2 + ["fc_weight"] * 2  # on two devices
+    assert seen[0][0][1] == pytest.approx((X[:2] @ WEIGHT.T).sum(), abs=1e-5)
+    assert seen[1] == []
+
+
+def test_a_bucket_must_fit_the_default_one():
+    def generate(size):
+        return sym.FullyConnected(sym.var("data"), num_hidden=size, name="fc"), ["data"], []
+
+    buckets = BucketingModule(generate, 2)
+    buckets.bind([("data", (1, 4))])
+    with pytest.raises(ShapeError, match=r"'fc_weight' would be f32\[3,4\]"):
+        buckets.switch_bucket(3, [("data", (1, 4))])
+
+
+def test_feed_forward_trains_on_arrays(symbol):
+    labels = EXPECTED.argmax(1)
+    mx.random.seed(0)
+    model = FeedForward.create(symbol, X, labels, num_epoch=40, learning_rate=0.5)
+    assert model.predict(X).argmax(1).tolist() == labels.tolist()

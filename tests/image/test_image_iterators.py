@@ -1,5 +1,6 @@
 """The augmenters and image iterators. The orders and pixel values are those of MXNet 1.9.1."""
 
+import colorsys
 import json
 
 import numpy as onp
@@ -8,7 +9,7 @@ import pytest
 import minigluon as mx
 from minigluon import image, nd, recordio
 from minigluon.core.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
-from minigluon.image import augmenters
+from minigluon.image import augmenters, distortions
 
 from support import assert_close
 
@@ -101,7 +102,13 @@ def test_record_iter_options(options, red):
 
 def test_random_augmentation_follows_the_seed():
     options = {"random_resized_crop": True, "min_random_area": 0.3, "max_aspect_ratio": 0.2}
-    options |= {"rand_mirror": True, "brightness": 0.3, "pca_noise": 0.1}
+    options |= {"max_rotate_angle": 9, "max_shear_ratio": 0.1, "random_h": 9}
+    options |= {
+        "max_random_contrast": 0.1,
+        "rand_mirror": True,
+        "brightness": 0.3,
+        "pca_noise": 0.1,
+    }
     results = []
     for seed in (1, 1, 2):
         mx.random.seed(seed)
@@ -109,10 +116,25 @@ def test_random_augmentation_follows_the_seed():
     assert results[0] == results[1] != results[2]
 
 
+def test_a_warp_turns_about_the_centre_and_fills_the_rest():
+    pixels = onp.arange(16, dtype="uint8").reshape(4, 4, 1)
+    turned = distortions.warped(pixels, (4, 4), (1, 1), 0, 90, 99)[..., 0]
+    assert turned[0].tolist() == [99] * 4
+    assert turned[1:].tolist() == onp.rot90(pixels[..., 0])[:3].tolist()
+    assert distortions.warped(pixels, (8, 4), (2, 1), 0, 0, 0)[:, ::2].tolist() == pixels.tolist()
+
+
+def test_colour_shifts_are_those_of_colorsys():
+    pixels = onp.random.default_rng(0).integers(256, size=(1, 20, 3), dtype="uint8")
+    for old, new in zip(pixels[0], distortions.shifted_hsl(pixels, 9, -20, 30)[0], strict=True):
+        moved = onp.add(colorsys.rgb_to_hls(*old / 255), (9 / 180, 30 / 255, -20 / 255))
+        assert abs(255 * onp.array(colorsys.hls_to_rgb(*moved.clip(0, 1))) - new).max() <= 0.501
+
+
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [
-        (lambda: record_iter(max_rotate_angle=5), UnsupportedError, "max_rotate_angle"),
+        (lambda: record_iter(mean_img=5), UnsupportedError, "mean_img"),
         (lambda: record_iter(dtype="uint8", mean_r=1), ArgumentError, "normalized"),
         (lambda: next(record_iter(label_width=2)), ShapeError, "1 labels"),
         (lambda: image.ImageIter(2, (3, 4, 4)), ArgumentError, "exactly one"),

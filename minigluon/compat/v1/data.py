@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import multiprocessing.pool
 import pickle
 from collections.abc import Callable, Iterator
 from multiprocessing.reduction import ForkingPickler
@@ -75,12 +76,12 @@ class _MultiWorkerIter:
 
     def __init__(
         self,
-        worker_pool: Any,
+        worker_pool: multiprocessing.pool.Pool,
         batchify_fn: Callable[..., Any],
         batch_sampler: Any,
         pin_memory: bool = False,
         pin_device_id: int = 0,
-        worker_fn: Callable[..., Any] | None = None,
+        worker_fn: Any = None,
         prefetch: int = 0,
         dataset: Any = None,
         data_loader: Any = None,

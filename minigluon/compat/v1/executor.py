@@ -39,7 +39,19 @@ class Executor(executor.Executor):
         self._operators: dict[Any, custom.CustomOp] = {}
         self._monitor: Callable[[str, NDArray], Any] | None = None
         self._monitors_inputs = False
+        offered = executor._by_name("args_grad", arrays[1] or {}, self._names)
+        self._shown_gradients = {name: offered.get(name) for name in self._names}
         del self.outputs
+
+    @property
+    def grad_dict(self) -> dict[str, NDArray | None]:
+        """The arrays that were given for the gradients, even those that are not asked for."""
+        return dict(self._shown_gradients)
+
+    @property
+    def grad_arrays(self) -> list[NDArray | None]:
+        """The values of `grad_dict`, in the order of `arg_arrays`."""
+        return [self._shown_gradients[name] for name in self._names]
 
     @functools.cached_property
     def outputs(self) -> list[NDArray]:  # type: ignore[override]

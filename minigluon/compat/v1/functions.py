@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-from minigluon import nd, quantization, random
+from minigluon import nd, quantization, random, sym
 from minigluon.compat.v1.adapters import adopt
 from minigluon.compat.v1.mode import is_np_shape, plainly
 from minigluon.core.files import PathLike
+from minigluon.nn import SymbolBlock
+from minigluon.npx.faces import into
 from minigluon.quantization.calibration import Batches
 
 
@@ -25,6 +28,41 @@ def save(file: PathLike, arr: Any) -> None:
 def load(file: PathLike) -> Any:
     """`npx.load`: the list or dict of arrays in a file."""
     return plainly(nd.load(file))
+
+
+def dynamic_unroll(
+    cell: Any,
+    inputs: Any,
+    begin_state: Any,
+    drop_inputs: float = 0,
+    drop_outputs: float = 0,
+    layout: str = "TNC",
+    valid_length: Any = None,
+) -> Any:
+    """`cell.unroll` over all steps of an array, with dropout masks that the steps share."""
+    axis = layout.index("T")
+    inputs = nd.Dropout(inputs, drop_inputs, axes=(axis,)) if drop_inputs else inputs
+    outputs, states = cell.unroll(
+        inputs.shape[axis], inputs, begin_state, layout, True, valid_length
+    )
+    return nd.Dropout(outputs, drop_outputs, axes=(axis,)) if drop_outputs else outputs, states
+
+
+class CachedOp:
+    """A symbol as a compiled function of its variables, in the order of `list_inputs`.
+
+    `flags` tune MXNet's executor, and have no effect.
+    """
+
+    def __init__(self, sym: Any, flags: Any = ()) -> None:
+        self._block = SymbolBlock(sym, sym.list_inputs())
+
+    def __call__(self, *args: Any, out: Any = None) -> Any:
+        return into(out, self._block(*args))
+
+
+sparse_embedding = functools.partial(nd.Embedding, sparse_grad=True)
+sparse_embedding_symbol = functools.partial(sym.Embedding, sparse_grad=True)
 
 
 def shape_is_known(shape: Sequence[int] | None) -> bool:

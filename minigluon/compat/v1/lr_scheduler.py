@@ -38,15 +38,32 @@ class LRScheduler(lr_scheduler.LRScheduler):
 
 class _Curve(LRScheduler):
     def _after_warmup(self, num_update: int) -> float:
-        return super(_Curve, self._from(self.base_lr_orig))._after_warmup(num_update)
+        self.base_lr = super(_Curve, self._from(self.base_lr_orig))._after_warmup(num_update)
+        return self.base_lr
 
 
 class FactorScheduler(LRScheduler, lr_scheduler.FactorScheduler):
-    """Multiplies the rate by `factor` after every `step` updates."""
+    """Multiplies its own `base_lr` by `factor` after every `step` updates."""
+
+    count = 0  # the update after which it last did
+
+    def _after_warmup(self, num_update: int) -> float:
+        while num_update > self.count + self.step:
+            self.count += self.step
+            self.base_lr = max(self.base_lr * self.factor, self.stop_factor_lr)
+        return self.base_lr
 
 
 class MultiFactorScheduler(LRScheduler, lr_scheduler.MultiFactorScheduler):
-    """Multiplies the rate by `factor` after each of the updates listed in `step`."""
+    """Multiplies its own `base_lr` by `factor` after each of the updates listed in `step`."""
+
+    cur_step_ind = 0  # how often it has
+
+    def _after_warmup(self, num_update: int) -> float:
+        while self.cur_step_ind < len(self.step) and num_update > self.step[self.cur_step_ind]:
+            self.cur_step_ind += 1
+            self.base_lr *= self.factor
+        return self.base_lr
 
 
 class PolyScheduler(_Curve, lr_scheduler.PolyScheduler):

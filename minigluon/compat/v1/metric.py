@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -16,9 +17,9 @@ from minigluon.train.metric.base import batches
 
 # fmt: off
 __all__ = [
-    "F1", "MAE", "MCC", "MSE", "PCC", "RMSE", "Accuracy", "CompositeEvalMetric", "CrossEntropy",
-    "CustomMetric", "EvalMetric", "Loss", "NegativeLogLikelihood", "PearsonCorrelation",
-    "Perplexity", "TopKAccuracy", "create", "ndarray", "np",
+    "F1", "MAE", "MCC", "MSE", "PCC", "RMSE", "Accuracy", "Caffe", "CompositeEvalMetric",
+    "CrossEntropy", "CustomMetric", "EvalMetric", "Loss", "NegativeLogLikelihood",
+    "PearsonCorrelation", "Perplexity", "TopKAccuracy", "create", "ndarray", "np",
 ]
 # fmt: on
 
@@ -91,6 +92,13 @@ class PCC(_BuiltIn, metric.PCC):
 
 class Loss(_BuiltIn, metric.Loss):
     """The mean of the values given as predictions; the labels have no effect."""
+
+
+class Caffe(Loss):
+    """`Loss` by another name."""
+
+    def __init__(self, name: str = "caffe", *args: Any, **kwargs: Any) -> None:
+        super().__init__(name, *args, **kwargs)
 
 
 class CrossEntropy(_BuiltIn, metric.CrossEntropy):
@@ -213,6 +221,7 @@ class CompositeEvalMetric(_BuiltIn, metric.CompositeEvalMetric):
 
 def create(which: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A metric from a name, a function of (label, pred), a config, or a list of those."""
+    which = json.loads(which) if isinstance(which, str) and which.startswith("{") else which
     if isinstance(which, Mapping):
         options = {**which, **kwargs}
         return create(options.pop("metric", None), *args, **options)

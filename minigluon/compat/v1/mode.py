@@ -13,6 +13,7 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.graph.faces import Face, plain
+from minigluon.nd.ndarray import SPARSE_CLASSES
 
 # fmt: off
 __all__ = [
@@ -112,6 +113,11 @@ def handed_out(values: Any) -> Any:
     if isinstance(values, ndarray):
         return values.as_np_ndarray() if is_np_array() else values.as_nd_ndarray()
     return _converted(values, not is_np_array())
+
+
+def stored_as(stype: str, array: ndarray) -> Any:
+    """As `handed_out`, in the same memory but shown with this storage type."""
+    return handed_out(array) if stype == "default" else SPARSE_CLASSES[stype]._showing(array)
 
 
 def handing_out(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,17 +13,24 @@ from minigluon import aliases, nn
 from minigluon.compat.v1 import adapters, data, layers, loss, mode, rnn, zoo  # noqa: F401 (register)
 from minigluon.data.dataset import Dataset
 
+_FIRST_LAYERS = ",".join(f"{name}_v1={name}" for name in ("BatchNorm", "Convolution", "Pooling"))
 # What a module has in 1.x besides, or in place of, its own names: "module" for all that the module
 # exports, "module:name,name=source" for some. Paths are below `minigluon`, and `~` is this package.
 _ADDED = {
     "": "~mode",
     "autograd": "~custom:Function",
-    "contrib.quantization": "~functions:quantize_net,quantize_net_v2",
+    "contrib.quantization": "~functions:quantize_net,quantize_net_v2"
+    " contrib.quantization:quantize_model_mkldnn=quantize_model",
     "data": "~data",
     "gluon": "~parameter ~optimizer:Trainer nn.parameter:DeferredInitializationError",
+    "model_zoo.vision.resnet": "~zoo:_conv3x3",
     "model": "~feed_forward ~updates",
-    "nd": "~update_operators",
-    "nd.contrib": "~update_operators:group_adagrad_update",
+    "nd": f"~update_operators ~functions:CachedOp nd:{_FIRST_LAYERS}",
+    "sym": f"sym:{_FIRST_LAYERS}",
+    "sym.contrib": "~functions:SparseEmbedding=sparse_embedding_symbol",
+    "nn.rnn": "~functions:dynamic_unroll",
+    "nd.contrib": "~update_operators:group_adagrad_update"
+    " ~functions:SparseEmbedding=sparse_embedding",
     "nd.sparse": "~update_operators ~update_operators:adagrad_update",
     "np": "~classes",
     "nn.initializer": "~symbol_rnn.fused:FusedRNN",
@@ -57,6 +64,7 @@ _SUBMODULES = {
     "sym": {"op sparse symbol": "sym"},
     "data": {"dataloader": "data"},
     "data.vision": {"datasets": "data.vision"},
+    "contrib": {"io": "~loader_iterator"},
     "gluon.contrib": {"cnn nn": "nn", "rnn": "nn.rnn"},
     "nd": {"ndarray op": "nd", "np": "np", "npx": "npx"},
 }
@@ -109,6 +117,8 @@ class View(ModuleType):
             value = getattr(self._module, name)
         if name in _WRAPPERS:
             value = _WRAPPERS[name](value)
+        if isinstance(value, bool):  # a setting, which may change
+            return value
         return vars(self).setdefault(name, _presented(value))
 
     def __dir__(self) -> list[str]:

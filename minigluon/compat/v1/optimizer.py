@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minigluon.compat.v1 import formulas
+from minigluon.compat.v1 import formulas, lr_scheduler
 from minigluon.compat.v1.adapters import subclass
 from minigluon.compat.v1.mode import handed_out
 from minigluon.core.errors import MXNetError
+from minigluon.core.files import PathLike
 from minigluon.core.state import modes
 from minigluon.train import optimizer, optimizers, trainer
 
@@ -156,3 +157,13 @@ class Trainer(trainer.Trainer):
         **kwargs: Any,
     ) -> None:
         super().__init__(params, create(optimizer, **optimizer_params or {}), None, *args, **kwargs)
+
+    def load_states(self, fname: PathLike) -> None:
+        """As in 2.0. A schedule that was saved as one of 1.x comes back as that."""
+        super().load_states(fname)
+        schedule = self._optimizer.lr_scheduler
+        if hasattr(schedule, "base_lr_orig") and not isinstance(schedule, lr_scheduler.LRScheduler):
+            schedule.__class__ = getattr(lr_scheduler, type(schedule).__name__)
+
+    # Private in MXNet, but packages read them. Nothing here waits for a kvstore, or updates on it.
+    _kv_initialized, _update_on_kvstore, _params_to_init = True, False, ()

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as onp
 
 from minigluon import nd, np, sym
-from minigluon.compat.v1.mode import handed_out, is_built_in, is_np_shape
-from minigluon.core.array import as_array, from_values, ndarray
+from minigluon.compat.v1.mode import handed_out, is_built_in, is_np_shape, stored_as
+from minigluon.compat.v1.private_names import PrivateNames
+from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
 from minigluon.core.errors import ArgumentError, FormatError, GradientError, MXNetError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
 from minigluon.core.types import Shape, as_dtype, as_tuple
 from minigluon.formats import params as files
-from minigluon.nd.ndarray import SPARSE_CLASSES
 from minigluon.nn import checkpoint, initializer, parameter
 from minigluon.nn.parameter import UNKNOWN, Devices
 from minigluon.ops.sparse import STYPES
@@ -54,11 +54,7 @@ def as_assertion() -> Iterator[None]:
         raise
 
 
-def _stored_as(stype: str, array: ndarray) -> Any:
-    return handed_out(array) if stype == "default" else SPARSE_CLASSES[stype]._showing(array)
-
-
-class Parameter(parameter.Parameter):
+class Parameter(PrivateNames):
     """A parameter whose name, such as `dense0_weight`, identifies it in a whole model.
 
     Its arrays are dense in memory. `stype` and `grad_stype` say what they are handed out as, and
@@ -66,13 +62,12 @@ class Parameter(parameter.Parameter):
     """
 
     _var: sym.Symbol | None = None
-    _stype = _grad_stype = "default"
-    _trainer = None
 
     def __init__(
         self, *args: Any, stype: str = "default", grad_stype: str = "default", **kwargs: Any
     ) -> None:
-        self._stype, self._grad_stype = [*args[9:], *[stype, grad_stype][len(args[9:]) :]]
+        stypes = dict(enumerate((stype, grad_stype))) | dict(enumerate(args[9:]))
+        self._stype, self._grad_stype = stypes.values()
         if not {self._stype, self._grad_stype} <= set(STYPES):
             raise _FailedAssertion(f"stype and grad_stype are among {STYPES}")
         super().__init__(*args[:9], **kwargs)
@@ -105,31 +100,6 @@ class Parameter(parameter.Parameter):
             raise ShapeError(f"parameter '{self.name}' has shape {self.shape}; got {shape}")
         self._shape = shape
 
-    # Private in MXNet, but packages read them.
-
-    _allow_deferred_init = property(lambda self: self.allow_deferred_init)
-    _ctx_list = property(lambda self: list(self._devices) or None)
-
-    @property
-    def _data(self) -> list[Any] | None:
-        return [_stored_as(self._stype, array) for array in self._arrays] or None
-
-    @property
-    def _grad(self) -> list[Any] | None:
-        return self.list_grad() if self._arrays and self.grad_req != "null" else None
-
-    @property
-    def _deferred_init(self) -> tuple[Any, ...]:
-        deferred = self._deferred
-        return () if deferred is None else (deferred[0], self._ctx_list, deferred[1], None)
-
-    def _check_and_get(self, arr_list: Any, ctx: Any) -> Any:
-        """`_data` on a device, or for `list` on all. `arr_list` has no effect."""
-        return Parameter.list_data(self) if ctx is list else Parameter.data(self, ctx)
-
-    def _reduce(self) -> Any:
-        return handed_out(from_values(self._merged()))
-
     def _expect_stype(self, stype: str, instead: str) -> None:
         if self._stype != stype:
             raise MXNetError(f"parameter '{self.name}' has stype={self._stype!r}; call {instead}")
@@ -146,13 +116,13 @@ class Parameter(parameter.Parameter):
         self._expect_stype("row_sparse", "data()")
         is_kept = onp.isin(onp.arange(len(array)), row_id.asnumpy())
         mask = np.array(is_kept.reshape(-1, *[1] * (array.ndim - 1)), device=array.device)
-        return _stored_as(self._stype, np.where(mask, array, 0))
+        return stored_as(self._stype, np.where(mask, array, 0))
 
     def grad(self, device: Device | None = None, *, ctx: Device | None = None) -> Any:
         """The gradient that `backward` left."""
         if (gradient := super().data(device, ctx=ctx).grad) is None:
             raise GradientError(f"parameter '{self.name}' has grad_req='null', so no gradient")
-        return _stored_as(self._grad_stype, gradient)
+        return stored_as(self._grad_stype, gradient)
 
     def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
         """Move it to other devices."""

@@ -15,6 +15,7 @@ from minigluon.core.state import state
 from minigluon.graph.faces import twin
 from minigluon.graph.tracer import Trace
 from minigluon.nd.ndarray import NDArray, face
+from minigluon.nd.table import ARITHMETIC
 
 
 def _is_alone(array: ndarray) -> bool:
@@ -50,15 +51,20 @@ def _sharing(method: Callable[..., NDArray], by_default: bool) -> Callable[..., 
     return share
 
 
-def _assign(self: NDArray, value: ndarray) -> None:
+def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
     """An array whose views are all gone may take over a recorded value."""
-    if state.recording and _is_alone(self):
-        self._storage.has_views = False
-    ndarray._assign(self, value)
+
+    def write(self: NDArray, *args: Any) -> Any:
+        if state.recording and _is_alone(self):
+            self._storage.has_views = False
+        return method(self, *args)
+
+    return write
 
 
 def install() -> None:
     """Make `reshape` give a view, and the other changes of shape too with `inplace=True`."""
     for name in ("reshape", "expand_dims", "flatten", "squeeze"):
         setattr(NDArray, name, _sharing(getattr(NDArray, name), name == "reshape"))
-    NDArray._assign = _assign  # type: ignore[assignment, method-assign]
+    for name in (f"__i{operator}__" for operator in ARITHMETIC):
+        setattr(NDArray, name, _writing(getattr(NDArray, name)))

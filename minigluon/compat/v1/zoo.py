@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from minigluon import nn
-from minigluon.compat.v1.adapters import Prefixes, adopt
+from minigluon.compat.v1.adapters import Prefixes, adapter_of, adopt
 
 
 def _groups(model: Any) -> list[nn.Block]:
@@ -36,6 +36,11 @@ _INNER_PREFIXES: dict[str, Callable[[Any], Prefixes]] = {
     "MobileNetV2": _mobilenet_v2,
     "Inception3": _inception,
 }
+
+
+def _conv3x3(channels: int, stride: int, in_channels: int) -> Any:
+    """A convolution of ResNet. Private in MXNet, but packages import it."""
+    return adapter_of(nn.Conv2D)(channels, 3, stride, 1, use_bias=False, in_channels=in_channels)
 
 
 def constructor(function: Callable[..., Any]) -> Callable[..., Any]:

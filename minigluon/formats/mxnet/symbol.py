@@ -160,11 +160,16 @@ class _Reader:
 
     def _operator(self, label: Label) -> tuple[AnyOp, Attrs]:
         text, where = label.text, _where(label)
+        given: Attrs
         if label.operator.startswith(OWN_PREFIX):
             check_version(text[VERSION_KEY], own_versions.NEWEST)
             names = [name for name in text if name not in (VERSION_KEY, BODIES_KEY)]
             given = {name: attributes.from_json(text[name], self._value_at) for name in names}
             bodies = json.loads(text.get(BODIES_KEY, "[]"))
+        elif rest := spellings.by_name()[label.operator][0][1].rest:
+            own = spellings.by_name()[label.operator][0][0].attrs
+            given, bodies = {name: text[name] for name in text.keys() & own.keys() - {rest}}, ()
+            given[rest] = tuple(x for x in text.items() if x[0] not in given and x[0][:2] != "__")
         else:
             given = {
                 name: attributes.from_json(text[_formula_key(name)], self._value_at)

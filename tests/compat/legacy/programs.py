@@ -439,6 +439,10 @@ def as_json(value):
     return float(f"{value:.6g}") if isinstance(value, (float, onp.floating)) else value
 
 
-if __name__ == "__main__":
-    rows = (f'"{name}": {json.dumps(as_json(run()))}' for name, run in PROGRAMS.items())
+def report(programs):
+    rows = (f'"{name}": {json.dumps(as_json(run()))}' for name, run in programs.items())
     sys.stdout.write("{\n" + ",\n".join(rows) + "\n}\n")
+
+
+if __name__ == "__main__":
+    report(PROGRAMS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -71,8 +72,9 @@ class DataParallelExecutorGroup:
         usual = grad_req if isinstance(grad_req, str) else "write"
         self.grad_req = {name: usual if name in trained else "null" for name in self.arg_names}
         if not isinstance(grad_req, str):
-            given = requests_by_name(grad_req, self.arg_names)
-            self.grad_req |= dict(grad_req) if isinstance(grad_req, Mapping) else given
+            is_named = isinstance(grad_req, Mapping)
+            given: Any = grad_req if is_named else requests_by_name(grad_req, self.arg_names)
+            self.grad_req |= {name: given[name] for name in self.arg_names if name in given}
         if not for_training:
             self.grad_req = dict.fromkeys(self.arg_names, "null")
         self.monitor: Any = None
@@ -105,7 +107,7 @@ class DataParallelExecutorGroup:
             self.install_monitor(self.monitor)
 
     def _share(self, desc: DataDesc, part: slice, batch_size: int) -> list[Any]:
-        shape, axis = list(desc.shape), _batch_axis(desc)
+        shape, axis = [*map(operator.index, desc.shape)], _batch_axis(desc)
         if len(self.contexts) > 1 and axis >= 0:
             if shape[axis] != batch_size:
                 raise ShapeError(f"{desc.name} has shape {desc.shape}; the batch has {batch_size}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -255,9 +256,11 @@ class Module(BaseModule):
             warnings.warn(f"there are no values for {', '.join(missing)}: they are 0", stacklevel=2)
         self._exec_group.set_params(arguments, states)
         self.params_initialized = self._params_dirty = True
+        if missing:
+            self.get_params()  # subclasses read `_arg_params`
         if self._kvstore is not None and self._kvstore._stored:  # it has the master copies
-            for name, copies in zip(self._param_names, self._exec_group.param_arrays, strict=True):
-                copies[0].copyto(self._kvstore._stored[name])
+            for key, copies in zip(self._keys, self._exec_group.param_arrays, strict=True):
+                copies[0].copyto(self._kvstore._stored[key])
 
     @classmethod
     def load(
@@ -312,16 +315,20 @@ class Module(BaseModule):
         self._optimizer, self._kvstore, self._updater = optimizer, store, Updater(optimizer)
         self._indices = {name: index for index, name in names.items()}
         if store is not None:
+            store = self._kvstore = copy.copy(store)  # another module may be given the same
             store._set_updater(self._updater)
-            for name in self._param_names:
-                store._stored.pop(name, None)
+            store._stored = {}
             arrays = self._exec_group.param_arrays
-            first = {name: x[0] for name, x in zip(self._param_names, arrays, strict=True)}
-            updates._initialize_kvstore(store, arrays, first, self._param_names, True)
+            first = {key: copies[0] for key, copies in zip(self._keys, arrays, strict=True)}
+            updates._initialize_kvstore(store, arrays, first, self._keys, True)
         self.optimizer_initialized = True
         if self._preload_opt_states is not None:
             self.load_optimizer_states(self._preload_opt_states)
             self._preload_opt_states = None
+
+    @property
+    def _keys(self) -> list[Any]:
+        return [self._indices[name] for name in self._param_names]
 
     def borrow_optimizer(self, shared_module: Module) -> None:
         """Use another module's optimizer, with its states."""
@@ -336,13 +343,9 @@ class Module(BaseModule):
             file.write(self._updater.get_states())
 
     def load_optimizer_states(self, fname: PathLike) -> None:
-        """Read what `save_optimizer_states` wrote, with or without a kvstore."""
+        """Read what `save_optimizer_states` wrote."""
         self._expect(optimizer=True)
         self._updater.set_states(Path(fname).read_bytes())
-        indices = self._indices
-        keys = {index: name for name, index in indices.items()} if self._kvstore else indices
-        for table in (self._updater.states, self._updater._types):
-            table.update({keys[key]: table.pop(key) for key in list(table) if key in keys})
 
     # Steps
 
@@ -381,7 +384,7 @@ class Module(BaseModule):
         self._params_dirty, group = True, self._exec_group
         if self._kvstore is not None:
             arrays = group.param_arrays, group.grad_arrays
-            updates._update_params_on_kvstore(*arrays, self._kvstore, self._param_names)
+            updates._update_params_on_kvstore(*arrays, self._kvstore, self._keys)
             return
         variables = group.execs[0]._variables
         names = [name for name in self._param_names if variables[name].grad is not None]
