@@ -15,19 +15,19 @@ from minigluon.core import tree
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import current_device
 from minigluon.core.errors import ArgumentError
-from minigluon.core.types import Data, Shape
+from minigluon.core.types import Data
 from minigluon.graph.faces import plain
 from minigluon.graph.ir import Node, Value
 from minigluon.ops import window
 from minigluon.ops.convolution import convolution
 from minigluon.ops.linear import as_rows
 from minigluon.ops.quantized_ranges import is_range
+from minigluon.quantization.channels import Channels
 from minigluon.quantization.collectors import CalibrationCollector, Range
 from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS
 from minigluon.quantization.network import Network, Watcher, nodes_in
 from minigluon.quantization.plan import Plan, convolution_results
 
-_FEWEST_VALUES = 32
 _MOST_SAMPLES = 4
 _STORING = 32  # a result's cost in multiplications, besides its sum
 
@@ -78,58 +78,6 @@ def as_input(field: Any) -> Any:
     device = current_device()
     near = (x if x.device.memory == device.memory else x.to_device(device) for x in arrays)
     return tree.unflatten(structure, map(plain, near)) if arrays else as_array(field)
-
-
-@dataclass(frozen=True)
-class Channels:
-    """What each channel of a tensor has held. For a dense layer, channels are features."""
-
-    count: int  # of the values of each
-    low: Data
-    high: Data
-    mean: Data
-    variance: Data
-    shape: Shape  # with which one value for each broadcasts against the tensor; () if none does
-
-    @staticmethod
-    def of(layer: Node, x: Data) -> Channels:
-        """Those of a layer's input, or of a convolution's result."""
-        if layer.op is convolution:
-            axes, shape = (0, *range(2, x.ndim)), (x.shape[1], *[1] * (x.ndim - 2))
-        else:
-            rows = as_rows(x, layer.attrs["flatten"])
-            x, axes, shape = (
-                rows,
-                (0,),
-                x.shape[-1:] * (x.ndim > 1 and x.shape[-1] == rows.shape[1]),
-            )
-        with onp.errstate(all="ignore"):
-            found = x.min(axes), x.max(axes), x.mean(axes, float), x.var(axes)
-        low, high, mean, variance = (each.astype(float) for each in found)
-        return Channels(x.size // x.shape[1], low, high, mean, variance, shape)
-
-    def joined(self, other: Channels | None) -> Channels:
-        if other is None:
-            return self
-        count = self.count + other.count
-        share, gap = other.count / count, other.mean - self.mean
-        return Channels(
-            count,
-            onp.minimum(self.low, other.low),
-            onp.maximum(self.high, other.high),
-            self.mean + share * gap,
-            (1 - share) * (self.variance + share * gap**2) + share * other.variance,
-            self.shape if self.shape == other.shape else (),
-        )
-
-    @property
-    def range(self) -> Range:
-        return float(self.low.min()), float(self.high.max())
-
-    @property
-    def is_ample(self) -> bool:
-        """Whether there were enough values to tell how the channels differ."""
-        return self.count >= _FEWEST_VALUES
 
 
 @dataclass

@@ -25,12 +25,12 @@ from minigluon.nn.symbol_block import SymbolBlock
 from minigluon.ops.convolution import convolution
 from minigluon.ops.indexing import embedding
 from minigluon.ops.standardization import layer_norm
-from minigluon.quantization.conversion import step_for
 from minigluon.quantization.converter import Converter
 from minigluon.quantization.fidelity import Yardstick
 from minigluon.quantization.forms import DYNAMIC, FLOAT, WEIGHTS, Form, Kind
 from minigluon.quantization.layers import mixing_products
 from minigluon.quantization.network import nodes_in
+from minigluon.quantization.scheme import step_for
 from minigluon.quantization.smoothing import Smoothing, rounding_noise
 
 _SMALL_NOISE = 0.015  # in one layer's result
@@ -38,7 +38,7 @@ _WORTH_SMOOTHING = 1.5  # the factor by which it must lessen a convolution's noi
 _TOLERATED = 3  # an error so many times below the limit is left alone
 _MOST_ELEMENTS = 1 << 23  # of float outputs, after which no more batches are compared
 _MARGIN = 0.9  # by which to aim below the limit, since effects do not add exactly
-_LENIENCE = 2
+_LENIENCE = 2  # times the default limit, up to which a widely spread error only gets a warning
 _CULPRIT = 1 / 4  # the share of the squared error that is worth mending in any case
 _NAMED_LAYERS = 5
 
@@ -58,7 +58,7 @@ def _estimated_form(converter: Converter, layer: Node, smoothing: Smoothing) -> 
     if plain <= _SMALL_NOISE:
         return form
     if is_dense:
-        return Form(Kind.STATIC if smoothed <= _SMALL_NOISE else Kind.DYNAMIC, smoothed=True)
+        return Form(Kind.DYNAMIC, smoothed=True)
     return Form(form.kind, smoothed=plain > _WORTH_SMOOTHING * smoothed)
 
 

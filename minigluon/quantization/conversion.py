@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from minigluon import np
-from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.registry import OPS
-from minigluon.core.types import FLOAT32, INT8, Data
 from minigluon.graph.edits import new_node
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops import quantized, quantized_rows
-from minigluon.ops.convolution import convolution, per_channel
+from minigluon.ops.convolution import convolution
 from minigluon.ops.elementwise import add, multiply, subtract
 from minigluon.ops.indexing import embedding
 from minigluon.ops.linear import fully_connected
 from minigluon.ops.quantized_ranges import (
     calibrated_range,
     quantize_to_range,
-    weight_scales,
-    zero_point_for,
 )
 from minigluon.ops.quantized_weights import dequantize_weight
-from minigluon.quantization.calibration import Calibration
-from minigluon.quantization.collectors import Range
-from minigluon.quantization.forms import FLOAT, Form, Kind
+from minigluon.quantization.forms import FLOAT, Kind
 from minigluon.quantization.layers import MATMULS
 from minigluon.quantization.network import Network, everywhere
-from minigluon.quantization.options import Options
+from minigluon.quantization.parameters import Parameters
 from minigluon.quantization.plan import Plan, convolution_results, never_negative
-from minigluon.quantization.preparation import bias_name
-from minigluon.quantization.smoothing import Smoothing
+from minigluon.quantization.scheme import Scheme, rounding_for
 
 _OPERATORS = {
     (convolution, Kind.STATIC): quantized.quantized_convolution,
@@ -41,44 +33,13 @@ _OPERATORS = {
     (fully_connected, Kind.STATIC): quantized.quantized_fully_connected,
     (fully_connected, Kind.DYNAMIC): quantized_rows.dynamic_fully_connected,
 }
-_ONE_SIDED = 4  # the ratio of a range's ends from which a zero point gains two thirds of a bit
 _EVEN_CHANNELS = 8  # the most that a result's range may exceed its typical channel's
-
-
-def rounding_for(span: Range, dtype: str) -> Attrs:
-    """The attributes of `quantize_to_range` for a range, and a `quantized_dtype`."""
-    low, high = span
-    attrs = {"out_type": "uint8", "min_calib_range": low, "max_calib_range": high}
-    if dtype == "int8" or -low * _ONE_SIDED > high:
-        return attrs | {"out_type": "int8"}
-    return attrs | {"zero_point": zero_point_for(low, high) if low < 0 else 0}
-
-
-def step_for(span: Range, dtype: str) -> float:
-    """About what one integer stands for in that rounding."""
-    low, high = span
-    is_signed = rounding_for(span, dtype)["out_type"] == "int8"
-    return max(-low, high) / 127 if is_signed else (high - min(low, 0)) / 255
 
 
 class Integers(NamedTuple):
     values: Value
     scale: Value
     zero_point: int = 0
-
-
-@dataclass(frozen=True)
-class Scheme:
-    options: Options
-    calibration: Calibration
-    forms: Mapping[Node, Form]  # a layer without one stays in float
-    smoothings: Mapping[Node, Smoothing]
-
-    def form(self, node: Node) -> Form:
-        return self.forms.get(node, FLOAT)
-
-    def smoothing(self, layer: Node) -> Smoothing | None:
-        return self.smoothings[layer] if self.form(layer).smoothed else None
 
 
 class Writer:
@@ -92,8 +53,7 @@ class Writer:
         self.result = Network(network.graph, dict(network.weights))
         self.integers: dict[Value, Integers] = {}
         self._unsigned = never_negative(network.graph)
-        self._weights: dict[object, tuple[Value, Value]] = {}
-        self._constants: dict[tuple[Smoothing, str], Value] = {}
+        self.parameters = Parameters(network, self.result, scheme)
         self._nodes: list[Node] = []
         self._made: dict[object, Node] = {}
 
@@ -184,9 +144,6 @@ class Writer:
         axis = 1 if layer.attrs["flatten"] else -1
         return {"axis": axis, "out_type": "int8" if dtype == "int8" else "uint8"}
 
-    def per_row(self, layer: Node) -> bool:
-        return layer.op is not fully_connected or self.scheme.options.dense_per_channel
-
     def round(self, value: Value, scope: str, attrs: Attrs) -> Integers:
         values, scale = self.emit(quantize_to_range, [value], scope, **attrs).outputs
         return Integers(values, scale, attrs.get("zero_point", 0))
@@ -219,18 +176,10 @@ class Writer:
         )
         for op, name, array, neutral in steps:
             if (array != neutral).any():
-                x = self.emit(op, [x, self._constant(layer, name, array)], layer.scope).output
+                x = self.emit(
+                    op, [x, self.parameters.constant(layer, name, array)], layer.scope
+                ).output
         return x
-
-    def _constant(self, layer: Node, name: str, array: Data) -> Value:
-        """One of the vectors of a layer's smoothing."""
-        key, stem = (
-            (self.scheme.smoothings[layer], name),
-            layer.inputs[1].name.removesuffix("weight"),
-        )
-        if key not in self._constants:
-            self._constants[key] = self.result.add(stem + name, np.array(array, FLOAT32))
-        return self._constants[key]
 
     def static_input(self, layer: Node) -> Integers:
         if layer in self.plan.layers:
@@ -243,15 +192,15 @@ class Writer:
             return self._product(node)
         last, owner = (
             self._lookup(node) if node.op is embedding else self._sums(node),
-            self.owner(node),
+            self.scheme.owner(node),
         )
-        if (common := self.common_part(owner)) is None:
+        if (common := self.scheme.common_part(owner)) is None:
             return last
         self._nodes.append(last)
         if node.op is embedding:
-            part = self._constant(owner, "weight_mean", common)
+            part = self.parameters.constant(owner, "weight_mean", common)
         else:
-            row = self._constant(
+            row = self.parameters.constant(
                 node, "input_weight", common[None] * self.scheme.smoothings[node].factor
             )
             attrs = node.attrs | {"num_hidden": 1, "no_bias": True}
@@ -261,8 +210,8 @@ class Writer:
         return new_node(add, [last.output, part], node.scope)
 
     def _sums(self, node: Node) -> Node:
-        weight, kind = self._weight(node), self.scheme.form(node).kind
-        bias = self._corrected_bias(node, *weight)
+        weight, kind = self.parameters.weight(node), self.scheme.form(node).kind
+        bias = self.parameters.corrected_bias(node, *weight)
         attrs = node.attrs | {"no_bias": not bias}
         if kind is Kind.WEIGHTS:
             floats = self.emit(dequantize_weight, weight, node.scope).output
@@ -276,21 +225,17 @@ class Writer:
             data = data[:2] if node.op is convolution else data
         return new_node(_OPERATORS[node.op, kind], [*data, *weight, *bias], node.scope, **attrs)
 
-    def owner(self, layer: Node) -> Node:
-        """The layer whose integers this one reads: for an embedding, any that is tied to it."""
-        forms = self.scheme.forms.items() if layer.op is embedding else ()
-        tied = (x for x, form in forms if x.op is fully_connected and form != FLOAT)
-        return next((x for x in tied if x.inputs[1] is layer.inputs[1]), layer)
-
     def _lookup(self, node: Node) -> Node:
-        positions, owner = node.inputs[0], self.owner(node)
-        integers, scales = self._weight(owner)
+        positions, owner = node.inputs[0], self.scheme.owner(node)
+        integers, scales = self.parameters.weight(owner)
         rows = self.emit(embedding, [positions, integers], node.scope, **node.attrs).output
         column = self.emit(OPS["expand_dims"], [scales], node.scope, axis=1).output
         attrs = node.attrs | {"output_dim": 1}
         scale = self.emit(embedding, [positions, column], node.scope, **attrs).output
-        if self.weight_factors(owner) is not None:
-            gain = self._constant(owner, "input_gain", 1 / self.scheme.smoothings[owner].factor)
+        if self.parameters.weight_factors(owner) is not None:
+            gain = self.parameters.constant(
+                owner, "input_gain", 1 / self.scheme.smoothings[owner].factor
+            )
             scale = self.emit(multiply, [scale, gain], node.scope).output
         return new_node(quantized.dequantize, [rows, scale], node.scope)
 
@@ -304,57 +249,3 @@ class Writer:
             inputs += values, *scale
         op = quantized.quantized_batch_dot if is_static else quantized_rows.dynamic_batch_dot
         return new_node(op, inputs, node.scope)
-
-    def common_part(self, layer: Node) -> Data | None:
-        smoothing = self.scheme.smoothing(layer)
-        return None if smoothing is None else smoothing.common
-
-    def weight_factors(self, layer: Node) -> ndarray | None:
-        """What smoothing multiplies a layer's weight by, if anything."""
-        smoothing, shape = self.scheme.smoothing(layer), self.source.weights[layer.inputs[1]].shape
-        if smoothing is None or (smoothing.factor == 1).all():
-            return None
-        return np.array(smoothing.factor_of_weight(layer, shape), FLOAT32)
-
-    def _weight(self, layer: Node) -> tuple[Value, Value]:
-        """The integers and their scales."""
-        value, per_row, factors = layer.inputs[1], self.per_row(layer), self.weight_factors(layer)
-        common = self.common_part(layer)
-        key = (value, per_row) if factors is None and common is None else layer
-        if key not in self._weights:
-            weight = self.source.weights[value]
-            weight = weight if common is None else weight - np.array(common)
-            weight = weight if factors is None else weight * factors
-            scales = weight_scales(weight, per_row)
-            integers = np.rint(weight / per_channel(scales, weight.ndim, axis=0)).astype(INT8)
-            self._weights[key] = (
-                self.result.add(value.name, integers),
-                self.result.add(f"{value.name}_scale", scales),
-            )
-        return self._weights[key]
-
-    def _corrected_bias(self, layer: Node, integers: Value, scales: Value) -> tuple[Value, ...]:
-        """The bias with which each channel's mean result is what it was in float.
-
-        That makes up for the rounding of the weights, and for smoothing's shift of the input.
-        """
-        means, smoothing = self.scheme.calibration.means.get(layer), self.scheme.smoothing(layer)
-        if means is None and (smoothing is None or not smoothing.shift.any()):
-            return layer.inputs[2:]
-        exact, *bias = (self.source.weights[value] for value in layer.inputs[1:])
-        factors, groups = self.weight_factors(layer), layer.attrs.get("num_group", 1)
-        rounded = dequantize_weight(self.result.weights[integers], self.result.weights[scales])
-        rounded = rounded if factors is None else rounded / factors
-        if (common := self.common_part(layer)) is not None:
-            rounded = rounded + np.array(common)
-
-        def times(weight: ndarray, x: Data) -> Data:
-            rows = weight.asnumpy().reshape(groups, len(weight) // groups, -1)
-            sums: Data = rows @ x.astype(FLOAT32).reshape(groups, -1, 1)
-            return sums.ravel()
-
-        shift = 0 if means is None else times(exact - rounded, means)
-        if smoothing is not None and smoothing.shift.any():
-            shift = shift + times(rounded, smoothing.shift)
-        corrected = np.array(shift, FLOAT32) + (bias[0] if bias else 0)
-        return (self.result.add(bias_name(layer), corrected),)

@@ -1,4 +1,4 @@
-"""The steps from a float graph to an INT8 one: prepare, choose, calibrate, plan and write."""
+"""The steps from a float graph to an INT8 one: prepare, calibrate, choose, plan and write."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from minigluon.ops.convolution import convolution
 from minigluon.ops.indexing import embedding
 from minigluon.quantization import layers
 from minigluon.quantization.calibration import Calibration, calibrate, tensor_names
-from minigluon.quantization.conversion import Scheme, Writer
+from minigluon.quantization.conversion import Writer
 from minigluon.quantization.forms import DYNAMIC, FLOAT, STATIC, WEIGHTS, Form, Kind
 from minigluon.quantization.network import graphs_in, nodes_in, unused
 from minigluon.quantization.options import Options
 from minigluon.quantization.plan import Plan, plan_graph
 from minigluon.quantization.preparation import has_foreign_bodies, prepare
+from minigluon.quantization.scheme import Scheme
 from minigluon.quantization.smoothing import Smoothing, smoothings
 
 
@@ -87,10 +88,11 @@ class Converter:
             has_ranges &= all(value in calibration.ranges for value in layers.activations(layer))
         if has_ranges and options.fixes_ranges:
             return [STATIC]
-        smoothed = layer in self.smoothings
-        forms = [STATIC, Form(Kind.STATIC, smoothed)] if has_ranges else [DYNAMIC]
-        if not has_ranges or layer.op is not convolution:  # a sample's range is much like all's
-            forms.append(Form(Kind.DYNAMIC, smoothed))
+        # A shifted input's calibrated range is too tight to trust, so a dense layer turns dynamic.
+        # A convolution would gain little by that.
+        smoothed, is_static = layer in self.smoothings, has_ranges and layer.op is convolution
+        forms = [STATIC if has_ranges else DYNAMIC]
+        forms.append(Form(Kind.STATIC if is_static else Kind.DYNAMIC, smoothed))
         if not options.converts_all:
             forms += Form(Kind.WEIGHTS, smoothed and layer.op is not convolution), FLOAT
         return list(dict.fromkeys(forms))

@@ -49,7 +49,11 @@ class _Simulator(Writer):
 
     def layer(self, node: Node) -> Node:
         if node.op not in layers.MATMULS:
-            inputs = self._input(node), self._rounded_weight(self.owner(node)), *node.inputs[2:]
+            inputs = (
+                self._input(node),
+                self._rounded_weight(self.scheme.owner(node)),
+                *node.inputs[2:],
+            )
         elif node in self.plan.layers:
             inputs = tuple(self.integers[value].values for value in node.inputs)
         else:
@@ -83,12 +87,16 @@ class _Simulator(Writer):
         return self._apply("add", x, smoothing.shift, node)
 
     def _rounded_weight(self, node: Node) -> Value:
-        weight, common, factors = node.inputs[1], self.common_part(node), self.weight_factors(node)
+        weight, common, factors = (
+            node.inputs[1],
+            self.scheme.common_part(node),
+            self.parameters.weight_factors(node),
+        )
         steps = [("subtract", "add", common), ("multiply", "true_divide", factors)]
         steps = [step for step in steps if step[-1] is not None]
         for there, _, constant in steps:
             weight = self._apply(there, weight, constant, node)
-        attrs = {"per_row": self.per_row(node)}
+        attrs = {"per_row": self.scheme.per_row(node)}
         weight = self.emit(simulate_int8_weight, [weight], node.scope, **attrs).output
         for _, back, constant in reversed(steps):
             weight = self._apply(back, weight, constant, node)

@@ -18,7 +18,8 @@ from minigluon.core.types import FLOAT32, Data
 from minigluon.graph.ir import Node, Value
 from minigluon.ops.convolution import convolution
 from minigluon.ops.indexing import embedding
-from minigluon.quantization.calibration import Calibration, Channels
+from minigluon.quantization.calibration import Calibration
+from minigluon.quantization.channels import Channels
 from minigluon.quantization.collectors import Range
 from minigluon.quantization.network import Network, nodes_in
 

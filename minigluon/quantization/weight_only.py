@@ -156,7 +156,7 @@ def _matrices(network: nn.Block, excluded: Sequence[str]) -> dict[nn.Parameter, 
         for path, block in blocks
         for own, param, is_table in _readers(block)
     ]
-    paths = [each[0] for each in (*blocks, *readers)]
+    paths = [path for path, _ in blocks] + [path for path, _, _ in readers]
     for name in excluded:
         if not any(path.startswith(f"{name}.") for path in paths):
             known = [path[:-1] for path, _, _ in readers]

@@ -90,6 +90,11 @@ def test_a_channel_that_was_quiet_in_calibration_may_wake_up(outliers):
     assert error(naive(net, quiet), net, x) < 0.05
 
 
+def test_copies_of_one_sample_are_no_ground_for_smoothing(outliers):
+    net, x = outliers
+    assert forms(naive(net, x * 0 + x[0, 0], calib_mode="none", max_error=math.inf)) == ["dynamic"]
+
+
 @pytest.mark.parametrize("groups", [1, 2, 16])
 def test_uneven_channels_are_equalized_through_swish(groups):
     x = normal(4, 3, 6, 6)
