@@ -146,6 +146,7 @@ def test_a_spectrum_leaves_blocks_loops_and_files_and_is_no_array(tmp_path):
     block.hybridize()
     assert_close(abs(block(x).asnumpy() - onp.fft.rfft(x.asnumpy())).max(), 0.0)
     assert_close(npx.foreach(lambda row, _: (block(row), []), x, [])[0].imag, block(x).imag)
+    assert_close(reimported(block, tmp_path, x)(x)["imag"], block(x).imag)
     with pytest.raises(TypeError, match=r"use abs\(s\)"):
         np.abs(block(x))
     silence = np.zeros(4)

@@ -351,5 +351,6 @@ def _write_structure(structure: tree.Structure) -> Any:
             raise TraceError(f"forward returns {structure[1]!r}, which a file cannot hold")
         return {"value": structure[1]}
     kind, keys, children = structure
-    name = next(name for name, base in CONTAINERS.items() if issubclass(kind, base))
+    names = (name for name, base in CONTAINERS.items() if issubclass(kind, base))
+    name = next(names, "dict")  # a dataclass, by its fields
     return {"kind": name, "keys": keys, "items": [_write_structure(child) for child in children]}
