@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as onp
 
 from minigluon.core.errors import MXNetError, check_choice
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, open_to_read
 from minigluon.core.types import Data
 from minigluon.formats import images, recordio
 from minigluon.formats.recordio import IRHeader, pack, unpack
@@ -45,7 +45,7 @@ class MXRecordIO:
         if self.writable:
             self._records = open(self._path, "wb")  # noqa: SIM115 (until close)
         else:
-            open(self._path, "rb").close()
+            open_to_read(self._path).close()
         self._offset, self.is_open = 0, True
 
     def reset(self) -> None:

@@ -63,6 +63,14 @@ class FormatError(MXNetError, ValueError):
     """A file is damaged, of another kind, or does not fit what it is loaded into."""
 
 
+class MismatchError(FormatError, AssertionError):
+    """Saved arrays do not fit a block. Programs for MXNet catch this as an `AssertionError`."""
+
+
+class MissingFileError(FileNotFoundError, MXNetError, ValueError):
+    """There is no such file. MXNet reports that as one of the other two bases."""
+
+
 def check_choice(name: str, value: object, *choices: object) -> None:
     """Raise unless the option `name` has one of the values that it may have."""
     if value not in choices:

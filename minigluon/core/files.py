@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the previous version whole."""
+"""Opening files. A crash or a full disk while one is written leaves its previous version whole."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
+
+from minigluon.core.errors import MissingFileError
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
@@ -80,6 +82,14 @@ def remove_partial_files(folder: PathLike) -> None:
                 is_old = time.time() - path.stat().st_mtime > _LONGEST_PAUSE
                 if is_old or (found["host"] == _host() and _has_ended(int(found["pid"]))):
                     path.unlink()
+
+
+def open_to_read(path: PathLike) -> BinaryIO:
+    """Open a file that has to exist."""
+    try:
+        return open(os.fspath(path), "rb")
+    except FileNotFoundError as error:
+        raise MissingFileError(error.errno, error.strerror, error.filename) from None
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as onp
 
-from minigluon.core.errors import ArgumentError, FormatError
+from minigluon.core.errors import ArgumentError, FormatError, ShapeError
 from minigluon.core.files import PathLike
 from minigluon.core.types import Data
 
@@ -65,3 +65,19 @@ def image_entries(imglist: Any) -> list[tuple[str, Data]]:
         raise ArgumentError(
             f"imglist must name a .lst file or be a list of [label, path] ({error})"
         ) from None
+
+
+def objects_in(label: Any) -> Data:
+    """The rows of (class, x1, y1, x2, y2, ...) in a detection label, for boxes with an area.
+
+    The label starts with the length of its header and that of each row.
+    """
+    numbers = onp.asarray(label, float).ravel()
+    header, width = map(int, numbers[:2]) if numbers.size >= 2 else (0, 0)
+    if not 2 <= header <= numbers.size or width < 5 or (numbers.size - header) % width:
+        raise ShapeError(
+            f"a label of {numbers.size} numbers starts with {numbers[:2].tolist()}; expected the "
+            "length of its header, at least 2, and that of each object, at least 5"
+        )
+    rows = numbers[header:].reshape(-1, width)
+    return rows.compress((rows[:, 1:3] < rows[:, 3:5]).all(1), 0)

@@ -23,7 +23,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as onp
 
 from minigluon.core.errors import ArgumentError, FormatError
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, open_to_read
 from minigluon.formats.image_lists import read_rows
 from minigluon.formats.validation import reading
 
@@ -54,7 +54,7 @@ def read_record(path: PathLike, offset: int) -> tuple[bytes, int] | None:
 
     Each call opens the file anew, so that threads and forked processes share no position.
     """
-    with open(path, "rb") as file, reading(path):
+    with open_to_read(path) as file, reading(path):
         size = os.fstat(file.fileno()).st_size
         if offset == size:
             return None

@@ -17,7 +17,7 @@ from typing import IO, Any, BinaryIO
 import numpy as onp
 
 from minigluon.core.errors import FormatError, MXNetError
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, open_to_read
 from minigluon.core.types import Data, DType, Shape, as_dtype
 
 MOST_AXES = 32
@@ -46,7 +46,7 @@ def reading(path: PathLike) -> Iterator[None]:
 @contextmanager
 def opened(path: PathLike) -> Iterator[BinaryIO]:
     """A seekable file, for `reading`. What a failed download leaves in its place is refused."""
-    with open(os.fspath(path), "rb") as given, reading(path):
+    with open_to_read(path) as given, reading(path):
         file = given if given.seekable() else io.BytesIO(given.read())
         start = first_bytes(file)
         if not start:

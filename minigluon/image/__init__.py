@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from minigluon import aliases
 from minigluon.image.augmenters import *
+from minigluon.image.detection import *
 from minigluon.image.functions import *
 from minigluon.image.functions import _get_interp_method
 from minigluon.image.iterators import ImageIter as ImageIter

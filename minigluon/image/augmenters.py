@@ -50,8 +50,8 @@ def _mixed(src: ndarray, matrix: Data) -> ndarray:
     return src.astype(dtype) @ from_argument(matrix.T, dtype)
 
 
-class Augmenter:
-    """The base of augmenters. A subclass defines `__call__`; the keywords become attributes."""
+class Settings:
+    """Keeps its keywords, and has them as attributes."""
 
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs
@@ -60,6 +60,10 @@ class Augmenter:
     def dumps(self) -> Any:
         """The name and settings, as JSON."""
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=lambda x: x.tolist())
+
+
+class Augmenter(Settings):
+    """The base of augmenters. A subclass defines `__call__`; the keywords become attributes."""
 
     def __call__(self, src: ndarray) -> Any:
         return call_plainly(lambda args, _: self._change(*args), (src,), {})

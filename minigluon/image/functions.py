@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as onp
@@ -17,7 +16,7 @@ import numpy as onp
 from minigluon.core import random
 from minigluon.core.array import as_attribute, deliver, from_argument, from_values, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
-from minigluon.core.files import PathLike
+from minigluon.core.files import PathLike, open_to_read
 from minigluon.core.types import Shape, as_tuple
 from minigluon.formats import images
 from minigluon.formats.validation import reading
@@ -95,7 +94,8 @@ def imread(
     filename: PathLike, flag: int = 1, to_rgb: bool = True, out: ndarray | None = None
 ) -> ndarray:
     """`imdecode` of a file."""
-    content = Path(filename).read_bytes()
+    with open_to_read(filename) as file:
+        content = file.read()
     with reading(filename):
         return imdecode(content, flag, to_rgb, out)
 

@@ -99,17 +99,23 @@ class ImageIter(SampleIter):
         """The augmented image, with its channels first."""
         return datum.transpose((2, 0, 1))
 
+    def _name(self, entry: Any) -> Any:
+        return f"{self._records}, record at byte {entry}" if self._records else entry[0]
+
+    def _record(self, entry: Any) -> tuple[bytes, Data]:
+        """The content of an image's file, and its label."""
+        if not self._records:
+            return self.read_image(entry[0]), entry[1]
+        header, content = recordio.unpack(recordio.read_indexed_record(self._records, entry)[0])
+        return content, onp.ravel(header.label)
+
+    def _decoded(self, entry: Any) -> tuple[Any, Data]:
+        with reading(self._name(entry)):
+            content, label = self._record(entry)
+            return self.imdecode(content), label
+
     def _sample(self, entry: Any) -> tuple[Data, Data]:
-        name = f"{self._records}, record at byte {entry}" if self._records else entry[0]
-        with reading(name):
-            if self._records:
-                header, content = recordio.unpack(
-                    recordio.read_indexed_record(self._records, entry)[0]
-                )
-                label = onp.ravel(header.label)
-            else:
-                content, label = self.read_image(name), entry[1]
-            image = self.imdecode(content)
+        name, (image, label) = self._name(entry), self._decoded(entry)
         pixels = self.postprocess_data(self.augmentation_transform(image)).asnumpy()
         if (pixels.shape, len(label)) != (self.data_shape, self.label_width):
             raise ShapeError(

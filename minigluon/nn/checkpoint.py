@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as onp
 
 from minigluon.core.array import as_array
-from minigluon.core.errors import FormatError, check_choice
+from minigluon.core.errors import FormatError, MismatchError, check_choice
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import Data
 from minigluon.formats import params as files
@@ -107,24 +107,24 @@ def load_values(
     covered = set(matched.values())
     missing = [name for name, param in params.items() if param not in covered]
     if missing and not options.allow_missing:
-        raise FormatError(
+        raise MismatchError(
             f"{source} lacks {_some(missing)}; it holds {_some(values) or 'nothing'}. "
             "Pass allow_missing=True to leave those parameters as they are"
         )
     extra = [name for name in values if name not in params]
     if extra and not options.ignore_extra:
-        raise FormatError(
+        raise MismatchError(
             f"{source} holds {_some(extra)}, which the block lacks; "
             "pass ignore_extra=True to skip them"
         )
     for name, param in matched.items():
         found = values[name]
         if not param.fits(found.shape):
-            raise FormatError(
+            raise MismatchError(
                 f"'{name}' has shape {found.shape} in {source}; expected {param.shape}"
             )
         if found.dtype != param.dtype and not options.cast_dtype:
-            raise FormatError(
+            raise MismatchError(
                 f"'{name}' is {found.dtype} in {source}; expected {param.dtype}. "
                 "Pass cast_dtype=True to convert it"
             )

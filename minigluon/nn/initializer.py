@@ -90,6 +90,15 @@ class Initializer:
         self._describe = (print_func or _root_mean_square) if verbose else None
         return self
 
+    def __eq__(self, other: object) -> bool:
+        """Those of one class are equal if they recorded the same options."""
+        if self is other or type(self) is not type(other) or not vars(self).get("_kwargs"):
+            return self is other
+        return self.dumps() == other.dumps()
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def dumps(self) -> str:
         """Its name and options as JSON, which `create` accepts."""
         return json.dumps(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon.core.array import Storage, as_array, as_attribute, ndarray, wrap
+from minigluon.core.array import Storage, as_array, as_attribute, from_values, ndarray, wrap
 from minigluon.core.device import CPU, HOST, Device, current_device, resolve_device
 from minigluon.core.dispatch import check_arrays
 from minigluon.core.errors import (
@@ -40,6 +40,14 @@ Devices = Device | Sequence[Device] | None
 
 class DeferredInitializationError(MXNetError):
     """A parameter has no values yet, because its shape waits for the first input."""
+
+
+class _UninitializedError(MXNetError, ValueError):
+    """A parameter has no values. MXNet reports that as one or the other of these."""
+
+
+class _ShapeConflict(ShapeError, AssertionError):
+    """A parameter is given another shape. Programs for MXNet catch an `AssertionError`."""
 
 
 class Parameter(Watched):
@@ -142,7 +150,7 @@ class Parameter(Watched):
     def shape(self, shape: Any) -> None:
         shape = _as_shape(shape)
         if not self.fits(shape):
-            raise ShapeError(f"parameter '{self._name}' has shape {self._shape}; got {shape}")
+            raise _ShapeConflict(f"parameter '{self._name}' has shape {self._shape}; got {shape}")
         self._shape = shape
 
     def fits(self, shape: Shape) -> bool:
@@ -239,7 +247,7 @@ class Parameter(Watched):
                     f"parameter '{self._name}' has no values yet, because its shape {self._shape} "
                     "waits for the first input; call the block, or give in_units or in_channels"
                 )
-            raise MXNetError(
+            raise _UninitializedError(
                 f"parameter '{self._name}' has no values; call initialize() on the block"
             )
         if state.trace is not None:
@@ -297,6 +305,10 @@ class Parameter(Watched):
         if all(onp.array_equal(first, other) for other in others):
             return first
         return onp.asarray(onp.mean(copies, axis=0), self._dtype)
+
+    def _reduce(self) -> Any:
+        """`_merged` as an array on the CPU. It is private in MXNet, but packages save with it."""
+        return from_values(self._merged(), device=CPU)
 
     def set_data(self, data: Any) -> None:
         """Copy values in. They settle an unknown shape, and are converted to its dtype."""

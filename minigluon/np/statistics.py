@@ -144,15 +144,15 @@ def interp(
     """The polyline through the points (xp, fp), with `xp` ascending, at `x`; in float64.
 
     Beyond the ends it is `left` and `right`, by default the values there. With a `period` it has
-    no ends, and `xp` may be in any order.
+    no ends, so those two have no effect, and `xp` may be in any order.
     """
     at, knots, values = (from_argument(each, "float64") for each in (x, xp, fp))
     if knots.ndim != 1 or knots.type != values.type or not knots.type.size:
         raise ShapeError(f"xp and fp are {knots.type} and {values.type}; expected equal vectors")
     if period is not None:
-        if period == 0 or left is not None or right is not None:
-            raise ArgumentError("a period must not be 0, and leaves no place for `left` or `right`")
-        period = abs(period)
+        if period == 0:
+            raise ArgumentError("a period must not be 0")
+        period, left, right = abs(period), None, None
         at, knots = at % period, knots % period
         knots, values = knots.sort(), values.take(knots.argsort())
         knots = join([cut(knots, 0, -1, None) - period, knots, cut(knots, 0, 0, 1) + period], 0)

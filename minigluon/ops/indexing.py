@@ -303,9 +303,9 @@ def along_rows(x: ndarray, positions: ndarray, axis: int) -> ndarray:
 
 
 def _coordinates(x: ndarray, indices: ndarray) -> list[ndarray]:
-    """Row i of `indices` holds positions on axis i of `x`. A vector is a single row."""
+    """Row i of `indices` holds positions on axis i of `x`. A vector or number is a single row."""
     rows = indices.astype(INT64, copy=False) if indices.ndim > 1 else indices.astype(INT64)[None]
-    if not indices.ndim or not 1 <= rows.shape[0] <= x.ndim:
+    if not 1 <= rows.shape[0] <= x.ndim:
         raise ShapeError(
             f"the indices have shape {indices.shape}; expected a row for each of the first axes "
             f"of {x.shape}"

@@ -173,6 +173,8 @@ def test_image_data_sets_hand_out_classic_arrays():
     folder = minigluon.data.vision.SAMPLE_FOLDER
     images = gluon.data.vision.FashionMNIST(folder, False, lambda x, y: (x.reshape((0, -3)), y))
     assert isinstance(images[0][0], nd.NDArray) and images[0][0].shape == (28, 28)
+    with mx.util.np_array():
+        assert gluon.data.vision.FashionMNIST(folder, False)[:3][1].asnumpy().shape == (3,)
 
 
 class Small(gluon.HybridBlock):
@@ -222,7 +224,7 @@ def test_a_name_that_is_left_out_says_what_to_use():
 import minigluon.compat
 minigluon.compat.install("1.9")
 import mxnet as mx
-for line in ["mx.image.ImageDetIter", "import mxnet.contrib.text"]:
+for line in ["mx.io.ImageDetRecordIter", "import mxnet.rtc"]:
     try:
         exec(line)
     except (AttributeError, ImportError) as error:
@@ -230,8 +232,8 @@ for line in ["mx.image.ImageDetIter", "import mxnet.contrib.text"]:
 """
     refusal = "is not in minigluon:"
     assert run_python(script).splitlines() == [
-        f"mx.image.ImageDetIter {refusal} use gluon.contrib.data.vision.ImageBboxDataLoader",
-        f"mx.contrib.text {refusal} write a gluon.data.Dataset, and read it with a DataLoader",
+        f"mx.io.ImageDetRecordIter {refusal} use mx.image.ImageDetIter",
+        f"mx.rtc {refusal} subclass autograd.Function",
     ]
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import pickle
 
 import numpy as onp
 import pytest
@@ -273,3 +274,57 @@ def test_random_inputs_have_what_was_asked_for():
     with utils.environment({"SURFACE": "1", "PATH": None}):
         assert (os.environ["SURFACE"], "PATH" in os.environ) == ("1", False)
     assert ("SURFACE" in os.environ, "PATH" in os.environ) == (False, True)
+
+
+def test_errors_have_the_types_that_programs_for_mxnet_catch(tmp_path):
+    missing = tmp_path / "missing"
+    for load in (nd.load, mx.sym.load, mx.image.imread, gluon.nn.Dense(1).load_parameters):
+        with pytest.raises(FileNotFoundError, match="missing") as caught:
+            load(missing)
+        assert isinstance(caught.value, mx.MXNetError)
+        assert isinstance(pickle.loads(pickle.dumps(caught.value)), ValueError)
+    with pytest.raises(AssertionError, match="lacks 'weight'"):
+        gluon.nn.Dense(1).load_dict({})
+    with pytest.raises(AssertionError, match="has shape"):
+        gluon.Parameter(shape=(1,)).set_data(np.ones(2))
+    with pytest.raises(ValueError, match="has no values"):
+        gluon.Parameter(shape=(1,)).reset_ctx(mx.cpu())
+
+
+def test_initializers_with_the_same_options_are_equal():
+    assert mx.init.Constant(2) == mx.init.Constant(2) != mx.init.Constant(3)
+
+
+def test_a_vocabulary_takes_its_vectors_from_a_file(tmp_path):
+    text = mx.contrib.text
+    counts = text.utils.count_tokens_from_str("c B b\na c c d", to_lower=True)
+    vocabulary = text.vocab.Vocabulary(counts, most_freq_count=3, reserved_tokens=["<pad>"])
+    assert vocabulary.to_tokens([0, 1, 2, 3, 4]) == ["<unk>", "<pad>", "c", "b", "a"]
+    (tmp_path / "fasttext").mkdir()
+    (tmp_path / "fasttext/wiki.simple.vec").write_text("3 2\nb 1 2 \nz 3 4\nb 5 6\n")
+    vectors = text.embedding.create("fasttext", embedding_root=tmp_path)
+    assert vectors.get_vecs_by_tokens(["Z", "q"], lower_case_backup=True).tolist() == [
+        [3, 4],
+        [0, 0],
+    ]
+    joined = text.embedding.CompositeEmbedding(vocabulary, [vectors, vectors])
+    joined.update_token_vectors("a", nd.ones(4))
+    assert joined.idx_to_vec[2:].tolist() == [[0] * 4, [1, 2, 1, 2], [1] * 4]
+    (tmp_path / "cut").write_text("a 1 2\nb 1\n")
+    with pytest.raises(FormatError, match="line 2 has 1 numbers; expected 2"):
+        text.embedding.CustomEmbedding(tmp_path / "cut")
+
+
+def test_a_loader_serves_as_an_iterator():
+    samples = gluon.data.ArrayDataset(np.ones((3, 2)), np.arange(3))
+    _, last = mx.contrib.io.DataLoaderIter(gluon.data.DataLoader(samples, 2))
+    assert (last.data[0].tolist(), last.label[0].tolist(), last.pad) == (
+        [[1, 1], [0, 0]],
+        [2, 0],
+        1,
+    )
+
+
+def test_a_sequential_that_could_be_one_graph_says_so():
+    with pytest.warns(UserWarning, match="HybridSequential is faster"):
+        gluon.nn.Sequential(gluon.nn.Dense(1)).hybridize()

@@ -69,3 +69,35 @@ def test_the_box_loader_gives_pixels_and_pads_with_minus_one(folder):
     assert (x.shape, boxes[1].tolist()) == ((2, 3, 4, 8), [[2, 2, 6, 4, 3], [-1] * 5])
     with pytest.raises(ShapeError, match="length of its header"):
         vision.BboxLabelTransform()(mx.np.ones((2, 2, 3)), np.array(one))
+
+
+@pytest.mark.parametrize(
+    "augmenter",
+    [
+        mx.image.DetHorizontalFlipAug(1),
+        mx.image.CreateMultiRandCropAugmenter([0.1, 0.9]),
+        mx.image.DetRandomPadAug(pad_val=0),
+    ],
+    ids=lambda augmenter: type(augmenter).__name__,
+)
+def test_a_classic_augmenter_keeps_a_box_on_its_object(augmenter):
+    pixels, label = mx.nd.zeros((16, 20, 3), dtype="uint8"), onp.array([[7, 0.1, 0.25, 0.5, 0.75]])
+    pixels[4:12, 2:10] = 1
+    for _ in range(8):
+        image, [[kind, *box]] = augmenter(pixels, label)
+        rows, columns, _ = image.asnumpy().nonzero()
+        found = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        assert [kind, *box * onp.tile(image.shape[1::-1], 2)] == pytest.approx([7, *found])
+    assert box != label[0, 1:].tolist()
+
+
+def test_the_detection_iterator_has_room_for_the_most_objects(folder):
+    one = [3, 0.25, 0.5, 0.75, 1]
+    few, many = (
+        mx.image.ImageDetIter(1, (3, 4, 8), path_root=folder, imglist=[[2, 5, *one * n, "a.png"]])
+        for n in (1, 2)
+    )
+    assert few.sync_label_shape(many).provide_label == few.provide_label == [("label", (1, 2, 5))]
+    batch = next(few)
+    assert batch.label[0].tolist() == [[one, [-1] * 5]]
+    assert batch.data[0].max((0, 2, 3)).tolist() == [255, 0, 51]

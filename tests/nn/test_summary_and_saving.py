@@ -18,6 +18,7 @@ def model():
 
 
 @pytest.mark.parametrize("hybridize", [False, True])
+@pytest.mark.filterwarnings("ignore:all blocks of this Sequential")
 def test_summary_lists_each_call_and_counts_parameters(hybridize, capsys):
     net = model()
     net.hybridize(hybridize)

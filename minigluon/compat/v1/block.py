@@ -194,8 +194,7 @@ class Block(nn.Block):
         names = set(map(files.without_role, param_dict))
         params = max(self._namings(names), key=lambda naming: len(names & naming.keys()))
         chosen = checkpoint.Options(ctx or device, *options, **named_options)
-        with parameter.as_assertion():
-            checkpoint.load_dict(param_dict, params, chosen)
+        checkpoint.load_dict(param_dict, params, chosen)
 
     def _namings(self, names: set[str]) -> list[dict[str, nn.Parameter]]:
         """The ways in which a file with these names may name the parameters, the usual first."""

@@ -15,8 +15,9 @@ import numpy as onp
 
 from minigluon import data
 from minigluon.compat.v1.adapters import subclass
-from minigluon.compat.v1.mode import handed_out, handing_out
+from minigluon.compat.v1.mode import handed_out, is_np_array
 from minigluon.core import tree
+from minigluon.core.array import from_values
 from minigluon.core.device import Device
 from minigluon.data.batchify import Stack
 
@@ -128,7 +129,13 @@ def dataset_class(cls: Any) -> type:
         if self._transform is not None:
             self._transform = _Transform(self._transform)
 
-    return subclass(cls, (), __init__=__init__, __getitem__=handing_out(cls.__getitem__))
+    def __getitem__(self: Any, idx: Any) -> Any:
+        sample = handed_out(cls.__getitem__(self, idx))
+        if is_np_array() and isinstance(idx, slice) and isinstance(sample[-1], onp.ndarray):
+            return *sample[:-1], from_values(sample[-1])  # the labels
+        return sample
+
+    return subclass(cls, (), __init__=__init__, __getitem__=__getitem__)
 
 
 class _Transform:

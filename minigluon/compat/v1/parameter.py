@@ -15,7 +15,13 @@ from minigluon.compat.v1.mode import handed_out, is_built_in, is_np_shape, store
 from minigluon.compat.v1.private_names import PrivateNames
 from minigluon.core.array import as_array, ndarray
 from minigluon.core.device import Device
-from minigluon.core.errors import ArgumentError, FormatError, GradientError, MXNetError, ShapeError
+from minigluon.core.errors import (
+    ArgumentError,
+    GradientError,
+    MismatchError,
+    MXNetError,
+    ShapeError,
+)
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
 from minigluon.core.types import Shape, as_dtype, as_tuple
@@ -41,19 +47,6 @@ def substituting(values: Mapping[Any, Any]) -> Iterator[None]:
         _substitutes.reset(token)
 
 
-class _FailedAssertion(FormatError, AssertionError):
-    """A file does not fit, which programs for MXNet catch as an `AssertionError`."""
-
-
-@contextmanager
-def as_assertion() -> Iterator[None]:
-    try:
-        yield
-    except FormatError as error:
-        error.__class__ = _FailedAssertion
-        raise
-
-
 class Parameter(PrivateNames):
     """A parameter whose name, such as `dense0_weight`, identifies it in a whole model.
 
@@ -69,7 +62,7 @@ class Parameter(PrivateNames):
         stypes = dict(enumerate((stype, grad_stype))) | dict(enumerate(args[9:]))
         self._stype, self._grad_stype = stypes.values()
         if not {self._stype, self._grad_stype} <= set(STYPES):
-            raise _FailedAssertion(f"stype and grad_stype are among {STYPES}")
+            raise MismatchError(f"stype and grad_stype are among {STYPES}")
         super().__init__(*args[:9], **kwargs)
 
     def __repr__(self) -> str:
@@ -123,14 +116,6 @@ class Parameter(PrivateNames):
         if (gradient := super().data(device, ctx=ctx).grad) is None:
             raise GradientError(f"parameter '{self.name}' has grad_req='null', so no gradient")
         return stored_as(self._grad_stype, gradient)
-
-    def reset_device(self, device: Devices = None, *, ctx: Devices = None) -> None:
-        """Move it to other devices."""
-        if not (self._arrays or self._deferred):
-            raise ArgumentError(f"parameter '{self.name}' has no values to move; call initialize()")
-        super().reset_device(device, ctx=ctx)
-
-    reset_ctx = reset_device
 
     def data(self, device: Device | None = None, *, ctx: Device | None = None) -> Any:
         """The parameter's own array on `ctx`."""
@@ -304,8 +289,7 @@ class ParameterDict(dict[str, Parameter]):
     ) -> None:
         """Read a file whose names lack `restore_prefix`. If anything does not fit, none changes."""
         options = checkpoint.Options(ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        with as_assertion():
-            checkpoint.load_file(filename, self._without(restore_prefix), options)
+        checkpoint.load_file(filename, self._without(restore_prefix), options)
 
     def load_dict(
         self,
@@ -320,8 +304,7 @@ class ParameterDict(dict[str, Parameter]):
     ) -> None:
         """As `load`, from a dict of arrays. `filename` has no effect."""
         options = checkpoint.Options(ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-        with as_assertion():
-            checkpoint.load_dict(param_dict, self._without(restore_prefix), options)
+        checkpoint.load_dict(param_dict, self._without(restore_prefix), options)
 
 
 def save(filename: PathLike, params: Mapping[str, parameter.Parameter]) -> None:

@@ -9,10 +9,11 @@ import numpy as onp
 from minigluon import image
 from minigluon.core import random
 from minigluon.core.array import from_values, ndarray
-from minigluon.core.errors import ArgumentError, ShapeError
+from minigluon.core.errors import ArgumentError
 from minigluon.core.types import Data, as_tuple, floating
 from minigluon.data.vision import boxes
 from minigluon.data.vision.transforms import probability
+from minigluon.formats import image_lists
 from minigluon.graph.faces import call_plainly
 from minigluon.nn.block import Block
 from minigluon.ops.image import filters, geometry
@@ -150,14 +151,8 @@ class BboxLabelTransform(BoxTransform):
         self._coord_normalized = coord_normalized
 
     def change(self, img: ndarray, bbox: Data) -> Sample:
-        label = bbox.ravel().astype(float)
-        header, width = map(int, label[:2]) if label.size >= 2 else (0, 0)
-        if not 2 <= header <= label.size or width < 5 or (label.size - header) % width:
-            raise ShapeError(
-                f"a label of {label.size} numbers starts with {label[:2].tolist()}; expected the "
-                "length of its header, at least 2, and that of each object, at least 5"
-            )
-        rows = label[header:].reshape(-1, width)[:, [1, 2, 3, 4, 0, *range(5, width)]]
+        objects = image_lists.objects_in(bbox)
+        rows = objects[:, [1, 2, 3, 4, 0, *range(5, objects.shape[1])]]
         if self._coord_normalized:
             rows = boxes.bbox_resize(rows, (1, 1), geometry.size_of(img))
-        return img, rows[(rows[:, :2] < rows[:, 2:4]).all(1)]
+        return img, rows
