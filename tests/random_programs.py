@@ -12,11 +12,13 @@ import traceback
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as onp
 
 import minigluon as mx
 from minigluon import autograd, debug, nn, np, npx
+from minigluon.compiler.passes.attention import recomputation
 from minigluon.core.device import CPU
 
 from guard_pages import guard_pages
@@ -42,6 +44,10 @@ EXPRESSIONS = [
     "self.norm({a})", "self.norm(self.conv({a}))", "npx.relu(self.norm(self.grouped({a})) + {b})", "self.drop({a})",
     "self.average({a})", "self.largest({a} + np.arange(side**2).reshape(side, side) % 9 / 7)", "{a} + self.strided({b}).mean(2, keepdims=True)[..., :1]",
     "self.up(self.strided({a}))[:, :, :side, :side]",
+    "np.cumsum({a}, 3) / side", "np.sort({a}, 2)", "np.take_along_axis({a}, {b}.argsort(3), 3)", "(abs({a}) + 0.5) ** np.cos({b})", "np.arctan2({a}, abs({b}) + 1)",
+    "{a}[:, :, np.arange(side, dtype='int32') * 5 % side]", "npx.index_add({a}.swapaxes(0, 2), np.arange(side)[None] // 2, {b}.swapaxes(0, 2)).swapaxes(0, 2) / 2",
+    "npx.attention({a}, {b}, {c}, causal=True, dropout=0.2)", "np.tanh({a}.astype('float64')).astype('float32')", "{a} + np.random.normal(size=(side,))",
+    "{a} + self.wide({b}).mean((2, 3), keepdims=True)",
     # Blank regions, and one pixel of another magnitude
     "{a} * (self.positive(blanked(abs({b}) + 0.5)) > 0)", "np.sqrt(self.positive(blanked({a} * {a} + 0.1)).detach()) + {b}",
     "self.conv(blanked({a}))", "np.tanh(self.positive(spiked({a}, 1e6)))", "self.positive(spiked({a}, 1e15)).clip(-3, 3)",
@@ -208,6 +214,7 @@ def build(writer, seed):
             channels, 3, padding=2, dilation=2, groups=channels, in_channels=channels
         ),
         strided=nn.Conv2D(channels, 2, strides=2, padding=1, in_channels=channels),
+        wide=nn.Conv2D(channels, 7, strides=5, padding=3, in_channels=channels),
         up=nn.Conv2DTranspose(channels, 2, 2, in_channels=channels),
         dense=dense,
         twin=nn.Dense(channels, "tanh", flatten=False, in_units=channels).share_parameters(
@@ -297,7 +304,9 @@ def _agrees(writer, seed, folder, expected):
         blocks.append(reimported(build(writer, seed), folder, *(x.copy() for x in sample)))
     try:
         for block in blocks:
-            with guard_pages() if seed % 5 == 0 else nullcontext(), warnings.catch_warnings():
+            guarded = guard_pages() if seed % 5 == 0 else nullcontext()
+            recomputing = mock.patch.object(recomputation, "FEWEST_SCORES", seed % 3 * 10_000)
+            with guarded, recomputing, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".* runs eagerly until")
                 compare(observe(block, writer, seed), expected)
     except AssertionError as error:
