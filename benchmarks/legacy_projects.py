@@ -169,7 +169,8 @@ def faster_rcnn(mx: Any, sources: Path) -> Iterator[float]:
     from gluoncv import data, model_zoo  # noqa: PLC0415
     from gluoncv.model_zoo.rcnn.faster_rcnn import data_parallel  # noqa: PLC0415
 
-    # All proposals are sampled, so that the frameworks' random numbers do not matter.
+    for F in (mx.nd, mx.sym):  # the frameworks' random numbers would sample other proposals
+        F.random.uniform = lambda *_, shape, F=F: F.arange(shape[0])
     base = model_zoo.resnet18_v1b(use_global_stats=True)
     features = mx.gluon.nn.HybridSequential()
     features.add(

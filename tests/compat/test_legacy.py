@@ -254,3 +254,7 @@ print(y.context, y.asscalar(), mx.context.num_gpus())
         assert (
             "--cpu-as-gpu" in subprocess.run([*command, "train.py"], check=False, **options).stderr
         )
+
+
+def test_packages_find_operators_in_the_dict_of_contrib():
+    assert "box_encode" in nd.contrib.__dict__.keys() & mx.sym.contrib.__dict__.keys()

@@ -149,7 +149,10 @@ def view(name: str) -> View:
     """The view of the module with this name."""
     module = importlib.import_module(name)
     if module.__name__ not in _views:
-        _views[module.__name__] = View(module)
+        made = _views[module.__name__] = View(module)
+        if made._key in ("nd.contrib", "sym.contrib"):  # packages look in their `__dict__`
+            for operator in made.__all__:
+                getattr(made, operator)
     return _views[module.__name__]
 
 
