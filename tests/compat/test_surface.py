@@ -328,3 +328,21 @@ def test_a_loader_serves_as_an_iterator():
 def test_a_sequential_that_could_be_one_graph_says_so():
     with pytest.warns(UserWarning, match="HybridSequential is faster"):
         gluon.nn.Sequential(gluon.nn.Dense(1)).hybridize()
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_dynamic_unroll_is_unroll_at_any_length(hybridized, rng):
+    def forward(self, x, lengths):
+        first = self.cell.begin_state(2)
+        return gluon.rnn.dynamic_unroll(self.cell, x, first, layout="NTC", valid_length=lengths)
+
+    block, lengths = block_of(forward), np.array([1, 3])
+    block.cell = gluon.rnn.GRUCell(4)
+    block.initialize()
+    block.hybridize(hybridized)
+    for length in (3, 5):
+        x = np.array(rng.standard_normal((2, length, 3)))
+        outputs, [state] = block(x, lengths)
+        expected, [last] = block.cell.unroll(length, x, merge_outputs=True, valid_length=lengths)
+        assert_close(outputs, expected.asnumpy())
+        assert_close(state, last.asnumpy())

@@ -7,6 +7,7 @@ from minigluon.core.keywords import explain_keywords as _explain_keywords
 from minigluon.nn.rnn.base import (
     HybridRecurrentCell as HybridRecurrentCell,
     RecurrentCell as RecurrentCell,
+    dynamic_unroll as dynamic_unroll,
 )
 from minigluon.nn.rnn.cells import *
 from minigluon.nn.rnn.containers import *

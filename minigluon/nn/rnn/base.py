@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from minigluon import np
+from minigluon import np, npx
 from minigluon.core.array import ndarray
-from minigluon.core.errors import ArgumentError
+from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.state import state
+from minigluon.graph.faces import call_plainly
 from minigluon.nn.block import Block
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.rnn.sequences import Timeline, Unrolled
@@ -125,6 +126,43 @@ def _advanced(valid: ndarray, new: Sequence[ndarray], old: Sequence[ndarray]) ->
         select(valid.reshape(-1, *[1] * (after.ndim - 1)), after, before)
         for after, before in zip(new, old, strict=True)
     ]
+
+
+def dynamic_unroll(
+    cell: RecurrentCell,
+    inputs: ndarray,
+    begin_state: Sequence[ndarray],
+    drop_inputs: float = 0,
+    drop_outputs: float = 0,
+    layout: str = "TNC",
+    valid_length: ndarray | None = None,
+) -> Unrolled:
+    """`cell.unroll` as one `npx.foreach`, so that a graph serves any length.
+
+    The two dropouts use one mask for all steps. The outputs are one array.
+    """
+    check_choice("the start of layout", layout[:2], "NT", "TN")
+    axis = layout.index("T")
+
+    def run(arrays: tuple[Any, ...], _: object) -> Unrolled:
+        sequence, first, lengths = arrays
+        sequence = npx.dropout(sequence, drop_inputs, axes=(axis,)).swapaxes(0, axis)
+
+        def step(data: Sequence[ndarray], states: Sequence[ndarray]) -> Any:
+            output, new = cell(data[0], states)
+            return output, list(new) if lengths is None else _advanced(
+                lengths > data[1], new, states
+            )
+
+        times = npx.arange_like(sequence.astype("float32"), axis=0)
+        outputs, states = npx.foreach(step, [sequence, times], list(first))
+        outputs = npx.dropout(outputs.swapaxes(0, axis), drop_outputs, axes=(axis,))
+        if lengths is not None:
+            outputs = npx.sequence_mask(outputs, lengths, True, axis=axis)
+        return outputs, states
+
+    result: Unrolled = call_plainly(run, (inputs, begin_state, valid_length), {})
+    return result
 
 
 class HybridRecurrentCell(RecurrentCell, HybridBlock):
