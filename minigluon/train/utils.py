@@ -56,6 +56,8 @@ def split_data(
             "pass even_split=False"
         )
     cuts = itertools.accumulate(size + (index < rest) for index in range(num_slice - 1))
+    if getattr(data, "stype", None) == "csr" and batch_axis == 0:  # its rows stay sparse
+        return [data[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(data)])]
     parts: list[ndarray] = call_plainly(
         lambda args, _: np.split(args[0], list(cuts), batch_axis), (data,), {}
     )

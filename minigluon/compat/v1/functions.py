@@ -9,6 +9,7 @@ from typing import Any
 from minigluon import nd, quantization, random, sym
 from minigluon.compat.v1.adapters import adopt
 from minigluon.compat.v1.mode import is_np_shape, plainly
+from minigluon.core.errors import check_choice
 from minigluon.core.files import PathLike
 from minigluon.nn import SymbolBlock
 from minigluon.npx.faces import into
@@ -59,6 +60,13 @@ class CachedOp:
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         return into(out, self._block(*args))
+
+
+def getnnz(data: Any, axis: int | None = None) -> Any:
+    """The number of values that a CSR matrix stores; with `axis=1`, in each row."""
+    check_choice("the storage type", data.stype, "csr")
+    check_choice("axis", axis, None, 1)
+    return data.indptr[-1:] if axis is None else data.indptr[1:] - data.indptr[:-1]
 
 
 sparse_embedding = functools.partial(nd.Embedding, sparse_grad=True)

@@ -30,7 +30,7 @@ _ADDED = {
     "sym.contrib": "~functions:SparseEmbedding=sparse_embedding_symbol",
     "nn.rnn": "~functions:dynamic_unroll",
     "nd.contrib": "~update_operators:group_adagrad_update"
-    " ~functions:SparseEmbedding=sparse_embedding",
+    " ~functions:getnnz,SparseEmbedding=sparse_embedding",
     "nd.sparse": "~update_operators ~update_operators:adagrad_update",
     "np": "~classes",
     "nn.initializer": "~symbol_rnn.fused:FusedRNN",

@@ -105,6 +105,22 @@ class Optimizer(optimizer.Optimizer):
         super().update_multi_precision(*_as_lists(index, weight, grad, state))
 
 
+class _VelocityFirst(Optimizer):
+    """Its state for a float16 weight is the list [velocity, float32 weight].
+
+    A tuple, as in older files, has them the other way round.
+    """
+
+    def create_state_multi_precision(self, index: int, weight: Any) -> Any:
+        state = super().create_state_multi_precision(index, weight)
+        return [*reversed(state)] if self._has_master(weight) else state
+
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        indices, weights, grads, states = _as_lists(index, weight, grad, state)
+        states = [tuple(x[::-1]) if isinstance(x, list) else x for x in states]
+        super().update_multi_precision(indices, weights, grads, states)
+
+
 def _adapter(name: str) -> type:
     cls: Any = getattr(formulas, name, getattr(optimizers, name))
 
@@ -123,7 +139,8 @@ def _adapter(name: str) -> type:
 
     rate = (Optimizer if name in _SLOWER else cls).default_learning_rate
     mixins = {formulas.Lazy: _LAZY, formulas.ClipsDecay: _CLIPPING_DECAY}
-    before = (Optimizer, *(mixin for mixin, names in mixins.items() if name in names))
+    base = _VelocityFirst if name in ("NAG", "SGD") else Optimizer
+    before = (base, *(mixin for mixin, names in mixins.items() if name in names))
     adapter = subclass(cls, before, __init__=__init__, default_learning_rate=rate)
     adapter.__module__ = __name__
     return adapter

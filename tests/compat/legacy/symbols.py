@@ -180,7 +180,9 @@ def control_flow():
     seen, ends = sym.contrib.while_loop(
         lambda i, y: i < 2, lambda i, y: (y + 0, [i + 1, y * outside]), [sym.var("i"), state], 2
     )
-    chosen = sym.contrib.cond(state.sum() > 0, lambda: state * 2, lambda: outside - state)
+    chosen = sym.contrib.cond(
+        sym.BlockGrad(state.sum() > 0), lambda: state * 2, lambda: outside - state
+    )
     inputs = {"x": wave(3, 1, 4), "state": wave(1, 2), "i": nd.zeros(1)}
     graphs = [sym.load_json(sym.Group(x).tojson()) for x in ([rows, last], [seen, *ends], [chosen])]
     return [run(y, **{n: x for n, x in inputs.items() if n in y.list_inputs()}) for y in graphs]
@@ -294,6 +296,19 @@ def sparse_gradients_update_their_rows_only():
             trainer.step(1)
         found += [net.weight.data(), net.weight.grad().stype]
     return found
+
+
+@program
+def sparse_batches_and_half_precision_states():
+    matrix = nd.array([[1, 0], [2, 3], [0, 0], [0, 4]]).tostype("csr")
+    parts = gluon.utils.split_and_load(matrix, TWO)
+    update = mx.optimizer.get_updater(mx.optimizer.SGD(0.5, multi_precision=True))
+    weight = nd.ones(2, dtype="float16")
+    for _ in range(2):
+        update(0, nd.ones_like(weight), weight)
+        update.set_states(update.get_states())
+    counts = [nd.contrib.getnnz(x) for x in parts]
+    return [x.stype for x in parts], counts, [x.asnumpy().tolist() for x in update.states[0]]
 
 
 @program
