@@ -53,11 +53,14 @@ MXNET_PATHS = {
     "gluon.trainer": "train.trainer",
     "gluon.utils": "train.utils",
 }
+_SAMPLERS = """binomial categorical exponential gamma generalized_negative_binomial multinomial
+    negative_binomial normal poisson randint randn shuffle uniform"""
 # Names that a module offers, but that are defined above it.
 _BORROWED = {
     "AttrScope": "sym.names:AttrScope",
     "nd.Custom": "compat.v1.custom:Custom",
     "nd._internal": "compat.v1.internal:of_arrays",
+    **{f"random.{name}": f"nd.random:{name}" for name in _SAMPLERS.split()},
     "sym.Custom": "compat.v1.custom:custom_symbol",
     "sym._internal": "compat.v1.internal:of_symbols",
 }

@@ -1,9 +1,10 @@
-"""Seeding."""
+"""Seeding. As in MXNet, the samplers of `mx.nd.random` can be reached from here too."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from minigluon import aliases
 from minigluon.core import random
 from minigluon.core.errors import TraceError
 from minigluon.core.state import state
@@ -25,3 +26,7 @@ def seed(
     if number is None:
         raise TypeError("seed() needs an integer")
     random.seed(number)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = aliases.left_out_of(__name__)

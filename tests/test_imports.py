@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "train.distributed.job": ["core", "train.distributed.watchdog"],
     "train.distributed.batch_norm": ["ops", "train.distributed.job"],
     "train.distributed.watchdog": [],
-    "random": ["core"],
+    "random": ["aliases"],
     "autograd": ["graph"],
     "graph": ["ops"],
     "formats": ["graph"],

@@ -199,6 +199,7 @@ def test_the_profiler_counts_nodes_and_tasks_while_it_runs(tmp_path, monkeypatch
 
 
 def test_the_small_modules(tmp_path):
+    assert mx.random.uniform is nd.random.uniform
     with mx.engine.bulk(5):
         assert mx.engine.set_bulk_size(7) == 5
     features = mx.runtime.Features()
