@@ -23,17 +23,22 @@ def _is_alone(array: ndarray) -> bool:
     return sys.getrefcount(array._storage) <= 2 and not array._storage.is_exposed
 
 
+def _make_row_major(array: NDArray) -> bool:
+    """Lay out an array as views need it, if it can be. A convolution leaves its channels last."""
+    if state.trace is not None or array.device.memory != HOST or array.stype != "default":
+        return False
+    if not array._data.flags.c_contiguous and _is_alone(array):
+        array._data = onp.ascontiguousarray(array._data)
+    return bool(array._data.flags.c_contiguous)
+
+
 def _view(array: NDArray, reshaped: Callable[[Any], NDArray]) -> NDArray:
     """What `reshaped` gives, in the memory of `array`."""
     if isinstance(state.trace, Trace):
         read, write = lambda base: twin(reshaped(face(base))), lambda base, x: x.reshape(base.shape)
         return face(state.trace.view(twin(array), read, write))
-    if array.device.memory != HOST or array.stype != "default":
+    if not _make_row_major(array):
         return reshaped(array)
-    if not array._data.flags.c_contiguous:  # as a convolution's result, with its channels last
-        if not _is_alone(array):
-            return reshaped(array)
-        array._data = onp.ascontiguousarray(array._data)
     result = reshaped(array)
     array._storage.has_views = True
     view = wrap(array._data.reshape(result.shape), array._storage)
@@ -51,6 +56,16 @@ def _sharing(method: Callable[..., NDArray], by_default: bool) -> Callable[..., 
     return share
 
 
+def _slicing(method: Callable[..., NDArray]) -> Callable[..., NDArray]:
+    """Once a slice shares an array's memory, it is too late to lay it out for views."""
+
+    def index(self: NDArray, key: Any) -> NDArray:
+        _make_row_major(self)
+        return method(self, key)
+
+    return index
+
+
 def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
     """An array whose views are all gone may take over a recorded value."""
 
@@ -66,5 +81,6 @@ def install() -> None:
     """Make `reshape` give a view, and the other changes of shape too with `inplace=True`."""
     for name in ("reshape", "expand_dims", "flatten", "squeeze"):
         setattr(NDArray, name, _sharing(getattr(NDArray, name), name == "reshape"))
+    NDArray.__getitem__ = _slicing(NDArray.__getitem__)  # type: ignore[method-assign]
     for name in (f"__i{operator}__" for operator in ARITHMETIC):
         setattr(NDArray, name, _writing(getattr(NDArray, name)))

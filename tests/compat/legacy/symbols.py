@@ -180,12 +180,11 @@ def control_flow():
     seen, ends = sym.contrib.while_loop(
         lambda i, y: i < 2, lambda i, y: (y + 0, [i + 1, y * outside]), [sym.var("i"), state], 2
     )
-    chosen = sym.contrib.cond(
-        sym.BlockGrad(state.sum() > 0), lambda: state * 2, lambda: outside - state
-    )
+    chosen = sym.contrib.cond(state.sum() > 0, lambda: state * 2, lambda: outside - state)
     inputs = {"x": wave(3, 1, 4), "state": wave(1, 2), "i": nd.zeros(1)}
     graphs = [sym.load_json(sym.Group(x).tojson()) for x in ([rows, last], [seen, *ends], [chosen])]
-    return [run(y, **{n: x for n, x in inputs.items() if n in y.list_inputs()}) for y in graphs]
+    found = [run(y, **{n: x for n, x in inputs.items() if n in y.list_inputs()}) for y in graphs]
+    return found[:2], found[2][0]  # MXNet leaves a part of a branch's gradient unwritten
 
 
 @mx.operator.register("counted")
@@ -274,12 +273,14 @@ def reshapes_share_memory():
     x.expand_dims(0, inplace=True)[0, 0] += 1
     x.flatten()[:] = 0
     y.reshape(2, 4)[0] = 1
+    z = nd.Convolution(wave(1, 8, 32, 32), wave(16, 8, 3, 3), wave(16), (3, 3), num_filter=16)
+    z[0].reshape(-1)[2:] = 0
     total = nd.zeros(4).reshape(2, 2)
     x.attach_grad()
     with autograd.record():
         total = total + x.reshape(4).reshape(2, 2) * x
     total.backward()
-    return x, y, x.grad, x.dtype is onp.float32, isinstance(x, mx.np.ndarray)
+    return x, y, z.sum(), x.grad, x.dtype is onp.float32, isinstance(x, mx.np.ndarray)
 
 
 @program
