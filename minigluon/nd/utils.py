@@ -48,12 +48,14 @@ def zeros(
     ctx: Device | None = None,
     dtype: Any = "float32",
     stype: str | None = None,
+    *,
+    out: ndarray | None = None,
     **options: Any,
 ) -> Any:
     """An array of zeros, stored as "default", "csr" or "row_sparse"."""
     if stype in (None, "default"):
-        return FUNCTIONS["zeros"](shape, ctx, dtype, **options)
-    return deliver(sparse.zeros(stype, shape, ctx, dtype), options.get("out"))
+        return FUNCTIONS["zeros"](shape, ctx, dtype, out=out, **options)
+    return deliver(sparse.zeros(stype, shape, ctx, dtype), out)
 
 
 def empty(
