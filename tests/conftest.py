@@ -8,8 +8,10 @@ import minigluon as mx
 
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
-    """Keep the tests' kernels out of the user's cache."""
-    os.environ.setdefault("MINIGLUON_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+    """Keep the tests' kernels out of the user's cache, in one that the run's workers share."""
+    own = tmp_path_factory.getbasetemp()
+    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ.setdefault("MINIGLUON_CACHE_DIR", str(run / "kernels"))
 
 
 @pytest.fixture(autouse=True)
