@@ -183,9 +183,9 @@ def apply(function: Function, *operands: Term) -> Term:
     if not _KEYS.issuperset(kinds):
         return _simplified(function, operands)
     results, key = operands[kinds.index(Expr)].results, (function, operands)
-    if key not in results:
-        results[key] = _simplified(function, operands)
-    return results[key]
+    if (result := results.get(key)) is None:
+        result = results[key] = _simplified(function, operands)
+    return result
 
 
 def _simplified(function: Function, operands: tuple[Term, ...]) -> Term:

@@ -12,10 +12,11 @@ Code that has a right way for any answer should ask without a guard: `same` for 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import numpy as onp
@@ -26,6 +27,7 @@ from minigluon.core.expressions import Atom, Expr, Function, Term
 T = TypeVar("T")
 SMALLEST_SYMBOL = 2  # 0 and 1 change what operators do, so they are never symbolic
 _TYPICAL = 16
+_sample_of = operator.attrgetter("expr.sample")
 
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
@@ -148,13 +150,18 @@ _CLOSED = ShapeEnv()
 
 def _combined(function: Function, *operands: Any) -> Any:
     """Apply a function to sizes and numbers."""
+    usual = None  # the environment, if there are only its sizes and Python's integers
+    for each in operands:
+        if type(each) is Size and not each.is_numpy and usual in (None, each.expr.owner):
+            usual = each.expr.owner
+        elif type(each) is not int:
+            break
+    else:
+        if usual is not None and usual.is_open:
+            result = usual.call(function, *operands)
+            return pinned(result) if function in _COMPARISONS else result
     if Size not in map(type, operands):
         return function(*operands)
-    first, last = operands[0], operands[-1]
-    is_usual = type(first) is Size and type(last) is int and len(operands) == 2
-    if is_usual and first.expr.owner.is_open and not first.is_numpy:  # there is less to ask
-        result = first.expr.owner.call(function, first, last)
-        return pinned(result) if function in _COMPARISONS else result
     owners = [x.expr.owner for x in operands if type(x) is Size and x.expr.owner.is_open]
     env = owners[0] if owners else _CLOSED
     plain = [x.item() if issubclass(type(x), env.scalars) else x for x in operands]
@@ -227,7 +234,7 @@ def is_static(*values: object) -> bool:
 
 def hint(value: T) -> T:
     """Replace sizes by their samples, without a guard. Only speed may depend on the result."""
-    return map_sizes(lambda size: size.expr.sample, value)
+    return value if type(value) is int else map_sizes(_sample_of, value)
 
 
 def typical(value: T) -> T:
@@ -243,6 +250,8 @@ def typical(value: T) -> T:
 
 def same(first: object, second: object) -> bool:
     """Whether two sizes, or tuples with sizes, are surely equal. It leaves no guard."""
+    if type(first) is int is type(second):
+        return first == second
     if isinstance(first, tuple) and isinstance(second, tuple):
         return len(first) == len(second) and all(map(same, first, second))
     return bool(term_of(first) == term_of(second))
@@ -283,25 +292,28 @@ def map_sizes(function: Callable[[Any], Any], value: T, kind: type = Size) -> T:
     What holds none is returned as the same object.
     """
     own: Any = type(value)
-    held: Any = value
     if own is kind:
         return function(value)  # type: ignore[no-any-return]
-    if own is int or own is str:
+    if own is int or (parts := _parts_getter(own)) is None:
         return value
-    if issubclass(own, tuple | list):
-        old = held
-    elif own is dict:
-        old = held.values()
-    elif dataclasses.is_dataclass(own) and own.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        old = [getattr(value, field.name) for field in dataclasses.fields(own)]
-    else:
-        return value
-    new = [map_sizes(function, item, kind) for item in old]
+    old = parts(value)
+    new = [item if type(item) is int else map_sizes(function, item, kind) for item in old]
     if all(map(operator.is_, new, old)):
         return value
     if own is dict:
-        return dict(zip(held, new, strict=True))  # type: ignore[return-value]
+        return dict(zip(value, new, strict=True))  # type: ignore[call-overload,return-value]
     return own(new) if own in (tuple, list) else own(*new)  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=256)
+def _parts_getter(kind: Any) -> Callable[[Any], Collection[Any]] | None:
+    """Make the function that takes apart a value of a class in which sizes may lie."""
+    if issubclass(kind, tuple | list):
+        return tuple
+    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        names = [field.name for field in dataclasses.fields(kind)]
+        return lambda value: [getattr(value, name) for name in names]
+    return dict.values if kind is dict else None
 
 
 def substitution(symbols: Sequence[Expr], sizes: Sequence[int]) -> Callable[[Any], Any]:
