@@ -18,6 +18,7 @@ from minigluon.core.arguments import (
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
 from minigluon.core.registry import OPS
 from minigluon.core.sizes import min_size, same
+from minigluon.core.state import state
 from minigluon.core.types import (
     BFLOAT16,
     ArrayLike,
@@ -206,7 +207,10 @@ def sort(
     a: Receiver, axis: int | None = -1, descending: bool = False, stable: bool = True
 ) -> ndarray:
     """Return a sorted copy, with NaN as the largest value. `stable` has no effect: it always is."""
-    return _ordered("sort", a, axis, descending)
+    if not state.recording:
+        return _ordered("sort", a, axis, descending)
+    a, axis = on_axis(a, axis)  # the gradient needs the positions, so find them just once
+    return call("take_along_axis", a, _ordered("argsort", a, axis, descending), axis=axis)
 
 
 def argsort(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from minigluon.backends.cpu import gemm, irregular, overlap_add, weight_only
+from minigluon.backends.cpu import gather, gemm, irregular, overlap_add, weight_only
 from minigluon.backends.cpu.conv_stencil_fusion import fuse_conv_stencil
 from minigluon.backends.cpu.kernels import attention, epilogue, stencil
 from minigluon.backends.cpu.kernels.target import Target, current_target
@@ -34,6 +34,7 @@ def _capabilities(target: Target) -> Capabilities:
         layer_rules=lambda direct: [
             *gemm.rules(target, direct),
             weight_only.rule(target),
+            *gather.RULES,
             *overlap_add.RULES,
             *pooling.RULES,
             *irregular.RULES,

@@ -37,6 +37,8 @@ from minigluon.ops.window import Slide
 _COLOURS = 3
 _MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
 _WINDOW_COST = 0.7  # cycles to store an element of a window, and add it to the image
+_FEW_TO_PACK = 4  # times fewer elements than the other operand has
+_UNCACHED = 1 << 17  # elements
 _TRANSPOSE_COST = 2  # of an element of a transposed result, in elements that are packed
 
 
@@ -175,6 +177,8 @@ def _by_products(
     if channels_last:
         a = laid_out(a, innermost=1) if channels == 1 else a
         b = move_axis(laid_out(move_axis(b, (1, 3), (-2, -1))), (-2, -1), (1, 3))
+    else:
+        a = laid_out(a, innermost=3 + len(axes))
     return overlap_add.sum_windows([move_axis(x, 2, -1) for x in (a, b)], axes, channels_last)
 
 
@@ -190,11 +194,13 @@ def _cheapest_transpose(
     own = waste(groups) if _is_depthwise(weight, groups) else waste(channels) / 2
     longest = max(typical(axes[-1].count) if axes[-1].stride == 1 else 1, taps[-1])
     lanes = groups if channels == 1 else channels
+    turning = lanes < overlap_add.FEW_CHANNELS <= filters  # `dy` then lies channels last
     costs = {
         _by_phases: overlap_add.work_of_phases(axes) * own,
         _by_columns: waste(channels * math.prod(taps)) / 2 + _WINDOW_COST * target.lanes / filters,
         _by_products: (1 + 2 / filters)
-        * waste(lanes if lanes >= overlap_add.FEW_CHANNELS else longest),
+        * waste(lanes if lanes >= overlap_add.FEW_CHANNELS else longest)
+        + turning * _WINDOW_COST * target.lanes / (channels * math.prod(taps)),
     }
     return min(costs, key=costs.__getitem__)
 
@@ -221,12 +227,16 @@ def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> 
     views = sliding_window.windows_of(x, axes)
     n, channels, taps = *x.shape[:2], views.shape[2 + rank :]
     if 1 < groups == channels == dy.shape[1]:
+        dy = laid_out(dy, innermost=1) if channels >= overlap_add.FEW_CHANNELS else dy
         products = views * dy.reshape(*dy.shape, *[1] * rank)
         return products.sum((0, *range(2, 2 + rank))).reshape(groups, 1, *taps)
     positions = range(3, 3 + rank)
     a = views.reshape(n, groups, channels // groups, *views.shape[2:])
     a = a.transpose(1, 2, *range(3 + rank, a.ndim), 0, *positions)
     b = dy.reshape(n, groups, -1, *dy.shape[2:]).transpose(1, 0, *positions, 2)
+    if groups == 1 and typical(channels * math.prod(taps)) * _FEW_TO_PACK <= typical(filters):
+        a = move_axis(a.reshape(-1, n, *dy.shape[2:]), 0, -1)
+        return _multiply(target, "rc", move_axis(dy, 1, 0), a).reshape(filters, -1, *taps)
     return _multiply(target, "bcr" + "r" * rank, a, b).reshape(dy.shape[1], -1, *taps)
 
 
@@ -249,18 +259,17 @@ def _dense_input(x: ndarray, flatten: bool) -> ndarray:
     return x if x.ndim == len(kept) + 1 else x.reshape(*kept, features)
 
 
-def _is_cheaper_transposed(x: ndarray, weight: ndarray) -> bool:
-    """Whether to pack the data, not the weight, although the result then lies transposed."""
-    rows, units, depth = typical((x.shape[0], *weight.shape))
-    is_plain = x.ndim == 2 and x.dtype.kind == "f"
-    return is_plain and (units - rows) * depth >= _TRANSPOSE_COST * rows * units
+def _is_cheaper_transposed(a: ndarray, columns: int) -> bool:
+    """Whether to pack `a`, not the other operand, although the result then lies transposed."""
+    rows, depth, columns = typical((*a.shape[-2:], columns))
+    return a.dtype.kind == "f" and (columns - rows) * depth >= _TRANSPOSE_COST * rows * columns
 
 
 def fully_connected(
     setting: Setting, x: ndarray, weight: ndarray, *bias: ndarray, flatten: bool, **_: Any
 ) -> ndarray:
     x, weight = setting.stored(_dense_input(x, flatten)), setting.stored(weight)
-    if not setting.fixed_weights and _is_cheaper_transposed(x, weight):
+    if not setting.fixed_weights and x.ndim == 2 and _is_cheaper_transposed(x, weight.shape[0]):
         y = _multiply(setting.target, "cr", weight, x.T)
     else:
         y = _dense(setting.target, x, weight)
@@ -289,7 +298,11 @@ def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
     if a.ndim > 1 and b.ndim > 2 and same(a.shape[-2], 1) and not setting.fixed_weights:
         # One row does not pay for packing `b`, such as the keys in a step of generation.
         return (a.mT * b).sum(-2, keepdims=True)
-    return _matmul(setting.target, setting.stored(a), setting.stored(b))
+    a, b = setting.stored(a), setting.stored(b)
+    is_large = a.ndim == b.ndim > 1 and typical(math.prod(b.shape[-2:])) >= _UNCACHED
+    if is_large and not setting.fixed_weights and _is_cheaper_transposed(a, b.shape[-1]):
+        return _matmul(setting.target, b.mT, a.mT).mT
+    return _matmul(setting.target, a, b)
 
 
 def _dot_operands(

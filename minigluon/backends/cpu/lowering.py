@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from minigluon.backends.cpu import irregular
+from minigluon.backends.cpu import gather, irregular
 from minigluon.backends.cpu.conv_stencil_fusion import geometry
 from minigluon.backends.cpu.kernels.attention import plan_attention
 from minigluon.backends.cpu.kernels.conv_stencil import Stencil, plan_conv_stencil
 from minigluon.backends.cpu.kernels.elementwise import plan_clearing, plan_elementwise
-from minigluon.backends.cpu.kernels.gather import plan_gather, selection_order
 from minigluon.backends.cpu.kernels.gemm import plan_gemm
 from minigluon.backends.cpu.kernels.kernel import Call
 from minigluon.backends.cpu.kernels.overlap_add import plan_overlap_add
@@ -35,21 +34,19 @@ from minigluon.compiler.fused_operands import (
 )
 from minigluon.compiler.lowering import Lowering, LoweringTable, natural_order, with_last
 from minigluon.compiler.passes.attention.program import attention
-from minigluon.compiler.pointwise import Instruction, PointwiseProgram, pointwise_program
+from minigluon.compiler.pointwise import PointwiseProgram, pointwise_program
 from minigluon.compiler.primitives import COMBINERS, assemble, fused, laid_out, windows
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
-from minigluon.core.sizes import hint
 from minigluon.core.subscripts import ELLIPSIS
-from minigluon.core.types import BOOL, FLOAT16, FLOAT32, FLOAT64, normalize_axis
+from minigluon.core.types import BOOL, FLOAT16, normalize_axis
 from minigluon.graph.ir import Node, Value
 from minigluon.graph.tracer import next_key
-from minigluon.ops import indexing, reduction
-from minigluon.ops.elementwise import add, cast, multiply
+from minigluon.ops import reduction
+from minigluon.ops.elementwise import add, multiply
 
 _Lowering = Lowering[Target, Call]
 _SCANS = {reduction.cumsum: add, reduction.cumprod: multiply}
-_SHORT_SUM = 64  # terms for each element of a scatter-add's result, on average
 
 
 def table_for(target: Target) -> LoweringTable[Target, Call]:
@@ -79,51 +76,6 @@ def _lower_attention(lowering: _Lowering, node: Node) -> None:
             lowering.steps.append(plan_clearing(lowering.views[value]))
         results.append(lowering.views[value] if is_summed else lowering.place(value, order))
     lowering.steps.append(plan_attention(lowering.target, inputs, results, program))
-
-
-def _can_index(node: Node, first: int) -> bool:
-    """Whether a node has index arrays from input `first` on, no mask, and no empty array."""
-    dtypes = {value.type.dtype for value in node.inputs[first:]}
-    is_empty = not all(value.type.size for value in (*node.inputs, node.output))
-    return bool(dtypes) and dtypes.isdisjoint((BOOL, FLOAT16)) and not is_empty
-
-
-def _converted(lowering: _Lowering, source: View, result: View) -> None:
-    program = PointwiseProgram((source.dtype,), (Instruction(cast, (0,), result.dtype),), (1,))
-    lowering.steps.append(plan_elementwise(lowering.target, program, [source], [result]))
-
-
-def _lower_gather(lowering: _Lowering, node: Node) -> None:
-    if not _can_index(node, 1):
-        lowering.add_fallback(node)
-        return
-    (table, *positions), subscript = lowering.inputs(node), node.attrs["subscript"]
-    result = lowering.place(node.output, selection_order(table, subscript, positions))
-    lowering.steps.append(plan_gather("read", table, subscript, positions, result))
-
-
-def _lower_scatter(lowering: _Lowering, node: Node) -> None:
-    if not _can_index(node, 2):
-        lowering.add_write(node)
-        return
-    table, values, *positions = lowering.overwritten(node)
-    lowering.steps.append(plan_gather("write", table, node.attrs["subscript"], positions, values))
-
-
-def _lower_scatter_add(lowering: _Lowering, node: Node) -> None:
-    """Many terms for few elements are summed in float64, as in the reference."""
-    kind = node.output.type
-    if not _can_index(node, 1) or kind.dtype in (BOOL, FLOAT16):
-        lowering.add_fallback(node)
-        return
-    values, *positions = lowering.inputs(node)
-    result = table = lowering.views[node.output] = View.allocate(kind)
-    if kind.dtype == FLOAT32 and hint(values.size) > _SHORT_SUM * hint(kind.size):
-        table = View.allocate(kind.with_dtype(FLOAT64))
-    lowering.steps.append(plan_clearing(table))
-    lowering.steps.append(plan_gather("add", table, node.attrs["subscript"], positions, values))
-    if table is not result:
-        _converted(lowering, table, result)
 
 
 def _lower_scan(lowering: _Lowering, node: Node) -> None:
@@ -172,11 +124,9 @@ RULES: dict[AnyOp, Callable[[_Lowering, Node], None]] = {
     fused: _lower_fused,
     transform: _lower_transform,
     attention: _lower_attention,
-    indexing.gather: _lower_gather,
-    indexing.scatter: _lower_scatter,
-    indexing.unslice: _lower_scatter_add,
     next_key: _lower_next_key,
     overlap_add: _lower_overlap_add,
+    **gather.LOWERINGS,
     **irregular.LOWERINGS,
     **dict.fromkeys(_SCANS, _lower_scan),
 }

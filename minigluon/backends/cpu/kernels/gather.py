@@ -120,14 +120,23 @@ def _split_table(table: View, selection: Selection) -> tuple[View, list[Axis]]:
     return origin, [axes[n] for n in selection.indexed]
 
 
-def selection_order(table: View, subscript: Subscript, positions: Sequence[View]) -> list[int]:
-    """Order the selection's axes as the table's lie, with those of the index arrays in a row."""
+def selection_order(
+    table: View, subscript: Subscript, positions: Sequence[View], in_turn: bool = False
+) -> list[int]:
+    """Order the selection's axes as the table's lie, with those of the index arrays in a row.
+
+    These follow the memory of the largest, unless they must be visited `in_turn`.
+    """
     selection = Selection.of(subscript, table.shape, [x.shape for x in positions])
     origin, indexed = _split_table(table, selection)
     longest = max(abs(hint(axis.strides[0])) for axis in indexed)
+    steps = max(positions, key=lambda x: hint(x.size)).broadcast_to(selection.picked).strides
 
-    def reach(axis: int) -> float:
-        return longest + 0.5 if axis in selection.place else abs(hint(origin.strides[axis]))
+    def reach(axis: int) -> tuple[float, float]:
+        if axis not in selection.place:
+            return abs(hint(origin.strides[axis])), 0
+        own = abs(hint(steps[axis - selection.first])) or math.inf
+        return longest + 0.5, 0 if in_turn else own
 
     return sorted(range(len(origin.shape)), key=reach, reverse=True)
 
@@ -141,7 +150,7 @@ def plan_gather(
     after = len(origin.shape) - selection.place.stop
     spread = (x[("...", *[None] * after)] for x in positions)
     views = [origin, *(x.broadcast_to(origin.shape) for x in (values, *spread))]
-    order = selection_order(table, subscript, positions)
+    order = selection_order(table, subscript, positions, in_turn=mode == "write")
     loops = merged(Axis(origin.shape[n], tuple(x.strides[n] for x in views)) for n in order)
     loops = loops or [Axis(1, (0,) * len(views))]
 

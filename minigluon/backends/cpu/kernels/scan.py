@@ -19,7 +19,7 @@ from minigluon.backends.cpu.kernels.kernel import (
 from minigluon.backends.cpu.kernels.target import Target
 from minigluon.compiler.view import View
 from minigluon.core.op import AnyOp
-from minigluon.core.sizes import hint
+from minigluon.core.sizes import hint, typical
 from minigluon.core.types import FLOAT64, DType, ceil_div
 from minigluon.ops.elementwise import add
 
@@ -78,7 +78,7 @@ def plan_scan(target: Target, combine: AnyOp, source: View, result: View, axis: 
         hint(along.strides[1])
     )
     vector = grid.pop() if is_across else Axis(1, (result.dtype.itemsize,) * 2)
-    width = 2 * target.lanes if is_across else 1
+    width = min(2 * target.lanes, 1 << (typical(vector.size) - 1).bit_length())
     kernel = ScanKernel(
         combine, result.dtype, flattened(grid), vector.opened(), along.opened(), width
     )

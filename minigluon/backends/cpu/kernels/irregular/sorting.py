@@ -5,25 +5,44 @@ from __future__ import annotations
 from minigluon.core.types import Data
 
 DIGIT_BITS = 11  # the most
-_FEW = 48  # that are sorted by insertion
+_RUN = 16  # keys that are sorted by insertion, before runs are merged
+_MOST_MERGED, _MOST_MERGED_LONG = 200, 2048  # keys; for more, sorting by digits is faster
 
 
-def _insertion_sort(keys: Data, places: Data, count: int) -> None:
-    for new in range(1, count):
+def _insertion_sort(keys: Data, places: Data, first: int, end: int) -> None:
+    for new in range(first + 1, end):
         key, place, at = keys[new], places[new], new
-        while at > 0 and keys[at - 1] > key:
+        while at > first and keys[at - 1] > key:
             keys[at], places[at] = keys[at - 1], places[at - 1]
             at -= 1
         keys[at], places[at] = key, place
 
 
+def _merge_sort(keys: Data, places: Data, count: int) -> int:
+    for first in range(0, count, _RUN):
+        _insertion_sort(keys[0], places[0], first, min(first + _RUN, count))
+    side, run = 0, _RUN
+    while run < count:
+        source, origins, target, moved = keys[side], places[side], keys[1 - side], places[1 - side]
+        for first in range(0, count, 2 * run):
+            middle, end = min(first + run, count), min(first + 2 * run, count)
+            left, right = first, middle
+            for n in range(first, end):  # without a branch, which would be a guess
+                is_less = source[min(right, end - 1)] < source[left]
+                is_right = (right < end) & (is_less | (left == middle))
+                at = left + (right - left) * is_right
+                target[n], moved[n] = source[at], origins[at]
+                left, right = left + 1 - is_right, right + is_right
+        side, run = 1 - side, 2 * run
+    return side
+
+
 def _sort(keys: Data, places: Data, starts: Data, count: int) -> int:
-    """Sort the first of two rows of keys and places, digit by digit. Return the row they end in."""
-    if count <= _FEW:
-        _insertion_sort(keys[0], places[0], count)
-        return 0
+    """Sort the first of two rows of keys and places. Return the row that they end in."""
+    if count <= (_MOST_MERGED_LONG if keys.itemsize > 4 else _MOST_MERGED):
+        return _merge_sort(keys, places, count)
     side, width = 0, 8 * keys.itemsize
-    bits = DIGIT_BITS if count > 4096 else 8 if count > 200 else 6
+    bits = DIGIT_BITS if count > 4096 else 8
     for shift in range(0, width, bits):
         mask = (1 << min(bits, width - shift)) - 1
         sign = (mask + 1) >> 1 if shift + bits >= width else 0
