@@ -16,13 +16,16 @@ from minigluon.compiler.variants import Pattern, Sizes, Variants
 from minigluon.core import tape
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.device import Device, resolve_device
-from minigluon.core.op import AnyOp, Attrs
+from minigluon.core.op import AnyOp, Attrs, Trait
 from minigluon.core.registry import BACKENDS
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data, DType, Shape, memory_of, type_of
 from minigluon.graph.ir import Graph
 from minigluon.graph.tracer import COUNTER, Trace
 from minigluon.ops.elementwise import power, quiet
+from minigluon.ops.linear import matmul
+
+_THIN = 8  # rows or columns; such a matrix needs another plan than a wide one
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,8 @@ class Backend:
 
     def run(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> list[ndarray]:
         """Run one operator as a compiled graph, and put it on the tape if that is recording."""
-        if op.is_affine and state.recording:  # its rules pass on what a compiled VJP would copy
+        if state.recording and op.is_affine and Trait.POINTWISE in op.traits:
+            # Its rules pass on what a compiled VJP would copy.
             with modes(recording=False):
                 results = self.run(op, inputs, attrs)
             tape.record_operator(op, attrs, inputs, results)
@@ -102,12 +106,13 @@ def _operator_function(
     shapes, dtypes = zip(*types, strict=True)
     channels = [shape[1:2] for shape in shapes] if "kernel" in attrs else []
     weight = shapes[1:2] if op.weights else ()
+    thin = [size <= _THIN for shape in shapes for size in shape[-2:]] if op is matmul else []
     if (
         type(attrs.get("shape")) is tuple
     ):  # of a gradient's result, which varies like the inputs' shapes
         shapes += (attrs.pop("shape"),)
     key = backend, op, dtypes, tuple(map(len, shapes)), *attrs.items(), recording, training
-    variants = _operator_variants(*key, *channels, *weight)
+    variants = _operator_variants(*key, *channels, *weight, *thin)
 
     def run(pattern: Pattern) -> tuple[Graph, bool]:
         trace, shapes = Trace(), pattern.shapes

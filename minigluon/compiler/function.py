@@ -264,7 +264,7 @@ class Recorded:
             entry.reach = [self._reached(each, values) for each in self._reach]
         if self._has_inner_heads:
             entry.complete = functools.partial(self._complete, reread, sizes, versions)
-        if found[0].size >= tape.LARGE:
+        if max(found[0].size, values[0].size) >= tape.LARGE:
             entry.keep_only_types()  # what the VJPs read is in `saved` and `reread`
 
     def _reached(self, reach: int | Value, values: Sequence[Data]) -> Sequence[int]:

@@ -95,6 +95,12 @@ def _is_large_gemm(arrays: Sequence[Data], attrs: Attrs) -> bool:
     return rows >= _MANY_ROWS and rows * b.size >= _MANY_PRODUCTS and b.ndim > 1
 
 
+def _is_large_convolution(arrays: Sequence[Data], attrs: Attrs) -> bool:
+    x, weight = arrays[:2]
+    products = x.size // max(math.prod(x.shape[1:2]), 1) * weight.size
+    return _is_large(arrays, attrs) or (products >= _MANY_PRODUCTS and x.dtype in _DTYPES)
+
+
 def _is_large_lookup(arrays: Sequence[Data], attrs: Attrs) -> bool:
     positions, table = arrays
     elements = positions.size * math.prod(table.shape[1:])
@@ -118,8 +124,6 @@ def _is_long_sequence(arrays: Sequence[Data], attrs: Attrs) -> bool:
 
 
 _LAYERS = (
-    convolution.convolution,
-    convolution.convolution_data_grad,
     convolution.convolution_weight_grad,
     pooling.pooling,
     pooling.pool_winners,
@@ -171,6 +175,8 @@ WORTH_COMPILING: dict[AnyOp, Test] = {
     indexing.gather: _from_size(indexing.gather, _HUGE // 4, of_all=True),
     indexing.unslice: _from_size(indexing.unslice, _MANY_ELEMENTS, of_all=True),
     **dict.fromkeys(_LAYERS, _is_large),
+    convolution.convolution: _is_large_convolution,
+    convolution.convolution_data_grad: _is_large_convolution,
     linear.fully_connected: _is_large_gemm,
     linear.matmul: _is_large_gemm,
     shape.split: _is_large_split,

@@ -17,7 +17,7 @@ from minigluon.compiler.passes.canonicalize import narrowed_operands
 from minigluon.compiler.primitives import laid_out, padded_to, upper_half, windows
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
-from minigluon.core.sizes import same, typical
+from minigluon.core.sizes import same, surely_at_most, typical
 from minigluon.core.types import (
     BFLOAT16,
     BFLOAT16_BITS,
@@ -31,12 +31,13 @@ from minigluon.core.types import (
 from minigluon.graph.rewrite import Match, Rule
 from minigluon.ops import convolution as conv, linear, quantized, window
 from minigluon.ops.convolution import per_channel
-from minigluon.ops.shape import broadcast_to, move_axis
+from minigluon.ops.shape import broadcast_to, move_axis, transpose
 from minigluon.ops.window import Slide
 
 _COLOURS = 3
 _MANY_COLUMNS = 128  # enough to pay for a copy of the rows that are multiplied by them
 _WINDOW_COST = 0.7  # cycles to store an element of a window, and add it to the image
+_FEW_ROWS = 2  # do not pay for packing, as with the keys in a step of generation
 _FEW_TO_PACK = 4  # times fewer elements than the other operand has
 _UNCACHED = 1 << 17  # elements
 _TRANSPOSE_COST = 2  # of an element of a transposed result, in elements that are packed
@@ -48,6 +49,7 @@ class Setting:
 
     target: Target
     fixed_weights: bool
+    turned_weights: bool  # they are the result of a transpose, so their depth is likely dense
     direct: bool  # without Winograd's method in float32
     in_bfloat16: bool  # both operands have been rounded to it, and the CPU multiplies it
 
@@ -295,12 +297,13 @@ def _matmul(target: Target, a: ndarray, b: ndarray) -> ndarray:
 
 
 def matmul(setting: Setting, a: ndarray, b: ndarray) -> ndarray:
-    if a.ndim > 1 and b.ndim > 2 and same(a.shape[-2], 1) and not setting.fixed_weights:
-        # One row does not pay for packing `b`, such as the keys in a step of generation.
-        return (a.mT * b).sum(-2, keepdims=True)
+    if setting.fixed_weights or a.ndim < 2:
+        return _matmul(setting.target, setting.stored(a), setting.stored(b))
+    if b.ndim > 2 and surely_at_most(a.shape[-2], _FEW_ROWS):
+        return (a[..., None] * b[..., None, :, :]).sum(-2)
     a, b = setting.stored(a), setting.stored(b)
-    is_large = a.ndim == b.ndim > 1 and typical(math.prod(b.shape[-2:])) >= _UNCACHED
-    if is_large and not setting.fixed_weights and _is_cheaper_transposed(a, b.shape[-1]):
+    is_large = a.ndim == b.ndim and typical(math.prod(b.shape[-2:])) >= _UNCACHED
+    if is_large and setting.turned_weights and _is_cheaper_transposed(a, b.shape[-1]):
         return _matmul(setting.target, b.mT, a.mT).mT
     return _matmul(setting.target, a, b)
 
@@ -393,7 +396,8 @@ def rules(target: Target, direct: bool) -> list[Rule]:
         in_bfloat16 = bool(target.bfloat16) and narrowed_operands(match) == BFLOAT16
         is_prepared = match.is_constant(0) and match.is_constant(weight)  # nothing reads its flag
         own = target.for_dtype(wide)
-        setting = Setting(own, match.is_constant(weight), direct or is_prepared, in_bfloat16)
+        weights = match.is_constant(weight), bool(match.producer(weight, transpose))
+        setting = Setting(own, *weights, direct or is_prepared, in_bfloat16)
         return expand(setting, *inputs, **match.attrs).astype(dtype, copy=False)
 
     return [Rule((*_OF_FLOATS, *_OF_INTEGERS), expand_to_gemm)]

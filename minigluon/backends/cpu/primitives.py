@@ -7,11 +7,14 @@ import math
 import numpy as onp
 
 from minigluon.backends.cpu.kernels.target import Dot, Target, group_of
-from minigluon.compiler.primitives import internal_op, laid_out, padded_to, required
+from minigluon.compiler.primitives import assemble, internal_op, laid_out, padded_to, required
 from minigluon.core.array import ndarray
 from minigluon.core.op import Trait
+from minigluon.core.sizes import is_static
+from minigluon.core.subscripts import ELLIPSIS
 from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT32, ArrayType, Data, rounded_up
-from minigluon.ops.shape import inverse_permutation
+from minigluon.ops.creation import scalar_like
+from minigluon.ops.shape import broadcast_to, cut, inverse_permutation, move_axis
 
 
 def _gemm_type(
@@ -52,10 +55,33 @@ def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
     """Pack (batch..., depth..., columns) into the panels that `gemm` reads from front to back."""
     *outer, last, columns = b.shape
     width, group = target.panel_width(columns), group_of(b.dtype)
-    b = padded_to(b, (*outer, rounded_up(last, group), rounded_up(columns, width)))
+    whole, rest = divmod(columns, width) if is_static(columns) and group == 1 else (0, 0)
+    if whole and rest:
+        return _pack_ragged(b, batch_axes, whole, width)
+    padded = (*outer, rounded_up(last, group), rounded_up(columns, width))
+    b = padded_to(b, padded, len(padded) - 1 if group == 1 else None)
     b = b.reshape(*outer, b.shape[-2] // group, group, b.shape[-1] // width, width)
     n = len(outer)
     panels = laid_out(
         b.transpose(*range(batch_axes), n + 2, *range(batch_axes, n + 1), n + 3, n + 1)
     )
     return panels.reshape(*panels.shape[: batch_axes + 1], -1, width, group)
+
+
+def _pack_ragged(b: ndarray, batch_axes: int, whole: int, width: int) -> ndarray:
+    """Pack `whole` panels and part of another, without making a padded copy first."""
+    batch, depth, rest = b.shape[:batch_axes], b.shape[batch_axes:-1], b.shape[-1] - whole * width
+    full = move_axis(
+        cut(b, -1, 0, whole * width).reshape(*b.shape[:-1], whole, width), -2, batch_axes
+    )
+    zero, before = scalar_like(0, b), [(None, None, None)] * batch_axes
+    pieces = {
+        (*before, whole, ELLIPSIS, (rest, width, 1)): broadcast_to(
+            zero, shape=(*batch, *depth, width - rest)
+        ),
+        (*before, whole, ELLIPSIS, (0, rest, 1)): cut(b, -1, whole * width, None),
+        (*before, (0, whole, 1)): full,
+    }
+    shape = (*batch, whole + 1, *depth, width)
+    panels = assemble(zero, *pieces.values(), shape=shape, regions=tuple(pieces))
+    return laid_out(panels).reshape(*batch, whole + 1, -1, width, 1)

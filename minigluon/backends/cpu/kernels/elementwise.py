@@ -84,8 +84,9 @@ class ElementwiseKernel:
     def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(self, len(self.vector.strides), 4)
         cells, length, block_length, part_stride = sizes
+        has_blocks = any(axis.size == OPEN for axis in (*self.outer, self.vector, *self.inner))
         for task in tasks:
-            block, cell = divmod(task, cells)
+            block, cell = divmod(task, cells) if has_blocks else (code.index(0), task)
             start = block * block_length
             span = start, (start + block_length).at_most(length)
             origin = locate(addresses, cell, self.grid)
@@ -231,6 +232,9 @@ def plan_elementwise(
     *axes, vector = loops_over(views, outputs[0])
     inner: list[Axis] = []
     is_narrow = surely_at_most(vector.size, _TOO_FEW_LANES)
+    if is_narrow and len(body.instructions) < _TOO_FEW_LANES:  # gathering would cost more
+        steps = zip(vector.strides, views, strict=True)
+        is_narrow = not all(same(step, 0) or same(step, x.dtype.itemsize) for step, x in steps)
     if is_narrow and axes and not surely_at_most(axes[-1].size, 2 * target.lanes - 1):
         inner, vector = [vector], axes.pop()  # as when an image's three colours move last
     for index, view in enumerate(views):
