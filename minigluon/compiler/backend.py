@@ -25,7 +25,9 @@ from minigluon.graph.tracer import COUNTER, Trace
 from minigluon.ops.elementwise import power, quiet
 from minigluon.ops.linear import matmul
 
-_THIN = 8  # rows or columns; such a matrix needs another plan than a wide one
+_THIN = 8  # rows or columns of a matrix
+_NARROW = 4  # elements in a last axis, such as coordinates or colours
+_LARGE = 1 << 17  # elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,13 @@ def backend_of(device: Device) -> Backend:
     return backend
 
 
+def _narrow_axes(op: AnyOp, shapes: Sequence[Shape]) -> list[int]:
+    """Tell apart the shapes for which a plan that suits long axes would be far too slow."""
+    if op is matmul:
+        return [size <= _THIN for shape in shapes for size in shape[-2:]]
+    return [x[-1] for x in shapes if math.prod(x) >= _LARGE and x[-1] <= _NARROW]
+
+
 @functools.lru_cache(maxsize=1024)
 def _operator_variants(*key: object) -> Variants[GraphFunction]:
     """Return the graphs of all calls that have this key."""
@@ -106,13 +115,12 @@ def _operator_function(
     shapes, dtypes = zip(*types, strict=True)
     channels = [shape[1:2] for shape in shapes] if "kernel" in attrs else []
     weight = shapes[1:2] if op.weights else ()
-    thin = [size <= _THIN for shape in shapes for size in shape[-2:]] if op is matmul else []
     if (
         type(attrs.get("shape")) is tuple
     ):  # of a gradient's result, which varies like the inputs' shapes
         shapes += (attrs.pop("shape"),)
     key = backend, op, dtypes, tuple(map(len, shapes)), *attrs.items(), recording, training
-    variants = _operator_variants(*key, *channels, *weight, *thin)
+    variants = _operator_variants(*key, *channels, *weight, *_narrow_axes(op, shapes))
 
     def run(pattern: Pattern) -> tuple[Graph, bool]:
         trace, shapes = Trace(), pattern.shapes
