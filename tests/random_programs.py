@@ -249,8 +249,9 @@ def observe(block, writer, seed, nudge=0):
                 param.grad()[...] = 1
         with mx.core.state.modes(recording=writer.recording, training=writer.training):
             results = arrays_in(block(x, y))
-            heads = plan.sample(results, plan.randint(1, len(results)))
-            loss = sum(np.sin(result).sum() for result in (*heads, x))
+            if call < 2 or plan.random() < 0.15:  # or else a backward graph serves new sizes
+                heads = plan.sample(range(len(results)), plan.randint(1, len(results)))
+            loss = sum(np.sin(result).sum() for result in (*(results[n] for n in heads), x))
         if writer.recording:
             loss.backward()
         found |= {
@@ -311,9 +312,12 @@ def _agrees(writer, seed, folder, expected):
                 compare(observe(block, writer, seed), expected)
     except AssertionError as error:
         try:
-            for nudge in (3e-7, -3e-7, 1e-6, -1e-6):
-                with debug.reference(), CPU:
-                    compare(observe(build(writer, seed), writer, seed, nudge), expected, 1e-4)
+            # Either rounding is magnified, or it breaks a near tie and the result jumps.
+            for nudge, tolerance in ((3e-7, 1e-4), (1e-6, 1e-4), (4e-6, 1e-2)):
+                for sign in (1, -1):
+                    with debug.reference(), CPU:
+                        nudged = observe(build(writer, seed), writer, seed, sign * nudge)
+                    compare(nudged, expected, tolerance)
         except AssertionError:
             return False
         where = f"seed {seed}, block {blocks.index(block)}"

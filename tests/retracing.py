@@ -29,6 +29,7 @@ def _interpreter(graph, fixed=(), written=()):
             arrays[number]._data[...] = values
         return found[:results]
 
+    run.pinned = lambda arrays, sizes: None
     return run
 
 

@@ -59,7 +59,7 @@ def test_a_stale_gradient_is_an_error_that_changes_nothing():
         (lambda p: gluon.Trainer([np.ones(1)], "sgd"), TypeError, "must be Parameters"),
         (lambda p: gluon.Trainer(p, "sgd", kvstore="dist_async"), NotImplementedError, "kvstore"),
         (lambda p: gluon.Trainer(p, mx.optimizer.SGD(), {"wd": 1}), TypeError, "not an instance"),
-        (lambda p: gluon.Trainer(p, "sgd", {"lr": 1}), TypeError, "'lr'"),
+        (lambda p: gluon.Trainer(p, "sgd", {"lr": 1}), TypeError, "write learning_rate="),
         (lambda p: gluon.Trainer(p, "sgd").step(0), ValueError, "batch_size is 0"),
     ],
 )

@@ -175,7 +175,7 @@ def _by_products(
     a = dy.reshape(n, groups, -1, 1, *positions, *ones)
     b = weight.reshape(1, groups, -1, channels, *ones, *taps)
     lanes = groups if channels == 1 else channels
-    channels_last = lanes >= overlap_add.FEW_CHANNELS
+    channels_last = typical(lanes) >= overlap_add.FEW_CHANNELS
     if channels_last:
         a = laid_out(a, innermost=1) if channels == 1 else a
         b = move_axis(laid_out(move_axis(b, (1, 3), (-2, -1))), (-2, -1), (1, 3))
@@ -193,9 +193,9 @@ def _cheapest_transpose(
     def waste(lanes: int) -> float:
         return rounded_up(lanes, target.lanes) / lanes
 
-    own = waste(groups) if _is_depthwise(weight, groups) else waste(channels) / 2
+    lanes = typical(groups) if channels == 1 else channels
+    own = waste(lanes) if _is_depthwise(weight, groups) else waste(channels) / 2
     longest = max(typical(axes[-1].count) if axes[-1].stride == 1 else 1, taps[-1])
-    lanes = groups if channels == 1 else channels
     turning = lanes < overlap_add.FEW_CHANNELS <= filters  # `dy` then lies channels last
     costs = {
         _by_phases: overlap_add.work_of_phases(axes) * own,
@@ -229,7 +229,7 @@ def weight_gradient(setting: Setting, dy: ndarray, x: ndarray, **attrs: Any) -> 
     views = sliding_window.windows_of(x, axes)
     n, channels, taps = *x.shape[:2], views.shape[2 + rank :]
     if 1 < groups == channels == dy.shape[1]:
-        dy = laid_out(dy, innermost=1) if channels >= overlap_add.FEW_CHANNELS else dy
+        dy = laid_out(dy, innermost=1) if typical(channels) >= overlap_add.FEW_CHANNELS else dy
         products = views * dy.reshape(*dy.shape, *[1] * rank)
         return products.sum((0, *range(2, 2 + rank))).reshape(groups, 1, *taps)
     positions = range(3, 3 + rank)

@@ -52,7 +52,7 @@ def random_boxes(rng, *shape):
 @pytest.mark.parametrize("seed", [0])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint64", "float16"])
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((11, 1), 1), ((40, 3), 0), ((3, 150), 1), ((5000,), 0)]
+    ("shape", "axis"), [((11, 1), 1), ((40, 3), 0), ((3, 150), 1), ((2, 1025), 1), ((5000,), 0)]
 )
 def test_sorting_with_ties_and_nan(rng, dtype, shape, axis):
     x = (rng.standard_normal(shape) * 40).round().astype("int64").astype(dtype)

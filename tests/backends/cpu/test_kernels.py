@@ -208,6 +208,25 @@ def test_a_dense_layer_packs_few_rows_instead_of_a_weight_that_changes(target, r
     assert check(target, function, arrays, fixed=[False, True, True])[-1].columns.size == units
 
 
+@pytest.mark.parametrize("seed", [0])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(2, 9, 6), (5, 7, 150), (3, 400, 331)])
+def test_thin_and_ragged_products(target, rng, rows, depth, columns):
+    arrays = [floats(rng, 2, *x) for x in ((rows, depth), (depth, columns), (columns, depth))]
+    check(target, lambda a, b, c: [a @ b, a @ c.mT], arrays)
+
+
+@pytest.mark.parametrize("seed", [0])
+def test_rows_are_added_in_place_only_onto_what_is_not_needed(target, rng):
+    def function(x, rows, values):
+        kept, spent = x * 2, x * 3
+        sums = [npx.index_add(each, rows[None], values) for each in (x, kept, spent)]
+        return [*sums, kept + 1, spent[0] + 1, x + 1]
+
+    check(
+        target, function, [floats(rng, 9, 5), np.array([4, 0, 4, -1], "int32"), floats(rng, 4, 5)]
+    )
+
+
 @seeds
 def test_matmul(target, rng):
     rows, depth, columns = size(rng, 96), size(rng, 4096), size(rng, 192)

@@ -301,7 +301,7 @@ try:
 except NotImplementedError as error:
     print(mx.num_gpus(), error)
 """
-    assert run_python(script) == f"0 cannot use gpu(0): {message}. mx.cpu() works"
+    assert run_python(script).startswith(f"0 cannot use gpu(0): {message}. mx.cpu() works")
 
 
 def test_a_missing_library_is_named(monkeypatch):

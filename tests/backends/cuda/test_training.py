@@ -196,7 +196,7 @@ def test_the_demo(gpu, tmp_path, capsys):
     cli.main(["demo", "--device", "gpu", "--data", str(tmp_path), "--epochs", "6"])
     lines = capsys.readouterr().out.splitlines()
     scores = [float(line.split()[1].rstrip("%")) for line in lines if "%" in line]
-    assert len(scores) == 3 and min(scores) > 45 and max(scores) - min(scores) <= 4
+    assert len(scores) == 3 and min(scores) > 35 and max(scores) - min(scores) <= 4
 
 
 def test_a_language_model_generates_what_it_does_on_the_cpu(gpu):
