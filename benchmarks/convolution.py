@@ -20,8 +20,8 @@ from minigluon.backends.cpu.kernels.kernel import Call, open_kernel
 from minigluon.backends.cpu.kernels.target import Target, current_target
 from minigluon.backends.cpu.runtime import jit
 from minigluon.backends.cpu.runtime.table import FilledTable, Table
-from minigluon.backends.cpu.runtime.thread_count import thread_count
 from minigluon.compiler.view import View
+from minigluon.core.thread_count import thread_count
 from minigluon.core.types import FLOAT32, ArrayType
 
 # input channels, output channels, input side, stride, and how often ResNet-18 has the layer

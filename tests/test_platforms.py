@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from minigluon.backends.cpu.runtime import jit
-from minigluon.backends.cpu.runtime.thread_count import cgroup_quota, thread_count
+from minigluon.core.thread_count import cgroup_quota, thread_count
 from minigluon.train.distributed import watchdog
 
 from support import run_python
@@ -54,9 +54,7 @@ def test_threads_are_counted_where_the_system_tells_no_affinity(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 7)
-    monkeypatch.setattr(
-        "minigluon.backends.cpu.runtime.thread_count.cgroup_quota", lambda folder: 100
-    )
+    monkeypatch.setattr("minigluon.core.thread_count.cgroup_quota", lambda folder: 100)
     assert thread_count() == 7
 
 

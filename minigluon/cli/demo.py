@@ -12,12 +12,12 @@ from tqdm import tqdm
 import minigluon as mx
 from minigluon import autograd, gluon, nn, np, npx
 from minigluon.backends.cpu.kernels.target import current_target
-from minigluon.backends.cpu.runtime.thread_count import thread_count
 from minigluon.cli.options import positive
 from minigluon.contrib.quantization import quantize_net
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import FormatError
 from minigluon.core.registry import GPUS
+from minigluon.core.thread_count import thread_count
 from minigluon.data import ArrayDataset, DataLoader
 from minigluon.data.vision import SAMPLE_FOLDER, FashionMNIST
 

@@ -9,9 +9,9 @@ from importlib import metadata
 import minigluon
 from minigluon.backends.cpu.kernels.target import TARGETS, current_target
 from minigluon.backends.cpu.runtime.kernel_cache import cache_folder
-from minigluon.backends.cpu.runtime.thread_count import thread_count
 from minigluon.cli.terminal import say
 from minigluon.core.extras import EXTRAS, how_to_install
+from minigluon.core.thread_count import thread_count
 
 _REQUIRED = ("numpy", "llvmlite", "ml-dtypes", "cloudpickle", "tqdm")
 

@@ -96,6 +96,14 @@ def from_values(
     return array if state.trace is None else array.copy()
 
 
+def adopted(values: Data, device: Device | None = None) -> ndarray:
+    """Like `from_values`, but without a copy of a NumPy array that nothing else refers to."""
+    device = resolve_device(device)
+    if state.trace is not None or device.memory != HOST:
+        return from_values(values, device=device)
+    return wrap(onp.asarray(values, as_dtype(values.dtype)), Storage(device))
+
+
 def _holds_arrays(values: ArrayLike) -> TypeGuard[Sequence[ArrayLike]]:
     """Whether nested lists hold arrays, or symbolic sizes, which a graph has to follow."""
     if not isinstance(values, list | tuple):

@@ -77,7 +77,8 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
                 _routine.clear()
             _routine[key] = result.dtype
         # A large `reshape` may have copied already.
-        if op.view and (result.size < tape.LARGE or onp.may_share_memory(result, arrays[0])):
+        is_view = op.view and (result.size < tape.LARGE or onp.may_share_memory(result, arrays[0]))
+        if is_view and not state.shares_views:
             result = result.copy("K")
     if op.outputs is None:
         result = wrap(result, Storage(device))

@@ -70,6 +70,8 @@ class State(threading.local):
     recording = False
     training = False
     paused = False  # recording was switched off on purpose, which a graph has to remember
+    shares_views = False  # a reshape or transpose need not copy, as nothing will write to it
+    cores_are_busy = False  # so kernels run on this thread alone
     reference = os.environ.get("MINIGLUON_REFERENCE", "0") not in ("", "0")
     timings: list[Any] | None = None  # where compiled programs report their steps, if anywhere
     trace: Tracer | None = None

@@ -171,7 +171,9 @@ def record_operator(
                 inputs = [
                     x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)
                 ]
-            vjp = partial(op.gradients, attrs=attrs)
+            vjp: VJP = partial(op.gradients, attrs=attrs)
+            if op.view and array._data.size >= LARGE:
+                vjp = partial(_without_copies, vjp)
             entry = record(op.name, vjp, inputs, outputs, (*inputs, *outputs))
             if array._data.size >= LARGE and op.is_affine:
                 entry.keep_only_types()
@@ -179,6 +181,11 @@ def record_operator(
                 for index, output in enumerate(outputs):
                     output._source = (entry, index)
             return
+
+
+def _without_copies(vjp: VJP, *arguments: Any) -> Sequence[ndarray | None]:
+    with modes(shares_views=not state.recording):
+        return vjp(*arguments)
 
 
 def follows_integers(arrays: Iterable[ndarray]) -> bool:

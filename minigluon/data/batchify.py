@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as onp
 
-from minigluon.core.array import from_values, ndarray
+from minigluon.core.array import adopted, from_values, ndarray
 from minigluon.core.device import HOST
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError
 from minigluon.core.types import Data
@@ -34,7 +34,7 @@ def _as_numpy(data: Sequence[Any]) -> list[Data]:
 def _batch(values: Data, data: Sequence[Any]) -> ndarray:
     """Make a batch of samples. If they are on a GPU, so is it."""
     is_on_gpu = isinstance(data[0], ndarray) and data[0].device.memory != HOST
-    return from_values(values, device=data[0].device if is_on_gpu else None)
+    return adopted(values, data[0].device if is_on_gpu else None)
 
 
 def _fields(data: Sequence[Any], count: int) -> list[list[Any]]:

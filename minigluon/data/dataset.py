@@ -32,9 +32,13 @@ class Dataset:
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
+    def _encoded(self, idx: int) -> tuple[bytes, int] | None:
+        """The bytes and the flag that fetching a sample will give `imdecode`, if that is known."""
+        return None
+
     def sample(self, sampler: Iterable[int]) -> Dataset:
         """The samples that a sampler chooses, in its order."""
-        return _Mapped(SimpleDataset(list(sampler)), self.__getitem__, spread=False)
+        return _Subset(self, list(sampler))
 
     def filter(self, fn: Callable[[Any], Any]) -> Dataset:
         """The samples for which `fn` is true."""
@@ -54,7 +58,7 @@ class Dataset:
 
     def transform(self, fn: Callable[..., Any], lazy: bool = True) -> Dataset:
         """`fn(*sample)` for each sample: when it is fetched, or without `lazy` now, once."""
-        mapped = _Mapped(self, fn, spread=True)
+        mapped = _Mapped(self, fn)
         return mapped if lazy else SimpleDataset(list(mapped))
 
     def transform_first(self, fn: Callable[[Any], Any], lazy: bool = True) -> Dataset:
@@ -136,15 +140,31 @@ def applied(fn: Callable[..., Any], sample: Any) -> Any:
 
 
 class _Mapped(Dataset):
-    def __init__(self, source: Dataset, fn: Callable[..., Any], *, spread: bool) -> None:
-        self._source, self._fn, self._spread = source, fn, spread
+    def __init__(self, source: Dataset, fn: Callable[..., Any]) -> None:
+        self._source, self._fn = source, fn
 
     def __getitem__(self, idx: int) -> Any:
-        sample = self._source[idx]
-        return applied(self._fn, sample) if self._spread else self._fn(sample)
+        return applied(self._fn, self._source[idx])
 
     def __len__(self) -> int:
         return len(self._source)
+
+    def _encoded(self, idx: int) -> tuple[bytes, int] | None:
+        return self._source._encoded(idx)
+
+
+class _Subset(Dataset):
+    def __init__(self, source: Dataset, chosen: list[int]) -> None:
+        self._source, self._chosen = source, chosen
+
+    def __getitem__(self, idx: int) -> Any:
+        return self._source[self._chosen[idx]]
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def _encoded(self, idx: int) -> tuple[bytes, int] | None:
+        return self._source._encoded(self._chosen[idx])
 
 
 class OnFirst:

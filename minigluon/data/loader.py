@@ -6,15 +6,17 @@ import functools
 import operator
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Any, TypeAlias
 
 from minigluon.core import random
 from minigluon.core.errors import ArgumentError
 from minigluon.core.state import modes
 from minigluon.data.batchify import Batchify, Stack
-from minigluon.data.dataset import ArrayDataset
+from minigluon.data.dataset import ArrayDataset, Dataset
 from minigluon.data.generators import generators_of, seed_all
 from minigluon.data.iterable import IterableDataset, Pipeline, Transformed
+from minigluon.data.read_ahead import decoded_ahead
 from minigluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from minigluon.ops.checks import expect_at_least
 
@@ -142,8 +144,9 @@ def _batch(dataset: Any, batchify_fn: Batchify | None, task: Task) -> Any:
         batch = dataset._stacked(indices)
         if batch is not None:
             return batch
-    with modes(stream=random.Stream(seed)):
-        return (batchify_fn or Stack())([dataset[index] for index in indices])
+    encoded = dataset._encoded if isinstance(dataset, Dataset) else lambda index: None
+    with modes(stream=random.Stream(seed)), closing(decoded_ahead(encoded, indices)) as ready:
+        return (batchify_fn or Stack())([dataset[index] for index in ready])
 
 
 class _InOwnProcess:

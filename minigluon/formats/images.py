@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import io
 import re
-from typing import Any
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
 
 import numpy as onp
 
@@ -58,6 +61,21 @@ def _as_bytes(image: Any) -> Data:
     return pixels.astype(onp.uint8)
 
 
+Encoded: TypeAlias = tuple[bytes, int]  # the arguments of `decode`
+Decoded: TypeAlias = tuple[Encoded, Data]
+_at_hand = threading.local()
+
+
+@contextmanager
+def at_hand(decoded: Decoded | None) -> Iterator[None]:
+    """Have this thread's next `decode` of the same arguments return these pixels."""
+    _at_hand.images = dict([decoded] if decoded else [])
+    try:
+        yield
+    finally:
+        _at_hand.images = {}
+
+
 def decode(content: bytes, flag: int) -> Data:
     """uint8 pixels with three channels (`flag` 1), one (0) or those of the file (-1).
 
@@ -65,6 +83,9 @@ def decode(content: bytes, flag: int) -> Data:
     unless `flag` is -1.
     """
     check_choice("flag", flag, COLOR, GRAY, UNCHANGED)
+    ready: dict[Encoded, Data] = getattr(_at_hand, "images", {})
+    if ready and (content, flag) in ready:
+        return ready.pop((content, flag))
     pillow = _pillow()
     try:
         image = pillow.open(io.BytesIO(content), formats=_DECODERS)
@@ -78,7 +99,7 @@ def decode(content: bytes, flag: int) -> Data:
         else:
             is_gray = flag == GRAY or (flag == UNCHANGED and image.mode in ("1", "L"))
             mode = "L" if is_gray else "RGB"
-        return onp.atleast_3d(onp.array(image.convert(mode)))
+        return onp.atleast_3d(onp.array(image if image.mode == mode else image.convert(mode)))
     except pillow.UnidentifiedImageError:
         raise FormatError(
             f"the data starts with {content[:8]!r}; expected an image ({', '.join(_DECODERS)})"

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import numpy as onp
 
 from minigluon.core import random
-from minigluon.core.array import as_attribute, deliver, from_argument, from_values, ndarray
+from minigluon.core.array import adopted, as_attribute, deliver, from_argument, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.files import PathLike, open_to_read
 from minigluon.core.types import Shape, as_tuple
@@ -87,7 +87,7 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: ndarray | None =
     """
     content = memoryview(buf.asnumpy() if hasattr(buf, "asnumpy") else buf).tobytes()
     pixels = images.decode(content, flag)
-    return deliver(from_values(pixels if to_rgb else images.swap_red_and_blue(pixels)), out)
+    return deliver(adopted(pixels if to_rgb else images.swap_red_and_blue(pixels)), out)
 
 
 def imread(

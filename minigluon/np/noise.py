@@ -31,6 +31,9 @@ def one_of(**forms: Any) -> dict[str, Any]:
 
 def as_floats(*values: Any, at_least: DType = BOOL) -> list[ndarray]:
     """Float arrays of one dtype. Numbers take that of the arrays, or float32 if there are none."""
+    dtypes = {x.dtype if type(x) is ndarray else BOOL for x in values}
+    if len(dtypes) == 1 and (own := dtypes.pop()).kind == "f" and at_least in (BOOL, own):
+        return [*values]
     plain = [x.item() if isinstance(x, onp.generic) else x for x in values]
     given = [x if isinstance(x, int | float) else as_array(x) for x in plain]
     dtype = floating(promote(at_least, *(x.dtype for x in given if isinstance(x, ndarray))))
@@ -61,6 +64,8 @@ def as_shape(size: Any) -> Shape:
 def joint_shape(*arrays: ndarray, size: Any = None, event_dims: Shape = ()) -> Shape:
     """The shape to which `size` and the arrays, less their last `event_dims` axes, broadcast."""
     dims = event_dims or (0,) * len(arrays)
+    if state.trace is None:
+        return distributions.joint_batch(arrays, as_shape(size), dims)
     return call("extent", *arrays, shape=as_shape(size), event_dims=dims).shape
 
 

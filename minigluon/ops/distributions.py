@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as onp
@@ -12,7 +13,7 @@ from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.core.op import REQUIRED, Op, Rule
 from minigluon.core.types import INT64, ArrayType, Data, Shape, as_tuple, broadcast_shapes
-from minigluon.ops.checks import expect_float
+from minigluon.ops.checks import expect_at_least, expect_float
 from minigluon.ops.creation import declared_type, full
 from minigluon.ops.random import random_key
 from minigluon.ops.special import scipy_special
@@ -40,9 +41,14 @@ checked = Op(
 )
 
 
-def _extent(*arrays: ndarray, shape: Shape, event_dims: Shape) -> Any:
+def joint_batch(arrays: Sequence[ndarray], shape: Shape, event_dims: Shape) -> Shape:
+    expect_at_least("shape", shape, 0)
     batches = [x.shape[: x.ndim - dims] for x, dims in zip(arrays, event_dims, strict=True)]
-    return full(shape=broadcast_shapes(shape, *batches), value=0, dtype="bool")
+    return broadcast_shapes(shape, *batches)
+
+
+def _extent(*arrays: ndarray, shape: Shape, event_dims: Shape) -> Any:
+    return full(shape=joint_batch(arrays, shape, event_dims), value=0, dtype="bool")
 
 
 # An array with the shape to which `shape` and the arrays, less their last `event_dims` axes,

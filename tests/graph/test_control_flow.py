@@ -399,3 +399,21 @@ def test_the_second_order_through_a_loop_inside_a_body(outer):
         slope = autograd.grad(block(x), x, create_graph=True)
     slope.backward()
     assert (slope.tolist(), x.grad.tolist()) == ([3, 12], [6, 12])
+
+
+def test_a_backward_that_writes_to_its_gradient_harms_no_other():
+    class Doubling(autograd.Function):
+        def forward(self, x):
+            return x * 2
+
+        def backward(self, dy):
+            dy *= 2
+            return dy
+
+    x, y = np.ones(3), np.ones(3)
+    x.attach_grad()
+    y.attach_grad()
+    with autograd.record():
+        total = y * 5 + Doubling()(x)
+    total.backward()
+    assert (x.grad.tolist(), y.grad.tolist()) == ([2] * 3, [5] * 3)

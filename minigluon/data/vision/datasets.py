@@ -160,6 +160,11 @@ class CIFAR100(LabelledImages):
 # Datasets of encoded images, which are decoded when fetched. `flag` is that of `imread`.
 
 
+def _content(path: Path) -> bytes:
+    """The bytes of a plain file. Those of a pipe can be read only once."""
+    return path.read_bytes() if path.is_file() else b""
+
+
 def _visible(folder: Path) -> list[Path]:
     """A folder's entries by name, without those that editors and file managers hide in it."""
     return [folder / name for name in sorted(os.listdir(folder)) if not is_clutter(name)]
@@ -204,6 +209,9 @@ class ImageFolderDataset(Dataset):
     def __len__(self) -> int:
         return len(self.items)
 
+    def _encoded(self, idx: int) -> tuple[bytes, int] | None:
+        return _content(Path(self.items[idx][0])), self._flag
+
 
 class ImageListDataset(Dataset):
     """Listed images, each with a float32 vector of labels. All paths start from `root`.
@@ -224,6 +232,9 @@ class ImageListDataset(Dataset):
     def __len__(self) -> int:
         return len(self._entries)
 
+    def _encoded(self, idx: int) -> tuple[bytes, int] | None:
+        return _content(self._root / self._entries[idx][0]), self._flag
+
 
 class ImageRecordDataset(RecordFileDataset):
     """The images and labels that `recordio.pack_img` put in a RecordIO file, in the order RGB.
@@ -243,3 +254,6 @@ class ImageRecordDataset(RecordFileDataset):
             header, content = unpack(record)
             image = imdecode(content, self._flag)
         return transformed(image, header.label, self._transform)
+
+    def _encoded(self, idx: int) -> tuple[bytes, int] | None:
+        return bytes(unpack(super().__getitem__(idx))[1]), self._flag

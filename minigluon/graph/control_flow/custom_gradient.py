@@ -35,7 +35,8 @@ def with_backward(
     def pullback(
         wanted: Sequence[bool], heads: Sequence[ndarray | None], *_: object
     ) -> Sequence[ndarray]:
-        return backward(*_fill_zeros(heads, results))
+        # Other VJPs may read the same gradients, and `backward` may write to its own.
+        return backward(*(dy.copy() for dy in _fill_zeros(heads, results)))
 
     tape.record("an autograd.Function", pullback, inputs, outputs, saved)
     return outputs

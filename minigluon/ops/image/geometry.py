@@ -15,6 +15,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError, check_choice
 from minigluon.core.op import REQUIRED, Op, Rule
 from minigluon.core.sizes import deferred, is_static, min_size
+from minigluon.core.state import state
 from minigluon.core.types import INT64, ArrayType, Data, Shape, as_tuple
 from minigluon.ops.checks import expect_at_least
 from minigluon.ops.creation import full
@@ -23,6 +24,7 @@ from minigluon.ops.image.filters import AUTO, LANCZOS, LINEAR, RANDOM, resample
 from minigluon.ops.image.pixels import expect_image, image_constants
 from minigluon.ops.indexing import scatter
 from minigluon.ops.random import random_integers, random_key, standard_uniform
+from minigluon.ops.shape import flip
 
 Box: TypeAlias = tuple[int, int, int, int]
 Range: TypeAlias = tuple[float, float]
@@ -192,13 +194,15 @@ def by_chance(p: float) -> ndarray:
     return standard_uniform(random_key(), shape=()) < p
 
 
-def _random_flip(name: str, mirror: tuple[Any, ...]) -> Op:
+def _random_flip(name: str, axis: int) -> Op:
     def formula(x: ndarray, p: float) -> ndarray:
         expect_image(x.type)
-        return select(by_chance(p), x[mirror], x)
+        if state.trace is None:
+            return flip(x, axis=axis) if by_chance(p) else x.copy()
+        return select(by_chance(p), flip(x, axis=axis), x)
 
     return Op(name, attrs={"p": 0.5}, formula=formula, mxnet=f"_{name}")
 
 
-random_flip_left_right = _random_flip("image_random_flip_left_right", onp.s_[..., ::-1, :])
-random_flip_top_bottom = _random_flip("image_random_flip_top_bottom", onp.s_[..., ::-1, :, :])
+random_flip_left_right = _random_flip("image_random_flip_left_right", -2)
+random_flip_top_bottom = _random_flip("image_random_flip_top_bottom", -3)

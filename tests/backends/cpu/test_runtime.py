@@ -6,9 +6,9 @@ import os
 import pytest
 
 from minigluon.backends.cpu.runtime.allocator import Blocks
-from minigluon.backends.cpu.runtime.thread_count import cgroup_quota, thread_count
 from minigluon.compiler.memory_plan import plan_arena
 from minigluon.compiler.view import Buffer
+from minigluon.core.thread_count import cgroup_quota, thread_count
 
 from support import run_python
 

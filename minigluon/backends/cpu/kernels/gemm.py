@@ -114,7 +114,9 @@ class GemmKernel:
             for tile in code.loop(*tiles):
                 lines, is_tall = self._locate(origin, top, tile, tall)
                 a = [line[0] for line in lines]
-                for panel, columns in panels_in(panels, self.columns.size, self.tile.width):
+                for panel, columns in panels_in(
+                    panels, self.columns.size, self.tile.width, self.tile.lanes
+                ):
                     here = [self.columns.advance(x, panel * self.tile.width) for x in lines]
                     if not self.in_cache:
                         self._prefetch_operands(here, columns)

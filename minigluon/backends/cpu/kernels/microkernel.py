@@ -89,8 +89,13 @@ def rows_of(height: int, is_tall: Reg) -> list[Reg]:
     return [*rows[:-1], is_tall.select(rows[-1], rows[-2])] if height > 1 else rows
 
 
-def panels_in(span: tuple[Reg, Reg], columns: int, width: int) -> Iterator[tuple[Reg, int]]:
-    """Yield each panel of a range and its columns: whole ones, then a narrow or masked tail."""
+def panels_in(
+    span: tuple[Reg, Reg], columns: int, width: int, lanes: int = 0
+) -> Iterator[tuple[Reg, int]]:
+    """Yield each panel of a range and its columns: whole ones, then a narrow or masked tail.
+
+    Given `lanes`, a tail that turns out to fit one vector has code of its own.
+    """
     code, whole, rest = span[0].code, columns // width, columns % width
     if whole:
         for panel in code.loop(span[0], span[1].at_most(whole)):
@@ -99,6 +104,14 @@ def panels_in(span: tuple[Reg, Reg], columns: int, width: int) -> Iterator[tuple
         with code.when(span[1] > whole):
             if isinstance(rest, int):
                 yield code.index(whole), rest
+            elif 0 < 2 * lanes < width:
+                with (
+                    code.masked(code.index(rest)),
+                    code.either(code.index(rest) > lanes) as otherwise,
+                ):
+                    yield code.index(whole), width
+                    otherwise()
+                    yield code.index(whole), lanes
             else:
                 with code.masked(code.index(rest)):
                     yield code.index(whole), width

@@ -16,7 +16,7 @@ import numpy as onp
 
 from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, SCRATCH_BYTES
 from minigluon.compiler.memory_plan import ALIGNMENT
-from minigluon.core.types import UINT8, Data
+from minigluon.core.types import UINT8, Data, rounded_up
 
 SMALL = 1 << 16  # the C library reuses smaller blocks well by itself
 _LARGE = 1 << 22  # from here on, NumPy asks the system for huge pages
@@ -77,13 +77,13 @@ class Blocks:
         self._slabs: list[Data] = []  # what is left of the latest
         self._slab_numbers = itertools.count()
 
-    def take(self, size: int) -> tuple[Data, int]:
-        """At least `size` bytes, and their address."""
+    def take(self, size: int, may_grow: bool = False) -> tuple[Data, int]:
+        """At least `size` bytes, and their address. A new block has room if the size `may_grow`."""
         if size < SMALL:
             memory = allocate(size)
             return memory, address_of(memory)
         self._take_back()
-        block = self._block(_rank_of(size))
+        block = self._block(_rank_of(size), may_grow)
         lease = onp.frombuffer(block.memory, UINT8)
         reference = weakref.ref(lease, self._ended.append)
         self._lent[id(reference)] = block, reference
@@ -101,13 +101,14 @@ class Blocks:
             if block.is_from_slab or len(spare) < _MOST_SPARE:
                 spare.append((next(self._clock), block))
 
-    def _block(self, rank: int) -> _Block:
+    def _block(self, rank: int, may_grow: bool) -> _Block:
         for spare in self._spare[rank : rank + 9]:  # up to twice the size, as sizes change
             if spare:
                 try:
                     return spare.pop()[1]
                 except IndexError:  # another thread took it
                     pass
+        rank = rounded_up(rank, 8) if may_grow else rank  # the pages that stay untouched are free
         size = (8 + rank % 8) << (rank // 8 - 1)
         piece = self._cut(size) if size < _LARGE else None
         memory = self._allocate(size) if piece is None else piece

@@ -50,6 +50,7 @@ class Program(Schedule):
     ) -> None:
         super().__init__(graph, inputs, table_for(target), written, lasting=STATUS.buffer)
         self.are_dense = [view.is_row_major and view.fills_buffer for view in self.outputs]
+        self.is_symbolic = not is_static(self.arena_size, *(view.size for view in self.outputs))
         self.addresses = ctypes.c_int64 * self.buffer_count
         self.table = Table(self.steps, self.locate)
         self.layout = Layout(
@@ -100,14 +101,14 @@ class Binding:
                 outputs.append(onp.empty(extent.shape, extent.dtype))  # in one step
                 buffers[number] = address_of(outputs[-1]) - extent.offset
             else:
-                memory, buffers[number] = blocks.take(extent.size)
+                memory, buffers[number] = blocks.take(extent.size, program.is_symbolic)
                 outputs.append(extent.on(memory.data))
         if self._is_brief and state.timings is None:
             buffers[program.arena] = scratch.arena
             self._table(buffers)
             return outputs
         if layout.arena_size:
-            arena, buffers[program.arena] = blocks.take(layout.arena_size)
+            arena, buffers[program.arena] = blocks.take(layout.arena_size, program.is_symbolic)
         if layout.status is not None:
             status = arena.data[layout.status : layout.status + STATUS.buffer.size].cast("q")
             status[0] = 0

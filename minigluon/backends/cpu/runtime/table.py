@@ -24,6 +24,7 @@ from minigluon.compiler.timing import Timing, run_timed
 from minigluon.compiler.view import Extent, View
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.sizes import max_size, min_size, term_of
+from minigluon.core.state import state
 from minigluon.core.types import Data
 
 # Cycles of work after which a call returns to Python for a moment, so that Ctrl-C gets through.
@@ -145,7 +146,9 @@ class FilledTable:
             self._fallbacks[row].run(buffers)
             return row + 1
         pieces = self._pieces.get(row) or self._pieces[_ANY_ROW]
-        return pool().run(self._rows, row, fuel, buffers, shared=pieces > 1)
+        return pool().run(
+            self._rows, row, fuel, buffers, shared=pieces > 1 and not state.cores_are_busy
+        )
 
     def run_timed(self, buffers: Words, paths: Sequence[Path], timings: list[Timing]) -> None:
         run_timed(lambda row: self._advance(row, 1, buffers), paths, self._fallbacks, timings)

@@ -14,7 +14,7 @@ from ctypes import c_int64, c_void_p
 from minigluon.backends.cpu.runtime import scheduler
 from minigluon.backends.cpu.runtime.allocator import Words, scratch
 from minigluon.backends.cpu.runtime.jit import Function
-from minigluon.backends.cpu.runtime.thread_count import thread_count
+from minigluon.core.thread_count import thread_count
 
 _Position = c_int64 * 1
 
