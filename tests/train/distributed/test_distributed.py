@@ -10,8 +10,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import np
-from minigluon.backends.cpu.runtime import thread_count
-from minigluon.core import launcher
+from minigluon.core import launcher, thread_count
 from minigluon.data import ShardedSampler
 
 TESTS = Path(__file__).parents[2]
