@@ -44,7 +44,7 @@ EXPRESSIONS = [
     "self.norm({a})", "self.norm(self.conv({a}))", "npx.relu(self.norm(self.grouped({a})) + {b})", "self.drop({a})",
     "self.average({a})", "self.largest({a} + np.arange(side**2).reshape(side, side) % 9 / 7)", "{a} + self.strided({b}).mean(2, keepdims=True)[..., :1]",
     "self.up(self.strided({a}))[:, :, :side, :side]",
-    "np.cumsum({a}, 3) / side", "np.sort({a}, 2)", "np.take_along_axis({a}, {b}.argsort(3), 3)", "(abs({a}) + 0.5) ** np.cos({b})", "np.arctan2({a}, abs({b}) + 1)",
+    "np.cumsum({a}, 3) / side", "np.sort({a}, 2)", "np.take_along_axis({a}, ({b} + np.arange(side) / 999).argsort(3), 3)", "(abs({a}) + 0.5) ** np.cos({b})", "np.arctan2({a}, abs({b}) + 1)",
     "{a}[:, :, np.arange(side, dtype='int32') * 5 % side]", "npx.index_add({a}.swapaxes(0, 2), np.arange(side)[None] // 2, {b}.swapaxes(0, 2)).swapaxes(0, 2) / 2",
     "npx.attention({a}, {b}, {c}, causal=True, dropout=0.2)", "np.tanh({a}.astype('float64')).astype('float32')", "{a} + np.random.normal(size=(side,))",
     "{a} + self.wide({b}).mean((2, 3), keepdims=True)",
