@@ -68,7 +68,9 @@ def main(peer, *names):
         commands = {x: [python, __file__, "serve", x, name] for x, python in pythons.items()}
         results = race({x: Contender(command, 1) for x, command in commands.items()}, 3)
         ours, theirs = (1e3 * results[x]["time"] for x in pythons)
-        print(f"{name:10} minigluon {ours:7.2f} ms   MXNet {theirs:7.2f} ms   {theirs / ours:5.2f}×")
+        print(
+            f"{name:10} minigluon {ours:7.2f} ms   MXNet {theirs:7.2f} ms   {theirs / ours:5.2f}×"
+        )
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from minigluon.compiler.primitives import bits_of, internal_op, required
 from minigluon.compiler.view import View
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp, Arrays, Op
-from minigluon.core.sizes import max_size, min_size
+from minigluon.core.sizes import max_size, min_size, same
 from minigluon.core.types import (
     FLOAT32,
     FLOAT64,
@@ -117,6 +117,8 @@ def rank_by_keys(match: Match) -> ndarray | None:
     else:
         keys = _keys(x) if attrs["is_ascend"] else _keys(-x) if x.dtype.kind == "f" else ~_keys(x)
     count = match.node.output.type.shape[axis]
+    if same(count, 1):
+        return keys.argmin(axis, keepdims=True)
     return move_axis(smallest(move_axis(keys, axis, -1), k=count), -1, axis)
 
 

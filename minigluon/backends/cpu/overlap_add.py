@@ -86,12 +86,14 @@ def unpool_wide_windows(match: Match) -> ndarray | None:
     if math.prod(kernel) <= _FEW_TAPS and work_of_phases(axes) < 2:
         return None
     places = [coordinates(dy.shape, n) for n in range(dy.ndim)]
+    counts = winners[0] < math.prod(kernel)
     for n, axis in enumerate(axes):
         tap = winners[0] // math.prod(kernel[n + 1 :]) % axis.kernel
-        places[2 + n] = places[2 + n] * axis.stride + tap
-    values, padded = select(winners[0] < math.prod(kernel), dy, 0), window.padded_shape(shape, axes)
-    total = indexing.unslice(values, *places, subscript=(ARRAY,) * dy.ndim, shape=padded)
-    return total[window.interior(axes)]
+        place = places[2 + n] * axis.stride + tap - axis.pad
+        is_inside = (place >= 0) & (place < axis.size)
+        places[2 + n], counts = select(is_inside, place, 0), counts & is_inside
+    values = select(counts, dy, 0)
+    return indexing.unslice(values, *places, subscript=(ARRAY,) * dy.ndim, shape=shape)
 
 
 RULES = [unpool_wide_windows]
