@@ -216,6 +216,14 @@ def test_thin_and_ragged_products(target, rng, rows, depth, columns):
 
 
 @pytest.mark.parametrize("seed", [0])
+def test_wide_depthwise_filters_share_their_loads_among_pixels(target, rng):
+    attrs = {"kernel": (9, 8), "pad": (4, 1), "num_filter": 37, "num_group": 37, "no_bias": True}
+    arrays = [floats(rng, 2, 37, 7, 11), floats(rng, 37, 1, 9, 8)]
+    kernels = check(target, lambda x, weight: [npx.convolution(x, weight, **attrs)], arrays)
+    assert any(getattr(kernel, "jammed", None) for kernel in kernels)
+
+
+@pytest.mark.parametrize("seed", [0])
 def test_rows_are_added_in_place_only_onto_what_is_not_needed(target, rng):
     def function(x, rows, values):
         kept, spent = x * 2, x * 3

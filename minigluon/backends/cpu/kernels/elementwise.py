@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from minigluon.backends.cpu.kernels import epilogue
 from minigluon.backends.cpu.kernels.builder import Builder, Reg, Type, Variable, joined
@@ -34,29 +34,34 @@ from minigluon.core.types import UINT8, DType, ceil_div
 _TOO_FEW_LANES = 4
 _SMALLEST_TASK = 512  # elements; below this, locating a task costs more than doing it
 _BLOCK = 4096  # elements of a long axis in one task
+JAM = 4  # results of a reduction that are computed side by side
 LONGEST_RUN = 32  # terms that are added one after another
 
 
-class _Total:
-    """A reduction in each lane. A long sum is put aside after each run, so it keeps its digits."""
+class _Totals:
+    """Reductions in each lane. A long sum is put aside after each run, so it keeps its digits."""
 
-    def __init__(self, neutral: Reg, combine: AnyOp, is_long_sum: bool) -> None:
-        self._total, self._combine = Variable(neutral), combine
-        self._aside = Variable(neutral) if is_long_sum else None
-        self._count = Variable(neutral.code.index(0))
+    def __init__(self, neutral: Reg, count: int, combine: AnyOp, is_long_sum: bool) -> None:
+        self._totals, self._combine = [Variable(neutral) for _ in range(count)], combine
+        self._asides = [Variable(neutral) for _ in range(count * is_long_sum)]
+        self._steps = Variable(neutral.code.index(0))
 
-    def add(self, term: Reg) -> None:
-        code, old = term.code, self._total.get()
-        new = epilogue.emit(self._combine, old.dtype, old, term)
-        self._total.set(code.mask(new.type).select(new, old) if code.is_masked else new)
-        if self._aside is not None:
-            self._count.set(self._count.get() + 1)
-            with code.when((self._count.get() & LONGEST_RUN - 1).equals(0)):
+    def add(self, *terms: Reg) -> None:
+        code = terms[0].code
+        for total, term in zip(self._totals, terms, strict=True):
+            old = total.get()
+            new = epilogue.emit(self._combine, old.dtype, old, term)
+            total.set(code.mask(new.type).select(new, old) if code.is_masked else new)
+        if self._asides:
+            self._steps.set(self._steps.get() + 1)
+            with code.when((self._steps.get() & LONGEST_RUN - 1).equals(0)):
                 code.fence()  # or LLVM would do this for every term, to save the branch
-                epilogue.put_aside(self._total, self._aside)
+                for total, aside in zip(self._totals, self._asides, strict=True):
+                    epilogue.put_aside(total, aside)
 
-    def get(self) -> Reg:
-        return self._total.get() if self._aside is None else self._aside.get() + self._total.get()
+    def get(self, number: int = 0) -> Reg:
+        total = self._totals[number].get()
+        return self._asides[number].get() + total if self._asides else total
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,8 @@ class ElementwiseKernel:
     The arrays are the inputs, then the outputs. A task is one cell of `grid` and one block of the
     open axis, if there is one. With `combine`, the last output is reduced over `inner`, and with
     `across` over `vector` too, which is then the innermost loop. If it `accumulates`, the result is
-    added to what the output holds.
+    added to what the output holds. Several steps along `jammed` share one pass over `inner`, and
+    the loads of the inputs that do not change along it.
     """
 
     body: PointwiseProgram
@@ -80,6 +86,7 @@ class ElementwiseKernel:
     across: bool = False
     is_long_sum: bool = False
     accumulates: bool = False
+    jammed: Axis | None = None
 
     def generate(self) -> Builder:
         code, tasks, addresses, sizes = open_kernel(self, len(self.vector.strides), 4)
@@ -94,6 +101,8 @@ class ElementwiseKernel:
             for here in _nest(code, origin, self.outer, span):
                 if self.across:
                     self._reduce_across(code, here, span)
+                elif self.jammed:
+                    self._along_jammed(code, here, span, self.jammed)
                 else:
                     self._along_strips(code, here, span)
         return code
@@ -110,6 +119,27 @@ class ElementwiseKernel:
                 self._element(here, lanes, total)
             if total is not None:
                 strip[-1].scatter(total.get(), self.vector.strides[-1])
+
+    def _along_jammed(
+        self, code: Builder, origin: list[Reg], span: tuple[Reg, Reg], axis: Axis
+    ) -> None:
+        """The addresses of all steps stand in one list. Steps beyond the end repeat the last."""
+        vector, *inner = (Axis(x.size, x.strides * JAM) for x in (self.vector, *self.inner))
+        count, last = len(origin), code.index(axis.size - 1)
+        for first in code.loop(0, axis.size, JAM):
+            starts = [
+                x for n in range(JAM) for x in axis.advance(origin, (first + n).at_most(last))
+            ]
+            for strip, lanes in replace(self, vector=vector)._strips(code, starts, span):
+                totals = self._neutral(code, lanes, JAM)
+                for here in _nest(code, strip, inner, span):
+                    rows = (
+                        [here[n * count * (x != 0) + i] for i, x in enumerate(axis.strides)]
+                        for n in range(JAM)
+                    )
+                    totals.add(*[self._results(row, lanes)[0] for row in rows])
+                for n, result in enumerate(strip[count - 1 :: count]):
+                    result.scatter(totals.get(n), vector.strides[-1])
 
     @property
     def _interleaves(self) -> bool:
@@ -148,7 +178,7 @@ class ElementwiseKernel:
             self.body, [at.gather(Type(kind, lanes), step) for at, step, kind in loads]
         )
 
-    def _element(self, here: list[Reg], lanes: int, total: _Total | None) -> None:
+    def _element(self, here: list[Reg], lanes: int, total: _Totals | None) -> None:
         arrays = list(zip(here, self.vector.strides, strict=True))
         results = self._results(here, lanes)
         if total is not None:
@@ -184,11 +214,11 @@ class ElementwiseKernel:
         dtypes = (*self.body.inputs, *(each.dtype for each in self.body.instructions))
         return dtypes[self.body.outputs[-1]]
 
-    def _neutral(self, code: Builder, lanes: int) -> _Total:
+    def _neutral(self, code: Builder, lanes: int, count: int = 1) -> _Totals:
         assert self.combine is not None
         dtype = self._last_dtype
         neutral = code.constant(Type(dtype, lanes), epilogue.neutral_value(self.combine, dtype))
-        return _Total(neutral, self.combine, self.is_long_sum)
+        return _Totals(neutral, count, self.combine, self.is_long_sum)
 
 
 def _nest(

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from minigluon.backends.cpu.kernels.elementwise import (
     _BLOCK,
+    JAM,
     LONGEST_RUN,
     ElementwiseKernel,
     loops_over,
@@ -29,6 +30,19 @@ _ENOUGH_TASKS = 32
 
 def _is_reduced(axis: Axis) -> bool:
     return same(axis.strides[-1], 0)
+
+
+def _axis_to_jam(kept: list[Axis], reduced: list[Axis]) -> Axis | None:
+    """Find neighbouring results that share an input, as those of a wide depthwise filter do."""
+    if len(kept) < 2 or typical(math.prod(axis.size for axis in reduced)) < LONGEST_RUN:
+        return None
+    changing = [n for n, x in enumerate(reduced[-1].strides) if not same(x, 0)]
+    sharing = [
+        axis
+        for axis in kept
+        if typical(axis.size) >= JAM - 1 and any(same(axis.strides[n], 0) for n in changing)
+    ]
+    return sharing[-1] if sharing else None
 
 
 def plan_reduction(
@@ -58,11 +72,15 @@ def plan_reduction(
     inner = [axis for axis in axes if _is_reduced(axis)]
     kept = [axis for axis in axes if not _is_reduced(axis)]
     per_cell = vector.size * math.prod(axis.size for axis in inner)
+    jammed = None if across or len(outputs) > 1 else _axis_to_jam(kept, inner)
+    if jammed:
+        kept = [axis for axis in kept if axis is not jammed]
+        per_cell *= jammed.size
     grid, outer = split_off_outer(kept, per_cell)
     cells = math.prod(axis.size for axis in grid)
 
-    width = 4 * target.lanes if len(body.instructions) < 4 else 2 * target.lanes
-    terms = per_cell // (width if across else vector.size)  # in each lane
+    width = 4 * target.lanes if len(body.instructions) < 4 and not jammed else 2 * target.lanes
+    terms = per_cell // width if across else math.prod(axis.size for axis in inner)  # in each lane
     is_short_sum = (
         combine is not add or result.dtype.kind != "f" or surely_at_most(terms, 2 * LONGEST_RUN)
     )
@@ -86,6 +104,7 @@ def plan_reduction(
         combine,
         across,
         not is_short_sum,
+        jammed=jammed,
     )
     work = work_of(body, leader.size)
     if same(parts, 1):
