@@ -34,11 +34,15 @@ def decoded_ahead(
             return (found := encoded(index)) and (found, images.decode(*found))
         return None
 
-    with ThreadPoolExecutor(threads) as pool, modes(cores_are_busy=threads < _MOST_THREADS):
+    with ThreadPoolExecutor(threads - 1) as pool, modes(cores_are_busy=threads < _MOST_THREADS):
         jobs: deque[Future[images.Decoded | None]] = deque()
         indices = list(indices)
         for number, index in enumerate(indices):
-            due = indices[number + len(jobs) : number + 2 * threads]
+            due = indices[number + len(jobs) : number + 3 * threads]
             jobs += [pool.submit(decode, each) for each in due]
+            for later in reversed(range(len(jobs))):  # lend a hand, rather than wait
+                if not jobs[0].done() and jobs[later].cancel():
+                    jobs[later] = Future()
+                    jobs[later].set_result(decode(indices[number + later]))
             with images.at_hand(jobs.popleft().result()):
                 yield index

@@ -69,11 +69,11 @@ _at_hand = threading.local()
 @contextmanager
 def at_hand(decoded: Decoded | None) -> Iterator[None]:
     """Have this thread's next `decode` of the same arguments return these pixels."""
-    _at_hand.images = dict([decoded] if decoded else [])
+    _at_hand.image = decoded
     try:
         yield
     finally:
-        _at_hand.images = {}
+        _at_hand.image = None
 
 
 def decode(content: bytes, flag: int) -> Data:
@@ -83,9 +83,10 @@ def decode(content: bytes, flag: int) -> Data:
     unless `flag` is -1.
     """
     check_choice("flag", flag, COLOR, GRAY, UNCHANGED)
-    ready: dict[Encoded, Data] = getattr(_at_hand, "images", {})
-    if ready and (content, flag) in ready:
-        return ready.pop((content, flag))
+    ready: Decoded | None = getattr(_at_hand, "image", None)
+    if ready and ready[0] == (content, flag):
+        _at_hand.image = None
+        return ready[1]
     pillow = _pillow()
     try:
         image = pillow.open(io.BytesIO(content), formats=_DECODERS)

@@ -1,6 +1,6 @@
 """Images are decoded ahead on other threads, which changes no batch and no error."""
 
-import threading
+from unittest.mock import Mock
 
 import numpy as onp
 import pytest
@@ -29,12 +29,11 @@ def batches(folder, threads, monkeypatch):
 
 
 def test_batches_stay_the_same_and_each_image_is_decoded_once(folder, monkeypatch):
-    expected, threads, pillow = batches(folder, 1, monkeypatch), [], images._pillow
-    monkeypatch.setattr(
-        images, "_pillow", lambda: threads.append(threading.get_ident()) or pillow()
-    )
+    expected = batches(folder, 1, monkeypatch)
+    for name in ("_pillow", "at_hand"):
+        monkeypatch.setattr(images, name, Mock(wraps=getattr(images, name)))
     assert (batches(folder, 2, monkeypatch) == expected).all()
-    assert len(threads) == 7 and threading.get_ident() not in threads
+    assert images._pillow.call_count == images.at_hand.call_count == 7
 
 
 def test_a_damaged_file_is_named(folder, monkeypatch):
