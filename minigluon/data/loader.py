@@ -28,7 +28,8 @@ class DataLoader:
 
     Each batch draws its random numbers from a stream of its own, so after `mx.random.seed` the
     batches are the same for any number and kind of workers. Worker processes also seed `random`,
-    `numpy.random` and the dataset's own generators for each batch.
+    `numpy.random` and the dataset's own generators for each batch. Without them, other threads
+    decode the images of the built-in datasets ahead.
 
     Args:
         dataset: Anything with a length and numbered samples; or an `IterableDataset` or another
