@@ -1,6 +1,6 @@
 """Random programs, run in every way and at several sizes in a row, and compared with eager NumPy.
 
-`python tests/random_programs.py FIRST COUNT` runs many; the tests run a hundred.
+`python tests/random_programs.py FIRST COUNT` runs many; the tests run sixty.
 """
 
 import functools
