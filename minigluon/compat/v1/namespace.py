@@ -64,7 +64,6 @@ _SUBMODULES = {
     "sym": {"op sparse symbol": "sym"},
     "data": {"dataloader": "data"},
     "data.vision": {"datasets": "data.vision"},
-    "contrib": {"io": "~loader_iterator"},
     "gluon.contrib": {"cnn nn": "nn", "rnn": "nn.rnn"},
     "nd": {"ndarray op": "nd", "np": "np", "npx": "npx"},
 }
