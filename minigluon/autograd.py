@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from minigluon.core import tape, tree
-from minigluon.core.array import ndarray
+from minigluon.core.array import call, ndarray
 from minigluon.core.errors import GradientError, ShapeError
 from minigluon.core.state import modes, state
 from minigluon.graph.control_flow.custom_gradient import with_backward
@@ -104,7 +104,8 @@ def grad(
 ) -> Any:
     """As `backward`, but returns the gradients of `variables` and leaves their `grad` alone.
 
-    With `create_graph` the results are recorded, so that they can be differentiated again.
+    One variable that is not in a list gives one array. With `create_graph` the results are
+    recorded, so that they can be differentiated again.
     `train_mode` has no effect, as in `backward`.
     """
     keep = create_graph if retain_graph is None else retain_graph
@@ -114,11 +115,18 @@ def grad(
     if len(results) < len(found):
         position = [gradient is None for gradient in found].index(True)
         raise GradientError(f"the heads were not recorded from variable number {position}")
+    for dx, x in zip(results if create_graph else (), _array_list(variables), strict=False):
+        if not dx._is_on_tape():  # as for relu, whose second derivative is zero
+            tape.record("a constant gradient", _zero_gradient, [x], [dx], ())
     results = [
         dx.as_nd_ndarray() if isinstance(x, Face) else dx
         for dx, x in zip(results, _array_list(variables), strict=True)
     ]
     return results[0] if isinstance(variables, ndarray) else results
+
+
+def _zero_gradient(wanted: object, heads: Sequence[ndarray], *arrays: object) -> list[ndarray]:
+    return [call("full", shape=heads[0].shape, value=0, dtype=heads[0].dtype.name)]
 
 
 class Function:

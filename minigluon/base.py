@@ -3,11 +3,12 @@
 import numpy as onp
 
 from minigluon.core.arguments import listed
-from minigluon.core.errors import MXNetError
+from minigluon.core.errors import MXNetError, NotImplementedForSymbol
 from minigluon.core.files import mxnet_folder
 
 __all__ = [
     "MXNetError",
+    "NotImplementedForSymbol",
     "data_dir",
     "integer_types",
     "mx_real_t",

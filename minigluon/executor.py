@@ -68,7 +68,10 @@ class Executor:
         variable = array.as_np_ndarray().detach()
         if name in self._gradients and variable.dtype.kind == "f":
             gradient = self._gradients[name].as_np_ndarray()
-            autograd.mark_variables(variable, gradient, self._requests[name])
+            if gradient.shape != variable.shape or gradient.dtype.kind != "f":
+                raise ShapeError(f"the gradient is {gradient.type}; expected {variable.type}")
+            variable.attach_grad(self._requests[name])
+            variable._grad = gradient
         return variable
 
     @property

@@ -16,7 +16,7 @@ from typing import Any
 
 import minigluon
 from minigluon import aliases
-from minigluon.compat import gpus, sets
+from minigluon.compat import gpus, results
 from minigluon.core.errors import MXNetError, UnsupportedError
 
 __all__ = ["install"]
@@ -56,7 +56,7 @@ def install(version: str = "2.0", cpu_as_gpu: bool = False) -> None:
 
 def _gluon_2() -> tuple[ModuleType, Any]:
     """A module of its own, so that it can have the version that programs look for."""
-    sets.install()
+    results.install()
     mxnet = importlib.util.module_from_spec(ModuleSpec("mxnet", None, is_package=True))
     vars(mxnet).update(
         __doc__=minigluon.__doc__,

@@ -185,8 +185,13 @@ class ndarray(Readable):
 
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self) -> None:
-        raise TypeError("make arrays with np.array, np.zeros and their relatives")
+    def __init__(self, *handle: object) -> None:
+        if len(handle) != 1 or handle[0] is not None:  # as in MXNet's pickles, before their state
+            raise TypeError("make arrays with np.array, np.zeros and their relatives")
+
+    def __setstate__(self, fields: dict[str, bytes]) -> None:
+        """Take the values that MXNet has pickled, on the CPU."""
+        raise NotImplementedError  # `bridges.py` attaches the body
 
     # Device and API
 

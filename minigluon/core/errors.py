@@ -31,6 +31,14 @@ class ShapeError(MXNetError, ValueError):
     """An array has a shape that the operation cannot take."""
 
 
+class ParameterShapeError(ShapeError, AssertionError):
+    """A parameter's shape does not fit. Programs for MXNet catch this as an `AssertionError`."""
+
+
+class OutOfRangeError(MXNetError, IndexError):
+    """An index array points outside an axis."""
+
+
 class DTypeError(MXNetError, TypeError):
     """An array has a dtype that the operation cannot take."""
 
@@ -41,6 +49,10 @@ class ArgumentError(MXNetError, ValueError):
 
 class UnsupportedError(MXNetError, NotImplementedError):
     """The request is valid in MXNet, but minigluon does not provide it."""
+
+
+class NotImplementedForSymbol(MXNetError, TypeError):
+    """A symbol was asked for what only an array has."""
 
 
 class TraceError(MXNetError):
@@ -69,6 +81,10 @@ class MismatchError(FormatError, AssertionError):
 
 class MissingFileError(FileNotFoundError, MXNetError, ValueError):
     """There is no such file. MXNet reports that as one of the other two bases."""
+
+
+def out_of_range(index: int, axis: int, size: int) -> OutOfRangeError:
+    return OutOfRangeError(f"index {index} is out of bounds for axis {axis} with size {size}")
 
 
 def check_choice(name: str, value: object, *choices: object) -> None:

@@ -86,6 +86,12 @@ def loads(content: bytes, keep_sparse: bool = False) -> Data | list[Data] | dict
     return _read(io.BytesIO(content), keep_sparse)
 
 
+def load_pickled(content: bytes) -> Data:
+    """The one array that is the state of a pickle of MXNet's."""
+    with reading("the pickled array"):
+        return onp.asarray(_ArrayReader(io.BytesIO(content), len(content), False).next_array())
+
+
 def _read(file: BinaryIO, keep_sparse: bool) -> Data | list[Data] | dict[str, Data]:
     start, size = first_bytes(file), size_of(file)
     # safetensors has no magic: its first bytes are a length, which may look like any other.

@@ -36,6 +36,12 @@ class Link(tape.Entry):
         pass
 
 
+def variable_behind(array: ndarray) -> ndarray:
+    """The variable that a face was made of; any other array is itself."""
+    entry = array._source and array._source[0]
+    return entry.inputs[0] if isinstance(entry, Link) else array
+
+
 def twin(array: ndarray) -> ndarray:
     """Return a plain alias of `array`: the same memory, tape history and place in a graph."""
     trace = state.trace

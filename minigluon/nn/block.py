@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 
 from minigluon.core.array import ndarray
 from minigluon.core.device import current_device
-from minigluon.core.errors import MXNetError, UnsupportedError
+from minigluon.core.errors import MXNetError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
 from minigluon.nn import checkpoint
 from minigluon.nn.hybridize.guards import Registry, Watched
+from minigluon.nn.hybridize.op_hooks import OpHook
 from minigluon.nn.parameter import Devices, Parameter
 from minigluon.nn.summary import summarize
 
@@ -110,6 +111,7 @@ class Block(Watched):
         "_graph_cache",
         "_changed_at",
     )
+    _op_hook: OpHook | None = None
     _is_summarized = True  # has a row in the table of `summary`
     _takes_hybrid_forward = False  # only the blocks of `minigluon.compat` do
 
@@ -222,12 +224,18 @@ class Block(Watched):
         """Have `hook(block, inputs, output)` called after each forward pass."""
         return HookHandle(self, self._forward_hooks, hook)
 
-    def register_op_hook(self, callback: Callable[..., Any], monitor_all: bool = False) -> None:
-        """Not supported: a compiled graph fuses its operators, and keeps no values between them."""
-        raise UnsupportedError(
-            "operators are fused, so they cannot be watched one by one; "
-            "use register_forward_hook on the blocks of interest"
-        )
+    def register_op_hook(
+        self, callback: Callable[..., Any] | None, monitor_all: bool = False
+    ) -> None:
+        """Have `callback(name, operator, array)` see a copy of each result in a hybridized block.
+
+        With `monitor_all` it sees each operator's inputs too. The graph then runs operator by
+        operator, which is slow. It replaces an earlier callback, and None removes that.
+        """
+        self._op_hook = None if callback is None else OpHook(callback, monitor_all)
+        self._touch()
+        for child in self._children.values():
+            child.register_op_hook(callback, monitor_all)
 
     def summary(self, *inputs: Any) -> None:
         """Run on `inputs`, and print each layer's output shape and number of parameters."""

@@ -129,6 +129,7 @@ class HybridBlock(Block):
         forward_bulk_size: int | None = None,
         backward_bulk_size: int | None = None,
         dedup_subgraph: bool = False,
+        skip_infer: bool = False,
         **options: Any,
     ) -> None:
         """Hybridize with more passes, and compile now for inputs like these. See docs/passes.md.
@@ -139,6 +140,7 @@ class HybridBlock(Block):
             backend: The name of a list of passes, such as "ONEDNN", or of a pass; or several.
             clear: Forget the passes of earlier calls, which otherwise run first.
             dedup_subgraph: An exported fused node takes each value once.
+            skip_infer: Has no effect: passes always get a graph with its types.
             options: Go to the passes that have such arguments. The other arguments are those of
                 `hybridize`, and have no effect.
         """

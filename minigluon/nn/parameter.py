@@ -16,6 +16,7 @@ from minigluon.core.errors import (
     DTypeError,
     GradientError,
     MXNetError,
+    ParameterShapeError,
     ShapeError,
     UnsupportedError,
     check_choice,
@@ -31,6 +32,7 @@ from minigluon.formats.mxnet.model import Label, Model
 from minigluon.graph.python_state.bytecode import Names
 from minigluon.nn import initializer
 from minigluon.nn.hybridize.guards import Watched
+from minigluon.ops.sparse import STYPES
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
 
@@ -46,8 +48,8 @@ class _UninitializedError(MXNetError, ValueError):
     """A parameter has no values. MXNet reports that as one or the other of these."""
 
 
-class _ShapeConflict(ShapeError, AssertionError):
-    """A parameter is given another shape. Programs for MXNet catch an `AssertionError`."""
+class _StorageTypeError(ArgumentError, AssertionError):
+    """There is no such storage type. Programs for MXNet catch an `AssertionError`."""
 
 
 class Parameter(Watched):
@@ -82,6 +84,7 @@ class Parameter(Watched):
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
+        check_stypes(stype, grad_stype)
         if stype != "default":
             raise UnsupportedError("parameters are always dense; use stype='default'")
         check_choice("grad_stype", grad_stype, "default", "row_sparse")
@@ -133,6 +136,15 @@ class Parameter(Watched):
         return f"{id(self):x}"
 
     @property
+    def _data(self) -> list[Any] | None:
+        """`list_data`, or None before there is any. This and `_grad` are private in MXNet."""
+        return list(self._arrays) or None
+
+    @property
+    def _grad(self) -> list[Any] | None:
+        return self.list_grad() if self._arrays and self.grad_req != "null" else None
+
+    @property
     def dtype(self) -> DType:
         """The dtype of its values. Setting it calls `cast`."""
         return self._dtype
@@ -150,7 +162,9 @@ class Parameter(Watched):
     def shape(self, shape: Any) -> None:
         shape = _as_shape(shape)
         if not self.fits(shape):
-            raise _ShapeConflict(f"parameter '{self._name}' has shape {self._shape}; got {shape}")
+            raise ParameterShapeError(
+                f"parameter '{self._name}' has shape {self._shape}; got {shape}"
+            )
         self._shape = shape
 
     def fits(self, shape: Shape) -> bool:
@@ -364,6 +378,11 @@ class Constant(Parameter):
         super().__init__(
             "const", "null", self.value.shape, self.value.dtype, init=fill, differentiable=False
         )
+
+
+def check_stypes(*stypes: str) -> None:
+    if not set(stypes) <= set(STYPES):
+        raise _StorageTypeError(f"stype and grad_stype are {stypes}; expected some of {STYPES}")
 
 
 def _as_shape(shape: Any) -> Shape:

@@ -8,7 +8,7 @@ from minigluon.core.array import as_attribute, call, ndarray
 from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.npx.faces import biases, into, sizes, takes_out
 from minigluon.ops.norms import root
-from minigluon.ops.pooling import lowest
+from minigluon.ops.pooling import padded_for_same
 from minigluon.ops.shape import move_axis
 from minigluon.ops.window import CHANNELS_FIRST, CHANNELS_LAST
 
@@ -216,10 +216,7 @@ def pooling(
     data = move_axis(data, -1, 1) if last else data
     geometry = _geometry(kernel, stride=stride, pad=pad)
     if pooling_convention == "same":
-        if pool_type != "max" or any(geometry["pad"]):
-            raise ArgumentError("pooling_convention='same' is for max pooling without padding")
-        widths = tuple(width for size in (1, 1, *geometry["kernel"]) for width in (0, size - 1))
-        data = call("pad_sides", data, pad_width=widths, constant_value=lowest(data.dtype))
+        data = padded_for_same(data, pool_type, geometry["kernel"], geometry["pad"])
         pooling_convention = "valid"
     y = call(
         "pooling",

@@ -57,6 +57,7 @@ class _Lattice(NamedTuple):
 def _lattice(x: Data, labels: Data, *lengths: Data, **attrs: Any) -> _Lattice:
     (time, batch, count), width = x.shape, labels.shape[1]
     blank, padding = (0, 0) if attrs["blank_label"] == "first" else (count - 1, -1)
+    labels = onp.trunc(labels) if labels.dtype.kind == "f" else labels
     frames = lengths[0] if attrs["use_data_lengths"] else onp.full(batch, time)
     sizes = lengths[-1] if attrs["use_label_lengths"] else (labels != padding).cumprod(1).sum(1)
     frames = _expect_between("a length of the data", frames, 0, time)

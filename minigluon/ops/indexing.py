@@ -9,7 +9,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import binary, call, ndarray
-from minigluon.core.errors import ShapeError, check_choice
+from minigluon.core.errors import OutOfRangeError, ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, REQUIRED, Arrays, Op, Spelling, Trait
 from minigluon.core.subscripts import ARRAY, Subscript, decode, selected_shape
 from minigluon.core.types import (
@@ -55,13 +55,15 @@ slice_ = Op(
     traits=Trait.AFFINE,
 )
 
-gather = Op(
-    "gather",
-    attrs=SUBSCRIPT,
-    infer=_selected,
-    compute=lambda x, *positions, subscript: x[decode(subscript, positions)],
-    grad=[_spread],
-)
+
+def _gather(x: Data, *positions: Data, subscript: Subscript) -> Any:
+    try:
+        return x[decode(subscript, positions)]
+    except IndexError as error:
+        raise OutOfRangeError(*error.args) from None
+
+
+gather = Op("gather", attrs=SUBSCRIPT, infer=_selected, compute=_gather, grad=[_spread])
 
 
 def _unslice(values: Data, *positions: Data, subscript: Subscript, shape: Shape) -> Data:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import ndarray
-from minigluon.core.errors import DTypeError, ShapeError
+from minigluon.core.errors import DTypeError, ParameterShapeError
 from minigluon.core.op import ANY_VALUE, Arrays, Op, Spelling
 from minigluon.core.state import modes
 from minigluon.core.types import FLOAT32, ArrayType, DType, Shape, normalize_axis
@@ -27,7 +27,7 @@ def normalized_type(x: ArrayType, *vectors: ArrayType, axis: int, **_: Any) -> A
     expect_float("the input", x)
     for vector in vectors:
         if vector.shape != (channels,):
-            raise ShapeError(
+            raise ParameterShapeError(
                 f"the input of shape {x.shape} has {channels} channels on axis {axis}; "
                 f"expected {vector.size}, for parameters of shape {vector.shape}"
             )

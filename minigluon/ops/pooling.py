@@ -9,9 +9,9 @@ from typing import Any
 import numpy as onp
 
 from minigluon.core.array import call, ndarray
-from minigluon.core.errors import ShapeError, check_choice
+from minigluon.core.errors import ArgumentError, ShapeError, check_choice
 from minigluon.core.op import ANY_VALUE, Op, Spelling
-from minigluon.core.types import INT32, ArrayType, Data, DType, Shape
+from minigluon.core.types import INT32, ArrayType, Data, DType, Shape, as_tuple
 from minigluon.ops import summation, window
 from minigluon.ops.checks import expect_float
 from minigluon.ops.convolution import LAYOUT
@@ -107,6 +107,18 @@ def _lp(x: ndarray, p_value: int, **attrs: Any) -> ndarray:
     return total if p_value == 1 else call("sign", total) * root(abs(total), p_value)
 
 
+def padded_for_same(x: ndarray, pool_type: str, kernel: Any, pad: Any) -> ndarray:
+    """Pad the ends, so that the convention "valid" keeps every window that starts inside."""
+    if pool_type != "max" or any(as_tuple(pad)):
+        raise ArgumentError("pooling_convention='same' is for max pooling without padding")
+    widths = tuple(width for size in (1, 1, *as_tuple(kernel)) for width in (0, size - 1))
+    return call("pad_sides", x, pad_width=widths, constant_value=lowest(x.dtype))
+
+
+def _same(x: ndarray, pad: Any, **attrs: Any) -> ndarray:
+    return pooling(padded_for_same(x, attrs["pool_type"], attrs["kernel"], pad), **attrs)
+
+
 _TOLERATED = {**LAYOUT, "cudnn_off": ANY_VALUE, "p_value": ANY_VALUE, "output_size": (None,)}
 
 # Ahead of `pooling`, because a file's node is matched with the spellings in this order.
@@ -115,6 +127,12 @@ Op(
     attrs={name: POOLING[name] for name in POOLING if name != "pool_type"} | {"p_value": None},
     formula=_lp,
     mxnet=Spelling("Pooling", {"pool_type": "lp"}, _TOLERATED),
+)
+Op(
+    "same_pooling",
+    attrs={name: POOLING[name] for name in POOLING if name != "pooling_convention"},
+    formula=_same,
+    mxnet=Spelling("Pooling", {"pooling_convention": "same"}, _TOLERATED),
 )
 pooling: Op = Op(
     "pooling",

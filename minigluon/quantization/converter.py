@@ -127,7 +127,11 @@ class Converter:
         self.forms = {layer: self.ladder(layer)[0] for layer in self.layers}
 
     def _expect_unsigned_inputs(self) -> None:
-        for layer in (x for x in self.layers if x.op in layers.WITH_WEIGHTS):
+        """The result of a converted layer is exempt: it has the type that its range needs."""
+        made = {x.output for x in self.layers}
+        for layer in self.layers:
+            if layer.op not in layers.WITH_WEIGHTS or layer.inputs[0] in made:
+                continue
             if (low := self.calibration.ranges.get(layer.inputs[0], (0, 0))[0]) < 0:
                 raise ArgumentError(
                     f"the input of layer '{self.layer_names[layer]}' goes down to {low:.3g}, "

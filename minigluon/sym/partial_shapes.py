@@ -7,9 +7,10 @@ known, and one that follows a made-up size is that same unknown.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from minigluon.core.errors import MXNetError
 from minigluon.core.types import FLOAT32, ArrayType, DType, Shape, as_tuple
@@ -22,6 +23,7 @@ from minigluon.graph.tracer import result_types
 
 UNKNOWN = -1
 _DIVISIBLE = 120  # made-up sizes are multiples of it, so that most splits and reshapes take them
+_RESHAPES = ("Reshape", "reshape", "Flatten", "flatten")
 _ALIKE = ("elemwise_", "add_n", "_maximum", "_minimum", "_power", "_identity_with_attr_like_rhs")
 
 
@@ -137,6 +139,8 @@ class _Solver:
             self._equate(*node.inputs, node.output)
         elif operator == "where":
             self._equate(*node.inputs[1:], node.output)
+        elif operator in _RESHAPES:
+            self._keep_size(node)
         if node.op.weights is not None and (data := self.get(node.inputs[0])) is not None:
             weights = node.op.weights
             implied = _probe(lambda shapes: weights(shapes[0], **node.attrs), [data])
@@ -169,6 +173,16 @@ class _Solver:
                     self._unify(*pair)
                 return
 
+    def _keep_size(self, node: Node) -> None:
+        """One unknown size of a reshape's input follows from the number of elements."""
+        given, result = self.get(node.inputs[0]), self.get(node.output)
+        if given is None or result is None or not all(isinstance(n, int) for n in result):
+            return
+        known = [n for n in given if isinstance(n, int)]
+        if len(known) == len(given) - 1 and all(known):
+            size = math.prod(cast("Shape", result)) // math.prod(known)
+            self._unify(node.inputs[0], [n if isinstance(n, int) else size for n in given])
+
     def _backwards(self, node: Node) -> None:
         """The input of an operator that keeps any shape, such as a cast, is like its result."""
         if (shape := self.get(node.output)) is not None:
@@ -195,7 +209,9 @@ class _Solver:
 
 
 def _common_rank(shapes: Sequence[_Sizes]) -> int:
-    return len(shapes[0]) if len({len(shape) for shape in shapes}) == 1 else 0
+    """How many axes may belong together: all at one rank, and otherwise the batch."""
+    ranks = {len(shape) for shape in shapes}
+    return min(ranks) if len(ranks) == 1 else min(1, *ranks) if ranks else 0
 
 
 def _aligned(shapes: Sequence[_Sizes], axis: int) -> list[_Sizes]:

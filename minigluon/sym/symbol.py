@@ -11,12 +11,18 @@ from minigluon import nd
 from minigluon.core import tree
 from minigluon.core.array import as_attribute
 from minigluon.core.device import Device, resolve_device
-from minigluon.core.errors import ArgumentError, DeviceError, ShapeError
+from minigluon.core.errors import ArgumentError, DeviceError, NotImplementedForSymbol, ShapeError
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import ArrayType, DType, Shape, as_dtype, as_tuple
 from minigluon.executor import Arrays, Executor, Requests, checked_arrays, requests_by_name
 from minigluon.formats.mxnet import model_passes, symbol as symbol_file
-from minigluon.formats.mxnet.model import VARIABLE, Model, flat_structure, written_hints
+from minigluon.formats.mxnet.model import (
+    PLAIN_HINTS,
+    VARIABLE,
+    Model,
+    flat_structure,
+    written_hints,
+)
 from minigluon.formats.params import without_role
 from minigluon.formats.validation import reading
 from minigluon.graph.ir import Value
@@ -68,7 +74,9 @@ class Symbol:
         return fromjson, (self.tojson(remove_amp_cast=False),)
 
     def __bool__(self) -> bool:
-        raise TypeError("a symbol has no value to be true or false; bind or eval it first")
+        raise NotImplementedForSymbol(
+            "a symbol has no value to be true or false; bind or eval it first"
+        )
 
     def __len__(self) -> int:
         return len(self._heads)
@@ -120,7 +128,7 @@ class Symbol:
 
     def list_attr(self) -> dict[str, str]:
         """The attributes of this node or variable, as text."""
-        return {} if self.name is None else dict(self._heads[0].vertex.label.text)
+        return {} if self.name is None else _in_both_spellings(self._heads[0].vertex.label.text)
 
     def attr(self, key: str) -> str | None:
         """One attribute as text, or None. A hint such as `__lr_mult__` needs no underscores."""
@@ -130,7 +138,7 @@ class Symbol:
     def attr_dict(self) -> dict[str, dict[str, str]]:
         """The attributes of each node and variable that has some, by its name."""
         labels = (each.label for each in vertex.ordered(self._heads))
-        return {label.name: dict(label.text) for label in labels if label.text}
+        return {label.name: _in_both_spellings(label.text) for label in labels if label.text}
 
     def _set_attr(self, **kwargs: Any) -> None:
         """Change hints in place. Private in MXNet, but programs call it."""
@@ -374,3 +382,8 @@ def fromjson(json_str: str) -> Symbol:
 def load(fname: PathLike) -> Symbol:
     """The symbol in a `-symbol.json` file."""
     return Symbol.of(symbol_file.load(fname))
+
+
+def _in_both_spellings(text: Mapping[str, str]) -> dict[str, str]:
+    """MXNet lists a hint such as `__lr_mult__` without its underscores too."""
+    return {**text, **{name: text[key] for name in PLAIN_HINTS if (key := f"__{name}__") in text}}

@@ -18,6 +18,10 @@ _named: Named[Optimizer] = Named("optimizer")
 register, create = _named.register, _named.create
 
 
+class _Scheduled(MXNetError, UserWarning):
+    """MXNet raises a `UserWarning` here."""
+
+
 class Optimizer:
     """Updates weights from their gradients.
 
@@ -64,7 +68,8 @@ class Optimizer:
             lr_scheduler.base_lr = learning_rate  # type: ignore[union-attr]
         self.multi_precision, self.use_fused_step = multi_precision, bool(use_fused_step)
         self.idx2name, self.param_dict = dict(param_idx2name or {}), dict(param_dict or {})
-        self._variables: dict[str, dict[str, str]] = {} if sym is None else sym.attr_dict()
+        hints, names = ({}, ()) if sym is None else (sym.attr_dict(), sym.list_arguments())
+        self._variables: dict[str, dict[str, str]] = {x: hints[x] for x in names if x in hints}
         self.lr_mult: dict[Any, float] = {}
         self.wd_mult: dict[Any, float] = {}
         self.num_update = self.begin_num_update = begin_num_update
@@ -80,7 +85,7 @@ class Optimizer:
     def set_learning_rate(self, lr: float) -> None:
         """Change the learning rate, which must not be under a scheduler's control."""
         if self.lr_scheduler is not None:
-            raise MXNetError("this optimizer's learning rate is set by its lr_scheduler")
+            raise _Scheduled("this optimizer's learning rate is set by its lr_scheduler")
         self.lr = lr
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:

@@ -34,6 +34,9 @@ class Trainer:
         update_on_kvstore: Has no effect: every rank applies the same update itself.
     """
 
+    # Private in MXNet, but packages read them. Nothing here waits for a kvstore, or updates on it.
+    _kv_initialized, _update_on_kvstore, _params_to_init = True, False, ()
+
     @explaining
     def __init__(
         self,

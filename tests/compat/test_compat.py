@@ -2,11 +2,14 @@
 
 import functools
 import importlib
+import pickle
+import struct
 import subprocess
 import sys
 
 import pytest
 
+import minigluon
 import minigluon as mx
 from minigluon import compat, nd, np, test_utils
 from minigluon.core.errors import UnsupportedError
@@ -92,3 +95,29 @@ def test_comparisons_suit_the_dtype():
         test_utils.assert_exception(int, ValueError, "1")
     shapes = {test_utils.rand_ndarray(test_utils.rand_shape_2d(1, 2)).shape for _ in range(40)}
     assert shapes == {(1, 1), (1, 2)}
+
+
+@pytest.mark.parametrize("name", ["mxnet.numpy\nndarray", "mxnet.ndarray.ndarray\nNDArray"])
+def test_arrays_that_mxnet_pickled_load(name):
+    content = struct.pack("<IiiqiiI2f", 0xF993FACA, 0, 1, 2, 2, 0, 0, 1.5, -2)
+    fields = pickle.dumps({"handle": bytearray(content)}, 2)[2:-1]
+    stream = b"c" + name.encode() + b"\nN\x85R" + fields + b"b."
+    script = f"""
+import pickle, minigluon.compat
+minigluon.compat.install()
+x = pickle.loads({stream!r})
+assert (x * 2).asnumpy().tolist() == [3, -4] and type(x).__name__ == {name.split()[1]!r}
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_errors_have_the_types_that_programs_for_mxnet_catch():
+    with pytest.raises(AssertionError, match="stype"):
+        minigluon.gluon.Parameter(stype="dense")
+    layer = minigluon.nn.LayerNorm(in_channels=3)
+    layer.initialize()
+    with pytest.raises(AssertionError, match="4 channels"):
+        layer(minigluon.np.ones((2, 4)))
+    for size in (3, 1 << 16):  # in NumPy, and in a kernel
+        with pytest.raises(minigluon.MXNetError, match="out of bounds"):
+            minigluon.nd.take(minigluon.nd.ones(2), minigluon.nd.arange(size), mode="raise")

@@ -256,6 +256,7 @@ def align_log_softmax(match: Match) -> ndarray | None:
     if not _is_in_floats(match.node, 1) or x.shape[2] < 2:
         return None
     blank, padding = (0, 0) if attrs["blank_label"] == "first" else (x.shape[2] - 1, -1)
+    labels = math.trunc(labels) if labels.dtype.kind == "f" else labels
     frames = lengths[0] if attrs["use_data_lengths"] else full(shape=x.shape[1:2], value=x.shape[0])
     sizes = lengths[-1] if attrs["use_label_lengths"] else cumprod(labels != padding, axis=1).sum(1)
     log_p, with_shares = activation.log_softmax(x, axis=2), match.node.op is ctc_ops.ctc_slopes

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as onp
 
 from minigluon.compiler.primitives import internal_op, required
+from minigluon.core.errors import out_of_range
 from minigluon.core.op import Op, Trait
 from minigluon.core.types import BFLOAT16_BITS, FLOAT32, FLOAT64, INT32, INT64, ArrayType, Data
 from minigluon.ops import convolution
@@ -78,7 +79,7 @@ binade = internal_op(
 def _check_bounds(lowest: Data, highest: Data, axis: int, size: int) -> int:
     if lowest < -size or highest >= size:
         index = highest if highest >= size else lowest
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+        raise out_of_range(int(index), axis, size)
     return 0
 
 

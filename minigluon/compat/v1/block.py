@@ -89,6 +89,14 @@ class Block(nn.Block):
         """Blocks that are made in this scope get names that start with this one's prefix."""
         return self._scope.entered()
 
+    def register_op_hook(
+        self, callback: Callable[..., Any] | None, monitor_all: bool = False
+    ) -> None:
+        """As in 2.0, with the current kind of array."""
+        super().register_op_hook(
+            None if callback is None else mode.HandingOut.of(callback), monitor_all
+        )
+
     # Calling
 
     def _runs_1x_code(self) -> bool:

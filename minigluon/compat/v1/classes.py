@@ -8,7 +8,6 @@ from typing import Any
 from minigluon import np
 from minigluon.compat.v1 import executor, views
 from minigluon.compat.v1.mode import is_np_shape
-from minigluon.compat.v1.private_names import variable_behind
 from minigluon.core.device import Device, current_device
 from minigluon.core.tape import Entry
 from minigluon.graph.faces import Face
@@ -54,22 +53,12 @@ def _show_scalar_type(cls: Any) -> None:
     cls.dtype = property(dtype)
 
 
-def _is_fresh(array: NDArray) -> bool:
-    """Whether `backward` has run since the last update. Packages' own trainers use it."""
-    return getattr(variable_behind(array), "_grad_is_fresh", False)
-
-
-def _set_fresh(array: NDArray, is_fresh: bool) -> None:
-    variable_behind(array)._grad_is_fresh = bool(is_fresh)
-
-
 def install() -> None:
     """Give `NDArray`, `Symbol` and `Context` the behaviour of 1.x."""
     legacy_shapes: Any = _WithoutNumpyShapes()
     NDArray.always_has_an_axis = Symbol.zero_is_unknown = legacy_shapes
     Entry.variables_end_history = True
     views.install()
-    NDArray._fresh_grad = property(_is_fresh, _set_fresh)  # type: ignore[attr-defined]
     for cls in (TracedNDArray, *SPARSE_CLASSES.values(), NDArray):
         _show_scalar_type(cls)
     Symbol.bind, Symbol.simple_bind = executor.bind, executor.simple_bind  # type: ignore[assignment, method-assign]

@@ -16,7 +16,7 @@ from minigluon.core.errors import ArgumentError, MXNetError, check_choice
 from minigluon.core.op import REQUIRED, Arrays, Op, Spelling
 from minigluon.core.state import state
 from minigluon.core.types import ArrayType, Shape, as_dtype
-from minigluon.formats.mxnet import model
+from minigluon.formats.mxnet import model, spellings
 from minigluon.formats.mxnet.model import Label
 from minigluon.graph.tracer import NeedsEagerRun, Trace
 from minigluon.npx.faces import require_inputs
@@ -104,8 +104,8 @@ def register(reg_name: str) -> Callable[[Any], Any]:
 
 
 def get_all_registered_operators() -> list[str]:
-    """The names that `register` has been given."""
-    return list(_registered)
+    """The names of the operators in files, and those that `register` has been given."""
+    return [*spellings.by_name(), *_registered]
 
 
 @contextmanager

@@ -6,17 +6,20 @@ import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as onp
+
 from minigluon import executor, nd
 from minigluon.compat.v1 import custom
 from minigluon.core.arguments import listed
-from minigluon.core.array import ndarray
+from minigluon.core.array import ndarray, wrap
 from minigluon.core.device import Device
 from minigluon.core.errors import ShapeError
+from minigluon.core.types import ArrayType
 from minigluon.executor import Arrays, Requests, requests_by_name
 from minigluon.formats.mxnet.model import Model
 from minigluon.graph.interpreter import Environment, interpret
 from minigluon.graph.ir import Node, Value
-from minigluon.nd import NDArray
+from minigluon.nd import NDArray, from_np
 from minigluon.nn.symbol_block import run_in_scope
 from minigluon.sym import Symbol, partial_shapes
 
@@ -90,20 +93,24 @@ class Executor(executor.Executor):
     def reshape(
         self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Any
     ) -> Executor:
-        """An executor for other shapes of the arguments named. It shares the arrays that fit.
+        """An executor for other shapes of the arguments named, in this one's memory where it fits.
 
         Other arrays may change only with `partial_shaping`, and any grow only with
         `allow_up_sizing`.
         """
         old = self.arg_dict | self.aux_dict
         dtypes = {name: array.dtype for name, array in self._variables.items()}
-        new = allocate(self._symbol, self._ctx, self._requests, dtypes, kwargs, self, old)
+        given = self._symbol, self._ctx, self._requests, dtypes, kwargs
+        new = allocate(*given, self, old, shrinks=True)
         for name, array in (new.arg_dict | new.aux_dict).items():
             change = f"{name!r} would change from shape {old[name].shape} to {array.shape}"
             if array is not old[name] and not partial_shaping and name not in kwargs:
                 raise ShapeError(f"{change}; if that is meant, pass partial_shaping=True")
             if array.size > old[name].size and not allow_up_sizing:
                 raise ShapeError(f"{change}; if that is meant, pass allow_up_sizing=True")
+        pairs = zip(self.outputs, new.outputs, strict=True)
+        new.outputs = [own if (x := _start_of(y, own.type)) is None else x for y, own in pairs]
+        new.set_monitor_callback(self._monitor, self._monitors_inputs)
         return new
 
     def _share_graphs(self, other: Executor) -> None:
@@ -155,6 +162,15 @@ def _shown(result: ndarray) -> ndarray:
     return result.detach()[None] if NDArray.always_has_an_axis and not result.ndim else result
 
 
+def _start_of(array: NDArray, kind: ArrayType) -> NDArray | None:
+    """View an array's first elements as this type, or return None if it has no such view."""
+    data = array._data
+    is_viewable = isinstance(data, onp.ndarray) and data.flags.c_contiguous
+    if not is_viewable or data.dtype != kind.dtype or data.size < kind.size:
+        return None
+    return from_np(wrap(data.reshape(-1)[: kind.size].reshape(kind.shape), array._storage))
+
+
 def allocate(
     symbol: Symbol,
     ctx: Device | None,
@@ -164,14 +180,20 @@ def allocate(
     shared: Executor | None = None,
     shared_names: Collection[str] = (),
     weights: Collection[str] | None = None,
+    shrinks: bool = False,
 ) -> Executor:
-    """An executor with arrays of zeros, but for those of `shared` that are named and fit."""
+    """An executor with arrays of zeros, but for those of `shared` that are named and fit.
+
+    If it `shrinks` them, the start of a larger array fits too.
+    """
     model, types = symbol._types(shapes, dtypes)
 
     def arrays(values: list[Value], offered: Mapping[str, Any]) -> dict[str, NDArray]:
         found = {}
         for value in values:
             kind, old = types[value], offered.get(value.name)
+            if shrinks and old is not None and old.type != kind:
+                old = _start_of(old, kind)
             fits = value.name in shared_names and old is not None and old.type == kind
             found[value.name] = old if fits else nd.zeros(kind.shape, ctx, kind.dtype)
         return found  # type: ignore[return-value]

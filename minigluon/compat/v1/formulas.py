@@ -54,3 +54,12 @@ class RMSProp(ClipsDecay, optimizers.RMSProp):
         var = blend(state[0], np.square(grad), self.rho)
         weight = weight - lr * grad / np.sqrt(var + self.epsilon)
         return weight.clip(-limit, limit) if limit and limit > 0 else weight, var
+
+
+class GroupAdaGrad(optimizers.GroupAdaGrad):
+    """Its epsilon is under the root."""
+
+    def formula(self, weight: Any, grad: Any, *state: Any, lr: Any, wd: Any, t: Any) -> Any:
+        grad = self._decayed(grad, weight, wd)
+        history = state[0] + np.square(grad).mean(1, keepdims=True)
+        return weight - lr * grad / np.sqrt(history + self.epsilon), history

@@ -7,6 +7,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from minigluon.core import tree
@@ -136,3 +137,17 @@ def like(inputs: Any, results: Any) -> Any:
 def plainly(values: Any) -> Any:
     """With each array in `values` as one of `mx.np`, for which the built-in layers are written."""
     return _converted(values, False)
+
+
+@dataclass(frozen=True)
+class HandingOut:
+    """A callback that gets the current kind of array."""
+
+    callback: Callable[..., Any]
+
+    @classmethod
+    def of(cls, callback: Callable[..., Any]) -> HandingOut:
+        return callback if isinstance(callback, cls) else cls(callback)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.callback(*handed_out(args))

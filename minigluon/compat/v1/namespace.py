@@ -18,7 +18,7 @@ _FIRST_LAYERS = ",".join(f"{name}_v1={name}" for name in ("BatchNorm", "Convolut
 # exports, "module:name,name=source" for some. Paths are below `minigluon`, and `~` is this package.
 _ADDED = {
     "": "~mode",
-    "autograd": "~custom:Function",
+    "autograd": "~custom:Function compat.results:grad",
     "contrib.quantization": "~functions:quantize_net,quantize_net_v2"
     " contrib.quantization:quantize_model_mkldnn=quantize_model",
     "data": "~data",

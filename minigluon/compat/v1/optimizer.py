@@ -9,7 +9,6 @@ from typing import Any
 from minigluon.compat.v1 import formulas, lr_scheduler
 from minigluon.compat.v1.adapters import subclass
 from minigluon.compat.v1.mode import handed_out
-from minigluon.core.errors import MXNetError
 from minigluon.core.files import PathLike
 from minigluon.core.state import modes
 from minigluon.train import optimizer, optimizers, trainer
@@ -21,6 +20,7 @@ _POSITIONAL = {
     "DCASGD": "momentum lamda",
     "FTML": "beta1 beta2 epsilon",
     "Ftrl": "lamda1 learning_rate beta",
+    "GroupAdaGrad": "eps",
     "LARS": "momentum lazy_update eta eps",
     "NAG": "momentum",
     "RMSProp": "learning_rate gamma1 gamma2 epsilon centered clip_weights",
@@ -31,6 +31,7 @@ _RENAMED = {"eps": "epsilon", "gamma1": "rho", "gamma2": "momentum"}
 _DEFAULTS: dict[str, dict[str, float]] = {
     "AdaDelta": {"epsilon": 1e-5},
     "AdaGrad": {"epsilon": 1e-7},
+    "GroupAdaGrad": {"epsilon": 1e-5},
     "NAG": {"momentum": 0.0},
 }
 _CLIPPING_DECAY = ("Adam", "Adamax", "FTML", "Nadam")
@@ -51,10 +52,6 @@ def _one_by_one(update: Callable[..., None]) -> Callable[..., None]:
 
 def _as_lists(index: Any, *arrays: Any) -> list[Any]:
     return [x if isinstance(index, list | tuple) else [x] for x in (index, *arrays)]
-
-
-class _Scheduled(MXNetError, UserWarning):
-    """MXNet raises a `UserWarning` here."""
 
 
 class Optimizer(optimizer.Optimizer):
@@ -79,12 +76,6 @@ class Optimizer(optimizer.Optimizer):
             name for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))
         )
         self.wd_mult = dict.fromkeys(spared, 0.0) | self._declared("wd_mult") | dict(args_wd_mult)
-
-    def set_learning_rate(self, lr: float) -> None:
-        """Change the learning rate, which must not be under a scheduler's control."""
-        if self.lr_scheduler is not None:
-            raise _Scheduled("this optimizer's learning rate is set by its lr_scheduler")
-        self.lr = lr
 
     @staticmethod
     def create_optimizer(name: Any, **kwargs: Any) -> Any:  # type: ignore[override]
@@ -181,6 +172,3 @@ class Trainer(trainer.Trainer):
         schedule = self._optimizer.lr_scheduler
         if hasattr(schedule, "base_lr_orig") and not isinstance(schedule, lr_scheduler.LRScheduler):
             schedule.__class__ = getattr(lr_scheduler, type(schedule).__name__)
-
-    # Private in MXNet, but packages read them. Nothing here waits for a kvstore, or updates on it.
-    _kv_initialized, _update_on_kvstore, _params_to_init = True, False, ()

@@ -18,7 +18,6 @@ from minigluon.core.device import Device
 from minigluon.core.errors import (
     ArgumentError,
     GradientError,
-    MismatchError,
     MXNetError,
     ShapeError,
 )
@@ -28,7 +27,6 @@ from minigluon.core.types import Shape, as_dtype, as_tuple
 from minigluon.formats import params as files
 from minigluon.nn import checkpoint, initializer, parameter
 from minigluon.nn.parameter import UNKNOWN, Devices
-from minigluon.ops.sparse import STYPES
 
 __all__ = ["Constant", "Parameter", "ParameterDict", "tensor_types"]
 
@@ -61,8 +59,7 @@ class Parameter(PrivateNames):
     ) -> None:
         stypes = dict(enumerate((stype, grad_stype))) | dict(enumerate(args[9:]))
         self._stype, self._grad_stype = stypes.values()
-        if not {self._stype, self._grad_stype} <= set(STYPES):
-            raise MismatchError(f"stype and grad_stype are among {STYPES}")
+        parameter.check_stypes(self._stype, self._grad_stype)
         super().__init__(*args[:9], **kwargs)
 
     def __repr__(self) -> str:

@@ -6,14 +6,8 @@ from typing import Any
 
 from minigluon.compat.v1.mode import handed_out, stored_as
 from minigluon.core.array import from_values, ndarray
-from minigluon.graph.faces import Link, plain
+from minigluon.graph.faces import plain, variable_behind
 from minigluon.nn import parameter
-
-
-def variable_behind(array: ndarray) -> ndarray:
-    """The parameter's own array behind one that has been handed out."""
-    entry = array._source and array._source[0]
-    return entry.inputs[0] if isinstance(entry, Link) else array
 
 
 class PrivateNames(parameter.Parameter):
@@ -39,7 +33,7 @@ class PrivateNames(parameter.Parameter):
 
     @property
     def _grad(self) -> list[Any] | None:
-        return self.list_grad() if self._arrays and self.grad_req != "null" else None
+        return super()._grad
 
     @_grad.setter
     def _grad(self, gradients: list[ndarray] | None) -> None:

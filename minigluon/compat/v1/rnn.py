@@ -265,6 +265,23 @@ class FusedLayer(adapter_of(layers._FusedLayer)):
         y = y.swapaxes(0, 1) if self._layout == "NTC" else y
         return as_arrays(y if given is None else (y, last))
 
+    def _unfuse(self) -> Any:
+        """A stack of cells with this layer's parameters. Private in MXNet, but programs call it."""
+        stack, kind = self._stack, self._stack.mode.removeprefix("rnn_")
+        make = {"lstm": rnn.LSTMCell, "gru": rnn.GRUCell}.get(kind, rnn.RNNCell)
+        options = {"activation": kind} if make is rnn.RNNCell else {}
+        chain = adapter_of(rnn.HybridSequentialRNNCell)(prefix=self.prefix, params=self.params)
+        with chain.name_scope():
+            for layer in range(stack.num_layers):
+                sides = [
+                    adapter_of(make)(stack.state_size, prefix=f"{side}{layer}_", **options)
+                    for side in "lr"[: 1 + stack.bidirectional]
+                ]
+                chain.add(adapter_of(rnn.BidirectionalCell)(*sides) if sides[1:] else sides[0])
+                if self._options["p"] and layer < stack.num_layers - 1:
+                    chain.add(adapter_of(rnn.DropoutCell)(self._options["p"]))
+        return chain
+
     def _names_in_files(self) -> dict[str, Parameter]:
         """MXNet saves them as those of a stack of cells."""
         names = {}

@@ -108,6 +108,13 @@ slice_assign = Op(
     formula=_slice_assign,
     mxnet=["_slice_assign", "_crop_assign"],
 )
+Op(
+    "slice_assign_scalar",
+    attrs={"scalar": 0.0, **slice_assign.attrs},
+    formula=lambda x, scalar, **ranges: _slice_assign(x, _number(scalar, x.dtype.name), **ranges),
+    mxnet=["_slice_assign_scalar", "_crop_assign_scalar"],
+)
+Op("identity_like", formula=lambda x, like: x.copy(), mxnet="_identity_with_attr_like_rhs")
 
 
 constraint_check = Op(

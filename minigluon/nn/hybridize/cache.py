@@ -9,7 +9,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as onp
 
@@ -31,9 +31,12 @@ from minigluon.graph.source import warn
 from minigluon.graph.tracer import COUNTER, NeedsEagerRun, SideEffect, Trace
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Snapshot
+from minigluon.nn.hybridize.op_hooks import HookedFunction, OpHook
 from minigluon.nn.hybridize.shortcut import Shortcut
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
 from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_due
+
+_Function: TypeAlias = GraphFunction | SegmentedFunction | HookedFunction
 
 _MOST_FAMILIES = 64
 _MOST_RECENT = 64
@@ -118,11 +121,11 @@ class CachedGraph:
         self.pattern, (trace, traced) = (variants or Variants()).trace(
             _split(signature)[1], lambda pattern: _trace(block, signature, arrays, pattern)
         )
-        self.function: GraphFunction | SegmentedFunction | None = None
+        self.function: _Function | None = None
         self.device = (*trace.devices.values(), current_device())[0]
         if traced:
             self.traced = replace(traced, graph=self.pattern.simplified(traced.graph))
-            self.function = self._compiled()
+            self.function = self._compiled(block._op_hook)
             trace.effects.keep()
         self.effect = trace.effects.reason
         self.undo = trace.undo if traced and self.effect else None  # for a call that is not made
@@ -156,11 +159,13 @@ class CachedGraph:
         pinned = function.inference.pinned([*args, *traced.captured], sizes)
         return pinned and Shortcut(pinned, self.change, args, result.device)
 
-    def _compiled(self) -> GraphFunction | SegmentedFunction:
+    def _compiled(self, hook: OpHook | None) -> _Function:
         graph, captured = self.traced.graph, self.traced.captured
         arguments = len(graph.inputs) - len(captured)
         weights = [False] * arguments + [True] * len(captured)
         counter = next((n for n, x in enumerate(captured, arguments) if x is COUNTER), None)
+        if hook is not None:
+            return HookedFunction(hook, graph, self.traced.written, counter)
         given = backend_of(self.device).compile, graph, weights, self.traced.written, counter
         if any(node.op.dynamic for node in graph.nodes):
             return SegmentedFunction(*given, self.pattern)

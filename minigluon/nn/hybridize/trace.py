@@ -177,7 +177,10 @@ class BlockTrace(Trace):
     def hooked(self, candidates: Sequence[Watched]) -> list[Block]:
         """Return the candidates that are blocks inside the root and have hooks."""
         inner = (x for x in candidates if isinstance(x, Block) and x is not self.root)
-        return [block for block in inner if block._forward_hooks or block._forward_pre_hooks]
+        seen = None, self.root._op_hook  # the root's own sees the whole graph
+        return [
+            x for x in inner if x._forward_hooks or x._forward_pre_hooks or x._op_hook not in seen
+        ]
 
     def _refuse_hooks(self, candidates: Sequence[Watched]) -> None:
         if not self.for_export and self.hooked(candidates):

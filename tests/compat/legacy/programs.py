@@ -428,6 +428,67 @@ def pickling():
     return copy(wave(2, 3)), shapes(copy), isinstance(copy, nn.Dense)
 
 
+@program
+def gradient_of_one_variable():
+    x = wave(2, 3)
+    x.attach_grad()
+    with autograd.record():
+        sine, kink = nd.sin(x), nd.relu(x)
+        slopes = [autograd.grad(y, x, create_graph=True)[0] for y in (sine, kink)]
+    return slopes, [autograd.grad(slope, x)[0] for slope in slopes]
+
+
+@program
+def unfused_layers():
+    found = []
+    for layer in (rnn.LSTM(2, 2, bidirectional=True, prefix="a_"), rnn.RNN(2, 2, prefix="b_")):
+        x, cells = wave(3, 2, 4), ready(layer)._unfuse()
+        found += [layer(x), cells.unroll(3, x, layout="TNC", merge_outputs=True)[0]]
+    return found
+
+
+@program
+def private_and_rare_operators():
+    x, ranges = wave(1, 1, 7), {"begin": (0, 0, 1), "end": (1, 1, 3)}
+    return (
+        nd.Pooling(
+            x.astype("float64"), kernel=3, stride=2, pad=(0, 0, 0), pooling_convention="same"
+        ),
+        nd._internal._crop_assign_scalar(x, scalar=5, **ranges),
+        nd._internal._identity_with_attr_like_rhs(x, x * 2),
+        nd.ctc_loss(wave(4, 1, 3), nd.array([[1.2, 2.0, 0.4]])),
+    )
+
+
+@program
+def group_adagrad():
+    optimizer, weight = mx.optimizer.contrib.GroupAdaGrad(eps=0.1), wave(3, 2)
+    optimizer.update(0, weight, wave(3, 2, phase=1), optimizer.create_state(0, weight))
+    return weight
+
+
+@program
+def hints_and_shapes_of_symbols():
+    data = mx.sym.var("data")
+    dense = mx.sym.FullyConnected(data, num_hidden=2, name="fc", lr_mult=3)
+    reshaped = mx.sym.elemwise_add(data.reshape((-3, -1)), mx.sym.ones((6, 4)))
+    picked = mx.sym.pick(data, mx.sym.var("index"), axis=1)
+    return (
+        [dense.list_attr()[name] for name in ("lr_mult", "__lr_mult__")],
+        sorted(mx.optimizer.SGD(sym=dense).lr_mult.items()),
+        reshaped.infer_shape(data=(2, 0, 4))[0],
+        picked.infer_shape_partial(data=(0, 3, 2), index=(0, 2))[1],
+    )
+
+
+@program
+def a_reshaped_executor_shares_memory():
+    large = (mx.sym.var("x") * 2).simple_bind(mx.cpu(), x=(3, 2), grad_req="null")
+    large.arg_dict["x"][:] = wave(3, 2)
+    small = large.reshape(x=(2, 2))
+    return small.forward()[0], large.outputs[0][:2]
+
+
 def as_json(value):
     """Arrays with their kind and shape, and numbers to six digits."""
     if hasattr(value, "asnumpy"):

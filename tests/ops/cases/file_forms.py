@@ -106,6 +106,12 @@ CASES = [
         "np.pad(a, ((1, 2), (0, 1)), constant_values=3), np.pad(a, (1, 2), 'reflect')",
     ),
     Case(f"{OP('constraint_check')}(p > 0)", "np.array(True)", smooth=False),
+    Case(f"{OP('slice_assign_scalar')}(a, scalar=2, begin=1, end=3)", "assign(a, slice(1, 3), 2)"),
+    Case(f"{OP('identity_like')}(a, b) + b", "a + b"),
+    Case(
+        f"{OP('same_pooling')}(a[None], kernel=(3,), stride=(2,))",
+        "np.stack([a[:, :3].max(1), a[:, 2:].max(1)], 1)[None]",
+    ),
     Case(f"{OP('slice_assign')}(a, b[:2], begin=1, end=3)", "assign(a, slice(1, 3), b[:2])"),
     Case(
         f"{OP('np_normal')}(a, scale=0, dtype=a.dtype.name), {OP('np_uniform')}(v, v, size=(3, 4), dtype=v.dtype.name)",

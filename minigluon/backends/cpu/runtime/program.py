@@ -25,6 +25,7 @@ from minigluon.backends.cpu.runtime.table import Contents, FilledTable, Table
 from minigluon.compiler.primitives import windows
 from minigluon.compiler.schedule import Creation, Schedule
 from minigluon.compiler.view import Extent, View
+from minigluon.core.errors import out_of_range
 from minigluon.core.sizes import is_static
 from minigluon.core.state import state
 from minigluon.core.types import Data
@@ -120,4 +121,4 @@ class Binding:
             return outputs
         if arena[layout.status]:
             return None
-        raise IndexError("index {} is out of bounds for axis {} with size {}".format(*status[1:]))
+        raise out_of_range(*status[1:])

@@ -156,6 +156,7 @@ class Module(BaseModule):
             grad_req=grad_req,
             state_names=self._state_names,
         )
+        self._grad_req = grad_req
         loaded = self.params_initialized and shared_module is None
         if loaded:
             self._check_names(self._arg_params, self._aux_params, False, True)
