@@ -12,12 +12,14 @@ import numpy as onp
 
 from minigluon.compiler.function import Compile, GraphFunction
 from minigluon.compiler.passes.promotion import SCALAR_FORMS
+from minigluon.compiler.replay_trace import trace_replay
 from minigluon.compiler.variants import Pattern, Sizes, Variants
 from minigluon.core import tape
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.op import AnyOp, Attrs, Trait
 from minigluon.core.registry import BACKENDS
+from minigluon.core.replay import Function, Replay
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data, DType, Shape, memory_of, type_of
 from minigluon.graph.ir import Graph
@@ -48,6 +50,10 @@ class Backend:
 
     def __post_init__(self) -> None:
         BACKENDS[self.memory] = self
+
+    def replay(self, function: Function, inputs: Sequence[Data]) -> Replay | None:
+        """Trace a function into NumPy's calls, unless one of its operators would be compiled."""
+        return trace_replay(function, inputs, self.eager)
 
     def run(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> list[ndarray]:
         """Run one operator as a compiled graph, and put it on the tape if that is recording."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -86,6 +87,9 @@ class CompiledGraph:
             return None
         stamp = weights.checked_at if any(self._fixed) else latest_write[0]
         return Pinned(bound.binding.run, *weights.prepared[bound.version], stamp)
+
+    def bound_to(self, arrays: Sequence[ndarray]) -> Callable[[], list[Data]]:
+        return functools.partial(self, arrays)
 
     def _repeat(self, arrays: Sequence[ndarray], sizes: Sizes) -> list[Data]:
         """Run a call by direct methods. A back end that has others defines this."""

@@ -58,6 +58,9 @@ class Executable(Protocol):
     def pinned(self, arrays: Sequence[ndarray], sizes: Sizes) -> Pinned | None:
         """After a call, return a way to repeat it on other values."""
 
+    def bound_to(self, arrays: Sequence[ndarray]) -> Callable[[], list[Data]]:
+        """Return a function that runs on these arrays, for as long as they keep their memory."""
+
     def __call__(self, arrays: Sequence[ndarray], sizes: Sizes = ()) -> list[Data]:
         """Run on all the graph's inputs, and the values of its symbols.
 

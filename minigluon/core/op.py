@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Final, Generic, TypeAlias
@@ -131,9 +132,16 @@ class Op(Generic[Result]):
         names = [self.mxnet] if isinstance(self.mxnet, str | Spelling) else self.mxnet
         return [Spelling(name) if isinstance(name, str) else name for name in names]
 
-    @property
+    @functools.cached_property
     def is_affine(self) -> bool:
         return Trait.AFFINE in self.traits
+
+    @functools.cached_property
+    def is_built_in(self) -> bool:
+        """Whether its rules are ours, and so read nothing but their arguments."""
+        grads = self.grad if isinstance(self.grad, Sequence) else [self.grad]
+        modules = (getattr(rule, "__module__", "") for rule in (self.formula, *grads) if rule)
+        return all(module.startswith("minigluon.") for module in modules)
 
     def count_outputs(self, attrs: Attrs) -> int:
         if callable(self.outputs):

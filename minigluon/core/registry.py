@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from minigluon.core.array import ndarray
     from minigluon.core.device import Device
     from minigluon.core.op import AnyOp, Attrs
+    from minigluon.core.replay import Function, Replay
     from minigluon.core.types import ArrayType, Data
 
 
@@ -18,6 +19,9 @@ class EagerBackend(Protocol):
     @property
     def eager(self) -> Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool | None]]:
         """For each operator with kernels, a test of whether a call is large enough to compile."""
+
+    def replay(self, function: Function, inputs: Sequence[Data]) -> Replay | None:
+        """Trace a function into NumPy's calls, unless one of its operators would be compiled."""
 
     def run(self, op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> Sequence[ndarray]:
         """Run one operator as a compiled graph, and put it on the tape if that is recording."""

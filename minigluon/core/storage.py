@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import zlib
+from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
@@ -40,7 +41,11 @@ def unreadable(data: Any) -> Data:
 
 
 def ones(kind: ArrayType, device: Device) -> Data:
-    return onp.ones(*kind) if device.memory == HOST else GPUS[device.memory].full(kind, 1)
+    if device.memory != HOST:
+        return GPUS[device.memory].full(kind, 1)
+    data = onp.empty(*kind)
+    data.fill(1)
+    return data
 
 
 def untouched_zeros(kind: ArrayType, device: Device = CPU) -> Data:
@@ -91,6 +96,16 @@ class Storage:
 
     def _checksum_all(self) -> list[int]:
         return [zlib.crc32(onp.asarray(x).ravel("K").data) for x in self._exposed.values()]
+
+
+def count_writes(storages: Iterable[Storage]) -> None:
+    """`count_write` for many at once."""
+    is_captured = False
+    for storage in storages:
+        storage.version += 1
+        is_captured |= storage.captured
+    if is_captured:
+        latest_write[0] = object()
 
 
 _counter: Any = vars(Storage)["version"]

@@ -14,6 +14,7 @@ from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import HOST
 from minigluon.core.errors import GradientError, ShapeError, TraceError
 from minigluon.core.registry import GPUS
+from minigluon.core.replay import key_of, replayed
 from minigluon.core.row_sparse import Rows, add_rows, clear_rows, is_row_sparse
 from minigluon.core.state import modes, state
 from minigluon.core.storage import ones
@@ -172,6 +173,8 @@ def record_operator(
                     x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)
                 ]
             vjp: VJP = partial(op.gradients, attrs=attrs)
+            if op.outputs is None and op.is_built_in:
+                vjp = partial(_replayed_vjp, op, attrs)
             if op.view and array._data.size >= LARGE:
                 vjp = partial(_without_copies, vjp)
             entry = record(op.name, vjp, inputs, outputs, (*inputs, *outputs))
@@ -181,6 +184,21 @@ def record_operator(
                 for index, output in enumerate(outputs):
                     output._source = (entry, index)
             return
+
+
+def _replayed_vjp(
+    op: AnyOp,
+    attrs: Attrs,
+    wanted: Sequence[bool],
+    heads: Sequence[ndarray],
+    outputs: Sequence[ndarray],
+    inputs: Sequence[ndarray],
+) -> Sequence[ndarray | None]:
+    return replayed(
+        (op, key_of(attrs), *wanted),
+        lambda dy, y, *given: op.gradients(wanted, [dy], [y], given, attrs),
+        [*heads, *outputs, *inputs],
+    )
 
 
 def _without_copies(vjp: VJP, *arguments: Any) -> Sequence[ndarray | None]:
@@ -193,7 +211,7 @@ def follows_integers(arrays: Iterable[ndarray]) -> bool:
 
     Integer results are on the tape only if they come from integer variables.
     """
-    return state.recording and any(x._data.dtype.kind != "f" and x._is_on_tape() for x in arrays)
+    return state.recording and any(x._is_on_tape() for x in arrays if x._data.dtype.kind != "f")
 
 
 def backward(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -100,6 +101,7 @@ def _refuse_bfloat16(dtype: DTypeLike) -> None:
         ) from None
 
 
+@functools.cache
 def promote(*dtypes: DType) -> DType:
     """Return the promoted dtype. Unlike in NumPy, an integer never widens a float."""
     floats = [dtype for dtype in dtypes if dtype.kind == "f"]

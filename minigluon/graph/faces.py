@@ -78,6 +78,8 @@ def call_plainly(
 
 def _has_face(items: Iterable[object]) -> bool:
     for item in items:
+        if type(item) is ndarray:
+            continue
         if isinstance(item, Face) or (isinstance(item, list | tuple) and _has_face(item)):
             return True
         if isinstance(item, dict) and _has_face(item.values()):

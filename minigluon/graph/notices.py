@@ -25,5 +25,5 @@ def warn_if(found: ndarray, message: str) -> None:
         _asked[message] += 1
         if _asked[message].bit_count() > 1:
             return
-    if found._read().any():
+    if 1 in found._read().tobytes():  # a tenth of the time of `any`
         warn(message)

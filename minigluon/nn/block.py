@@ -205,7 +205,11 @@ class Block(Watched):
                 if not param.has_shape:
                     self.infer_shape(*args or _in_order(kwargs, self.forward))
                 param._finish_deferred_init()
-        if args and isinstance(args[0], ndarray) and args[0].device is not current_device():
+        if (
+            args
+            and isinstance(args[0], ndarray)
+            and args[0]._storage.device is not current_device()
+        ):
             with args[0].device:  # where parameters on several devices are then read
                 return self.forward(*args, **kwargs)
         return self.forward(*args, **kwargs)

@@ -69,8 +69,8 @@ class HybridBlock(Block):
                 break
             try:
                 result = graph(arrays, sizes, (args, kwargs))
-                if self._graph_cache.repeats and not (kwargs or state.recording or state.reference):
-                    self._graph_cache.shortcut = graph.shortcut(args, sizes, result)
+                if (cache := self._graph_cache).repeats and not kwargs:
+                    cache.shortcut = graph.shortcut(args, sizes, result, cache.has_same_weights)
                 return result
             except OtherSizes as found:
                 if len(found.shapes) <= len(known):  # rounding has given the trace another size

@@ -5,6 +5,7 @@ A sample that is a smooth function of its parameters and of such noise has a gra
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as onp
@@ -29,10 +30,15 @@ def one_of(**forms: Any) -> dict[str, Any]:
     return given
 
 
+def are_floats(values: Iterable[Any]) -> bool:
+    """Whether these are plain arrays of one float dtype."""
+    dtypes = {x._data.dtype if type(x) is ndarray else BOOL for x in values}
+    return len(dtypes) == 1 and dtypes.pop().kind == "f"
+
+
 def as_floats(*values: Any, at_least: DType = BOOL) -> list[ndarray]:
     """Float arrays of one dtype. Numbers take that of the arrays, or float32 if there are none."""
-    dtypes = {x.dtype if type(x) is ndarray else BOOL for x in values}
-    if len(dtypes) == 1 and (own := dtypes.pop()).kind == "f" and at_least in (BOOL, own):
+    if are_floats(values) and at_least in (BOOL, values[0].dtype):
         return [*values]
     plain = [x.item() if isinstance(x, onp.generic) else x for x in values]
     given = [x if isinstance(x, int | float) else as_array(x) for x in plain]

@@ -76,10 +76,8 @@ def _rows(weights: ArrayType) -> Shape:
 
 def _normalized(weights: Data) -> Any:
     totals = weights.sum(-1, "float64", keepdims=True)
-    _require(
-        (weights >= 0) & (totals > 0) & (totals < math.inf),
-        "the probabilities must be finite, not negative, and not all zero",
-    )
+    if weights.size and not (weights.min() >= 0 and 0 < totals.min() <= totals.max() < math.inf):
+        raise ArgumentError("the probabilities must be finite, not negative, and not all zero")
     return weights / totals
 
 
@@ -143,10 +141,13 @@ def _multinomial_type(key: ArrayType, trials: ArrayType, p: ArrayType, shape: Sh
 def _categorical(key: Data, weights: Data, shape: Shape) -> Any:
     """Row r's cumulative probabilities are moved to [r, r + 1], so one search serves all rows."""
     *batch, count = weights.shape
+    edges, points = _normalized(weights).cumsum(-1), random.generator(key).random(shape)
+    edges /= edges[..., -1:].copy()
+    if weights.size == count:
+        return edges.ravel().searchsorted(points, "right")
     rows = onp.arange(math.prod(batch)).reshape(batch)
-    edges = _normalized(weights).cumsum(-1)
-    edges = edges / edges[..., -1:] + rows[..., None]
-    points = onp.minimum(random.generator(key).random(shape) + rows, onp.nextafter(rows + 1, 0))
+    edges += rows[..., None]
+    points = onp.minimum(points + rows, onp.nextafter(rows + 1, 0))
     return edges.ravel().searchsorted(points, "right") - rows * count
 
 

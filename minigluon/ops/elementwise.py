@@ -108,7 +108,7 @@ def binary_op(
         return Trait.POINTWISE | (Trait.AFFINE if form in affine else Trait.NONE)
 
     def compute(a: Data, b: Data) -> Any:
-        if kind is not truth and (a.dtype != b.dtype or kind is floating):
+        if kind is not truth and (a.dtype != b.dtype or (kind is floating and a.dtype.kind != "f")):
             dtype = kind(promote(a.dtype, b.dtype))
             a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
         return function(a, b)
@@ -377,7 +377,7 @@ cast = Op(
     "cast",
     attrs={"dtype": REQUIRED},
     infer=lambda x, dtype: x.with_dtype(as_dtype(dtype)),
-    compute=lambda x, dtype: quiet(x.astype)(dtype),
+    compute=quiet(lambda x, dtype: x.astype(dtype)),
     grad=[lambda dy, y, x, dtype: dy],
     mxnet="Cast",
     traits=Trait.POINTWISE,

@@ -147,7 +147,7 @@ def _running(name: str, function: Rule, grad: Rule, *mxnet: str) -> Op:
         name,
         attrs={"axis": None, "dtype": None},
         infer=infer,
-        compute=lambda x, axis, dtype: quiet(function)(x, axis, accumulator(x, dtype)),
+        compute=quiet(lambda x, axis, dtype: function(x, axis, accumulator(x, dtype))),
         grad=[grad_in_shape],
         mxnet=mxnet,
     )

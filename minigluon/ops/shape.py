@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -29,11 +30,12 @@ from minigluon.ops.checks import expect_at_least
 
 def _new_shape(name: str, shape_of: Rule, attrs: dict[str, Any], *mxnet: str | Spelling) -> Op:
     """An operator that keeps the order of elements; `shape_of` maps the shape."""
+    recalled = functools.lru_cache(maxsize=256)(shape_of)  # for plain numbers, which leave no guard
     return Op(
         name,
         attrs=attrs,
         infer=lambda x, **attrs: x.with_shape(shape_of(x.shape, **attrs)),
-        compute=lambda x, **attrs: x.reshape(shape_of(x.shape, **attrs)),
+        compute=lambda x, **attrs: x.reshape(recalled(x.shape, **attrs)),
         grad=[lambda dy, y, x, **_: dy.reshape(x.shape)],
         view=True,
         mxnet=mxnet,

@@ -161,12 +161,13 @@ class Trainer:
             self._updater(list(due), [weight._grad for weight in weights], weights)
         finally:  # or the optimizer's next trainer would divide by the batch size twice
             self._optimizer.rescale_grad = self._scale
-        for index, param in enumerate(self._params):
+        for param in self._params:
             for array in param._arrays:
                 array._grad_is_fresh = array._grad_is_spared = False
-                if array is not param._arrays[0] and index in due:
-                    with modes(recording=False):
-                        array._assign(param._arrays[0])
+        for first, *others in [param._arrays for param in due.values() if len(param._arrays) > 1]:
+            with modes(recording=False):
+                for array in others:
+                    array._assign(first)
 
     def _name_of(self, param: Parameter) -> str:
         return self._names.get(param, param.name)

@@ -8,6 +8,7 @@ from typing import Any
 from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import FormatError
+from minigluon.core.registry import GPUS
 from minigluon.core.state import modes
 from minigluon.core.types import Shape
 from minigluon.formats.validation import reading
@@ -27,7 +28,8 @@ class Updater:
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
         if not isinstance(index, list | tuple):
             index, grad, weight = [index], [grad], [weight]
-        for each, array in zip(index, weight, strict=True):
+        is_ready = not GPUS and self.states.keys() >= {*index}
+        for each, array in () if is_ready else zip(index, weight, strict=True):
             memory = array._storage.device.memory
             if each not in self.states:
                 with modes(recording=False), array.device:
@@ -36,7 +38,7 @@ class Updater:
             if self._memories.get(each) != memory:
                 self._move_state(each, array)
                 self._memories[each] = memory
-        self.optimizer.update_multi_precision(index, weight, grad, [self.states[n] for n in index])
+        self.optimizer.update_multi_precision(index, weight, grad, [*map(self.states.get, index)])
 
     def _move_state(self, index: Any, weight: ndarray) -> None:
         """Bring a state to its weight, after it has been loaded or the weight has moved."""

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import math
 import os
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minigluon import np
@@ -16,6 +14,7 @@ from minigluon.core.errors import ArgumentError, ShapeError
 from minigluon.graph.faces import call_plainly
 from minigluon.nn.block import HookHandle
 from minigluon.nn.rnn import split_rnn_params
+from minigluon.train.clipping import clip_global_norm
 from minigluon.train.downloads import (
     _get_repo_file_url as _get_repo_file_url,
     _get_repo_url as _get_repo_url,
@@ -71,21 +70,3 @@ def split_and_load(
     data, count = data if isinstance(data, ndarray) else as_array(data), len(ctx_list)
     parts = [data] if count == 1 else split_data(data, count, batch_axis, even_split)
     return [part.to_device(device) for part, device in zip(parts, ctx_list, strict=True)]
-
-
-def clip_global_norm(
-    arrays: Iterable[ndarray], max_norm: float, check_isfinite: bool = True
-) -> Any:
-    """Scale arrays in place so that their joint 2-norm is at most `max_norm`; return the old norm.
-
-    An array that is given twice, as the gradient of a shared parameter is, counts once. With
-    `check_isfinite` the norm is a float, and one that is not finite gives a warning.
-    """
-    arrays = list({id(array._memory()): array for array in arrays}.values())
-    norm = math.sqrt(sum(float(np.square(array.astype("float64")).sum()) for array in arrays))
-    if check_isfinite and not math.isfinite(norm):
-        warnings.warn(f"the norm is {norm}, so clipping is undefined", stacklevel=2)
-    if norm > max_norm:
-        for array in arrays:
-            array *= max_norm / norm  # noqa: PLW2901
-    return norm if check_isfinite else np.array(norm)

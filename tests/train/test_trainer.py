@@ -221,3 +221,14 @@ def test_clipping_takes_a_shared_gradient_once_and_any_iterable(face):
     param.grad()[:] = [3, 4]
     assert clip_global_norm((getattr(param.grad(), face)() for _ in range(2)), 1) == 5
     assert_close(param.grad(), [0.6, 0.8])
+
+
+@pytest.mark.parametrize("face", ["as_np_ndarray", "as_nd_ndarray"])
+def test_clipping_is_the_same_once_it_is_compiled(face):
+    for size in (1e20, 1, 1e-3, 5, 1e20, 1e-3):
+        values = [onp.arange(12.0).reshape(3, 4).T * size, onp.full(5000, size), onp.zeros((0, 2))]
+        arrays = [getattr(np.array(x.T, "float32").T, face)() for x in values]
+        norm = sum((x * x).sum() for x in values) ** 0.5
+        assert clip_global_norm(arrays, 2) == pytest.approx(norm)
+        for array, x in zip(arrays, values, strict=True):
+            assert_close(array.as_np_ndarray(), x * min(1, 2 / norm))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from minigluon.backends.cpu import gather, gemm, irregular, overlap_add, weight_only
 from minigluon.backends.cpu.conv_stencil_fusion import fuse_conv_stencil
 from minigluon.backends.cpu.kernels import attention, epilogue, stencil
 from minigluon.backends.cpu.kernels.target import Target, current_target
 from minigluon.backends.cpu.packed_weights import compute_weights
-from minigluon.backends.cpu.runtime.program import Program
+from minigluon.backends.cpu.runtime.program import Binding, Program
 from minigluon.compiler.capabilities import Capabilities
 from minigluon.compiler.executable import CompiledGraph
 from minigluon.compiler.passes import pooling
@@ -19,7 +19,8 @@ from minigluon.compiler.versions import Versions
 from minigluon.compiler.view import View
 from minigluon.core.array import ndarray
 from minigluon.core.errors import check_choice
-from minigluon.core.types import Data
+from minigluon.core.state import state
+from minigluon.core.types import Data, memory_of
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.ir import Graph
 from minigluon.graph.specialization import specialized
@@ -79,6 +80,22 @@ class CpuExecutable(CompiledGraph):
 
         versions = Versions(graph, fixed, written, _capabilities(chosen), direct, build)
         super().__init__(graph, fixed, written, versions, compute_weights)
+
+    def bound_to(self, arrays: Sequence[ndarray]) -> Callable[[], list[Data]]:
+        """Look up the program and the addresses just once."""
+        if any(self._fixed):
+            return super().bound_to(arrays)
+        inputs = [*map(memory_of, arrays)]
+        version, _, binding, _ = self._versions.bound((), inputs)
+        assert isinstance(binding, Binding)
+        constants, last = self._prepare(self._current_weights([]), version)
+        addresses = binding.addresses(inputs, last)
+
+        def run(kept_alive: object = (inputs, constants)) -> list[Data]:
+            outputs = None if state.reference else binding.run((), addresses)
+            return self(arrays) if outputs is None else outputs
+
+        return run
 
     def _repeat(self, arrays: Sequence[ndarray], sizes: Sizes) -> list[Data]:
         if self._is_direct:

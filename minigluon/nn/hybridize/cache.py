@@ -32,7 +32,7 @@ from minigluon.graph.tracer import COUNTER, NeedsEagerRun, SideEffect, Trace
 from minigluon.nn.block import Block
 from minigluon.nn.hybridize.guards import Snapshot
 from minigluon.nn.hybridize.op_hooks import HookedFunction, OpHook
-from minigluon.nn.hybridize.shortcut import Shortcut
+from minigluon.nn.hybridize.shortcut import Shortcut, in_full, predicting
 from minigluon.nn.hybridize.side_effects import Containers, InPlace
 from minigluon.nn.hybridize.trace import BlockTrace, Signature, Traced, passes_due
 
@@ -148,16 +148,26 @@ class CachedGraph:
         """Whether `forward` would reach an argument in a second way, where the trace had a copy."""
         return self._snapshot.holds_any([*arrays, *Containers(arguments, records=True)])
 
-    def shortcut(self, args: tuple[Any, ...], sizes: Sizes, result: Any) -> Shortcut | None:
-        """Make one from a call that has returned, if it did nothing but run the compiled graph."""
+    def shortcut(
+        self, args: tuple[Any, ...], sizes: Sizes, result: Any, same_weights: bool
+    ) -> Shortcut | None:
+        """Make one from a call that has returned, unless each such call needs watching."""
         function, traced = self.function, self.traced
         is_usual = _ONLY_ARRAYS.issuperset(map(type, args)) and len({*map(id, args)}) == len(args)
-        is_plain = is_usual and traced.structure == _ONE_RESULT and type(function) is GraphFunction
-        if not is_plain or traced.written or traced.notices or self.minds_aliases or self.effect:
+        if not is_usual or type(function) is not GraphFunction:
             return None
-        assert isinstance(function, GraphFunction)
-        pinned = function.inference.pinned([*args, *traced.captured], sizes)
-        return pinned and Shortcut(pinned, self.change, args, result.device)
+        if self.minds_aliases or self.effect or result is None:
+            return None
+        has_effects = traced.structure != _ONE_RESULT or traced.written or traced.notices
+        if has_effects or state.recording or state.reference:
+            run = in_full(lambda arrays: self(arrays, sizes, ((*arrays,), {})))
+        elif same_weights and (
+            pinned := function.inference.pinned([*args, *traced.captured], sizes)
+        ):
+            run = predicting(pinned, result.device)
+        else:
+            return None
+        return Shortcut(run, self.change, args)
 
     def _compiled(self, hook: OpHook | None) -> _Function:
         graph, captured = self.traced.graph, self.traced.captured
@@ -268,7 +278,8 @@ class GraphCache(Locked):
         super().__init__()
         self.last_call: Signature | None = None
         self.shortcut: Shortcut | None = None  # for that call
-        self.repeats = False  # whether it was like the one before it, on the same weights
+        self.repeats = False  # whether it was like the one before it
+        self.has_same_weights = False
         self._stamp: object = None
         self.history = History()
         self._was_cleared = False  # since the last trace
@@ -314,7 +325,8 @@ class GraphCache(Locked):
                 sizes = graph.pattern.match(_split(signature)[1])
                 assert sizes is not None
                 found = self._recent[signature] = graph, sizes
-            self.repeats = signature is self.last_call and self._stamp is latest_write[0]
+            self.repeats = signature is self.last_call
+            self.has_same_weights = self._stamp is latest_write[0]
             self.last_call, self.shortcut, self._stamp = signature, None, latest_write[0]
             return found
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 from minigluon import np
 from minigluon.core.array import ndarray
 from minigluon.core.device import first_gpu
 from minigluon.core.errors import MXNetError, UnsupportedError
-from minigluon.core.types import DType, Shape
+from minigluon.core.replay import replayed
+from minigluon.core.types import FLOAT32, DType, Shape
 from minigluon.np import noise
 from minigluon.probability.distributions.constraint import Constraint, Range, is_dependent
 
@@ -45,8 +46,12 @@ class Distribution:
         self, event_dim: int | None = None, validate_args: bool | None = None, **parameters: Any
     ) -> None:
         self.event_dim = event_dim or 0
-        with noise.device_for(None, *parameters.values()):
-            vars(self).update(zip(parameters, noise.as_floats(*parameters.values()), strict=True))
+        if not noise.are_floats(parameters.values()):
+            with noise.device_for(None, *parameters.values()):
+                parameters = dict(
+                    zip(parameters, noise.as_floats(*parameters.values()), strict=True)
+                )
+        vars(self).update(parameters)
         if validate_args is not None:
             self._validate_args = validate_args
         if self._validate_args:
@@ -76,7 +81,7 @@ class Distribution:
 
     @property
     def _dtype(self) -> DType:
-        return noise.as_floats(0, *self._parameters().values())[0].dtype
+        return next((x.dtype for x in self._parameters().values()), FLOAT32)
 
     def _batch_shape(self, size: Any = None) -> Shape:
         """The shape of the batch, broadcast against `size`."""
@@ -96,6 +101,25 @@ class Distribution:
     def _lacks(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"{type(self).__name__} has no {what}")
 
+    def _replayed(
+        self, method: Callable[..., ndarray], settings: tuple[Hashable, ...], *given: ndarray
+    ) -> ndarray:
+        """Call a method, or replay it. A subclass of the user's may read more than its fields."""
+        fields = vars(self)
+        names = [name for name, value in fields.items() if type(value) is ndarray]
+        others = [item for item in fields.items() if type(item[1]) in (int, bool)]
+        is_known = type(self).__module__.startswith("minigluon.") and not self._validate_args
+        if not (is_known and names and len(names) + len(others) == len(fields)):
+            return method(self, *settings, *given)
+
+        def call(*arrays: ndarray) -> list[ndarray]:
+            twin = object.__new__(type(self))
+            vars(twin).update(fields, **dict(zip(names, arrays, strict=False)))
+            return [method(twin, *settings, *arrays[len(names) :])]
+
+        key: Any = type(self), method, *settings, *names, *others
+        return replayed(key, call, [*map(fields.get, names), *given])[0]  # type: ignore[list-item, return-value]
+
     def __repr__(self) -> str:
         shown = (f"{name}: {value.type}" for name, value in self._parameters().items())
         return f"{type(self).__name__}({', '.join(shown)})"
@@ -104,6 +128,11 @@ class Distribution:
 
     def log_prob(self, value: Any) -> ndarray:
         """The logarithm of the density or the mass. Beyond the bounds of the support it is -inf."""
+        if type(value) is ndarray:
+            return self._replayed(Distribution._bounded_log_prob, (), value)
+        return self._bounded_log_prob(value)
+
+    def _bounded_log_prob(self, value: Any) -> ndarray:
         x, support = self._outcome(value), self.support
         if not isinstance(support, Range):
             return self._log_prob(x)
@@ -137,6 +166,9 @@ class Distribution:
 
     def sample(self, size: Any = None) -> ndarray:
         """Independent outcomes. `size` includes the batch's axes, but not those of an outcome."""
+        return self._replayed(Distribution._placed_sample, (noise.as_shape(size),))
+
+    def _placed_sample(self, size: Shape) -> ndarray:
         with noise.device_for(None, *self._parameters().values()):
             return self._sample(self._batch_shape(size))
 

@@ -15,6 +15,7 @@ from minigluon.core.array import ndarray, wrap
 from minigluon.core.device import HOST
 from minigluon.core.errors import MXNetError, TraceError
 from minigluon.core.state import state
+from minigluon.core.storage import count_writes
 from minigluon.core.types import FLOAT32, ArrayType, memory_of
 from minigluon.graph.constants import split_constants
 from minigluon.graph.passes import common_subexpressions
@@ -80,34 +81,44 @@ class _Program:
         self._executable = backend_of(updates[0].grad.device).compile(main, written=written)
         uses = self._scalars.uses()
         self._is_read = [uses[value] > 0 for value in self._scalars.inputs]
-        self._latest: tuple[list[float], list[ndarray]] | None = None  # scalars, and their numbers
+        self._read: list[float] | None = None  # the latest scalars
+        self._numbers = [wrap(onp.zeros(*x.type)) for x in self._scalars.outputs]  # what they gave
 
-    def __call__(self, scalars: Sequence[float], arrays: list[ndarray], grads: int) -> None:
-        """Take the step. The `arrays` are so many `grads`, and then those that are written."""
-        read, latest = [*compress(scalars, self._is_read)], self._latest
-        if latest is None or latest[0] != read:
-            latest = self._latest = read, self._numbers(scalars)
-        try:
-            self._executable([*arrays, *latest[1]])
-        finally:  # Ctrl-C is raised when the kernels have written
-            for array in arrays[grads:]:
-                array._storage.count_write()
+    def bound_to(self, arrays: list[ndarray], grads: int) -> Callable[[Sequence[float]], None]:
+        """Make the step, given scalars. The `arrays` are so many `grads`, then those it writes."""
+        run = self._executable.bound_to([*arrays, *self._numbers])
+        written = [array._storage for array in arrays[grads:]]
 
-    def _numbers(self, scalars: Sequence[float]) -> list[ndarray]:
+        def step(scalars: Sequence[float]) -> None:
+            if (read := [*compress(scalars, self._is_read)]) != self._read:
+                self._set_numbers(scalars)
+                self._read = read
+            try:
+                run()
+            finally:  # Ctrl-C is raised when the kernels have written
+                count_writes(written)
+
+        return step
+
+    def _set_numbers(self, scalars: Sequence[float]) -> None:
+        self._read = None
         values = dict(zip(self._scalars.inputs, map(onp.float64, scalars), strict=True))
         for node in self._scalars.nodes:
             assert node.op.compute is not None
             values[node.output] = node.op.compute(*map(values.get, node.inputs), **node.attrs)
-        return [wrap(onp.asarray(values[x], x.type.dtype)) for x in self._scalars.outputs]
+        for array, value in zip(self._numbers, self._scalars.outputs, strict=True):
+            array._data[...] = values[value]
 
 
 def _grouped(scalars: Sequence[dict[str, float]]) -> tuple[list[int], list[float]] | None:
     """Number the weights' scalars, equal ones alike. Also list the values of the distinct ones."""
     distinct: dict[tuple[Any, ...], int] = {}
+    by_id = dict(zip(map(id, scalars), scalars, strict=True))  # most weights share one dict
     try:
-        kinds = [distinct.setdefault((*own.items(),), len(distinct)) for own in scalars]
+        found = {n: distinct.setdefault((*x.items(),), len(distinct)) for n, x in by_id.items()}
     except TypeError:  # an array is not hashable
         return None
+    kinds = [*map(found.__getitem__, map(id, scalars))]
     values = [value for items in distinct for _, value in items]
     return (kinds, values) if all(map(isinstance, values, repeat(_NUMBERS))) else None
 
@@ -123,6 +134,7 @@ class _Plan(NamedTuple):
     """A step that can be taken again, for as long as the objects in its `guard` are the same."""
 
     program: _Program
+    step: Callable[[Sequence[float]], None]
     arrays: list[ndarray]
     kinds: list[int]
     guard: list[object]
@@ -165,7 +177,7 @@ class FusedSteps:
             or plan.program.guard.change()
         ):
             return False
-        plan.program(grouped[1], plan.arrays, len(scalars))
+        plan.step(grouped[1])
         return True
 
     def run(
@@ -203,9 +215,11 @@ class FusedSteps:
         program = self._programs.get(key)
         if program is None or not all(map(_is_writable, written)):
             return False
-        program(scalars, arrays, len(updates))
+        step = program.bound_to(arrays, len(updates))
+        step(scalars)
         if given is not None:
-            self._plan = _Plan(program, arrays, kinds, _guard(optimizer, changing, given, arrays))
+            guard = _guard(optimizer, changing, given, arrays)
+            self._plan = _Plan(program, step, arrays, kinds, guard)
         return True
 
     def _is_worth_tracing(self, key: tuple[Any, ...], updates: Sequence[Update]) -> bool:

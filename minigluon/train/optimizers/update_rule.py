@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -13,6 +14,8 @@ from minigluon.core.row_sparse import used_rows
 from minigluon.core.types import FLOAT32
 from minigluon.train.optimizer import Optimizer
 from minigluon.train.optimizers.fused_update import FusedSteps, Update
+
+_SCALAR_METHODS = frozenset(["_scalars", "_update_count", "_get_lr", "_get_wd", "_multiplier"])
 
 
 class FormulaOptimizer(Optimizer):
@@ -38,6 +41,20 @@ class FormulaOptimizer(Optimizer):
         t = self._index_update_count[index]
         return {"lr": self._get_lr(index), "wd": self._get_wd(index), "t": t}
 
+    def _all_scalars(self, indices: Sequence[int]) -> list[dict[str, float]]:
+        """`_scalars` for each, with `rescale`. Parameters that are alike share one dict."""
+        counts, rescale = self._index_update_count, self.rescale_grad
+        cls: Any = type(self)
+        if _has_usual_scalars(cls) and _SCALAR_METHODS.isdisjoint(vars(self)):
+            params, fresh = [*map(self.param_dict.get, indices)], dict.fromkeys(indices)
+            if len({*map(counts.get, indices)}) == 1 and all(params) and len(fresh) == len(params):
+                factors = [(float(x.lr_mult), float(x.wd_mult)) for x in params]  # type: ignore[union-attr]
+                some = dict(zip(factors, indices, strict=True))
+                found = {x: {"rescale": rescale, **self._scalars(n)} for x, n in some.items()}
+                counts.update(dict.fromkeys(indices, counts[indices[-1]]))
+                return [*map(found.__getitem__, factors)]
+        return [{"rescale": rescale, **own} for own in map(self._scalars, indices)]
+
     def _clipped(self, grad: Any) -> Any:
         limit = self.clip_gradient
         return grad.clip(-limit, limit) if limit and limit > 0 else grad
@@ -52,8 +69,7 @@ class FormulaOptimizer(Optimizer):
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         if self.lazy_update:
             indices, weights, grads, states = self._step_lazily(indices, weights, grads, states)
-        given, rescale = [*weights, *grads, *states], self.rescale_grad
-        scalars = [{"rescale": rescale, **own} for own in map(self._scalars, indices)]
+        given, scalars = [*weights, *grads, *states], self._all_scalars(indices)
         self._fused = fused = getattr(self, "_fused", None) or FusedSteps()
         if fused.repeat(self, self._changing, given, scalars):
             return
@@ -100,6 +116,12 @@ class FormulaOptimizer(Optimizer):
         return self.formula(weight, update.grad * scalars.pop("rescale"), *state, **scalars)
 
 
+@functools.cache
+def _has_usual_scalars(cls: type) -> bool:
+    """Whether a weight's scalars follow from its count of updates and its two factors alone."""
+    return all(getattr(cls, x) is getattr(FormulaOptimizer, x) for x in _SCALAR_METHODS)
+
+
 class MomentumOptimizer(FormulaOptimizer):
     """Keeps a velocity for each weight, unless `momentum` is zero."""
 
@@ -110,8 +132,9 @@ class MomentumOptimizer(FormulaOptimizer):
         return super().create_state(index, weight) if self.momentum else None
 
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
-        velocities = (state[0] if isinstance(state, tuple) else state for state in states)
-        if self.momentum and any(velocity is None for velocity in velocities):
+        if self.momentum and [
+            x for x in states if x is None or (type(x) is tuple and x[0] is None)
+        ]:
             warnings.warn(
                 "the momentum has no effect: it was 0 at the first step, so no velocity is kept. "
                 "Start with a tiny one, such as 1e-12",

@@ -91,11 +91,15 @@ class Binding:
             self._table.is_brief and layout.arena_size <= SMALL and layout.status is None
         )
 
+    def addresses(self, first: Sequence[Data], last: Words) -> Words:
+        """Copy a table of addresses, and fill in those of the first inputs."""
+        buffers, given = self.program.addresses.from_buffer_copy(last), [*self.created, *first]
+        buffers[: len(given)] = [*map(operator.sub, addresses_of(given), self.layout.input_offsets)]
+        return buffers
+
     def run(self, first: Sequence[Data], last: Words) -> list[Data] | None:
         """Return the outputs, or None if a kernel has set the repeat flag."""
-        program, layout = self.program, self.layout
-        buffers, given = program.addresses.from_buffer_copy(last), [*self.created, *first]
-        buffers[: len(given)] = [*map(operator.sub, addresses_of(given), layout.input_offsets)]
+        program, layout, buffers = self.program, self.layout, self.addresses(first, last)
         outputs: list[Data] = []
         for number, extent in enumerate(layout.outputs, len(program.inputs)):
             if extent.size < SMALL and program.are_dense[len(outputs)]:
