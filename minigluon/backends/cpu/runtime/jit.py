@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable
-from contextlib import suppress
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +21,12 @@ from minigluon.backends.cpu.runtime import kernel_cache
 from minigluon.backends.cpu.runtime.arm_features import arm_features
 from minigluon.core import random
 from minigluon.core.locks import setting_up
+from minigluon.core.thread_count import thread_count
 
 _LIBRARIES_PER_LINKER = 128
 _library_numbers = itertools.count()
+_loaded: weakref.WeakValueDictionary[Kernel, Function] = weakref.WeakValueDictionary()
+_started: dict[str, Future[bytes]] = {}  # by key
 
 
 @functools.cache
@@ -54,8 +60,7 @@ def _uses_jitlink(triple: str) -> bool:
     return "windows" not in triple
 
 
-@functools.cache
-def _machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
+def _new_machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
@@ -63,6 +68,9 @@ def _machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
     return llvm.Target.from_triple(triple).create_target_machine(
         cpu, features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
+
+
+_machine = functools.cache(_new_machine)
 
 
 def host_machine() -> llvm.TargetMachine:
@@ -86,7 +94,7 @@ class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
 
 def optimized(ir: str, machine: llvm.TargetMachine, inline: bool = False) -> llvm.ModuleRef:
     """Parse and optimize the IR. Being vectorized and unrolled, it needs three cheap passes."""
-    module = llvm.parse_assembly(ir)
+    module = llvm.parse_assembly(ir, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = _Passes()
@@ -108,13 +116,33 @@ def assembly(ir: str, triple: str, cpu: str) -> str:
         return str(machine.emit_assembly(optimized(ir, machine)))
 
 
+def _machine_code(ir: str, machine: llvm.TargetMachine) -> bytes:
+    """Compile IR to an object file. Threads may do so at once, each with a machine of its own.
+
+    `emit_object` would hold llvmlite's one lock, which a module in its own context does not need.
+    """
+    library, module = llvm.ffi.lib, optimized(ir, machine)
+    emit = library.LLVMPY_TargetMachineEmitToMemory
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := getattr(emit, "_cfn", emit)(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        size = library.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _for_host(key: str) -> str:
+    return repr((key, _host(), llvm.llvm_version_info))
+
+
 def _object_code(write_ir: Callable[[], str], key: str) -> bytes:
-    key = repr((key, _host(), llvm.llvm_version_info))
-    code = kernel_cache.load(key)
+    code = kernel_cache.load(_for_host(key))
     if code is None:
-        machine = host_machine()
-        code = bytes(machine.emit_object(optimized(write_ir(), machine)))
-        kernel_cache.store(key, code)
+        job = _started.get(key)
+        code = job.result() if job else _machine_code(write_ir(), host_machine())
+        kernel_cache.store(_for_host(key), code)
     return code
 
 
@@ -125,7 +153,7 @@ class Function:
     """
 
     def __init__(self, write_ir: Callable[[], str], name: str, key: str = "") -> None:
-        with setting_up:  # LLVM's context is not safe for threads
+        with setting_up:  # the host's machine and the linker are not safe for threads
             code = _object_code(write_ir, key or write_ir())
             builder = llvm.JITLibraryBuilder().add_object_img(code)
             builder.add_current_process().export_symbol(name)
@@ -134,11 +162,36 @@ class Function:
             self.address: int = self._library[name]
 
 
+def _key_of(kernel: Kernel) -> str:
+    is_ours = type(kernel).__module__.startswith(f"{kernels.__name__}.") and _generators()
+    return repr((_generators(), kernel)) if is_ours else ""
+
+
 @functools.lru_cache(maxsize=1024)
 def compiled(kernel: Kernel) -> Function:
-    is_ours = type(kernel).__module__.startswith(f"{kernels.__name__}.") and _generators()
-    key = repr((_generators(), kernel)) if is_ours else ""
-    return Function(lambda: str(kernel.generate()), "kernel", key)
+    function = Function(lambda: str(kernel.generate()), "kernel", _key_of(kernel))
+    _loaded[kernel] = function
+    return function
+
+
+@contextmanager
+def compiling(wanted: Iterable[Kernel]) -> Iterator[None]:
+    """Start on the kernels that no cache has, on all cores, for `compiled` to collect."""
+    keys = {kernel: _key_of(kernel) for kernel in dict.fromkeys(wanted) if kernel not in _loaded}
+    new = [kernel for kernel, key in keys.items() if key and not kernel_cache.has(_for_host(key))]
+    if len(new) < 2 or thread_count() < 2:
+        yield
+        return
+    with setting_up:
+        workers = ThreadPoolExecutor(thread_count())
+        try:
+            for kernel in new:
+                job = str(kernel.generate()), _new_machine(*_host())
+                _started[keys[kernel]] = workers.submit(_machine_code, *job)
+            yield
+        finally:
+            _started.clear()
+            workers.shutdown(cancel_futures=True)
 
 
 @functools.cache

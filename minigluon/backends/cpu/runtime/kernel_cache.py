@@ -28,6 +28,10 @@ def cache_folder() -> Path:
     return Path(chosen) if chosen else Path(home, "minigluon")
 
 
+def has(key: str) -> bool:
+    return os.path.exists(_path(key))
+
+
 def load(key: str) -> bytes | None:
     """The code that was stored under this key, if it is whole."""
     path = _path(key)

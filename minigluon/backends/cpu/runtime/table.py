@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from minigluon.backends.cpu.kernels.kernel import Call, lifted
 from minigluon.backends.cpu.runtime.allocator import Words
-from minigluon.backends.cpu.runtime.jit import Function, compiled
+from minigluon.backends.cpu.runtime.jit import Function, compiled, compiling
 from minigluon.backends.cpu.runtime.scheduler import (
     MOST_PIECES,
     ROW_WORDS,
@@ -77,8 +77,10 @@ class Table:
         self._labels = {step: n for n, step in enumerate(steps) if isinstance(step, Control)}
         self.length, self.has_control = len(steps), bool(self._labels)
         words = [0] * (ROW_WORDS * (len(steps) + 1))  # the last row returns to Python
-        for number, step in enumerate(steps):
-            action, arguments, *work = self._row(step)
+        self._calls = {n: lifted(x.kernel) for n, x in enumerate(steps) if isinstance(x, Call)}
+        with compiling(kernel for kernel, _ in self._calls.values()):
+            rows = [*itertools.starmap(self._row, enumerate(steps))]
+        for number, (action, arguments, *work) in enumerate(rows):
             first = ROW_WORDS * number
             words[first : first + ROW_WORDS] = action, 8 * (len(words) - first), *work
             words += arguments
@@ -89,7 +91,7 @@ class Table:
         }
         pieces = self._most_pieces(words[MOST_PIECES::ROW_WORDS][: len(steps)], list(fallbacks))
         self.contents = Contents(tuple(words), fallbacks, pieces)
-        del self._locate  # a method of the program that holds this table
+        del self._calls, self._locate  # which is a method of the program that holds this table
 
     def _most_pieces(self, pieces: list[int], fallbacks: list[int]) -> dict[int, int]:
         """Find the most pieces in any call, and in each stretch that runs straight through."""
@@ -103,7 +105,7 @@ class Table:
     def _arrays(self, views: Sequence[View]) -> list[_Array]:
         return [_Array(*self._locate(view), view.extent) for view in views]
 
-    def _row(self, step: Step) -> tuple[int, list[int], int, int]:
+    def _row(self, number: int, step: Step) -> tuple[int, list[int], int, int]:
         """A step's function or action, its arguments, its tasks, and the most pieces to share."""
         if isinstance(step, Fallback):
             return Action.PYTHON, [], 0, 0
@@ -116,7 +118,7 @@ class Table:
                 0,
             )
         assert isinstance(step, Call)
-        kernel, sizes = lifted(step.kernel)
+        kernel, sizes = self._calls[number]
         self._functions.append(compiled(kernel))
         pieces = min_size(step.tasks, step.work // SMALLEST_PIECE)
         return self._functions[-1].address, [*places, *step.sizes, *sizes], step.tasks, pieces
