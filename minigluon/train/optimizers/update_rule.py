@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from minigluon import np
 from minigluon.core.arguments import listed
 from minigluon.core.array import ndarray
-from minigluon.core.row_sparse import used_rows
+from minigluon.core.row_sparse import put_rows, used_rows
 from minigluon.core.types import FLOAT32
 from minigluon.train.optimizer import Optimizer
 from minigluon.train.optimizers.fused_update import FusedSteps, Update
@@ -108,7 +108,7 @@ class FormulaOptimizer(Optimizer):
             scalars = {"rescale": self.rescale_grad, **self._scalars(index)}
             new = self._new_values(Update(values, [x[rows] for x in arrays], scalars))
             for array, own in zip(arrays, new, strict=True):
-                array[rows] = own
+                put_rows(array, rows._data, own._data)
         return [[each[n] for each in others] for n in range(len(columns))]
 
     def _new_values(self, update: Update) -> Sequence[ndarray]:
