@@ -46,7 +46,8 @@ _CHUNK_BYTES = 128 * 1024  # of `a` in a chunk of rows, to stay in the L2 cache
 _CHUNK_TILES = 11, 80  # enough to pay for fetching the weights, and the most that scratch is for
 _GROUP_BYTES = 64 * 1024  # of the panels that a tile of rows meets before the next tile starts
 PANEL_BYTES = 100 * 1024  # a deeper panel is used a block at a time
-_STRIDED_DEPTH = 192  # the same in steps, when each step reads a new cache line of `a`
+_STRIDED_DEPTH = 48, 192  # the same in steps, when each step reads a new cache line of `a`
+_STRIDED_BYTES = 384 * 1024  # of the L2 cache, for those lines
 _ENOUGH_TASKS = 16
 _BYTES_PER_CYCLE = 16  # that one core reads from beyond its own caches
 _SHARING_COST = 3  # of a byte that threads hand over, in bytes that they only read
@@ -187,6 +188,14 @@ def microkernel_for(target: Target, a: View, b: View, outer: int) -> tuple[Micro
     ), b.shape[-3]
 
 
+def _block_depth(tile: Microkernel, stride: int) -> int:
+    """The most steps in a block. Lines a power of two apart can use only some of a cache's sets."""
+    if stride < CACHE_LINE:
+        return PANEL_BYTES // tile.row_bytes
+    fewest, most = _STRIDED_DEPTH
+    return min(max(fewest, _STRIDED_BYTES // (stride & -stride)), most)
+
+
 def _cached_groups(width: int, panels: int, steps: int) -> int:
     return ceil_div(panels, max(1, _GROUP_BYTES // (steps * width * WORD)))
 
@@ -245,10 +254,7 @@ def plan_gemm(
     if line:
         rows = line._replace(tiles=row_count // row_axes[-1].size * line.tiles)
     runs = steps // tile.depth.run_length
-    is_strided = abs(typical(a.strides[-1])) >= CACHE_LINE
-    blocks = min_size(
-        runs, ceil_div(steps, _STRIDED_DEPTH if is_strided else PANEL_BYTES // tile.row_bytes)
-    )
+    blocks = min_size(runs, ceil_div(steps, _block_depth(tile, abs(typical(a.strides[-1])))))
     row_bytes = abs(row_axes[-1].strides[0]) if row_axes else 0
     given = width, rows.height, rows.tiles, batches, panels, row_bytes, steps
     chunks, is_blocked = deferred(_count_chunks, *given), not same(blocks, 1)
