@@ -60,9 +60,9 @@ def quiet(function: Rule) -> Rule:
     if int(onp.__version__.partition(".")[0]) >= 2:  # its decorator is faster, and safe for threads
         return onp.errstate(all="ignore")(function)
 
-    def silenced(*operands: Any) -> Any:
+    def silenced(*operands: Any, **attrs: Any) -> Any:
         with onp.errstate(all="ignore"):
-            return function(*operands)
+            return function(*operands, **attrs)
 
     return silenced
 
