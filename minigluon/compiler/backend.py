@@ -42,11 +42,13 @@ class Backend:
         eager: For each operator with kernels, a test of whether an eager call on these arrays is
             large enough to compile. Smaller calls, and other operators, run their reference. An
             answer of False holds for all calls of these types and attributes, None for this one.
+        empty_cache: Frees the memory that is being kept for reuse.
     """
 
     memory: str
     compile: Compile
     eager: Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool | None]]
+    empty_cache: Callable[[], None]
 
     def __post_init__(self) -> None:
         BACKENDS[self.memory] = self

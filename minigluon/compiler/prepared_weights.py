@@ -1,23 +1,35 @@
-"""What follows from weights alone, computed once and shared by every graph that needs the same."""
+"""What follows from weights alone, computed once and shared by every graph that needs the same.
+
+A weight that is only rearranged need not be kept as well, and becomes dormant.
+"""
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as onp
+
+from minigluon.compiler.primitives import laid_out
 from minigluon.core.array import Storage, ndarray
+from minigluon.core.dormant import make_dormant
 from minigluon.core.types import Data
-from minigluon.graph.ir import Graph, Value
+from minigluon.graph.ir import Graph, Node, Value
+from minigluon.ops.shape import reshape, transpose
 
-# A back end's way to get the outputs of a graph from its inputs, each row-major.
-Compute = Callable[[Graph, Sequence[ndarray]], Mapping[Value, Data]]
+# A back end's way to get a graph's outputs from its inputs, each row-major and once it is done.
+Compute = Callable[[Graph, Sequence[ndarray]], Iterable[tuple[Value, Data]]]
+
+_LARGE = 1 << 16  # elements, from which a second copy of a weight matters
 
 
 class Prepared:
     """A row-major constant. It keeps its sources alive, so that their ids stay theirs."""
 
-    def __init__(self, data: Data, sources: Sequence[tuple[Data, Storage]]) -> None:
+    def __init__(self, data: Data, sources: Sequence[tuple[Storage, Data | None]]) -> None:
         self.data, self._sources = data, sources
 
 
@@ -26,9 +38,10 @@ _by_recipe: weakref.WeakValueDictionary[bytes, Prepared] = weakref.WeakValueDict
 
 def prepare(graph: Graph, weights: Sequence[ndarray], compute: Compute) -> list[Prepared]:
     """Compute the outputs of `graph` for the weights as they are now, or find them in the cache."""
+    sources = [(x._storage, x._data if x._storage.has_views else None) for x in weights]
     recipes = {
-        value: _digest(id(array._data), id(array._storage), array._storage.version)
-        for value, array in zip(graph.inputs, weights, strict=True)
+        value: _digest(id(storage), id(part), storage.version)
+        for value, (storage, part) in zip(graph.inputs, sources, strict=True)
     }
     for node in graph.nodes:
         inputs = [recipes[value] for value in node.inputs]
@@ -36,11 +49,38 @@ def prepare(graph: Graph, weights: Sequence[ndarray], compute: Compute) -> list[
             recipes[value] = _digest(id(compute), node.op.name, node.attrs, inputs, index)
     distinct = {recipes[value]: value for value in graph.outputs}  # a loop may repeat a layer
     found = {recipe: _by_recipe.get(recipe) for recipe in distinct}
-    missing = [distinct[recipe] for recipe, prepared in found.items() if prepared is None]
-    sources = [(array._data, array._storage) for array in weights]
-    for value, data in compute(graph.pruned(missing), weights).items():
-        found[recipes[value]] = _by_recipe[recipes[value]] = Prepared(data, sources)
-    return [prepared for value in graph.outputs if (prepared := found[recipes[value]])]
+    missing = graph.pruned([distinct[recipe] for recipe, x in found.items() if x is None])
+    arrays = dict(zip(graph.inputs, weights, strict=True))
+    producers, uses = missing.producers(), missing.uses()
+    for value, data in compute(missing, weights):
+        found[recipes[value]] = _by_recipe[recipes[value]] = prepared = Prepared(data, sources)
+        steps = _rearrangement(value, producers, uses)
+        if steps and (source := steps[-1].inputs[0]) in arrays and isinstance(data, onp.ndarray):
+            make_dormant(arrays[source], functools.partial(_restored, prepared, steps))
+    return [each for value in graph.outputs if (each := found[recipes[value]])]
+
+
+def _rearrangement(
+    value: Value, producers: Mapping[Value, Node], uses: Counter[Value]
+) -> list[Node]:
+    """Follow a large value back through nodes that only reorder what nothing else reads."""
+    steps: list[Node] = []
+    while value.type.size >= _LARGE and (node := producers.get(value)):
+        if node.op not in (laid_out, reshape, transpose) or uses[node.inputs[0]] > 1:
+            break
+        steps.append(node)
+        value = node.inputs[0]
+    return steps
+
+
+def _restored(prepared: Prepared, steps: Sequence[Node]) -> Data:
+    data = prepared.data
+    for node in steps:
+        if node.op is transpose:
+            axes = node.attrs["axes"]
+            data = data.transpose(axes and onp.argsort(onp.mod(axes, data.ndim)))
+        data = data.reshape(node.inputs[0].type.shape)
+    return data.copy()
 
 
 def _digest(*recipe: object) -> bytes:

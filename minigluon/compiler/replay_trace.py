@@ -11,7 +11,6 @@ from minigluon.core import tape
 from minigluon.core.array import ndarray
 from minigluon.core.device import CPU
 from minigluon.core.dispatch import decomposed, owning
-from minigluon.core.errors import MXNetError
 from minigluon.core.op import AnyOp, Attrs
 from minigluon.core.replay import Function, Replay
 from minigluon.core.types import ArrayType, Data
@@ -74,7 +73,7 @@ def trace_replay(function: Function, inputs: Sequence[Data], is_large: Tests) ->
                 for x in results
             ]
             given = [trace.stand_in(array) for array in results if array is not None]
-    except (NeedsEagerRun, MXNetError):
+    except Exception:  # the call itself will raise it, unless it is only the trace that fails
         return None
     values = [*trace.inputs, *(result for _, _, result in trace.steps)]
     numbers = {value: number for number, value in enumerate(values)}

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import cached_property
 
 from minigluon.core.errors import check_choice
-from minigluon.core.registry import DRIVERS, GPUS
+from minigluon.core.registry import BACKENDS, DRIVERS, GPUS
 
 HOST = "cpu"  # the memory of all CPU devices
 
@@ -29,6 +29,11 @@ class Device:
     def memory(self) -> str:
         """The name of the memory that its arrays lie in. Those in one memory can be combined."""
         return repr(self) if self.device_type == "gpu" else HOST
+
+    def empty_cache(self) -> None:
+        """Give back the memory that is only being kept for reuse."""
+        if backend := BACKENDS.get(self.memory):
+            backend.empty_cache()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Device):

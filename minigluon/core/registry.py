@@ -20,6 +20,10 @@ class EagerBackend(Protocol):
     def eager(self) -> Mapping[AnyOp, Callable[[Sequence[Data], Attrs], bool | None]]:
         """For each operator with kernels, a test of whether a call is large enough to compile."""
 
+    @property
+    def empty_cache(self) -> Callable[[], None]:
+        """Frees the memory that is being kept for reuse."""
+
     def replay(self, function: Function, inputs: Sequence[Data]) -> Replay | None:
         """Trace a function into NumPy's calls, unless one of its operators would be compiled."""
 

@@ -72,7 +72,8 @@ def replayed(
 
     The results are on the first array's device.
     """
-    if GPUS or state.trace or state.amp or (state.recording and any(map(_is_on_tape, arrays))):
+    is_followed = state.trace or (state.recording and any(map(_is_on_tape, arrays)))
+    if is_followed or GPUS or state.amp or state.shares_views:
         return function(*arrays)
     inputs = [*map(memory_of, arrays)]
     if (replay := replay_for((key, *map(type_of, inputs)), function, inputs)) is None:

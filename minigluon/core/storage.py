@@ -62,7 +62,16 @@ def untouched_zeros(kind: ArrayType, device: Device = CPU) -> Data:
 class Storage:
     """The state of one buffer. Its `version` counts writes, for the tape and compiled graphs."""
 
-    __slots__ = ("_checksums", "_exposed", "captured", "device", "has_views", "version")
+    __slots__ = (
+        "_checksums",
+        "_exposed",
+        "captured",
+        "device",
+        "has_views",
+        "version",
+        "was_dormant",
+    )
+    was_dormant: bool  # unset until it is true
     _exposed: dict[tuple[object, ...], Data]
     _checksums: list[int]
 

@@ -37,6 +37,7 @@ from minigluon.ops.sparse import STYPES
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
 
 UNKNOWN = -1
+_HUGE = 1 << 22  # elements
 Devices = Device | Sequence[Device] | None
 
 
@@ -235,6 +236,8 @@ class Parameter(Watched):
                 description = initializer.InitDesc(self._name, {"__init__": fill}, default)
                 self._fill(fill, description, array)
             self._adopt(array._data, self._devices)
+            if array.size >= _HUGE:  # no other temporary is likely to be as large as its draws
+                CPU.empty_cache()
 
     def _fill(self, fill: Any, desc: initializer.InitDesc, array: ndarray) -> None:
         fill(desc, array)

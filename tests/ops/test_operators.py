@@ -5,6 +5,7 @@ import pytest
 
 import minigluon as mx
 from minigluon import autograd, debug, np
+from minigluon.core import dispatch, replay
 from minigluon.core.errors import MXNetError, TraceError, UnsupportedError
 from minigluon.core.op import Op
 from minigluon.core.registry import OPS
@@ -80,6 +81,22 @@ def test_hybridized_and_reimported_results_are_the_eager_one(case, tmp_path):
         result = call(case, model, as_arrays(operands))
         assert_all_close(result, expected, case.tolerance)
         assert [x.dtype for x in arrays_in(result)] == [x.dtype for x in arrays_in(expected)]
+
+
+@every_case
+def test_a_replay_gives_the_bits_of_the_first_call(case, monkeypatch):
+    monkeypatch.setattr(replay, "_known", {})
+    monkeypatch.setattr(dispatch, "_routines", {})
+    operands, found = case.draw(), []
+    for often in (100, 0, 0):
+        monkeypatch.setattr(replay, "OFTEN", often)
+        arrays = as_arrays(operands)
+        block = as_block(case, arrays)
+        results = leaves(call(case, block, arrays))
+        if case.smooth and variables_of(operands):
+            results += gradients(case, block, operands).values()
+        found.append([onp.asarray(x).tobytes() for x in results])
+    assert found[0] == found[2]
 
 
 def graph_of(case, operands):

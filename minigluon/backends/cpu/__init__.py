@@ -17,4 +17,10 @@ def _compile(graph: Graph, fixed: Sequence[bool] = (), written: Sequence[int] = 
     return CpuExecutable(graph, fixed, written=written)
 
 
-BACKEND = Backend(HOST, _compile, WORTH_COMPILING)
+def _empty_cache() -> None:
+    from minigluon.backends.cpu.runtime.allocator import blocks  # noqa: PLC0415 (as above)
+
+    blocks.release()
+
+
+BACKEND = Backend(HOST, _compile, WORTH_COMPILING, _empty_cache)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as onp
 
@@ -23,14 +23,14 @@ from minigluon.graph.ir import Graph, Node, Value
 _MANY_ELEMENTS = 1 << 17
 
 
-def compute_weights(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Data]:
+def compute_weights(graph: Graph, weights: Sequence[ndarray]) -> Iterator[tuple[Value, Data]]:
     """Evaluate the graph node by node, so that each intermediate is freed after its last use."""
-    values = {value: array._data for value, array in zip(graph.inputs, weights, strict=True)}
-    uses, buffers = graph.uses(), _contiguous_buffers([x for x in graph.outputs if x not in values])
-    for node in graph.nodes:
-        results = _evaluate(
-            node, [values[value] for value in node.inputs], buffers.get(node.output)
-        )
+    arrays, values = dict(zip(graph.inputs, weights, strict=True)), dict[Value, Data]()
+    uses, buffers = graph.uses(), _contiguous_buffers([x for x in graph.outputs if x not in arrays])
+
+    def run(node: Node) -> None:
+        inputs = [arrays[x]._data if x in arrays else values[x] for x in node.inputs]
+        results = _evaluate(node, inputs, buffers.get(node.output))
         for value, data in zip(node.outputs, results, strict=True):
             values[value] = buffers.get(value, data)
             if values[value] is not data:
@@ -39,7 +39,11 @@ def compute_weights(graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Dat
         for value in node.inputs:
             if not uses[value]:
                 values.pop(value, None)
-    return {value: onp.asarray(values[value], order="C") for value in graph.outputs}
+
+    yield from ((x, onp.asarray(arrays[x]._data, order="C")) for x in graph.outputs if x in arrays)
+    for node in graph.nodes:
+        run(node)
+        yield from ((value, buffers[value]) for value in node.outputs if value in buffers)
 
 
 def _contiguous_buffers(values: Sequence[Value]) -> dict[Value, Data]:

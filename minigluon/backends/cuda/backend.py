@@ -16,5 +16,5 @@ from minigluon.core.registry import GPUS
 def register(device: Device, card: Card) -> None:
     context = Context(device, card)
     compile = functools.partial(CudaExecutable, context, Preparer(context))
-    Backend(device.memory, compile, worth_compiling())
+    Backend(device.memory, compile, worth_compiling(), context.allocator.release)
     GPUS[device.memory] = CudaGpu(context)

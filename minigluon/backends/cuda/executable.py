@@ -58,7 +58,7 @@ class Preparer:
         self._context = context
         self._bindings: dict[tuple[Any, ...], Binding] = {}
 
-    def __call__(self, graph: Graph, weights: Sequence[ndarray]) -> dict[Value, Any]:
+    def __call__(self, graph: Graph, weights: Sequence[ndarray]) -> list[tuple[Value, Any]]:
         uses, nodes = graph.uses(), [node for node in graph.nodes if node.inputs]
         known: dict[Value, Any] = {
             value: array._data
@@ -74,7 +74,7 @@ class Preparer:
         if due:
             binding = self._binding(Graph(list(known), nodes, due), list(known.values()))
             known |= zip(due, binding.run(list(known.values()), []), strict=True)
-        return {value: known[value] for value in graph.outputs}
+        return [(value, known[value]) for value in graph.outputs]
 
     def _binding(self, graph: Graph, inputs: Sequence[GpuData]) -> Binding:
         key = *graph.outputs, *(data.strides for data in inputs)

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+import minigluon as mx
 from minigluon import autograd, gluon, nn, np
 from minigluon.backends.cpu.runtime import jit
-from minigluon.backends.cpu.runtime.allocator import Blocks
+from minigluon.backends.cpu.runtime.allocator import Blocks, blocks
 from minigluon.backends.cpu.runtime.program import Program
 
 from support import assert_close, block_of, chain
@@ -109,3 +110,9 @@ def test_results_that_are_kept_pin_no_more_than_the_first_slabs():
         kept += [blocks.take(800_000)[0] for _ in range(200)][::20]
     owners = {id(x): x.nbytes for x in (lease.base.obj.base for lease in kept)}
     assert sum(owners.values()) < 300e6
+
+
+def test_emptying_the_cache_frees_the_spare_blocks():
+    (np.ones(1 << 21) * 2).sum()
+    mx.cpu().empty_cache()
+    assert all(block.is_from_slab for spare in blocks._spare for _, block in spare)

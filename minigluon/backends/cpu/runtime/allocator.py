@@ -126,13 +126,18 @@ class Blocks:
 
     def _allocate(self, size: int) -> Data:
         """Allocate a block, after freeing those that have been spare the longest."""
-        room = self._most_in_use = max(self._most_in_use, self._in_use + size)
+        self._most_in_use = max(self._most_in_use, self._in_use + size)
+        self.release(self._most_in_use)
+        return allocate(size)
+
+    def release(self, room: int = 0) -> None:
+        """Free the spare blocks, but for the latest that add up to `room` bytes."""
+        self._take_back()
         spares = [each for each in [*itertools.chain(*self._spare)] if not each[1].is_from_slab]
         for time, block in sorted(spares, key=operator.itemgetter(0), reverse=True):
             if (room := room - len(block.memory)) < 0:
                 with suppress(ValueError):  # another thread took it
                     self._spare[block.rank].remove((time, block))
-        return allocate(size)
 
 
 blocks = Blocks()
