@@ -12,7 +12,7 @@ from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import CPU, HOST, UNCOMMITTED, Device, current_device, resolve_device
 from minigluon.core.errors import DeviceError, DTypeError
 from minigluon.core.registry import BACKENDS, GPUS
-from minigluon.core.replay import key_of, replay_for
+from minigluon.core.replay import Replays, key_of, shared
 from minigluon.core.state import modes, state
 from minigluon.core.types import ArrayType, Data, DType, memory_of
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 # Checking a call costs more than a small operation does, so type inference is cached.
 _result_dtypes: dict[tuple[object, ...], list[DType]] = {}
-# For small calls of one kind: a function of NumPy arrays, and the dtype to give its result.
-_routines: dict[object, tuple[Callable[..., Data], DType | None]] = {}
+# For small calls of one kind: a function of NumPy arrays, its result's dtype, and their VJPs.
+_routines: dict[object, tuple[Callable[..., Data], DType | None, Replays | None]] = {}
 _MAX_CACHED = 8192
 _ONLY_ARRAYS = frozenset([ndarray])
 _as_data = onp.asarray
@@ -47,12 +47,12 @@ def apply(op: AnyOp, /, *inputs: ndarray, **attrs: object) -> Any:
                 or (op.in_training and state.training)
             ):
                 return _apply_in_full(op, inputs, attrs, key)
-            compute, dtype = routine
+            compute, dtype, vjps = routine
             data = compute(*arrays, **attrs) if attrs else compute(*arrays)
             device = inputs[0]._storage.device if inputs else resolve_device()
             result = wrap(_as_data(data, dtype), Storage(device))
             if recording:
-                tape.record_operator(op, attrs, inputs, (result,))
+                tape.record_operator(op, attrs, inputs, (result,), vjps)
             return result
     return _apply_in_full(op, inputs, attrs, None)
 
@@ -112,7 +112,7 @@ def _apply_in_full(op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs, key: Hash
     else:
         result = evaluate(op, arrays, attrs)
         if is_plain and op.compute and not (op.view and result.size >= tape.LARGE):
-            _keep(key, owning(op), result.dtype)
+            _keep(key, op, attrs, owning(op), result.dtype)
         # A large `reshape` may have copied already.
         is_view = op.view and (result.size < tape.LARGE or onp.may_share_memory(result, arrays[0]))
         if is_view and not state.shares_views:
@@ -127,16 +127,19 @@ def _apply_in_full(op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs, key: Hash
     return result
 
 
-def _keep(key: Hashable, compute: Callable[..., Data], dtype: DType | None = None) -> None:
+def _keep(
+    key: Hashable, op: AnyOp, attrs: Attrs, compute: Callable[..., Data], dtype: DType | None = None
+) -> None:
     if len(_routines) > _MAX_CACHED:
         _routines.clear()
-    _routines[key] = compute, dtype
+    may_differ = any(type(x) is float and not x for x in attrs.values())  # in the sign of zero
+    _routines[key] = compute, dtype, Replays() if op.is_built_in and not may_differ else None
 
 
 def _find_replay(op: AnyOp, arrays: Sequence[Data], attrs: Attrs, key: Hashable) -> None:
-    replay = replay_for(key, lambda *inputs: [decomposed(op, inputs, attrs)], arrays)
+    replay = shared.count(key, lambda *inputs: [decomposed(op, inputs, attrs)], arrays)
     if replay is not None and (replay.outputs[0] or 0) >= len(arrays):  # it is no input
-        _keep(key, replay.result)
+        _keep(key, op, attrs, replay.result)
 
 
 def decomposed(op: AnyOp, inputs: Sequence[ndarray], attrs: Attrs) -> ndarray:

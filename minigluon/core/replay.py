@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as onp
 
 from minigluon.core.array import Storage, ndarray, wrap
-from minigluon.core.device import HOST
+from minigluon.core.device import HOST, Device
 from minigluon.core.registry import BACKENDS, GPUS
 from minigluon.core.state import state
 from minigluon.core.types import Data, DType, memory_of, type_of
@@ -49,20 +49,35 @@ class Replay(NamedTuple):
         assert self.outputs[0] is not None
         return self.values(inputs)[self.outputs[0]]
 
+    def arrays(
+        self, inputs: Sequence[Data], given: Sequence[ndarray | None], device: Device
+    ) -> list[ndarray | None]:
+        """Return the results. `given` are the arrays of the first inputs, which may be results."""
+        values, results = self.values(inputs), list[ndarray | None]()
+        for n in self.outputs:
+            if n is None or n < len(given):
+                results.append(None if n is None else given[n])
+            else:
+                data = values[n] if n >= len(inputs) else values[n].copy("K")
+                results.append(wrap(data, Storage(device)))
+        return results
 
-# For each call, the number of times that it has come; then its replay, or None if it can have none.
-_known: dict[Hashable, int | Replay | None] = {}
+
+class Replays(dict[Hashable, "int | Replay | None"]):
+    """For each kind of call, how often it has come; then its replay, or None if it has none."""
+
+    def count(self, key: Hashable, function: Function, inputs: Sequence[Data]) -> Replay | None:
+        """Count a call, and return its replay, if any. The key must determine all but values."""
+        found = self.get(key, 0)
+        if not isinstance(found, int):
+            return found
+        if len(self) > _MOST_KEYS:
+            self.clear()
+        self[key] = found + 1 if found < OFTEN else BACKENDS[HOST].replay(function, inputs)
+        return None
 
 
-def replay_for(key: Hashable, function: Function, inputs: Sequence[Data]) -> Replay | None:
-    """Count a call, and return its replay if it has one. The key must determine all but values."""
-    found = _known.get(key, 0)
-    if type(found) is not int:
-        return found  # type: ignore[return-value]
-    if len(_known) > _MOST_KEYS:
-        _known.clear()
-    _known[key] = found + 1 if found < OFTEN else BACKENDS[HOST].replay(function, inputs)
-    return None
+shared = Replays()
 
 
 def replayed(
@@ -72,17 +87,12 @@ def replayed(
 
     The results are on the first array's device.
     """
-    is_followed = state.trace or (state.recording and any(map(_is_on_tape, arrays)))
-    if is_followed or GPUS or state.amp or state.shares_views:
+    if GPUS or state.trace or state.amp or (state.recording and any(map(_is_on_tape, arrays))):
         return function(*arrays)
     inputs = [*map(memory_of, arrays)]
-    if (replay := replay_for((key, *map(type_of, inputs)), function, inputs)) is None:
+    if (replay := shared.count((key, *map(type_of, inputs)), function, inputs)) is None:
         return function(*arrays)
-    values, device = replay.values(inputs), arrays[0]._storage.device
-    return [
-        None if n is None else arrays[n] if n < len(arrays) else wrap(values[n], Storage(device))
-        for n in replay.outputs
-    ]
+    return replay.arrays(inputs, arrays, arrays[0]._storage.device)
 
 
 def key_of(attrs: Attrs) -> Hashable:

@@ -14,11 +14,11 @@ from minigluon.core.array import Storage, ndarray, wrap
 from minigluon.core.device import HOST
 from minigluon.core.errors import GradientError, ShapeError, TraceError
 from minigluon.core.registry import GPUS
-from minigluon.core.replay import key_of, replayed
+from minigluon.core.replay import Replay, Replays
 from minigluon.core.row_sparse import Rows, add_rows, clear_rows, is_row_sparse
 from minigluon.core.state import modes, state
 from minigluon.core.storage import ones
-from minigluon.core.types import ArrayType, Data
+from minigluon.core.types import ArrayType, Data, memory_of
 
 if TYPE_CHECKING:
     from minigluon.core.op import AnyOp, Attrs
@@ -30,9 +30,9 @@ Edge: TypeAlias = "tuple[Entry, int] | int"
 
 LARGE = 1 << 14  # elements, from which it pays to free what no gradient reads
 _clock = itertools.count()
-_is_given = partial(operator.is_not, None)
 _first, _time_of = operator.itemgetter(0), operator.attrgetter("time")
-_reach_of = operator.attrgetter("reach")
+_reach_of, _parts_of = operator.attrgetter("reach"), operator.attrgetter("_data", "_storage")
+version_of = operator.attrgetter("_storage", "_storage.version")
 _form_of = operator.attrgetter("_data.shape", "_data.dtype", "_storage.device.memory")
 
 
@@ -53,6 +53,7 @@ class Entry:
         "name",
         "outputs",
         "reach",
+        "replays",
         "retained",
         "time",
         "versions",
@@ -76,20 +77,15 @@ class Entry:
         self.retained: tuple[weakref.ref[ndarray], ...] = ()  # results that became variables
         self.time = next(_clock)
         self.vjp: VJP | None = vjp
-        # Plain loops: this runs for every recorded operation, and comprehensions cost a call each.
-        self.edges: list[Edge | None] = []
-        self.inputs: list[ndarray] = []
-        for array in inputs:
-            edge = edge_of(array)
-            self.edges.append(edge)
-            # An array off the tape may yet be assigned to, which can move it to new memory.
-            self.inputs.append(array if edge else wrap(array._data, array._storage))
-        self.outputs: list[tuple[Data, Storage]] = []
-        for array in outputs:
-            self.outputs.append((array._data, array._storage))
-        self.versions: list[tuple[Storage, int]] = []
-        for array in reads:
-            self.versions.append((array._storage, array._storage.version))
+        self.replays: Replays | None = None
+        self.edges = edges = [*map(edge_of, inputs)]
+        self.inputs = [*inputs]
+        if not all(edges):  # an array off the tape may yet be assigned to, and so move
+            for number, array in enumerate(inputs):
+                if not edges[number]:
+                    self.inputs[number] = wrap(array._data, array._storage)
+        self.outputs: list[tuple[Data, Storage]] = [*map(_parts_of, outputs)]
+        self.versions: list[tuple[Storage, int]] = [*map(version_of, reads)]
 
     def run_vjp(
         self,
@@ -104,6 +100,13 @@ class Entry:
                 raise overwritten(self.name)
         if self.writes_in_place:
             return self.vjp(wanted, heads, buffers)
+        if self.replays is not None and not (state.recording or GPUS or state.amp):
+            (head,), ((output, storage),) = heads, self.outputs
+            given = [head._data, output, *map(memory_of, self.inputs)]  # type: ignore[union-attr]
+            if type(replay := self.replays.get(key := (*wanted,))) is Replay:
+                return replay.arrays(given, heads, storage.device)
+            vjp = self.vjp
+            self.replays.count(key, lambda dy, y, *x: vjp(wanted, [dy], [y], x), given)
         outputs = [*itertools.starmap(wrap, self.outputs)]
         for index, array in enumerate(outputs):
             array._source = (self, index)
@@ -163,42 +166,35 @@ def record(
 
 
 def record_operator(
-    op: AnyOp, attrs: Attrs, inputs: Sequence[ndarray], outputs: Sequence[ndarray]
-) -> None:
-    """Put an operator's call on the tape, if any input needs a gradient."""
-    for array in inputs:
-        if array._grad is not None or edge_of(array) is not None:
-            if op.statistics:  # a call in training mode may move them before this one's VJP runs
-                inputs = [
-                    x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)
-                ]
-            vjp: VJP = partial(op.gradients, attrs=attrs)
-            if op.outputs is None and op.is_built_in:
-                vjp = partial(_replayed_vjp, op, attrs)
-            if op.view and array._data.size >= LARGE:
-                vjp = partial(_without_copies, vjp)
-            entry = record(op.name, vjp, inputs, outputs, (*inputs, *outputs))
-            if array._data.size >= LARGE and op.is_affine:
-                entry.keep_only_types()
-            if array._data.dtype.kind != "f" and op.grad is not None:  # see `follows_integers`
-                for index, output in enumerate(outputs):
-                    output._source = (entry, index)
-            return
-
-
-def _replayed_vjp(
     op: AnyOp,
     attrs: Attrs,
-    wanted: Sequence[bool],
-    heads: Sequence[ndarray],
-    outputs: Sequence[ndarray],
     inputs: Sequence[ndarray],
-) -> Sequence[ndarray | None]:
-    return replayed(
-        (op, key_of(attrs), *wanted),
-        lambda dy, y, *given: op.gradients(wanted, [dy], [y], given, attrs),
-        [*heads, *outputs, *inputs],
-    )
+    outputs: Sequence[ndarray],
+    replays: Replays | None = None,
+) -> None:
+    """Put an operator's call on the tape, if any input needs a gradient.
+
+    `replays` are those of the VJPs of all calls with these attributes and types.
+    """
+    for array in inputs:
+        if array._grad is not None or (array._source and array._source[0].vjp):
+            break
+    else:
+        return
+    if op.statistics:  # a call in training mode may move them before this one's VJP runs
+        inputs = [x.detach().copy() if n in op.statistics else x for n, x in enumerate(inputs)]
+    vjp: VJP = partial(op.gradients, attrs=attrs)
+    is_large = array._data.size >= LARGE
+    if is_large and op.view:
+        vjp, replays = partial(_without_copies, vjp), None
+    entry = Entry(op.name, vjp, inputs, outputs, (*inputs, *outputs))
+    entry.replays = replays
+    if is_large and op.is_affine:
+        entry.keep_only_types()
+    follows_all = array._data.dtype.kind != "f" and op.grad is not None  # see `follows_integers`
+    for index, output in enumerate(outputs):
+        if follows_all or output._data.dtype.kind == "f":
+            output._source = (entry, index)
 
 
 def _without_copies(vjp: VJP, *arguments: Any) -> Sequence[ndarray | None]:
@@ -342,8 +338,10 @@ def _propagate(
     goals = [*map(edge_of, targets)]
     kept = set(goals)
     useful = kept - {None}  # the edges from which a gradient can reach a target
-    results = [[(entry, index) for index in range(len(entry.outputs))] for entry in entries]
-    for entry, edges in zip(entries, results, strict=True):
+    results = []
+    for entry in entries:  # plain loops, since a comprehension costs a call
+        count = len(entry.outputs)
+        results.append(edges := [(entry, 0)] if count == 1 else [(entry, n) for n in range(count)])
         if not useful.isdisjoint(entry.edges) or (entry.complete and not kept.isdisjoint(edges)):
             useful.update(edges)
 
@@ -358,18 +356,17 @@ def _propagate(
         map(edge_of, heads), itertools.starmap(_head_gradient, zip(heads, head_grads, strict=True))
     )
     for entry, edges in zip(reversed(entries), reversed(results), strict=True):
-        wanted = [*map(useful.__contains__, entry.edges)]
-        arrived = [sums.get(x) if x in kept else sums.pop(x, None) for x in edges]
-        has_arrived = any(map(_is_given, arrived))
+        arrived, has_arrived = [], False
+        for edge in edges:
+            arrived.append(head := sums.get(edge) if edge in kept else sums.pop(edge, None))
+            has_arrived |= head is not None
         if has_arrived and entry.complete is not None:
-            for edge in kept.intersection(edges):
-                assert isinstance(edge, tuple)
+            for edge in kept.intersection(edges):  # type: ignore[assignment]
                 if (whole := entry.complete(arrived, edge[1])) is not None:
                     sums[edge] = whole
-        if has_arrived and any(wanted):
+        if has_arrived and any(wanted := [*map(useful.__contains__, entry.edges)]):
             own = [*map(buffers.get, entry.edges)] if entry.writes_in_place else ()
-            found = entry.run_vjp(wanted, arrived, own)
-            contribute(entry.edges, found)
+            contribute(entry.edges, entry.run_vjp(wanted, arrived, own))
         if not retain_graph:
             entry.release()
     return [*map(sums.get, goals)]

@@ -8,7 +8,7 @@ from minigluon import autograd, np, npx, probability
 from minigluon.core.op import Op
 from minigluon.core.replay import OFTEN
 
-TIMES = OFTEN + 4
+TIMES = 2 * OFTEN + 6  # a decomposition comes first, and then its gradient
 X = onp.random.default_rng(0).normal(size=(7, 33)).astype("float32")
 FUNCTIONS = {
     "softmax": lambda x: npx.softmax(x, axis=0),

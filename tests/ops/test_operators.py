@@ -85,10 +85,10 @@ def test_hybridized_and_reimported_results_are_the_eager_one(case, tmp_path):
 
 @every_case
 def test_a_replay_gives_the_bits_of_the_first_call(case, monkeypatch):
-    monkeypatch.setattr(replay, "_known", {})
+    replay.shared.clear()
     monkeypatch.setattr(dispatch, "_routines", {})
     operands, found = case.draw(), []
-    for often in (100, 0, 0):
+    for often in (100, 0, 0, 0, 0):
         monkeypatch.setattr(replay, "OFTEN", often)
         arrays = as_arrays(operands)
         block = as_block(case, arrays)
@@ -96,7 +96,7 @@ def test_a_replay_gives_the_bits_of_the_first_call(case, monkeypatch):
         if case.smooth and variables_of(operands):
             results += gradients(case, block, operands).values()
         found.append([onp.asarray(x).tobytes() for x in results])
-    assert found[0] == found[2]
+    assert found[0] == found[-1]
 
 
 def graph_of(case, operands):
