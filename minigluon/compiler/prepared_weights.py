@@ -15,6 +15,7 @@ import numpy as onp
 
 from minigluon.compiler.primitives import laid_out
 from minigluon.core.array import Storage, ndarray
+from minigluon.core.dispatch import evaluate
 from minigluon.core.dormant import make_dormant
 from minigluon.core.types import Data
 from minigluon.graph.ir import Graph, Node, Value
@@ -54,33 +55,39 @@ def prepare(graph: Graph, weights: Sequence[ndarray], compute: Compute) -> list[
     producers, uses = missing.producers(), missing.uses()
     for value, data in compute(missing, weights):
         found[recipes[value]] = _by_recipe[recipes[value]] = prepared = Prepared(data, sources)
-        steps = _rearrangement(value, producers, uses)
-        if steps and (source := steps[-1].inputs[0]) in arrays and isinstance(data, onp.ndarray):
-            make_dormant(arrays[source], functools.partial(_restored, prepared, steps))
+        views = _views_before(value, producers, uses) if isinstance(data, onp.ndarray) else []
+        if views and views[0].inputs[0] in arrays and onp.may_share_memory(*_blank(views)):
+            make_dormant(arrays[views[0].inputs[0]], functools.partial(_restored, prepared, views))
     return [each for value in graph.outputs if (each := found[recipes[value]])]
 
 
-def _rearrangement(
+def _views_before(
     value: Value, producers: Mapping[Value, Node], uses: Counter[Value]
 ) -> list[Node]:
-    """Follow a large value back through nodes that only reorder what nothing else reads."""
-    steps: list[Node] = []
-    while value.type.size >= _LARGE and (node := producers.get(value)):
-        if node.op not in (laid_out, reshape, transpose) or uses[node.inputs[0]] > 1:
-            break
-        steps.append(node)
-        value = node.inputs[0]
-    return steps
+    """If a large value is a dense copy of a view, return the nodes that make that view."""
+    node = producers.get(value)
+    while node and node.op is reshape:
+        node = producers.get(node.inputs[0])
+    if not (node and node.op is laid_out and value.type.size >= _LARGE):
+        return []
+    views, source = list[Node](), node.inputs[0]
+    while (node := producers.get(source)) and node.op in (reshape, transpose):
+        views, source = [node, *views], node.inputs[0]
+    return views if uses[source] == 1 else []
 
 
-def _restored(prepared: Prepared, steps: Sequence[Node]) -> Data:
-    data = prepared.data
-    for node in steps:
-        if node.op is transpose:
-            axes = node.attrs["axes"]
-            data = data.transpose(axes and onp.argsort(onp.mod(axes, data.ndim)))
-        data = data.reshape(node.inputs[0].type.shape)
-    return data.copy()
+def _blank(views: Sequence[Node]) -> tuple[Data, Data]:
+    """Make an empty weight, and apply the nodes to it. A `reshape` may have to copy it, though."""
+    whole = view = onp.empty(*views[0].inputs[0].type)
+    for node in views:
+        view = evaluate(node.op, [view], node.attrs)
+    return whole, view
+
+
+def _restored(prepared: Prepared, views: Sequence[Node]) -> Data:
+    whole, view = _blank(views)
+    view[...] = prepared.data.reshape(view.shape)
+    return whole
 
 
 def _digest(*recipe: object) -> bytes:

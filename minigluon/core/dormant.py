@@ -6,7 +6,7 @@ import ctypes
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as onp
 
@@ -19,12 +19,15 @@ from minigluon.core.types import ArrayType, Data, DType, Shape
 _slot: Any = vars(Readable)["_data"]
 
 
-class _Absent(NamedTuple):
-    """Stands in the place of an array's data."""
+class _Absent:
+    """Stands in the place of an array's data, with as much of NumPy's array as a file needs."""
 
-    shape: Shape
-    dtype: DType
-    restore: Callable[[], Data]
+    def __init__(self, data: Data, restore: Callable[[], Data]) -> None:
+        self.shape, self.dtype, self.restore = data.shape, data.dtype, restore
+        self.itemsize, self.nbytes = data.itemsize, data.nbytes
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Data:
+        return self.restore()
 
 
 class Dormant(ndarray):
@@ -74,10 +77,15 @@ def make_dormant(array: ndarray, restore: Callable[[], Data]) -> None:
         return
     with setting_up:
         if isinstance(array._data, onp.ndarray) and sys.getrefcount(array._data) <= 2:
-            absent = _Absent(array.shape, array.dtype, restore)
+            absent = _Absent(array._data, restore)
             array.__class__ = Dormant
             _slot.__set__(array, absent)
             _return_free_pages()
+
+
+def for_saving(array: ndarray) -> Data:
+    """Like `_read`, but a dormant array's values are restored only while they are written."""
+    return _slot.__get__(array) if type(array) is Dormant else array._read()
 
 
 def _return_free_pages() -> None:

@@ -140,7 +140,7 @@ class Op(Generic[Result]):
     def is_built_in(self) -> bool:
         """Whether its rules are ours, and so read nothing but their arguments."""
         grads = self.grad if isinstance(self.grad, Sequence) else [self.grad]
-        modules = (getattr(rule, "__module__", "") for rule in (self.formula, *grads) if rule)
+        modules = (str(getattr(rule, "__module__", "")) for rule in (self.formula, *grads) if rule)
         return all(module.startswith("minigluon.") for module in modules)
 
     def count_outputs(self, attrs: Attrs) -> int:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as onp
 
 from minigluon.core.array import as_array
+from minigluon.core.dormant import for_saving
 from minigluon.core.errors import FormatError, MismatchError, check_choice
 from minigluon.core.files import PathLike, replacing
 from minigluon.core.types import Data
@@ -54,7 +55,7 @@ def save(path: PathLike, params: Mapping[str, Parameter], deduplicate: bool) -> 
 
 def _values_of(param: Parameter) -> Data:
     first, *others = param.list_data()
-    return param._merged() if others else first._read()
+    return param._merged() if others else for_saving(first)
 
 
 def load_file(

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from minigluon.core import tree
 from minigluon.core.array import ndarray
+from minigluon.core.dormant import for_saving
 from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike, replacing
 from minigluon.formats import params
@@ -80,7 +81,7 @@ def write_pair(
             file.write(text.encode())
             file.flush()
         if arrays is not None:
-            params.save_mxnet(params_file, {name: x._read() for name, x in arrays.items()})
+            params.save_mxnet(params_file, {name: for_saving(x) for name, x in arrays.items()})
 
 
 def write(

@@ -11,6 +11,7 @@ import numpy as onp
 from minigluon.core.array import Storage, as_array, as_attribute, from_values, ndarray, wrap
 from minigluon.core.device import CPU, HOST, Device, current_device, resolve_device
 from minigluon.core.dispatch import check_arrays
+from minigluon.core.dormant import Dormant
 from minigluon.core.errors import (
     ArgumentError,
     DTypeError,
@@ -346,7 +347,11 @@ class Parameter(Watched):
         devices = device_list(device or self._devices or None)
         if self._arrays and self._arrays[0].dtype == values.dtype and devices == self._devices:
             for array in self._arrays:
-                array._store(values)
+                if type(array) is Dormant:  # whose old values need not be restored
+                    array._data = values if array is self._arrays[0] else values.copy()
+                    array._storage.count_write()
+                else:
+                    array._store(values)
         else:
             self._adopt(values, devices)
 

@@ -7,7 +7,7 @@ import weakref
 import numpy as onp
 import pytest
 
-from minigluon import autograd, gluon, nn, np
+from minigluon import autograd, gluon, nn, np, npx
 from minigluon.core.dormant import Dormant
 
 from support import assert_close
@@ -87,3 +87,23 @@ def test_a_weight_with_an_alias_keeps_its_memory(net, alias):
     net(x)
     other[...] = 0
     assert not net(x).any()
+
+
+@pytest.mark.parametrize("name", ["a.params", "a.safetensors", "a-0000.params"])
+def test_saving_and_loading_restore_nothing_for_long(net, name, tmp_path):
+    weight, path = asleep(net), tmp_path / name
+    net.export(tmp_path / "a") if "0000" in name else net.save_parameters(path)
+    assert type(weight) is Dormant
+    assert (next(iter(npx.load(path).values())).asnumpy() == net.values).all()
+    net.load_dict({"weight": np.array(net.values + 1)})
+    assert_close(net(np.array(X)), X @ (net.values + 1).T)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_the_filters_of_a_convolution_are_restored(groups):
+    layer = nn.Conv2D(128, 3, 2, groups=groups, in_channels=128)
+    layer.initialize()
+    values = layer.weight.data().asnumpy()
+    layer.hybridize()
+    layer(np.ones((1, 128, 5, 5)))
+    assert (layer.weight.data().asnumpy() == values).all()

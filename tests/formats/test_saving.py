@@ -117,7 +117,7 @@ def extra_memory(work):
 
 @pytest.mark.parametrize("name", ["a.params", "a.safetensors", "a-0000.params"])
 def test_saving_and_loading_hold_no_second_copy(name, tmp_path):
-    net, size = chain(*(nn.Dense(1024, in_units=1024) for _ in range(4))), 4 * 4 * 1024**2
+    net, size = chain(*(nn.Dense(1024, in_units=1024) for _ in range(8))), 8 * 4 * 1024**2
     net.hybridize()
     net(np.ones((1, 1024)))
     if "0000" in name:
@@ -126,6 +126,8 @@ def test_saving_and_loading_hold_no_second_copy(name, tmp_path):
         assert extra_memory(lambda: net.save_parameters(tmp_path / name)) < 0.3 * size
     assert extra_memory(lambda: net.load_parameters(tmp_path / name)) < 1.3 * size
     assert extra_memory(lambda: npx.load(tmp_path / name)) < 1.3 * size
+    net.hybridize(False)
+    net(np.ones((1, 1024)))  # which restores the weights that were dormant
     assert extra_memory(lambda: export_block(net, tmp_path / "a.onnx", np.ones((1, 1024)))) < size
 
 
