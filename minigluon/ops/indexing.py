@@ -217,34 +217,30 @@ def _pick_type(
     return x.with_shape(before + (1,) * keepdims + after)
 
 
-def _picked(shape: Shape, positions: Data, axis: int, mode: str) -> tuple[Data, ...]:
-    """The subscript of each row's element, in an array whose axes are (before, `axis`, after)."""
+def _picked(shape: Shape, positions: Data, axis: int, mode: str) -> Data:
+    """The flat position of each row's element, in an array of this shape."""
     size, after = shape[axis], math.prod(shape[axis:][1:])
     if mode == "clip" and positions.dtype.kind == "f":
         positions = onp.fmin(onp.fmax(positions, 0), largest_position(positions.dtype))
-    positions = positions.astype(INT64).reshape(math.prod(shape[:axis]), after)
-    inside = (
+    positions = positions.astype(INT64).reshape(-1)
+    inside: Data = (
         positions % size if mode == "wrap" else onp.maximum(onp.minimum(positions, size - 1), 0)
     )
-    return onp.arange(len(positions))[:, None], inside, onp.arange(after)
-
-
-def _in_three_axes(shape: Shape, axis: int) -> Shape:
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis:][1:])
+    numbers = onp.arange(len(inside))
+    if after == 1:
+        return numbers * size + inside
+    return (numbers // after * size + inside) * after + numbers % after
 
 
 def _pick(x: Data, positions: Data, axis: int, keepdims: bool, mode: str) -> Data:
-    picked: Data = x.reshape(_in_three_axes(x.shape, axis))[_picked(x.shape, positions, axis, mode)]
+    picked = x.take(_picked(x.shape, positions, axis, mode))
     return picked.reshape(x.shape[:axis] + (1,) * keepdims + x.shape[axis:][1:])
 
 
 def _unpick(values: Data, positions: Data, shape: Shape, axis: int, mode: str, **_: Any) -> Data:
-    result, subscript = (
-        onp.zeros(_in_three_axes(shape, axis), values.dtype),
-        _picked(shape, positions, axis, mode),
-    )
-    result[subscript] = values.reshape(subscript[1].shape)
-    return result.reshape(shape)
+    result = onp.zeros(shape, values.dtype)
+    result.put(_picked(shape, positions, axis, mode), values)
+    return result
 
 
 def chosen_in_rows(shape: Shape, positions: ndarray, axis: int, mode: str) -> ndarray:

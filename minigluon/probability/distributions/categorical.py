@@ -12,7 +12,7 @@ from typing import Any
 from minigluon import np, npx
 from minigluon.core.array import call, ndarray
 from minigluon.core.errors import ShapeError
-from minigluon.core.state import state
+from minigluon.core.sizes import same
 from minigluon.core.types import Shape
 from minigluon.np import noise
 from minigluon.ops import distributions
@@ -77,7 +77,7 @@ class Categorical(Choice):
 
     def _log_prob(self, x: ndarray) -> ndarray:
         logs = self._log_chances()
-        if state.trace is None and logs.shape[:-1] == x.shape:
+        if same(logs.shape[:-1], x.shape):
             return call("pick", logs, x)
         shape = noise.joint_shape(logs, x, event_dims=(1, 0))
         return call(
