@@ -42,6 +42,7 @@ Mask = tuple[bool, ...]
 
 _is_given = functools.partial(operator.is_not, None)
 _storage_of = operator.attrgetter("_storage")
+_version_of = operator.attrgetter("_storage", "_storage.version")
 _UNUSED = Storage()  # of saved values, which a backward graph takes as they are
 
 
@@ -253,7 +254,7 @@ class Recorded:
         values, visible = [*map(memory_of, given), *found], given + outputs
         saved = {number: values[number] for number in self._saved}
         reread = {number: given[number] for number in self._reread}
-        versions = [*map(tape.version_of, reread.values())]
+        versions = [*map(_version_of, reread.values())]
         entry = tape.record(
             self._name,
             functools.partial(self._backward, saved, reread, sizes, versions),
@@ -364,7 +365,7 @@ class Recorded:
 
         Only the saved values are computed. The gradient rules ask the others for their types alone.
         """
-        if versions != [*map(tape.version_of, inputs.values())]:
+        if versions != [*map(_version_of, inputs.values())]:
             raise tape.overwritten(self._name)
         arrays = {value: wrap(value.type.dummy()) for value in (*graph.inputs, *graph.producers())}
         saved = list(compress(arrays, self._is_saved))

@@ -31,8 +31,7 @@ Edge: TypeAlias = "tuple[Entry, int] | int"
 LARGE = 1 << 14  # elements, from which it pays to free what no gradient reads
 _clock = itertools.count()
 _first, _time_of = operator.itemgetter(0), operator.attrgetter("time")
-_reach_of, _parts_of = operator.attrgetter("reach"), operator.attrgetter("_data", "_storage")
-version_of = operator.attrgetter("_storage", "_storage.version")
+_reach_of = operator.attrgetter("reach")
 _form_of = operator.attrgetter("_data.shape", "_data.dtype", "_storage.device.memory")
 
 
@@ -78,14 +77,20 @@ class Entry:
         self.time = next(_clock)
         self.vjp: VJP | None = vjp
         self.replays: Replays | None = None
-        self.edges = edges = [*map(edge_of, inputs)]
-        self.inputs = [*inputs]
-        if not all(edges):  # an array off the tape may yet be assigned to, and so move
-            for number, array in enumerate(inputs):
-                if not edges[number]:
-                    self.inputs[number] = wrap(array._data, array._storage)
-        self.outputs: list[tuple[Data, Storage]] = [*map(_parts_of, outputs)]
-        self.versions: list[tuple[Storage, int]] = [*map(version_of, reads)]
+        # Plain loops: this runs for every recorded operation, and they beat `map` on so few items.
+        self.edges: list[Edge | None] = []
+        self.inputs: list[ndarray] = []
+        for array in inputs:
+            edge = edge_of(array)
+            self.edges.append(edge)
+            # An array off the tape may yet be assigned to, which can move it to new memory.
+            self.inputs.append(array if edge else wrap(array._data, array._storage))
+        self.outputs: list[tuple[Data, Storage]] = []
+        for array in outputs:
+            self.outputs.append((array._data, array._storage))
+        self.versions: list[tuple[Storage, int]] = []
+        for array in reads:
+            self.versions.append((array._storage, array._storage.version))
 
     def run_vjp(
         self,

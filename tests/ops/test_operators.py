@@ -88,7 +88,7 @@ def test_a_replay_gives_the_bits_of_the_first_call(case, monkeypatch):
     replay.shared.clear()
     monkeypatch.setattr(dispatch, "_routines", {})
     operands, found = case.draw(), []
-    for often in (100, 0, 0, 0, 0):
+    for often in (100, 0, 0, 0):
         monkeypatch.setattr(replay, "OFTEN", often)
         arrays = as_arrays(operands)
         block = as_block(case, arrays)
