@@ -1,9 +1,27 @@
 import os
+import zlib
 
 import numpy as onp
 import pytest
 
 import minigluon as mx
+from minigluon.backends.cpu.kernels.target import current_target
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-target", action="store_true", help="run all kernel tests on each")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Emulation takes long to compile, so other CPUs' targets get a third of the cases."""
+
+    def is_kept(item):
+        target = getattr(getattr(item, "callspec", None), "params", {}).get("target")
+        is_foreign = isinstance(target, str) and target != current_target().name
+        return not is_foreign or zlib.crc32(item.name.encode()) % 3 == 0
+
+    if not config.getoption("--every-target"):
+        items[:] = filter(is_kept, items)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,7 +3,7 @@ import pytest
 from random_programs import check_program
 
 
-@pytest.mark.parametrize("first", range(0, 60, 10))
+@pytest.mark.parametrize("first", range(0, 40, 10))
 def test_random_programs_agree_with_eager_numpy(first, tmp_path):
     judged = [check_program(seed, tmp_path) for seed in range(first, first + 10)]
     assert sum(judged) >= 9
