@@ -21,6 +21,7 @@ def pytest_collection_modifyitems(config, items):
         return not is_foreign or zlib.crc32(item.name.encode()) % 3 == 0
 
     if not config.getoption("--every-target"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])
         items[:] = filter(is_kept, items)
 
 
