@@ -25,7 +25,7 @@ _grad = autograd.grad
 
 @functools.wraps(_grad)
 def grad(*args: Any, **kwargs: Any) -> list[Any]:
-    return list(listed(_grad(*args, **kwargs)))  # for a single variable too
+    return listed(_grad(*args, **kwargs))  # for a single variable too
 
 
 def install() -> None:

@@ -46,8 +46,8 @@ class _ReplayTrace(Trace):
         if op.infer is None:
             assert op.formula is not None
             return op.formula(*inputs, **attrs)
-        kind, *others = op.result_types([array.type for array in inputs], attrs)
-        if others or op.outputs is not None or kind.size > _MOST_ELEMENTS:
+        kind = op.result_types([array.type for array in inputs], attrs)[0]
+        if op.outputs is not None or kind.size > _MOST_ELEMENTS:
             self.refuse(NeedsEagerRun())
         if op.compute is None:
             return decomposed(op, inputs, attrs)

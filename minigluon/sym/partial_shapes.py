@@ -211,7 +211,8 @@ class _Solver:
 def _common_rank(shapes: Sequence[_Sizes]) -> int:
     """How many axes may belong together: all at one rank, and otherwise the batch."""
     ranks = {len(shape) for shape in shapes}
-    return min(ranks) if len(ranks) == 1 else min(1, *ranks) if ranks else 0
+    least = min(ranks, default=0)
+    return least if len(ranks) == 1 else min(least, 1)
 
 
 def _aligned(shapes: Sequence[_Sizes], axis: int) -> list[_Sizes]:

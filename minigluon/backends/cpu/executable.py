@@ -88,7 +88,8 @@ class CpuExecutable(CompiledGraph):
         inputs = [*map(memory_of, arrays)]
         version, _, binding, _ = self._versions.bound((), inputs)
         assert isinstance(binding, Binding)
-        constants, last = self._prepare(self._current_weights([]), version)
+        weights = self._current_weights([])
+        constants, last = weights.prepared.get(version) or self._prepare(weights, version)
         addresses = binding.addresses(inputs, last)
 
         def run(kept_alive: object = (inputs, constants)) -> list[Data]:

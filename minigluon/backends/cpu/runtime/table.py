@@ -91,7 +91,8 @@ class Table:
         }
         pieces = self._most_pieces(words[MOST_PIECES::ROW_WORDS][: len(steps)], list(fallbacks))
         self.contents = Contents(tuple(words), fallbacks, pieces)
-        del self._calls, self._locate  # which is a method of the program that holds this table
+        del self._calls
+        del self._locate  # a method of the program that holds this table
 
     def _most_pieces(self, pieces: list[int], fallbacks: list[int]) -> dict[int, int]:
         """Find the most pieces in any call, and in each stretch that runs straight through."""
