@@ -88,6 +88,15 @@ def for_saving(array: ndarray) -> Data:
     return _slot.__get__(array) if type(array) is Dormant else array._read()
 
 
+def overwrite(array: ndarray, values: Data, may_keep: bool) -> None:
+    """Like `_store`, but a dormant array's old values are not restored first."""
+    if type(array) is Dormant:
+        array._data = values if may_keep else values.copy()
+        array._storage.count_write()
+    else:
+        array._store(values)
+
+
 def _return_free_pages() -> None:
     """glibc keeps freed blocks of a few MB. Other allocators return them, and have no such call."""
     with suppress(AttributeError, OSError, TypeError):

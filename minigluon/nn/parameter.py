@@ -11,7 +11,7 @@ import numpy as onp
 from minigluon.core.array import Storage, as_array, as_attribute, from_values, ndarray, wrap
 from minigluon.core.device import CPU, HOST, Device, current_device, resolve_device
 from minigluon.core.dispatch import check_arrays
-from minigluon.core.dormant import Dormant
+from minigluon.core.dormant import overwrite
 from minigluon.core.errors import (
     ArgumentError,
     DTypeError,
@@ -347,11 +347,7 @@ class Parameter(Watched):
         devices = device_list(device or self._devices or None)
         if self._arrays and self._arrays[0].dtype == values.dtype and devices == self._devices:
             for array in self._arrays:
-                if type(array) is Dormant:  # whose old values need not be restored
-                    array._data = values if array is self._arrays[0] else values.copy()
-                    array._storage.count_write()
-                else:
-                    array._store(values)
+                overwrite(array, values, may_keep=array is self._arrays[0])
         else:
             self._adopt(values, devices)
 

@@ -12,6 +12,7 @@ from minigluon.ops import (
     diagonals,
     distributions,
     dynamic_slice,
+    eager_fusion,
     elementwise,
     fourier,
     image,

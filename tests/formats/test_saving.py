@@ -126,9 +126,17 @@ def test_saving_and_loading_hold_no_second_copy(name, tmp_path):
         assert extra_memory(lambda: net.save_parameters(tmp_path / name)) < 0.3 * size
     assert extra_memory(lambda: net.load_parameters(tmp_path / name)) < 1.3 * size
     assert extra_memory(lambda: npx.load(tmp_path / name)) < 1.3 * size
-    net.hybridize(False)
-    net(np.ones((1, 1024)))  # which restores the weights that were dormant
-    assert extra_memory(lambda: export_block(net, tmp_path / "a.onnx", np.ones((1, 1024)))) < size
+
+
+@pytest.mark.parametrize(("predicts", "allowance"), [(False, 0.3), (True, 1.3)])
+def test_an_onnx_export_needs_room_only_for_weights_that_were_dormant(
+    predicts, allowance, tmp_path
+):
+    net, size = chain(*(nn.Dense(1024, in_units=1024) for _ in range(8))), 8 * 4 * 1024**2
+    export_block(net, tmp_path / "a.onnx", x := np.ones((1, 1024)))  # which imports onnx
+    net.hybridize(predicts)
+    net(x)
+    assert extra_memory(lambda: export_block(net, tmp_path / "a.onnx", x)) < allowance * size
 
 
 @needs_posix

@@ -17,6 +17,7 @@ from minigluon.ops import (
     boxes,
     convolution,
     ctc,
+    eager_fusion,
     elementwise,
     indexing,
     linear,
@@ -34,6 +35,7 @@ from minigluon.ops import (
 )
 from minigluon.ops.image import filters, pixels
 
+_MANY_LOGITS = 256  # few, since one call replaces a dozen operators
 _MANY_ELEMENTS = 4096
 _HUGE = 1 << 17  # elements, for what takes NumPy few passes
 _VAST = 1 << 18  # for what it does in one, at the speed of memory
@@ -99,6 +101,10 @@ def _is_large_convolution(arrays: Sequence[Data], attrs: Attrs) -> bool:
     x, weight = arrays[:2]
     products = x.size // max(math.prod(x.shape[1:2]), 1) * weight.size
     return _is_large(arrays, attrs) or (products >= _MANY_PRODUCTS and x.dtype in _DTYPES)
+
+
+def _has_many_logits(arrays: Sequence[Data], attrs: Attrs) -> bool:
+    return arrays[0].size >= _MANY_LOGITS and arrays[0].dtype in (FLOAT32, FLOAT64)
 
 
 def _is_large_lookup(arrays: Sequence[Data], attrs: Attrs) -> bool:
@@ -178,6 +184,8 @@ WORTH_COMPILING: dict[AnyOp, Test] = {
     convolution.convolution: _is_large_convolution,
     convolution.convolution_data_grad: _is_large_convolution,
     linear.fully_connected: _is_large_gemm,
+    eager_fusion.activated_dense: _is_large_gemm,
+    eager_fusion.cross_entropy: _has_many_logits,
     linear.matmul: _is_large_gemm,
     shape.split: _is_large_split,
     activation.masked_softmax: _is_large_and_untempered,

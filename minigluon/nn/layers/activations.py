@@ -11,6 +11,7 @@ from minigluon.nn import initializer
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.parameter import Parameter
 from minigluon.npx.activations import ACTIVATIONS
+from minigluon.ops.eager_fusion import may_fuse
 
 __all__ = [
     "ELU",
@@ -42,6 +43,18 @@ class Activation(HybridBlock):
 
     def _describe(self) -> str:
         return self._act_type
+
+
+_OWN_FORWARD = Activation.forward
+
+
+def fusable_name(block: Any) -> str | None:
+    """Return an `Activation`'s function, if nothing could tell that the block was not called."""
+    if type(block) is not Activation or not may_fuse():
+        return None
+    is_watched = block._forward_hooks or block._forward_pre_hooks or block._op_hook
+    is_patched = getattr(block.forward, "__func__", None) is not _OWN_FORWARD
+    return None if is_watched or is_patched else block._act_type
 
 
 class ReLU(HybridBlock):

@@ -9,9 +9,10 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.initializer import InitDesc
-from minigluon.nn.layers.activations import Activation
-from minigluon.nn.parameter import Parameter, data_of, deferred, settle_shapes
+from minigluon.nn.layers.activations import Activation, fusable_name
+from minigluon.nn.parameter import Parameter, deferred, settle_shapes
 from minigluon.ops.checks import expect_at_least, expect_probability
+from minigluon.ops.eager_fusion import activated_dense
 from minigluon.ops.linear import fully_connected
 
 __all__ = ["Dense", "DropPath", "Dropout", "Embedding", "Flatten"]
@@ -46,10 +47,13 @@ class Dense(HybridBlock):
         settle_shapes(fully_connected, x, [self.weight, self.bias], options)
 
     def forward(self, x: ndarray) -> ndarray:
-        bias = data_of(self.bias)
-        y = npx.fully_connected(
-            x, self.weight.data(), bias, self._units, bias is None, self._flatten
-        )
+        inputs = [x, self.weight.data()]
+        if self.bias is not None:
+            inputs.append(self.bias.data())
+        attrs = {"num_hidden": self._units, "no_bias": self.bias is None, "flatten": self._flatten}
+        if activation := fusable_name(self.act):
+            return activated_dense(*inputs, activation=activation, **attrs)
+        y = fully_connected(*inputs, **attrs)
         return self.act(y) if self.act else y
 
     def __repr__(self) -> str:

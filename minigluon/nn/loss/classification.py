@@ -12,6 +12,7 @@ from minigluon.core.state import state
 from minigluon.graph.notices import warn_if
 from minigluon.nn.loss.base import Loss
 from minigluon.ops.checks import expect_probability
+from minigluon.ops.eager_fusion import cross_entropy, may_fuse
 
 __all__ = [
     "CTCLoss",
@@ -89,6 +90,12 @@ class SoftmaxCrossEntropyLoss(Loss):
         self._smoothing = expect_probability("label_smoothing", label_smoothing)
 
     def forward(self, pred: ndarray, label: ndarray, sample_weight: Any = None) -> ndarray:
+        is_plain = self._sparse_label and not (self._from_logits or self._smoothing)
+        if is_plain and sample_weight is self._weight is self._ignored is None and may_fuse():
+            others = tuple(self._other_axes(pred))
+            loss = cross_entropy(pred, label, axis=self._axis, mean_over=others)
+            _check_labels(label, pred.shape[self._axis], loss, None)
+            return loss
         log_p = pred if self._from_logits else npx.log_softmax(pred, self._axis)
         if self._sparse_label:
             loss = -npx.pick(log_p, label, self._axis, keepdims=True)
