@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import compress
 from typing import Any
 
 from minigluon.core import tape, tree
@@ -178,4 +179,8 @@ def _paired(heads: Arrays, head_grads: Any) -> tuple[list[ndarray], list[ndarray
     grads = [None] * len(heads) if head_grads is None else _array_list(head_grads)
     if len(grads) != len(heads):
         raise GradientError(f"got {len(grads)} head gradients for {len(heads)} heads")
-    return heads, grads
+    # Among several results, labels and counts have no history, and add nothing.
+    counts = [head.dtype.kind == "f" or head._is_on_tape() for head in heads]
+    if not any(counts):
+        return heads, grads
+    return [*compress(heads, counts)], [*compress(grads, counts)]

@@ -161,6 +161,10 @@ class NDArray(Face, metaclass=_BaseOfAllArrays):
             return face(twin(self).copy())
         return cast("NDArray", SPARSE_CLASSES[stype]._compressed(self))
 
+    def _shown_as(self, stype: str) -> NDArray:
+        """Return a sparse array in the same memory."""
+        return cast("NDArray", SPARSE_CLASSES[stype]._showing(self))
+
     def slice_assign(self, rhs: Any, begin: Any, end: Any, step: Any = ()) -> NDArray:
         """Write `rhs` where `slice(begin, end, step)` reads, and return this array."""
         self[tuple(itertools.starmap(slice, itertools.zip_longest(begin, end, step)))] = rhs

@@ -19,7 +19,6 @@ from minigluon.core.errors import (
     MXNetError,
     ParameterShapeError,
     ShapeError,
-    UnsupportedError,
     check_choice,
 )
 from minigluon.core.locks import setting_up
@@ -33,6 +32,7 @@ from minigluon.formats.mxnet.model import Label, Model
 from minigluon.graph.python_state.bytecode import Names
 from minigluon.nn import initializer
 from minigluon.nn.hybridize.guards import Watched
+from minigluon.ops.elementwise import select
 from minigluon.ops.sparse import STYPES
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter"]
@@ -66,11 +66,13 @@ class Parameter(Watched):
         init: Its own initializer, which wins over the one given to `Block.initialize`.
         allow_deferred_init: Let `initialize` wait for the shape.
         differentiable: If false, `grad_req` stays "null".
+        stype: With "row_sparse", it is read by `row_sparse_data` instead of `data`, and its
+            gradient is handed out as `grad_stype` says. Its memory is dense all the same.
         grad_stype: "row_sparse" for a table of which a step looks up few rows. `backward` then
             visits only those, and so does an optimizer with `lazy_update`.
     """
 
-    _grad_stype = "default"
+    _stype = _grad_stype = "default"
 
     def __init__(
         self,
@@ -87,9 +89,9 @@ class Parameter(Watched):
         grad_stype: str = "default",
     ) -> None:
         check_stypes(stype, grad_stype)
-        if stype != "default":
-            raise UnsupportedError("parameters are always dense; use stype='default'")
         check_choice("grad_stype", grad_stype, "default", "row_sparse")
+        if stype != "default":
+            self._stype = stype
         if grad_stype != "default":
             self._grad_stype = grad_stype
         self._name, self._dtype, self._differentiable = name, as_dtype(dtype), differentiable
@@ -140,7 +142,7 @@ class Parameter(Watched):
     @property
     def _data(self) -> list[Any] | None:
         """`list_data`, or None before there is any. This and `_grad` are private in MXNet."""
-        return list(self._arrays) or None
+        return [_shown_as(self._stype, array) for array in self._arrays] or None
 
     @property
     def _grad(self) -> list[Any] | None:
@@ -277,7 +279,12 @@ class Parameter(Watched):
 
         This is the parameter's own array: writing to it changes the parameter.
         """
-        arrays, device = self._ready(), device or ctx
+        if self._stype != "default":
+            self._expect_stype("default", "row_sparse_data()")
+        return self._on(device or ctx)
+
+    def _on(self, device: Device | None) -> ndarray:
+        arrays = self._ready()
         if device is None and len(arrays) == 1:
             return arrays[0]
         device = device or current_device()
@@ -287,14 +294,33 @@ class Parameter(Watched):
 
     def grad(self, device: Device | None = None, *, ctx: Device | None = None) -> ndarray:
         """The gradient that `backward` left."""
-        gradient = self.data(device or ctx).grad
+        gradient = self._on(device or ctx).grad
         if gradient is None:
             raise GradientError(f"parameter '{self._name}' has grad_req='null', so no gradient")
-        return gradient
+        return gradient if self._stype == "default" else _shown_as(self._grad_stype, gradient)
 
     def list_data(self) -> list[ndarray]:
         """`data()` on each device."""
+        self._expect_stype("default", "list_row_sparse_data()")
         return list(self._ready())
+
+    def row_sparse_data(self, row_id: ndarray) -> Any:
+        """These rows of a "row_sparse" parameter, on their device, and zeros for the others."""
+        return self._rows(self._on(row_id.device), row_id)
+
+    def list_row_sparse_data(self, row_id: ndarray) -> list[Any]:
+        """`row_sparse_data` on each device."""
+        return [self._rows(array, row_id) for array in self._ready()]
+
+    def _rows(self, array: ndarray, row_id: ndarray) -> Any:
+        self._expect_stype("row_sparse", "data()")
+        is_kept = onp.isin(onp.arange(len(array)), row_id.asnumpy())
+        mask = from_values(is_kept.reshape(-1, *[1] * (array.ndim - 1)), device=array.device)
+        return _shown_as(self._stype, select(mask, array, 0))
+
+    def _expect_stype(self, stype: str, instead: str) -> None:
+        if self._stype != stype:
+            raise MXNetError(f"parameter '{self.name}' has stype={self._stype!r}; call {instead}")
 
     def list_grad(self) -> list[ndarray]:
         """`grad()` on each device."""
@@ -369,6 +395,8 @@ class Parameter(Watched):
     def var(self) -> Any:
         """A variable of `mx.sym` with this parameter's name, type and settings."""
         hints = {"lr_mult": self.lr_mult, "wd_mult": self.wd_mult, "__init__": self.init}
+        if self._stype != "default":
+            hints["__storage_type__"] = STYPES.index(self._stype)
         label = Label.of_variable(self._name, self._shape, self._dtype, hints)
         return Model.of_variable(label).as_symbol()
 
@@ -382,6 +410,10 @@ class Constant(Parameter):
         super().__init__(
             "const", "null", self.value.shape, self.value.dtype, init=fill, differentiable=False
         )
+
+
+def _shown_as(stype: str, array: ndarray) -> Any:
+    return array if stype == "default" else array.as_nd_ndarray()._shown_as(stype)
 
 
 def check_stypes(*stypes: str) -> None:

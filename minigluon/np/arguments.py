@@ -28,6 +28,10 @@ _UFUNC_OPTIONS = {
 }
 
 
+class _OptionError(UnsupportedError, TypeError):
+    """An option of a ufunc is not offered. MXNet reports that as one or the other of these."""
+
+
 def check_ufunc_options(function: str, options: Options) -> None:
     """Raise unless each of the options has its default, as MXNet does."""
     for name, value in options.items():
@@ -40,7 +44,7 @@ def check_ufunc_options(function: str, options: Options) -> None:
             as_dtype(value)
         if name == "casting" and value not in get_args(Casting):
             raise DTypeError(f"casting is {value!r}; expected one of {get_args(Casting)}")
-        raise UnsupportedError(f"{function} takes only {name}={default!r}; {advice}")
+        raise _OptionError(f"{function} takes only {name}={default!r}; {advice}")
 
 
 def as_function(method: Function) -> Function:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from minigluon import aliases
 from minigluon.core.arguments import listed
@@ -23,7 +23,9 @@ from minigluon.train.distributed.job import Job, RankError, current_job
 from minigluon.train.optimizer import Optimizer
 from minigluon.train.updater import Updater
 
-__all__ = ["KVStore", "RankError", "create"]
+__all__ = ["KVStore", "KVStoreBase", "RankError", "create"]
+
+Store = TypeVar("Store", bound="KVStoreBase")
 
 _LOCAL = (
     "local",
@@ -36,7 +38,32 @@ _LOCAL = (
 _DISTRIBUTED = "mpi", "horovod", "dist_sync", "dist_sync_device", "dist_device_sync"
 
 
-class KVStore:
+class KVStoreBase:
+    """The base of a store of your own, through which a `Trainer` sums gradients.
+
+    A subclass defines `broadcast` and `pushpull`, and may offer `rank` and `num_workers`.
+    """
+
+    OPTIMIZER = "optimizer"  # the one capability
+    kv_registry: ClassVar[dict[str, type[KVStoreBase]]] = {}
+    rank, num_workers = 0, 1
+
+    @staticmethod
+    def register(klass: type[Store]) -> type[Store]:
+        """A class decorator that lets `create` make the store by its name, in any case."""
+        KVStoreBase.kv_registry[klass.__name__.lower()] = klass
+        return klass
+
+    def broadcast(self, key: Any, value: Any, out: Any, priority: int = 0) -> None:
+        """Write the first worker's `value` to each array of `out`."""
+        raise NotImplementedError(f"{type(self).__name__} must define broadcast")
+
+    def pushpull(self, key: Any, value: Any, out: Any = None, priority: int = 0) -> None:
+        """Sum the arrays of `value` over all workers, into `out` or else into themselves."""
+        raise NotImplementedError(f"{type(self).__name__} must define pushpull")
+
+
+class KVStore(KVStoreBase):
     """Connects the ranks of a job, or for a local `name` stands for this process alone.
 
     It also keeps arrays by key, for `init`, `push` and `pull`. There are no servers: each rank
@@ -196,9 +223,13 @@ class KVStore:
         return True
 
 
-def create(name: str = "local") -> KVStore:
-    """A store. "mpi", "dist_sync" and "horovod" all join the processes that mpiexec started."""
-    return KVStore(name)
+def create(name: str = "local") -> Any:
+    """A store. "mpi", "dist_sync" and "horovod" all join the processes that mpiexec started.
+
+    A class that has been registered under the name comes first.
+    """
+    own = KVStoreBase.kv_registry.get(name.lower()) if isinstance(name, str) else None
+    return own() if own else KVStore(name)
 
 
 def total_of(arrays: list[ndarray]) -> ndarray:

@@ -16,7 +16,7 @@ from minigluon.formats.validation import reading
 from minigluon.nn.parameter import Parameter
 from minigluon.train import optimizers  # noqa: F401 (registers them by name)
 from minigluon.train.distributed.replicas import Replicas
-from minigluon.train.kvstore import KVStore, total_of
+from minigluon.train.kvstore import KVStore, KVStoreBase, create as create_store, total_of
 from minigluon.train.optimizer import Optimizer, create
 from minigluon.train.updater import Updater
 
@@ -43,13 +43,15 @@ class Trainer:
         params: Mapping[str, Parameter] | Iterable[Parameter],
         optimizer: str | Optimizer,
         optimizer_params: Mapping[str, Any] | None = None,
-        kvstore: str | KVStore | None = "device",
+        kvstore: str | KVStoreBase | None = "device",
         compression_params: Mapping[str, Any] | None = None,
         update_on_kvstore: bool | None = None,
     ) -> None:
         if compression_params:
             raise UnsupportedError("a kvstore sends gradients whole; leave out compression_params")
-        self._kvstore = kvstore if isinstance(kvstore, KVStore) else KVStore(kvstore or "local")
+        self._kvstore = (
+            kvstore if isinstance(kvstore, KVStoreBase) else create_store(kvstore or "local")
+        )
         listed = (
             [params[name] for name in sorted(params)]
             if isinstance(params, Mapping)
@@ -68,10 +70,33 @@ class Trainer:
         self._scale = self._optimizer.rescale_grad
         self._updater = Updater(self._optimizer)
         self._replicas = None
-        if self._kvstore.size > 1:
+        self._unsent: dict[int, Parameter] | None = None  # to a store of the user's
+        if not isinstance(self._kvstore, KVStore):
+            self._unsent = dict(enumerate(self._params))
+            with modes(recording=False):
+                self._broadcast()
+        elif self._kvstore.size > 1:
             self._replicas = Replicas(
                 {p: f"parameter {i} '{self._name_of(p)}'" for i, p in enumerate(self._params)}
             )
+
+    def _broadcast(self) -> None:
+        """Have the user's store send those parameters that have got their values by now."""
+        assert self._unsent is not None
+        for key, param in [*self._unsent.items()]:
+            if param._arrays:
+                self._kvstore.broadcast(key, param._arrays[0], list(param._arrays))
+                del self._unsent[key]
+
+    def _pushpull(self) -> None:
+        """Have the user's store sum the gradients. Stale ones count as zeros."""
+        self._broadcast()
+        for key, param in enumerate(self._params):
+            if _fresh_gradients(param):
+                for array in param._arrays:
+                    if array._grad is not None and not array._grad_is_fresh:
+                        array._grad[...] = 0
+                self._kvstore.pushpull(key, _gradients(param), priority=-key)
 
     @property
     def _updaters(self) -> list[Updater]:
@@ -106,6 +131,10 @@ class Trainer:
 
     def allreduce_grads(self) -> None:
         """Replace each parameter's gradient by the sum of its new ones on all devices and ranks."""
+        if self._unsent is not None:
+            with modes(recording=False):
+                self._pushpull()
+            return
         shared = [param for param in self._params if self._replicas or len(param._arrays) > 1]
         if not shared:
             return
@@ -114,7 +143,7 @@ class Trainer:
             if self._replicas:
                 self._replicas.sum(totals)
             for param, total in totals.items():
-                for grad in param.list_grad():
+                for grad in _gradients(param):
                     if grad is not total:
                         grad._assign(total)
 
@@ -203,6 +232,10 @@ class Trainer:
 def _is_spared(array: ndarray) -> bool:
     """Whether `backward` has only passed it by, in a graph. Another rank may have reached it."""
     return array._grad is not None and array._grad_is_spared and not array._grad_is_fresh
+
+
+def _gradients(param: Parameter) -> list[ndarray]:
+    return [x._grad for x in param._arrays if x._grad is not None]
 
 
 def _fresh_gradients(param: Parameter) -> list[ndarray]:

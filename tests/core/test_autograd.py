@@ -372,3 +372,12 @@ def test_integers_have_gradients(hybridized, size):
     with autograd.record():
         block(n, x).backward()
     assert (n.grad.dtype, set(n.grad.tolist()), set(x.grad.tolist())) == ("int32", {6}, {9})
+
+
+def test_backward_passes_over_labels_among_its_heads():
+    x = np.array([1, 2])
+    x.attach_grad()
+    with autograd.record():
+        results = [x.argmax(), x * x, x > 1]
+    autograd.backward(results)
+    assert x.grad.tolist() == [2, 4]

@@ -232,3 +232,48 @@ def test_clipping_is_the_same_once_it_is_compiled(face):
         assert clip_global_norm(arrays, 2) == pytest.approx(norm)
         for array, x in zip(arrays, values, strict=True):
             assert_close(array.as_np_ndarray(), x * min(1, 2 / norm))
+
+
+class Doubling(mx.kv.KVStoreBase):
+    """As if a second worker had the same gradients, and the first had parameters of 1."""
+
+    num_workers = 2
+
+    def broadcast(self, key, value, out, priority=0):
+        for array in out:
+            array[...] = 1
+
+    def pushpull(self, key, value, out=None, priority=0):
+        total = 2 * sum(x.to_device(mx.cpu(0)) for x in value)
+        for array in value:
+            total.copyto(array)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_store_of_ones_own_sends_parameters_and_sums_gradients(by_name, monkeypatch):
+    monkeypatch.setattr(mx.kv.KVStoreBase, "kv_registry", {})
+    mx.kv.KVStoreBase.register(Doubling)
+    param = gluon.Parameter(shape=(3,))
+    param.initialize(device=[mx.cpu(0), mx.cpu(1)])
+    store = "doubling" if by_name else Doubling()
+    trainer = gluon.Trainer([param], "sgd", {"learning_rate": 1}, kvstore=store)
+    with autograd.record():
+        losses = [x * x for x in param.list_data()]
+    autograd.backward(losses)
+    trainer.step(2)
+    assert [x.tolist() for x in param.list_data()] == [[-3] * 3] * 2
+
+
+def test_a_row_sparse_parameter_is_read_and_trained_by_rows():
+    param = gluon.Parameter(shape=(4, 2), stype="row_sparse", grad_stype="row_sparse", init="ones")
+    param.initialize()
+    trainer = gluon.Trainer([param], "sgd", {"learning_rate": 1})
+    with pytest.raises(mx.MXNetError, match="row_sparse_data"):
+        param.data()
+    with autograd.record():
+        rows = param.row_sparse_data(np.array([1, 3]))
+        loss = (rows * 3).sum()
+    loss.backward()
+    assert rows.indices.tolist() == param.grad().indices.tolist() == [1, 3]
+    trainer.step(1)
+    assert param.row_sparse_data(np.arange(4)).asnumpy()[:, 0].tolist() == [1, -2, 1, -2]

@@ -14,7 +14,6 @@ from minigluon.core import tree
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.graph.faces import Face, plain
-from minigluon.nd.ndarray import SPARSE_CLASSES
 
 # fmt: off
 __all__ = [
@@ -118,7 +117,7 @@ def handed_out(values: Any) -> Any:
 
 def stored_as(stype: str, array: ndarray) -> Any:
     """As `handed_out`, in the same memory but shown with this storage type."""
-    return handed_out(array) if stype == "default" else SPARSE_CLASSES[stype]._showing(array)
+    return handed_out(array) if stype == "default" else array.as_nd_ndarray()._shown_as(stype)
 
 
 def handing_out(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as onp
 
-from minigluon import nd, np, sym
+from minigluon import nd, sym
 from minigluon.compat.v1.mode import handed_out, is_built_in, is_np_shape, stored_as
 from minigluon.compat.v1.private_names import PrivateNames
 from minigluon.core.array import as_array, ndarray
@@ -18,7 +18,6 @@ from minigluon.core.device import Device
 from minigluon.core.errors import (
     ArgumentError,
     GradientError,
-    MXNetError,
     ShapeError,
 )
 from minigluon.core.files import PathLike
@@ -90,27 +89,9 @@ class Parameter(PrivateNames):
             raise ShapeError(f"parameter '{self.name}' has shape {self.shape}; got {shape}")
         self._shape = shape
 
-    def _expect_stype(self, stype: str, instead: str) -> None:
-        if self._stype != stype:
-            raise MXNetError(f"parameter '{self.name}' has stype={self._stype!r}; call {instead}")
-
-    def row_sparse_data(self, row_id: ndarray) -> Any:
-        """These rows of a "row_sparse" parameter, on their device, and zeros for the others."""
-        return self._rows(super().data(row_id.device), row_id)
-
-    def list_row_sparse_data(self, row_id: ndarray) -> list[Any]:
-        """`row_sparse_data` on each device."""
-        return [self._rows(array, row_id) for array in self._ready()]
-
-    def _rows(self, array: ndarray, row_id: ndarray) -> Any:
-        self._expect_stype("row_sparse", "data()")
-        is_kept = onp.isin(onp.arange(len(array)), row_id.asnumpy())
-        mask = np.array(is_kept.reshape(-1, *[1] * (array.ndim - 1)), device=array.device)
-        return stored_as(self._stype, np.where(mask, array, 0))
-
     def grad(self, device: Device | None = None, *, ctx: Device | None = None) -> Any:
         """The gradient that `backward` left."""
-        if (gradient := super().data(device, ctx=ctx).grad) is None:
+        if (gradient := self._on(device or ctx).grad) is None:
             raise GradientError(f"parameter '{self.name}' has grad_req='null', so no gradient")
         return stored_as(self._grad_stype, gradient)
 
@@ -129,7 +110,6 @@ class Parameter(PrivateNames):
 
     def list_data(self) -> Any:
         """`data()` on each device."""
-        self._expect_stype("default", "list_row_sparse_data()")
         return handed_out(super().list_data())
 
     def var(self) -> sym.Symbol:

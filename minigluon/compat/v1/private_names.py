@@ -13,7 +13,6 @@ from minigluon.nn import parameter
 class PrivateNames(parameter.Parameter):
     """A parameter whose state can also be reached as MXNet keeps it."""
 
-    _stype = _grad_stype = "default"
     _ctx_map = _trainer = None  # packages only copy these from parameter to parameter
 
     _allow_deferred_init = property(lambda self: self.allow_deferred_init)
@@ -62,8 +61,8 @@ class PrivateNames(parameter.Parameter):
     def _check_and_get(self, arr_list: Any, ctx: Any) -> Any:
         """The entry of `_data` or `_grad` for a device, or for `list` all of them."""
         if ctx is list:
-            return arr_list or handed_out(super().list_data())
-        own = super().data(ctx)  # which settles a deferred one
+            return arr_list or handed_out(list(self._ready()))
+        own = self._on(ctx)  # which settles a deferred one
         return arr_list[self._devices.index(own.device)] if arr_list else handed_out(own)
 
     def _reduce(self) -> Any:
