@@ -20,6 +20,7 @@ from minigluon.ops.convolution import per_channel
 from minigluon.ops.creation import full, full_like
 from minigluon.ops.elementwise import detach
 from minigluon.ops.quantized import dequantize, limits, quantize, refuse_gradient
+from minigluon.ops.shape import move_axis
 
 Triple: TypeAlias = tuple[ndarray, ndarray, ndarray]
 
@@ -221,16 +222,24 @@ contrib_dequantize = Op(
 # Rounding to INT8 and back in floats, with a gradient that passes straight through it.
 
 
-def weight_scales(weight: ndarray, per_row: bool) -> ndarray:
-    """A scale for each row, which maps its largest value, or that of all rows, to 127."""
+def weight_scales(weight: ndarray, per_row: bool, small_pairs: bool) -> ndarray:
+    """A scale for each row, which maps its largest value, or that of all rows, to 127.
+
+    With `small_pairs`, the sum of two neighbours counts as a value too. With an odd number of
+    channels, as in an image, any two may come to be a pair.
+    """
     largest = abs(weight).max(range(1, weight.ndim))
+    if small_pairs:
+        rows = move_axis(weight, 1, -1).reshape(weight.shape[0], -1)
+        step = 1 if weight.shape[1] % 2 else 2
+        largest = call("maximum", largest, abs(rows[:, :-1:step] + rows[:, 1::step]).max(1))
     if not per_row:
         largest = full_like(largest, fill_value=0) + largest.max()
     return scale_of_largest(INT8, largest)
 
 
-def _simulate_weight(weight: ndarray, per_row: bool) -> Any:
-    scales = per_channel(detach(weight_scales(weight, per_row)), weight.ndim, axis=0)
+def _simulate_weight(weight: ndarray, **attrs: bool) -> Any:
+    scales = per_channel(detach(weight_scales(weight, **attrs)), weight.ndim, axis=0)
     return round_ste(weight / scales) * scales
 
 
@@ -243,4 +252,6 @@ def _simulate(x: ndarray, out_type: str, zero_point: int, **calibration: Any) ->
 
 # What `quantize_to_range` and `dequantize` make of x. No gradient reaches values that saturate.
 simulate_int8 = Op("simulate_int8", attrs=quantize_to_range.attrs, formula=_simulate)
-simulate_int8_weight = Op("simulate_int8_weight", attrs={"per_row": True}, formula=_simulate_weight)
+simulate_int8_weight = Op(
+    "simulate_int8_weight", attrs={"per_row": True, "small_pairs": False}, formula=_simulate_weight
+)

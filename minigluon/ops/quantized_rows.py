@@ -120,10 +120,13 @@ def _batch_dot(a: ndarray, b: ndarray) -> Any:
 # The layers take the results of `quantize_rows`, then what the static ones take after their data.
 # A convolution pads with zeros, so it takes no zero point.
 dynamic_fully_connected = Op(
-    "dynamic_fully_connected", attrs=DENSE, formula=_dense, traits=Trait.QUANTIZED
+    "dynamic_fully_connected", attrs=DENSE | quantized.PAIRS, formula=_dense, traits=Trait.QUANTIZED
 )
 dynamic_convolution = Op(
-    "dynamic_convolution", attrs=CONVOLUTION, formula=_convolution, traits=Trait.QUANTIZED
+    "dynamic_convolution",
+    attrs=CONVOLUTION | quantized.PAIRS,
+    formula=_convolution,
+    traits=Trait.QUANTIZED,
 )
 # `matmul` of floats, in integers with a scale for each row of a and each column of b.
 dynamic_batch_dot = Op("dynamic_batch_dot", formula=_batch_dot, traits=Trait.QUANTIZED)

@@ -216,6 +216,7 @@ class Writer:
         if kind is Kind.WEIGHTS:
             floats = self.emit(dequantize_weight, weight, node.scope).output
             return new_node(node.op, [self.smoothed(node), floats, *bias], node.scope, **attrs)
+        attrs["small_pairs"] = self.parameters.small_pairs(node)
         if kind is Kind.STATIC:
             values, scale, attrs["zero_point"] = self.static_input(node)
             data: Sequence[Value] = values, scale

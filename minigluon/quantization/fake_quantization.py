@@ -96,7 +96,10 @@ class _Simulator(Writer):
         steps = [step for step in steps if step[-1] is not None]
         for there, _, constant in steps:
             weight = self._apply(there, weight, constant, node)
-        attrs = {"per_row": self.scheme.per_row(node)}
+        attrs = {
+            "per_row": self.scheme.per_row(node),
+            "small_pairs": self.parameters.small_pairs(node),
+        }
         weight = self.emit(simulate_int8_weight, [weight], node.scope, **attrs).output
         for _, back, constant in reversed(steps):
             weight = self._apply(back, weight, constant, node)

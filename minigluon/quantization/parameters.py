@@ -7,6 +7,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.types import FLOAT32, INT8, Data
 from minigluon.graph.ir import Node, Value
 from minigluon.ops.convolution import per_channel
+from minigluon.ops.indexing import embedding
 from minigluon.ops.quantized_ranges import (
     weight_scales,
 )
@@ -42,6 +43,11 @@ class Parameters:
             return None
         return np.array(smoothing.factor_of_weight(layer, shape), FLOAT32)
 
+    def small_pairs(self, layer: Node) -> bool:
+        """Whether a layer's weight is rounded for the faster kind of integer product."""
+        has_pairs = layer.op is not embedding and self.source.weights[layer.inputs[1]].shape[1] > 1
+        return has_pairs and self.scheme.form(layer).is_integer
+
     def weight(self, layer: Node) -> tuple[Value, Value]:
         """The integers and their scales."""
         value, per_row, factors = (
@@ -50,12 +56,13 @@ class Parameters:
             self.weight_factors(layer),
         )
         common = self.scheme.common_part(layer)
-        key = (value, per_row) if factors is None and common is None else layer
+        small_pairs = self.small_pairs(layer)
+        key = (value, per_row, small_pairs) if factors is None and common is None else layer
         if key not in self._weights:
             weight = self.source.weights[value]
             weight = weight if common is None else weight - np.array(common)
             weight = weight if factors is None else weight * factors
-            scales = weight_scales(weight, per_row)
+            scales = weight_scales(weight, per_row, small_pairs)
             integers = np.rint(weight / per_channel(scales, weight.ndim, axis=0)).astype(INT8)
             self._weights[key] = (
                 self.result.add(value.name, integers),

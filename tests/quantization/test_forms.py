@@ -9,6 +9,8 @@ import numpy as onp
 import pytest
 
 from minigluon import debug, nn, np, npx
+from minigluon.backends.cpu.executable import CpuExecutable
+from minigluon.compiler.executable import CompiledGraph
 from minigluon.contrib.quantization import AccuracyWarning, quantization_aware, quantize_net
 from minigluon.quantization.fidelity import output_error, relative_error
 
@@ -115,7 +117,9 @@ def test_a_one_sided_input_gets_a_zero_point_and_a_newer_format(tmp_path):
     assert [each.report().layers[0].dtype for each in (block, signed)] == ["uint8", "int8"]
     assert error(block, net, x) < 0.85 * error(signed, net, x)
     assert_close(reimported(block, tmp_path, x)(x), block(x), 0)
-    for each, version in (block, 2), (signed, 1):
+    # One input channel has no pairs, which are of version 2 as well.
+    oldest = naive(scrambled(chain(nn.Conv2D(8, 3)), x[:, :1]), x[:, :1], quantized_dtype="int8")
+    for each, version in (block, 2), (oldest, 1):
         document = json.loads(Path(each.export(tmp_path / "int8")[0]).read_text())
         assert json.loads(document["attrs"]["minigluon"][1])["format_version"] == version
 
@@ -266,3 +270,26 @@ def test_random_draws_count_as_no_error():
     block = naive(net, x)
     assert forms(block) == ["static", "static"]
     assert block.report().error < 0.03
+
+
+def test_uint8_takes_a_negative_input_only_from_a_converted_layer():
+    x = np.random.uniform(size=(64, 64))
+    net = scrambled(chain(nn.Dense(64), nn.Dense(64)), x)
+    assert error(naive(net, x, quantized_dtype="uint8"), net, x) < 0.03
+    with pytest.raises(ValueError, match="uint8"):
+        naive(net, x, quantized_dtype="uint8", exclude_layers=["0"])
+
+
+@pytest.mark.parametrize("mode", ["naive", "none"])
+@pytest.mark.parametrize("channels", [2, 3, 5, 16])
+def test_converted_weights_suit_the_pairwise_instruction(channels, mode, monkeypatch):
+    monkeypatch.setenv("MINIGLUON_TARGET", "avx2")
+    monkeypatch.delattr(CpuExecutable, "_repeat")
+    monkeypatch.delattr(CompiledGraph, "_repeat")
+    x = normal(2, channels, 7, 7)
+    layers = nn.Conv2D(6, 3, 2), nn.Conv2D(6, 1, groups=2), nn.Dense(5)
+    block = naive(scrambled(chain(*layers), x), x, calib_mode=mode, quantize_mode="full")
+    assert str(debug.optimized_graph(block, x)).count("repeat_unless") == len(layers)
+    with debug.reference():
+        expected = block(x)
+    assert_close(block(x), expected, 0.02)

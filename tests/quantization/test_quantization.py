@@ -70,7 +70,9 @@ def test_the_file_holds_int8_weights_with_a_scale_per_channel(net, x, tmp_path):
     arrays = npx.load(params_file)
     weight, scales = arrays["arg:4.weight"], arrays["arg:4.weight_scale"]
     assert (weight.dtype, weight.shape, scales.shape) == ("int8", (32, 16, 3, 3), (32,))
-    assert abs(weight).max((1, 2, 3)).tolist() == [127] * 32
+    pairs = weight.astype("int32").reshape(32, 8, 2, 3, 3).sum(2)
+    largest = np.maximum(abs(weight).max((1, 2, 3)), abs(pairs).max((1, 2, 3)))
+    assert set(largest.tolist()) <= {126, 127, 128}
     assert_close(
         weight * scales.reshape(32, 1, 1, 1), net[4].weight.data(), float(scales.max()) / 1.99
     )
@@ -82,7 +84,7 @@ def test_the_file_holds_int8_weights_with_a_scale_per_channel(net, x, tmp_path):
 
     document = json.loads(Path(symbol_file).read_text())
     own = [node for node in document["nodes"] if node["op"].startswith("_minigluon_quantize")]
-    assert [node["attrs"]["format_version"] for node in own] == ["1"] * 8
+    assert [node["attrs"]["format_version"] for node in own] == ["1", "2"] * 4
     own[0]["attrs"]["format_version"] = "3"
     Path(symbol_file).write_text(json.dumps(document))
     with pytest.raises(FormatError, match="upgrade minigluon"):

@@ -20,17 +20,17 @@ from minigluon.compiler.view import View
 from minigluon.core.array import ndarray
 from minigluon.core.errors import check_choice
 from minigluon.core.state import state
-from minigluon.core.types import Data, memory_of
+from minigluon.core.types import UINT8, Data, memory_of
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.ir import Graph
 from minigluon.graph.specialization import specialized
 
 
-def _capabilities(target: Target) -> Capabilities:
+def _capabilities(target: Target, has_small_pairs: bool) -> Capabilities:
     return Capabilities(
         can_emit=epilogue.can_emit,
         most_taps=stencil.MOST_TAPS,
-        int8_storage=target.dot.data,
+        int8_storage=(target.for_dtype(UINT8) if has_small_pairs else target).dot.data,
         fits_attention=lambda rows, features: attention.panel_width(target, rows, features) > 0,
         layer_rules=lambda direct: [
             *gemm.rules(target, direct),
@@ -78,7 +78,9 @@ class CpuExecutable(CompiledGraph):
         def build(main: Graph, inputs: Sequence[View], written: Sequence[int]) -> Program:
             return Program(main, inputs, chosen, written)
 
-        versions = Versions(graph, fixed, written, _capabilities(chosen), direct, build)
+        has_small_pairs = not direct and any(node.attrs.get("small_pairs") for node in graph.nodes)
+        device = _capabilities(chosen, has_small_pairs)
+        versions = Versions(graph, fixed, written, device, direct, build)
         super().__init__(graph, fixed, written, versions, compute_weights)
 
     def bound_to(self, arrays: Sequence[ndarray]) -> Callable[[], list[Data]]:

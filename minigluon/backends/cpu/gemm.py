@@ -24,6 +24,7 @@ from minigluon.core.types import (
     FLOAT32,
     FLOAT64,
     INT8,
+    INT16,
     INT32,
     UINT8,
     rounded_up,
@@ -59,6 +60,11 @@ class Setting:
         if x.dtype == FLOAT64 or (self.direct and x.dtype == FLOAT32):
             return None
         return winograd.choose(self.target, x.type, filters, axes, self.fixed_weights, largest)
+
+    def for_pairs(self, are_small: bool) -> Setting:
+        """Take the faster instruction that such INT8 weights allow, if a call can be repeated."""
+        is_allowed = are_small and self.fixed_weights and not self.direct
+        return replace(self, target=self.target.for_dtype(UINT8)) if is_allowed else self
 
     def stored(self, x: ndarray) -> ndarray:
         return upper_half(x) if self.in_bfloat16 else x
@@ -332,20 +338,35 @@ def _compensated(sums: ndarray, weight: ndarray, zero: int, axis: int) -> ndarra
 
 
 def _convolution_sums(
-    setting: Setting, x: ndarray, weight: ndarray, zero_point: int = 0, **attrs: Any
+    setting: Setting,
+    x: ndarray,
+    weight: ndarray,
+    small_pairs: bool,
+    zero_point: int = 0,
+    **attrs: Any,
 ) -> ndarray:
     if _is_depthwise(weight, attrs["num_group"]):
         wide = FLOAT32 if math.prod(weight.shape[2:]) <= quantized.EXACT_IN_FLOAT else INT32
         x = x.astype(wide) - zero_point if zero_point else x.astype(wide)
         return _convolve(setting, x, weight.astype(wide), **attrs)
     largest = 255 if x.dtype == UINT8 else 128
+    axes, words = window.slides(x.shape, **attrs), x.astype(INT16)
+    if attrs["num_group"] > 1 or not setting.plan(words, weight.shape[0], axes, largest):
+        setting = setting.for_pairs(small_pairs)
     x, operand, zero = _dot_operands(setting.target, x, weight, zero_point)
     return _compensated(_convolve(setting, x, operand, zero, largest, **attrs), weight, zero, 1)
 
 
 def _dense_sums(
-    setting: Setting, x: ndarray, weight: ndarray, flatten: bool, zero_point: int = 0, **_: Any
+    setting: Setting,
+    x: ndarray,
+    weight: ndarray,
+    flatten: bool,
+    small_pairs: bool,
+    zero_point: int = 0,
+    **_: Any,
 ) -> ndarray:
+    setting = setting.for_pairs(small_pairs)
     x, wide, zero = _dot_operands(setting.target, x, weight, zero_point)
     return _compensated(_dense(setting.target, _dense_input(x, flatten), wide), weight, zero, -1)
 

@@ -14,6 +14,7 @@ from minigluon.backends.cpu.kernels.irregular import ctc, detection, regions, re
 from minigluon.backends.cpu.kernels.irregular.kernel import plan_python
 from minigluon.backends.cpu.kernels.kernel import REPEAT_FLAG, Call, RefusalKernel
 from minigluon.backends.cpu.kernels.target import Target
+from minigluon.backends.cpu.primitives import repeat_unless
 from minigluon.compiler.lowering import Lowering
 from minigluon.compiler.primitives import bits_of, internal_op, required
 from minigluon.compiler.view import View
@@ -313,7 +314,7 @@ def check_once(match: Match) -> ndarray:
     return _checked(x, holds.all(), **match.attrs)
 
 
-@_lowers(_checked)
+@_lowers(_checked, repeat_unless)
 def _lower_check(lowering: _Lowering, node: Node) -> None:
     lowering.views[node.output], holds = lowering.inputs(node)
     lowering.steps.append(Call(RefusalKernel(), [holds, REPEAT_FLAG], (), 1, 0))

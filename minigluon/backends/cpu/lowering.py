@@ -193,8 +193,9 @@ def _lower_conv_stencil(
     )
     inputs = [*_gemm_operands(lowering, anchor), *operands]
     stencil = Stencil(prologue, COMBINERS[total.op], epilogue, arrays)
+    target = lowering.target.for_dtype(inputs[0].dtype)
     lowering.steps.append(
-        plan_conv_stencil(lowering.target, program, inputs, fill, geometry(between), stencil)
+        plan_conv_stencil(target, program, inputs, fill, geometry(between), stencil)
     )
 
 

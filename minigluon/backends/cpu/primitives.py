@@ -12,8 +12,18 @@ from minigluon.core.array import ndarray
 from minigluon.core.op import Trait
 from minigluon.core.sizes import is_static
 from minigluon.core.subscripts import ELLIPSIS
-from minigluon.core.types import BFLOAT16_BITS, FLOAT32, INT32, ArrayType, Data, rounded_up
+from minigluon.core.types import (
+    BFLOAT16_BITS,
+    BOOL,
+    FLOAT32,
+    INT16,
+    INT32,
+    ArrayType,
+    Data,
+    rounded_up,
+)
 from minigluon.ops.creation import scalar_like
+from minigluon.ops.quantized import LARGEST_PAIR
 from minigluon.ops.shape import broadcast_to, cut, inverse_permutation, move_axis
 
 
@@ -51,6 +61,21 @@ gemm = internal_op(
 )
 
 
+def _has_small_pairs(panels: Data) -> bool:
+    sums = onp.add(panels[..., 0::2], panels[..., 1::2], dtype=INT16)
+    return bool(sums.min() >= -LARGEST_PAIR and sums.max() <= LARGEST_PAIR)
+
+
+_small_pairs = internal_op(
+    "has_small_pairs", infer=lambda panels: ArrayType((), BOOL), compute=_has_small_pairs
+)
+# Its first input, but the call is repeated by direct methods unless the second is true. It counts
+# as impure so that it stays in each call.
+repeat_unless = internal_op(
+    "repeat_unless", pure=False, infer=lambda x, holds: x, compute=lambda x, holds: x.copy()
+)
+
+
 def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
     """Pack (batch..., depth..., columns) into the panels that `gemm` reads from front to back."""
     *outer, last, columns = b.shape
@@ -65,7 +90,10 @@ def pack(b: ndarray, batch_axes: int, target: Target) -> ndarray:
     panels = laid_out(
         b.transpose(*range(batch_axes), n + 2, *range(batch_axes, n + 1), n + 3, n + 1)
     )
-    return panels.reshape(*panels.shape[: batch_axes + 1], -1, width, group)
+    panels = panels.reshape(*panels.shape[: batch_axes + 1], -1, width, group)
+    if b.dtype.kind == "i" and target.dot.after_pairs:  # a node's word for it is not enough
+        return repeat_unless(panels, _small_pairs(panels))
+    return panels
 
 
 def _pack_ragged(b: ndarray, batch_axes: int, whole: int, width: int) -> ndarray:

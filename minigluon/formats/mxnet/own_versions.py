@@ -15,7 +15,7 @@ _OPERATORS = dict.fromkeys(
     ),
     2,
 )
-_ATTRIBUTES = {"zero_point": 2}
+_ATTRIBUTES = {"zero_point": 2, "small_pairs": 2}
 
 
 def written_attrs(node: Node) -> Attrs:

@@ -129,7 +129,7 @@ def in_qdq_form(graph: Graph) -> Graph:
         elif node.op is quantized.dequantize:
             node = replace(node, op=copy, inputs=(floats[node.inputs[0]],), attrs=dict(copy.attrs))
         elif node.op in _LAYERS:
-            attrs = {name: value for name, value in node.attrs.items() if name != "zero_point"}
+            attrs = {name: x for name, x in node.attrs.items() if name in _LAYERS[node.op].attrs}
             inputs = floats[node.inputs[0]], *node.inputs[2:]
             node = replace(node, op=_LAYERS[node.op], inputs=inputs, attrs=attrs | grid._asdict())
         nodes.append(node)

@@ -658,6 +658,8 @@ def test_nan_is_never_hidden(function):
     [
         ("avx2", "haswell", "float32", "vfmadd.*%ymm"),
         ("avx2", "znver3", "uint8", "vpmaddwd.*%ymm"),
+        ("avx2", "znver3", "uint8", "vpmaddubsw.*%ymm"),
+        ("avx512", "skylake-avx512", "uint8", "vpmaddubsw.*%zmm"),
         ("avx2-vnni", "alderlake", "uint8", "vpdpbusd.*%ymm"),
         ("avx512", "skylake-avx512", "float32", "vfmadd.*%zmm"),
         ("avx512", "skylake-avx512", "uint8", "vpmaddwd.*%zmm"),
@@ -675,17 +677,19 @@ def test_nan_is_never_hidden(function):
 def test_inner_loop_uses_the_instruction_and_spills_no_vector(
     name, cpu, dtype, instruction, stride
 ):
-    is_integer = "int" in dtype
+    is_integer, has_pairs = "int" in dtype, "vpmaddubsw" in instruction
+    options = {"num_filter": 64, "no_bias": True} | ({"small_pairs": True} if has_pairs else {})
+    kernel = (1, 1) if has_pairs and stride == 1 else (3, 3)  # Winograd's method takes int16
 
     def function(*arrays):
         op = quantized.convolution_sums if is_integer else conv.convolution
         arrays = map(narrow, arrays) if dtype == "bfloat16" else arrays
-        return [op(*arrays, kernel=(3, 3), stride=(stride,) * 2, num_filter=64, no_bias=True)]
+        return [op(*arrays, kernel=kernel, stride=(stride,) * 2, **options)]
 
     target, dtypes = TARGETS[name], (dtype, "int8") if is_integer else ("float32",) * 2
     types = [
         np.zeros((n, 64, side, side), each).type
-        for n, side, each in zip((1, 64), (26, 3), dtypes, strict=True)
+        for n, side, each in zip((1, 64), (26, kernel[0]), dtypes, strict=True)
     ]
     graph = CpuExecutable(trace(function, types), [False, True], target).optimized[1]
     steps, _ = table_for(target).lower(graph, [View.allocate(x.type) for x in graph.inputs])
@@ -694,7 +698,8 @@ def test_inner_loop_uses_the_instruction_and_spills_no_vector(
     blocks = re.split(r"\n\.LBB|\n\t(?:j|b\.|cbn?z)", listing)
     loops = [block for block in blocks if re.search("prefetch|prfm", block)]  # not the transforms
     loop = max(loops, key=lambda block: len(re.findall(instruction, block)))
-    assert len(re.findall(instruction, loop)) >= target.tile_rows * target.tile_vectors
+    tiled = target.for_dtype(np.dtype("uint8")) if has_pairs else target
+    assert len(re.findall(instruction, loop)) >= tiled.tile_rows * tiled.tile_vectors
     spills = re.findall(r".*mm\d.*\(%rsp\).*|.*\(%rsp\).*mm\d.*|.*\tq\d+.*\[sp.*", loop)
     # SSE has no fused multiply-add, and LLVM may form all of its products before it adds any.
     assert len(spills) <= (2 if name == "portable" else 0)

@@ -53,6 +53,28 @@ def test_sums_with_a_zero_point_are_exact(target, rng):
 
 
 @pytest.mark.parametrize("seed", [0])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    "pair", [(64, 64), (-127, -1), (127, -128), (65, 64), (-128, -128)], ids=str
+)
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
+def test_sums_are_exact_whether_or_not_pairs_are_as_small_as_a_node_says(
+    name, pair, dtype, rng, monkeypatch
+):
+    monkeypatch.setenv("MINIGLUON_TARGET", name)
+    x = np.full((7, 36), np.iinfo(dtype).max, dtype)
+    x[1:] = whole(rng, dtype, 6, 36)
+    w = np.array(rng.integers(-64, 65, (20, 36)), "int8")
+    w[19, 34:] = np.array(pair, "int8")
+    options = {"num_hidden": 20, "no_bias": True, "small_pairs": True}
+    graph = trace(lambda x, w: [quantized.fully_connected_sums(x, w, **options)], [x.type, w.type])
+    executable = CpuExecutable(graph, [False, True])
+    expected = x.asnumpy().astype(int) @ w.asnumpy().astype(int).T
+    assert executable([x, w])[0].tolist() == expected.tolist()
+    assert (executable._direct_fallback is None) == (abs(sum(pair)) <= 128)
+
+
+@pytest.mark.parametrize("seed", [0])
 def test_dynamic_dense_layer(target, rng):
     depth, units = 3 + size(rng, 200), size(rng, 100)
     x = np.array(rng.integers(-55, 201, (size(rng, 3), size(rng, 9), depth)), "float32")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from dataclasses import dataclass, replace
+from typing import Any
 
 from minigluon.backends.cpu.kernels.builder import Reg, Type
 from minigluon.core.errors import check_choice
@@ -23,14 +24,16 @@ def group_of(dtype: DType) -> int:
 class Dot:
     """A multiply-add in which each lane holds one float, or a group of smaller numbers.
 
-    Integer sums are exact. Without an instruction for four bytes, they are widened to int16:
-    x86's instruction for pairs of bytes saturates.
+    Integer sums are exact. Without an instruction for four bytes, they are widened to int16.
+    x86 can also add pairs of products in int16 first, which is faster. That is exact only for
+    weights in small pairs; see `ops/quantized.py`.
     """
 
     data: DType
     weight: DType
     intrinsic: str = ""  # LLVM's name for the instruction; without one it is emulated
     element: str = "i32"  # what LLVM calls the elements of the instruction's factors
+    after_pairs: Dot | None = None  # what adds up the int16 that the instruction gives
 
     @property
     def group(self) -> int:
@@ -50,6 +53,9 @@ class Dot:
             return self._emulate(data, weights, sums)
         lanes = sums.lanes * (1 if self.element == "i32" else self.group)
         factors = [x.reinterpreted(Type(self.data, lanes, self.element)) for x in (data, weights)]
+        if self.after_pairs:
+            pairs = sums.code.call(self.intrinsic, Type(INT16, 2 * sums.lanes), *factors)
+            return self.after_pairs.emit(pairs, pairs.like(1), sums)
         if self.data != INT16:
             return sums.code.call(self.intrinsic, sums.type, sums, *factors)
         return sums.add_in_place(sums.code.call(self.intrinsic, sums.type, *factors))
@@ -79,6 +85,7 @@ class Target:
     dot: Dot  # for INT8
     features: tuple[str, ...] = ()
     bfloat16: Dot | None = None
+    pairwise: Dot | None = None  # for INT8 weights in small pairs
 
     def dot_for(self, data: DType) -> Dot:
         (dot,) = (x for x in (*_FLOATS, self.dot, self.bfloat16) if x and x.data == data)
@@ -86,6 +93,9 @@ class Target:
 
     def for_dtype(self, dtype: DType) -> Target:
         """The target as a GEMM of this dtype sees it: float64 halves the lanes."""
+        if dtype == UINT8 and self.pairwise:  # which needs one more register
+            rows = self.tile_rows - (self.lanes < 16)
+            return replace(self, dot=self.pairwise, tile_rows=rows, pairwise=None)
         return replace(self, lanes=self.lanes // 2) if dtype == FLOAT64 else self
 
     def panel_width(self, columns: int) -> int:
@@ -100,13 +110,18 @@ class Target:
 
     def emulated(self) -> Target:
         """The same geometry in code that any CPU can run."""
-        bfloat16 = self.bfloat16 and replace(self.bfloat16, intrinsic="")
-        return replace(self, dot=replace(self.dot, intrinsic=""), features=(), bfloat16=bfloat16)
+        dots = {name: x for name, x in vars(self).items() if isinstance(x, Dot)}
+        plain: dict[str, Any] = {name: replace(x, intrinsic="") for name, x in dots.items()}
+        return replace(self, features=(), **plain)
 
 
 _AVX2 = ("avx2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl", "avx512dq")
 _VNNI_512 = Dot(UINT8, INT8, "llvm.x86.avx512.vpdpbusd.512")
+_WORDS_512 = Dot(INT16, INT16, "llvm.x86.avx512.pmaddw.d.512", "i16")
+_WORDS_256 = Dot(INT16, INT16, "llvm.x86.avx2.pmadd.wd", "i16")
+_PAIRS_512 = Dot(UINT8, INT8, "llvm.x86.avx512.pmaddubs.w.512", "i8", _WORDS_512)
+_PAIRS_256 = Dot(UINT8, INT8, "llvm.x86.avx2.pmadd.ub.sw", "i8", _WORDS_256)
 _SDOT = Dot(INT8, INT8, "llvm.aarch64.neon.sdot.v4i32.v16i8", "i8")
 _bfloat16 = functools.partial(Dot, BFLOAT16_BITS, BFLOAT16_BITS, element="bfloat")
 
@@ -114,9 +129,9 @@ _bfloat16 = functools.partial(Dot, BFLOAT16_BITS, BFLOAT16_BITS, element="bfloat
 TARGETS = {target.name: target for target in (  # the best first
     Target("avx512-bf16", 16, 6, 4, _VNNI_512, (*_AVX512, "avx512vnni", "avx512bf16"), _bfloat16("llvm.x86.avx512bf16.dpbf16ps.512")),
     Target("avx512-vnni", 16, 6, 4, _VNNI_512, (*_AVX512, "avx512vnni")),
-    Target("avx512",      16, 6, 4, Dot(INT16, INT16, "llvm.x86.avx512.pmaddw.d.512", "i16"), _AVX512),
-    Target("avx2-vnni",    8, 6, 2, Dot(UINT8, INT8,  "llvm.x86.avx512.vpdpbusd.256"),        (*_AVX2, "avxvnni")),
-    Target("avx2",         8, 6, 2, Dot(INT16, INT16, "llvm.x86.avx2.pmadd.wd", "i16"),       _AVX2),
+    Target("avx512",      16, 6, 4, _WORDS_512, _AVX512, pairwise=_PAIRS_512),
+    Target("avx2-vnni",    8, 6, 2, Dot(UINT8, INT8, "llvm.x86.avx512.vpdpbusd.256"), (*_AVX2, "avxvnni")),
+    Target("avx2",         8, 6, 2, _WORDS_256, _AVX2, pairwise=_PAIRS_256),
     Target("neon-bf16",    4, 5, 4, _SDOT, ("neon", "dotprod", "bf16"), _bfloat16("llvm.aarch64.neon.bfdot.v4f32.v8bf16")),
     Target("neon-dot",     4, 5, 4, _SDOT, ("neon", "dotprod")),
     Target("neon",         4, 5, 4, Dot(INT16, INT16), ("neon",)),
