@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import mmap
 import os
+import random
 import subprocess
 import sys
 import time
@@ -73,6 +74,34 @@ def steps() -> None:
     follow("training steps of ResNet-18", step, 2000)
 
 
+def changing(minutes: float = 60) -> None:
+    """Train a CNN, an LSTM and an eager dense layer in turns, on batches of random sizes."""
+    cnn, loss = hybridized(vision.resnet18_v1(classes=10)), gluon.loss.SoftmaxCrossEntropyLoss()
+    layers = nn.Embedding(100, 64), gluon.rnn.LSTM(64, layout="NTC"), nn.Dense(10, flatten=False)
+    lstm, plain = (
+        hybridized(nn.HybridSequential(*layers)),
+        nn.Sequential(nn.Dense(10, "tanh", flatten=False)),
+    )
+    plain.initialize()
+    trainers = {net: gluon.Trainer(net.collect_params(), "adam") for net in (cnn, lstm, plain)}
+    size, readings, steps, start = random.Random(0).randint, [], 0, time.monotonic()
+    while len(readings) < 10:
+        images, tokens = (size(2, 16), 3, size(33, 80), size(33, 80)), (size(1, 64), size(1, 200))
+        for net, x, labels in (
+            (cnn, np.random.uniform(size=images), images[:1]),
+            (lstm, np.random.randint(100, size=tokens), tokens),
+            (plain, np.random.uniform(size=(*tokens, 512)), tokens),
+        ):
+            with autograd.record():
+                value = loss(net(x), np.random.randint(10, size=labels))
+            value.backward()
+            trainers[net].step(len(x))
+        steps += len(trainers)
+        if time.monotonic() - start > (len(readings) + 1) * 6 * minutes:
+            readings.append(f"{resident():.0f}")
+    print(f"{steps:,} training steps on changing shapes, MB: {' '.join(readings)}")
+
+
 def resnet_call() -> Callable[[], Any]:
     net, x = hybridized(vision.resnet18_v1()), np.ones((1, 3, 224, 224))
     net(x)
@@ -105,7 +134,7 @@ def crowded() -> None:
         print(f"{busy} of {cores} cores busy; time over one thread's, by threads:", *ratios)
 
 
-TRIALS = {trial.__name__: trial for trial in (calls, shapes, steps, idle, crowded)}
+TRIALS = {trial.__name__: trial for trial in (calls, shapes, steps, idle, crowded, changing)}
 
 
 def main() -> None:

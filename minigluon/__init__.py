@@ -16,7 +16,7 @@ from minigluon.core.introspection import offering as _offering
 from minigluon.device import *
 from minigluon.util import *
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 aliases.install()
 
