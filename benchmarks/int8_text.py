@@ -39,11 +39,10 @@ def load(repository):
 
 
 def batches_for(repository, tokens, count):
-    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    tokenizer.enable_truncation(tokens)
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json")).compile()
     pages = [page.split() for _, page in sorted(topics.items())]
     prose = [" ".join(words[10:300]) for words in pages if len(words) > 300]
-    return [np.array([tokenizer.encode(page).ids], "int32") for page in prose[:count]]
+    return [np.array([tokenizer.encode(page).ids[:tokens]], "int32") for page in prose[:count]]
 
 
 def perplexity(block, batches):

@@ -54,6 +54,8 @@ def test_the_code_on_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, mo
 def test_the_examples_that_download_run(page):
     """Their blocks are marked `py`. Each stands alone, and names its repositories."""
     for source in blocks_in(page, "py"):
+        if "import Tokenizer" in source:
+            pytest.importorskip("tokenizers", "1.0")
         for repository in re.findall(r'"([\w.-]+/[\w.-]+)"', source):
             downloaded(repository, "config.json")
         exec(compile(source, page.name, "exec"), {})

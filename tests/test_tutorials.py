@@ -82,6 +82,8 @@ CLAIMS = {
 def test_a_notebook_runs_draws_and_keeps_its_claims(path, tmp_path, monkeypatch):
     if path.stem in DOWNLOADS:
         downloaded(*DOWNLOADS[path.stem])
+    if "import Tokenizer" in path.read_text(encoding="utf-8"):
+        pytest.importorskip("tokenizers", "1.0")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     notebook = nbformat.read(path, as_version=4)
     notebook.cells += [nbformat.v4.new_code_cell(f"assert {x}") for x in CLAIMS[path.stem]]
