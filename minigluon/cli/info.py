@@ -43,4 +43,4 @@ def run(arguments: argparse.Namespace) -> None:
         "cache": f"{cache} ({len(sizes):,} kernels, {sum(sizes) / 1e6:,.1f} MB)",
     }
     for name, fact in facts.items():
-        say(f"{name:<17}{fact}")
+        say(f"{name:<17} {fact}")
