@@ -94,7 +94,7 @@ def hashed(words: Data, key: Iterable[Data]) -> Data:
     for half in key:
         words += half
         for shift, multiplier in HASH_ROUNDS:
-            words ^= words >> shift
+            words ^= words >> onp.uint32(shift)
             if multiplier > 1:
                 words *= onp.uint32(multiplier)
     return words
@@ -108,7 +108,7 @@ def bits(key: Data, count: int) -> Data:
 def as_unit_interval(words: Data, dtype: DType) -> Data:
     """Convert random words to [0, 1), using as many bits as `dtype` has digits."""
     digits = onp.finfo(dtype).nmant + 1
-    values: Data = (words >> (8 * words.itemsize - digits)).astype(dtype)
+    values: Data = (words >> words.dtype.type(8 * words.itemsize - digits)).astype(dtype)
     values *= dtype.type(2.0**-digits)
     return values
 

@@ -181,7 +181,8 @@ def test_dlpack_shares_the_memory(gpu):
 
     x = np.array(VALUES, device=gpu)
     assert x.__dlpack_device__() == (2, 0)
-    assert onp.from_dlpack(x, device="cpu").tolist() == VALUES.tolist()
+    if onp.lib.NumpyVersion(onp.__version__) >= "2.1.0":  # which can ask for a copy on the host
+        assert onp.from_dlpack(x, device="cpu").tolist() == VALUES.tolist()
     shared = [np.from_dlpack(Foreign()), np.from_dlpack(x.to_dlpack_for_read())]
     weight = block_of(lambda self, y: y + self.held * 2, held=shared[0])
     weight.hybridize()
