@@ -7,6 +7,7 @@ but never touches it, so a GPU's array passes through it under the host's name.
 from __future__ import annotations
 
 import ctypes
+from typing import Any
 
 HOST, CUDA = 1, 2  # DLPack's device types
 
@@ -19,6 +20,16 @@ _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+class Capsule:
+    """NumPy takes a capsule only from an object that makes one."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self.capsule
 
 
 def device_in(capsule: object) -> ctypes.Array[ctypes.c_int32]:

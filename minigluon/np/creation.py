@@ -99,16 +99,6 @@ def genfromtxt(
     return from_values(onp.genfromtxt(fname, dtype, **options), dtype, device or ctx)
 
 
-class _Capsule:
-    """NumPy takes a capsule only from an object that makes one."""
-
-    def __init__(self, capsule: Any) -> None:
-        self.capsule = capsule
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return self.capsule
-
-
 def from_dlpack(x: Any) -> ndarray:
     """Another library's array, or a DLPack capsule, as one of ours.
 
@@ -118,7 +108,7 @@ def from_dlpack(x: Any) -> ndarray:
     """
     if isinstance(x, ndarray):
         return x.detach()
-    source = x if hasattr(x, "__dlpack__") else _Capsule(x)
+    source = x if hasattr(x, "__dlpack__") else dlpack.Capsule(x)
     kind, number = x.__dlpack_device__() if hasattr(x, "__dlpack__") else dlpack.device_in(x)
     if kind == dlpack.CUDA:
         shared = wrap(GPUS[resolve_device(gpu(number)).memory].from_dlpack(source))

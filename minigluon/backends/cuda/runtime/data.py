@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as onp
@@ -213,5 +212,5 @@ class GpuData:
     def from_dlpack(context: Context, source: Any) -> GpuData:
         capsule = source.__dlpack__(stream=1)  # CUDA's default stream, which ours waits for
         dlpack.device_in(capsule)[:] = [dlpack.HOST, 0]
-        owner = onp.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+        owner = onp.from_dlpack(dlpack.Capsule(capsule))
         return GpuData(context, owner, owner.ctypes.data, owner.shape, owner.strides, owner.dtype)
