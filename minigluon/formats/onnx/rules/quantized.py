@@ -174,7 +174,8 @@ def _dynamic_dense(g: Builder, y: Layout, *inputs: Tensor, flatten: bool, **_: A
     x, scale, zero = (g("Flatten", each) if flatten else each for each in inputs[:3])
     weight, scales, *bias = inputs[3:]
     matrix, middle = _operand(transposed(weight))
-    zeros = [x.like(0), matrix.like(middle)] if middle else []
+    # Both are optional, but ONNX Runtime 1.23 aborts without them if it is to make its sums exact.
+    zeros = x.like(0), g.constant(onp.array(middle, matrix.dtype), f"{matrix.name}_zero_point")
     (sums,) = g.several("MatMulInteger", [INT32], x, matrix, *zeros)
     excess = zero.cast(INT32) * g("ReduceSum", weight.cast(INT32), [1], keepdims=0)
     product = (sums - excess).cast(FLOAT32) * scales * scale
