@@ -15,7 +15,7 @@ test: .venv-test/installed
 # On a machine with a card. Where its Python has everything: make test-gpu GPU_PYTHON=python
 GPU_PYTHON ?= .venv-gpu/$(BIN)/python
 test-gpu: $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/installed)
-	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 12 tests/backends/cuda
+	$(GPU_PYTHON) -m pytest -q -n auto --maxprocesses 12 --every-target tests/backends/cuda
 	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
 	$(if $(SANITIZER),$(SANITIZER) --error-exitcode 1 $(GPU_PYTHON) -m pytest -q tests/backends/cuda/test_kernels.py)
 

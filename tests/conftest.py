@@ -13,11 +13,16 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Emulation takes long to compile, so other CPUs' targets get a third of the cases."""
+    """Emulation takes long to compile, so other CPUs' targets get a third of the cases.
+
+    So does the operator table on a GPU.
+    """
 
     def is_kept(item):
-        target = getattr(getattr(item, "callspec", None), "params", {}).get("target")
+        params = getattr(getattr(item, "callspec", None), "params", {})
+        target = params.get("target")
         is_foreign = isinstance(target, str) and target != current_target().name
+        is_foreign |= "case" in params and "gpu" in item.fixturenames
         return not is_foreign or zlib.crc32(item.name.encode()) % 3 == 0
 
     if not config.getoption("--every-target"):

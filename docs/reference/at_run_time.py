@@ -71,7 +71,7 @@ class AtRunTime(griffe.Extension):
             elif inspect.isclass(value):
                 text = griffe.Docstring(f"Another name for `{value.__name__}`.")
                 parent.set_member(name, griffe.Attribute(name, docstring=text))
-            elif inspect.isroutine(value) and name[0] != "_":
+            elif inspect.isroutine(value) and callable(value) and name[0] != "_":
                 if known is None or not known.is_function:
                     parent.members.pop(name, None)
                     parent.set_member(name, known := _function(name, value, parent.is_class))

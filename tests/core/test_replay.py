@@ -59,7 +59,7 @@ def test_a_bad_value_still_raises():
 
 def test_rules_of_the_user_run_every_time():
     factors = iter(range(3 * TIMES))
-    scaled = Op("scaled_by_a_counter", formula=lambda x: x * next(factors))
+    scaled = Op("scaled_by_a_counter", formula=lambda x: x * next(factors), in_files=False)
 
     class Shifted(probability.Normal):
         def _log_prob(self, x):

@@ -31,6 +31,12 @@ def loader_of(function, count=8, batch_size=2, **options):
 
 
 @pytest.fixture(autouse=True)
+def no_start_method_is_set():
+    """Any earlier spawn fixes it to Python's default, which from 3.14 on is not to fork."""
+    multiprocessing.set_start_method(None, force=True)
+
+
+@pytest.fixture(autouse=True)
 def nothing_is_left_running():
     before = set(threading.enumerate())
     yield
