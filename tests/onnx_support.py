@@ -14,7 +14,6 @@ def runtime(file):
     onnx.checker.check_model(os.fspath(file), full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.add_session_config_entry("session.x64quantprecision", "1")  # exact INT8 sums on AVX2
     onnxruntime.set_seed(0)
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]

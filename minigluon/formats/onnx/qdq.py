@@ -50,7 +50,7 @@ def _of_rounded(layer: Op) -> Op:
     def infer(x: Any, weight: Any, scales: Any, *bias: Any, **attrs: Any) -> Any:
         return layer.result_types([x, weight.with_dtype(x.dtype), *bias], own(attrs))[0]
 
-    attrs = layer.attrs | qdq.attrs | {"is_rounded": False}
+    attrs = layer.attrs | qdq.attrs | quantized.PAIRS | {"is_rounded": False}
     return Op(f"qdq_{layer.name}", attrs=attrs, infer=infer, formula=formula, in_files=False)
 
 

@@ -83,12 +83,11 @@ def test_a_tied_table_is_stored_once(convert, tmp_path):
     assert (tmp_path / "model.onnx").stat().st_size < 1.7 * 512 * 128 * (4 if block is net else 1)
 
 
-@pytest.mark.parametrize("channels", [3, 8])
+@pytest.mark.parametrize("channels", [1, 3, 8])
 def test_the_runtimes_fastest_kernels_do_not_saturate(channels, tmp_path):
     x = np.random.uniform(0.9, 1, (4, channels, 6, 6))
     net = scrambled(chain(nn.Conv2D(8, 3, activation="relu"), nn.Conv2D(8, 1), nn.Dense(4)), x)
     for layer in net:
         layer.weight.set_data(np.random.uniform(0.9, 1, layer.weight.shape))
     export_block(block := naive(net, x), tmp_path / "model.onnx", x)
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    assert_close(session.run(None, {"data": x.asnumpy()})[0], block(x), 0.01)
+    assert_close(runtime(tmp_path / "model.onnx")(x)[0], block(x), 0.01)

@@ -99,12 +99,14 @@ def _qdq(g: Builder, y: Layout, x: Tensor, step: float, zero: int) -> Tensor:
     return _real(integers, zero, x.like(step))
 
 
-def _operand(weight: Tensor) -> tuple[Tensor, int]:
-    """A weight and its zero point: as it is for the first layer that reads it, then as uint8.
+def _operand(weight: Tensor, small_pairs: bool, num_group: int = 1, **_: Any) -> tuple[Tensor, int]:
+    """A weight and its zero point: as int8 if ONNX Runtime's sums are then exact, else as uint8.
 
-    ONNX Runtime fails to make its sums exact if several layers read one int8 weight.
+    Without VNNI its int8 kernels need small pairs, unless they are depthwise. Its option for
+    exact sums fails if several layers read one int8 weight.
     """
-    if weight.name not in weight.graph.int8_weights:
+    is_exact = small_pairs or (num_group > 1 and weight.sizes[:2] == (num_group, 1))
+    if is_exact and weight.name not in weight.graph.int8_weights:
         weight.graph.int8_weights.add(weight.name)
         return weight, 0
     return (weight.cast(INT32) + 128).cast(UINT8), 128
@@ -135,7 +137,7 @@ def _qdq_convolution(g: Builder, y: Layout, *inputs: Tensor, step: float, **attr
     x, weight, scales, *bias = inputs
     if attrs["is_rounded"]:
         layer = functools.partial(
-            convolution, g, y, x, _real(*_operand(weight), scales, 0), **attrs
+            convolution, g, y, x, _real(*_operand(weight, **attrs), scales, 0), **attrs
         )
         return _with_bias(layer, y, step, scales, bias)
     window, last = filtering(x.ndim - 2, attrs), x.ndim - 1
@@ -144,7 +146,7 @@ def _qdq_convolution(g: Builder, y: Layout, *inputs: Tensor, step: float, **attr
         return convolution(g, y, x, _folded(weight, scales), *bias, **attrs)
     pixels = _qdq(g, y, x.transpose([0, *range(2, x.ndim), 1]), step, attrs["zero"])
     matrix = g.derived(weight.data.reshape(len(weight.data), -1).T, f"{weight.name}_transposed")
-    product = g("MatMul", pixels, _real(*_operand(matrix), scales, 1))
+    product = g("MatMul", pixels, _real(*_operand(matrix, **attrs), scales, 1))
     return (product + bias[0] if bias else product).transpose([0, last, *range(1, last)])
 
 
@@ -155,10 +157,10 @@ def _qdq_dense(g: Builder, y: Layout, *inputs: Tensor, step: float, **attrs: Any
         if x.ndim != 2:  # rounded again, so that nothing stands between that and the layer
             x = _qdq(g, y, g("Flatten", x), step, attrs["zero"])
         layer = functools.partial(
-            dense, g, y, x, _real(*_operand(weight), scales, 0), flatten=False
+            dense, g, y, x, _real(*_operand(weight, **attrs), scales, 0), flatten=False
         )
         return _with_bias(layer, y, step, scales, bias)
-    product = g("MatMul", x, _real(*_operand(transposed(weight)), scales, 1))
+    product = g("MatMul", x, _real(*_operand(transposed(weight), **attrs), scales, 1))
     return product + bias[0] if bias else product
 
 
@@ -170,10 +172,10 @@ def _dynamic_convolution(g: Builder, y: Layout, *inputs: Tensor, **attrs: Any) -
 
 
 @writes("dynamic_fully_connected", fits=lambda x, *_, **attrs: x.dtype == UINT8)
-def _dynamic_dense(g: Builder, y: Layout, *inputs: Tensor, flatten: bool, **_: Any) -> Any:
+def _dynamic_dense(g: Builder, y: Layout, *inputs: Tensor, flatten: bool, **attrs: Any) -> Any:
     x, scale, zero = (g("Flatten", each) if flatten else each for each in inputs[:3])
     weight, scales, *bias = inputs[3:]
-    matrix, middle = _operand(transposed(weight))
+    matrix, middle = _operand(transposed(weight), **attrs)
     # Both are optional, but ONNX Runtime 1.23 aborts without them if it is to make its sums exact.
     zeros = x.like(0), g.constant(onp.array(middle, matrix.dtype), f"{matrix.name}_zero_point")
     (sums,) = g.several("MatMulInteger", [INT32], x, matrix, *zeros)
