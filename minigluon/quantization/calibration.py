@@ -28,7 +28,7 @@ from minigluon.quantization.layers import MATMULS, WITH_WEIGHTS
 from minigluon.quantization.network import Network, Watcher, nodes_in
 from minigluon.quantization.plan import Plan, convolution_results
 
-_MOST_SAMPLES = 4
+_KEPT_BATCHES, _KEPT_SAMPLES = 4, 16
 _STORING = 32  # a result's cost in multiplications, besides its sum
 
 
@@ -159,8 +159,7 @@ def calibrate(
     for inputs in tqdm(batches, "Calibrating", count, leave=False, unit="batch", disable=None):
         if all(array.size for array in inputs):
             run(inputs)
-            is_alike = not samples or [x.type for x in inputs] == [x.type for x in samples[0]]
-            if is_alike and len(samples) < _MOST_SAMPLES:
+            if _is_worth_keeping(inputs, samples):
                 samples.append([array.detach().copy() for array in inputs])
         number += 1
     if not samples:
@@ -171,6 +170,15 @@ def calibrate(
         raise ArgumentError(f"the collector gave a range for none of {collector.include_layers}")
     result.ranges = {value: ends for value, ends in found.items() if any(ends)}
     return result
+
+
+def _is_worth_keeping(batch: Sequence[ndarray], kept: Sequence[Sequence[ndarray]]) -> bool:
+    """To measure errors on. Among a few samples, one that is unusually sensitive, or unusually
+    tame, would decide. With enough of them, a batch of other sizes is not worth its compilation.
+    """
+    if sum(math.prod(each[0].shape[:1]) for each in kept) < _KEPT_SAMPLES:
+        return True
+    return len(kept) < _KEPT_BATCHES and [x.type for x in batch] == [x.type for x in kept[0]]
 
 
 def tensor_names(plan: Plan, names: Mapping[Value, str]) -> list[str]:

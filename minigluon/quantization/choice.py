@@ -35,6 +35,7 @@ from minigluon.quantization.smoothing import Smoothing, rounding_noise
 
 _SMALL_NOISE = 0.015  # in one layer's result
 _WORTH_SMOOTHING = 1.5  # the factor by which it must lessen a convolution's noise, and the error
+_WORTH_MEASURING = 1.5  # how much worse a batch must be, for all effects to be measured anew on it
 _TOLERATED = 3  # an error so many times below the limit is left alone
 _MOST_ELEMENTS = 1 << 23  # of float outputs, after which no more batches are compared
 _MARGIN = 0.9  # by which to aim below the limit, since effects do not add exactly
@@ -86,6 +87,7 @@ class Trials:
             if sum(x.size for outputs in self._expected for x in outputs) < _MOST_ELEMENTS:
                 self._expected.append(_results(run, batch))
         self._batches = batches[: len(self._expected)]
+        self._witness = 0  # the batch on which layers' effects are measured
         self.effect = functools.cache(self._effect)
 
     def error(self, forms: Mapping[Node, Form]) -> float:
@@ -94,16 +96,26 @@ class Trials:
         model, arrays = network.as_model(Model(network.graph, flat_structure(len(self._judged))))
         block = SymbolBlock(model, [value.name for value in network.graph.inputs], arrays)
         results = [_results(lambda inputs: block(*inputs), batch) for batch in self._batches]
+        self._choose_witness(results)
         return self._yardstick.error(results, self._expected)
 
+    def _choose_witness(self, results: Sequence[Sequence[Data]]) -> None:
+        """A batch that shows little of the error cannot tell which layers cause it."""
+        pairs = zip(results, self._expected, strict=True)
+        errors = [self._yardstick.error([ours], [theirs]) for ours, theirs in pairs]
+        if max(errors) > _WORTH_MEASURING * errors[self._witness]:
+            self._witness = errors.index(max(errors))
+            self.effect.cache_clear()
+
     def _effect(self, layer: Node, form: Form) -> float:
-        """The first batch's error, with just this layer and its embeddings quantized."""
+        """One batch's error, with just this layer and its embeddings quantized."""
         if form == FLOAT:
             return 0.0
         tied = (x for x in self._converter.layers if x.inputs[1] is layer.inputs[1])
         forms = {x: WEIGHTS for x in tied if x.op is embedding} | {layer: form}
         run = self._converter.writer(forms, unties=True).write(self._judged).runner()
-        return self._yardstick.error([_results(run, self._batches[0])], self._expected[:1])
+        results = _results(run, self._batches[self._witness])
+        return self._yardstick.error([results], [self._expected[self._witness]])
 
 
 def _strict_limit(converter: Converter) -> float:

@@ -158,6 +158,21 @@ def test_only_the_layer_at_fault_leaves_int8(cancelling):
     assert report.error < 0.1
 
 
+@pytest.mark.parametrize(("tame", "length"), [(1, 64), (1, 40), (7, 64)])
+def test_a_fault_that_only_a_later_sample_shows_is_found_and_placed(cancelling, tame, length):
+    def forward(self, x, gate):
+        near = np.concatenate([300 * x[0] + x[0, :, ::-1], 300 * x[0]], 1)
+        return self.a(x[0]) + gate * self.b(near) + self.c(x[0])
+
+    layers, x = cancelling
+    net = block_of(forward, a=nn.Dense(64), b=nn.Dense(1), c=nn.Dense(64))
+    net.load_dict({name: param.data() for name, param in layers.collect_params().items()})
+    batches = [(x[None], np.zeros(1))] * tame + [(x[None, :length], np.ones(1))]
+    block = quantize_net(net, calib_data=batches, calib_mode="naive")
+    assert [row.name for row in block.report() if row.reason] == ["b"]
+    assert error(block, net, *batches[-1]) < 0.1
+
+
 def test_explicit_options_are_obeyed_with_a_warning(cancelling):
     net, x = cancelling
     with pytest.warns(AccuracyWarning, match=r"most of all because of 'b' \("):
