@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as onp
 
 from minigluon.backends.cpu.kernels.target import Target
-from minigluon.backends.cpu.kernels.weight_only import BYTE_RUN, NIBBLES
+from minigluon.backends.cpu.kernels.weight_only import BYTE_RUN, NIBBLES, PLACE_VALUES
 from minigluon.compiler.passes.weight_only import weight_only_dense
 from minigluon.compiler.primitives import internal_op, laid_out, padded_to, required
 from minigluon.core.array import ndarray
@@ -13,6 +13,7 @@ from minigluon.core.op import Trait
 from minigluon.core.sizes import is_static
 from minigluon.core.types import FLOAT32, INT8, INT32, ArrayType, Data, ceil_div, rounded_up
 from minigluon.graph.rewrite import Match, Rule
+from minigluon.ops.shape import concatenate
 
 
 def _in_panels(runs: Data, width: int) -> Data:
@@ -39,11 +40,15 @@ def _pack(integers: Data, *others: Data, width: int) -> Data:
 
 
 def _unpacked(panels: Data) -> Data:
-    """The floats that panels stand for, as (depth, columns). Those of 8 bits lack their scales."""
+    """The floats that panels stand for, as (depth, columns). Those of 8 bits lack their scales,
+    and those of 4 have a row for the zero points after each group.
+    """
     if panels.dtype != INT8:
-        words, both = panels[:, :, :-1, None], panels[:, :, -1:, None]
+        words, both = panels[:, :, :-1, None], panels[:, :, -1:]
         numbers = words >> 4 * onp.arange(NIBBLES, dtype=INT32)[:, None] & 15
-        panels = (numbers - (both & 15)).astype(FLOAT32) * (both & -16).view(FLOAT32)
+        numbers *= onp.array(PLACE_VALUES, INT32)[:, None]
+        rows = numbers.reshape(*panels.shape[:2], -1, panels.shape[-1]), -(both & 15)
+        panels = onp.concatenate(rows, 2).astype(FLOAT32) * (both & -16).view(FLOAT32)
     columns = onp.moveaxis(panels, 0, -2).astype(FLOAT32)
     return columns.reshape(-1, len(panels) * panels.shape[-1])
 
@@ -65,6 +70,22 @@ widening_gemm = internal_op(
     compute=lambda a, panels, roles, columns: a @ _unpacked(panels)[:, :columns],
 )
 
+place_fractions = internal_op(
+    "place_fractions",
+    traits=Trait.INFALLIBLE,
+    attrs=required("length"),
+    infer=lambda length: ArrayType((length,), FLOAT32),
+    compute=lambda length: 1 / onp.resize(PLACE_VALUES, length).astype(FLOAT32),
+)
+
+
+def _for_nibbles(x: ndarray, group: int) -> ndarray:
+    """The rows as `NibbleMicrokernel` reads them."""
+    groups = x.reshape(*x.shape[:-1], x.shape[-1] // group, group)
+    scaled = groups * place_fractions(length=group)
+    both = concatenate(scaled, groups.sum(-1, keepdims=True), dim=x.ndim)
+    return both.reshape(*x.shape[:-1], groups.shape[-2] * (group + 1))
+
 
 def rule(target: Target) -> Rule:
     def multiply_narrow_weights(match: Match) -> ndarray | None:
@@ -78,6 +99,7 @@ def rule(target: Target) -> Rule:
         weights = [integers, scales, *zeros] if zeros else [integers]
         panels = pack_weight(*weights, width=target.panel_width(columns))
         x = padded_to(x, (*x.shape[:-1], rounded_up(x.shape[-1], step)), x.ndim - 1)
+        x = _for_nibbles(x, step) if zeros else x
         roles = "r" * (x.ndim - 1) + "c"
         y = widening_gemm(laid_out(x, innermost=x.ndim - 1), panels, roles=roles, columns=columns)
         return y if zeros else y * scales

@@ -1,7 +1,7 @@
 """Micro-kernels for floats times weights of 8 or 4 bits, which they widen in registers.
 
-With few rows a GEMM only streams its weights, so its speed is that of memory as long as a vector of
-weights costs about three instructions. A panel is a sequence of runs, each for some of the depth:
+With few rows a GEMM only streams its weights, so its speed is that of memory, or of the three
+instructions for each vector of weights. A panel is a sequence of runs, each for some of the depth:
 
 | Bits | A run |
 |---|---|
@@ -22,11 +22,13 @@ from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, OPEN, Axis
 from minigluon.backends.cpu.kernels.microkernel import Depth, Microkernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.view import View
-from minigluon.core.types import FLOAT32, INT8, INT32
+from minigluon.core.types import FLOAT32, INT8, INT32, ceil_div
 
 NIBBLES = 8  # in a word
+# Masking a number out of its word saves a shift. Only the last, which has the sign, is shifted.
+PLACE_VALUES = (*(16**k for k in range(NIBBLES - 1)), 1)
 BYTE_RUN = 8  # steps
-_CHAINS = 8  # of dependent multiply-adds, to keep two units with a latency of four busy
+_CHAINS = 6  # of dependent multiply-adds: enough to hide their latency, and to leave registers
 _AHEAD = 4096  # bytes. The CPU's own prefetcher stops at the end of a page
 
 Sums = list[list[Variable]]
@@ -50,7 +52,7 @@ class _Widening(Microkernel):
 
     def _new_chains(self, sums: Sums, zero: Reg) -> list[Sums]:
         """Sets of accumulators for the steps to take turns with. A small tile needs several."""
-        count = max(1, _CHAINS // (len(sums) * len(sums[0])))
+        count = ceil_div(_CHAINS, len(sums) * len(sums[0]))
         return [[[Variable(zero) for _ in row] for row in sums] for _ in range(count)]
 
     def _multiply_add(self, sums: Sums, a: Sequence[Reg], factors: Sequence[Reg]) -> None:
@@ -96,8 +98,7 @@ class ByteMicrokernel(_Widening):
 class NibbleMicrokernel(_Widening):
     """A run is a group of weights with one scale: Σ x (q - zero) scale = (Σ x q - zero Σ x) scale.
 
-    The k-th number of a word is masked but not shifted, which leaves it 16^k times too large. Its
-    x is divided by as much, once for all columns.
+    A row of `a` has each group's numbers divided by `PLACE_VALUES`, and then their plain sum.
     """
 
     @property
@@ -114,20 +115,17 @@ class NibbleMicrokernel(_Widening):
     ) -> None:
         code, group, row_bytes = panel.code, self.depth.run_length, self.width * WORD
         words, vectors = Type(INT32, self.lanes), range(len(sums[0]))
-        # A row's scaled numbers, then their sum.
-        staged = [code.stack(Type(FLOAT32), group + 1) for _ in lines]
         # The totals wait in memory, since a tile's partial sums fill the registers.
         waiting = [[code.stack(self.vector) for _ in row] for row in sums]
         for row, places in zip(sums, waiting, strict=True):
             for total, place in zip(row, places, strict=True):
                 place.store(total.get())
         for run in code.loop(*runs):
+            starts = [line.plus(run * ((group + 1) * WORD)) for line in lines]
             b = self._run_at(panel, run)
-            for line, stage in zip(lines, staged, strict=True):
-                self._stage(line.plus(run * (group * WORD)), stage)
             chains = self._new_chains(sums, code.constant(self.vector, 0))
             for word in code.loop(0, group // NIBBLES):
-                a = [stage.plus(word * (NIBBLES * WORD)) for stage in staged]
+                a = [start.plus(word * (NIBBLES * WORD)) for start in starts]
                 at = [b.plus(word * row_bytes).plus(v * self.lanes * WORD) for v in vectors]
                 for k in range(NIBBLES):
                     factors = [_nibble(place.load(words), k).to(FLOAT32) for place in at]
@@ -137,10 +135,10 @@ class NibbleMicrokernel(_Widening):
             for v in vectors:
                 both = b.plus(group // NIBBLES * row_bytes + v * self.lanes * WORD).load(words)
                 zero, scale = (both & 15).to(FLOAT32), (both & -16).bits_as(FLOAT32)
-                for line_number, stage in enumerate(staged):
+                for line_number, start in enumerate(starts):
                     partial = _total([chain[line_number][v].get() for chain in chains])
                     partial = (-zero).multiply_add(
-                        stage.plus(group * WORD).gather(self.vector, 0), partial
+                        start.plus(group * WORD).gather(self.vector, 0), partial
                     )
                     place = waiting[line_number][v]
                     place.store(partial.multiply_add(scale, place.load(self.vector)))
@@ -148,23 +146,9 @@ class NibbleMicrokernel(_Widening):
             for total, place in zip(row, places, strict=True):
                 total.set(place.load(self.vector))
 
-    def _stage(self, numbers: Reg, stage: Reg) -> None:
-        code, kind, group = numbers.code, Type(FLOAT32, NIBBLES), self.depth.run_length
-        powers = [*(16.0**-k for k in range(NIBBLES - 1)), 1]
-        factors = Reg(
-            code, kind, f"<{', '.join(str(code.constant(Type(FLOAT32), x)) for x in powers)}>"
-        )
-        parts = [numbers.plus(at * WORD).load(kind) for at in range(0, group, NIBBLES)]
-        for index, part in enumerate(parts):
-            stage.plus(index * NIBBLES * WORD).store(part * factors)
-        total = _total(parts)
-        while (half := total.lanes // 2) > 0:
-            total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
-        stage.plus(group * WORD).store(total)
-
 
 def _nibble(words: Reg, k: int) -> Reg:
-    """The last would be taken for a sign, so that one is shifted down."""
+    """The k-th number of each word, times `PLACE_VALUES[k]`."""
     if k < NIBBLES - 1:
         return words & (15 << 4 * k)
     return words.code.emit(words.type, f"lshr {words}, {words.like(4 * k).name}")
