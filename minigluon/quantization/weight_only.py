@@ -83,8 +83,8 @@ def quantize_weights(
 ) -> AnyBlock:
     """A hybridized copy of `network` whose dense layers and embeddings store narrow weights.
 
-    They still compute in float32, so little accuracy is lost, and a call with few rows is about as
-    much faster as the weights are smaller. The copy has the network's class and methods, such as
+    They still compute in float32, so little accuracy is lost, and a call with few rows, which
+    mostly reads weights, is faster. The copy has the network's class and methods, such as
     `generate`. Tied layers stay tied. `network` stays as it is.
 
     Args:
