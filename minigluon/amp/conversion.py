@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -21,6 +20,7 @@ from minigluon.graph.control_flow.loop import scan
 from minigluon.graph.edits import all_nodes
 from minigluon.graph.faces import Face, plain
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.source import warn
 from minigluon.nn.export import capture
 from minigluon.nn.hybrid_block import HybridBlock
 from minigluon.nn.hybridize.cache import signature_of
@@ -177,9 +177,7 @@ def _convert(model: Model, policy: Policy, excluded: Names) -> Graph:
         return paths | ({model.labels[node].name} if node in model.labels else set())
 
     if missing := names.difference(*map(names_of, all_nodes(model.graph))):
-        warnings.warn(
-            f"excluded_sym_names has {sorted(missing)}, which the graph lacks", stacklevel=4
-        )
+        warn(f"excluded_sym_names has {sorted(missing)}, which the graph lacks")
     return policy.convert(model.graph, lambda node: not names.isdisjoint(names_of(node)))
 
 

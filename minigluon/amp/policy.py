@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +16,7 @@ from minigluon.formats.mxnet.onednn.nodes import FUSED_LAYERS
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.edits import with_bodies
 from minigluon.graph.ir import Graph, Node, Value
+from minigluon.graph.source import warn
 from minigluon.ops.precision import NARROW_DTYPES, amp_cast
 
 Names = Sequence[str] | None
@@ -130,8 +130,7 @@ def _note_if_no_faster(dtype: str) -> None:
 
     if dtype not in _noted and (dtype != "bfloat16" or current_target().bfloat16 is None):
         _noted.add(dtype)
-        warnings.warn(
+        warn(
             f"there is no {dtype} dot product for this CPU, so AMP gives the results of {dtype} "
-            "but is no faster than float32",
-            stacklevel=4,
+            "but is no faster than float32"
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -16,6 +15,7 @@ from minigluon.formats.mxnet import spellings
 from minigluon.formats.mxnet.onednn.nodes import FUSED_LAYERS
 from minigluon.graph.control_flow.rnn import rnn
 from minigluon.graph.ir import Node, Value
+from minigluon.graph.source import warn
 from minigluon.ops.attention import batch_dot
 from minigluon.ops.convolution import convolution
 from minigluon.ops.indexing import embedding
@@ -129,7 +129,7 @@ class Exclusions:
                 raise ArgumentError(f"there is no layer {path!r}; these can be quantized: {known}")
         for pattern in self._patterns:
             if not any(map(pattern.search, [*known, *(node.scope for node in nodes)])):
-                warnings.warn(f"the pattern {pattern.pattern!r} matches no layer", stacklevel=5)
+                warn(f"the pattern {pattern.pattern!r} matches no layer")
 
     def reason(self, node: Node) -> str | None:
         """What excludes a node, if anything does."""

@@ -250,6 +250,15 @@ def test_it_says_once_that_it_is_no_faster(monkeypatch):
     assert len(caught) == 1
 
 
+def test_a_conversion_warns_at_the_line_of_its_caller(monkeypatch):
+    monkeypatch.setattr(amp.policy, "_noted", set())
+    x, options = np.ones((1, 3)), {"target_dtype": "float16", "excluded_sym_names": ["absent"]}
+    net = scrambled(chain(nn.Dense(2)), x)
+    with pytest.warns(UserWarning, match="no faster|absent") as caught:
+        amp.convert_hybrid_block(net, x, **options)
+    assert [each.filename for each in caught] == [__file__] * 2
+
+
 def scaled_step(layer, trainer, size, unscale=False):
     """One step on a loss whose gradient is `size` for the one weight."""
     with autograd.record():
