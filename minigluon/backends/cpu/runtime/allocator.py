@@ -84,7 +84,7 @@ class Blocks:
             return memory, address_of(memory)
         self._take_back()
         block = self._block(_rank_of(size), may_grow)
-        lease = onp.frombuffer(block.memory, UINT8)
+        lease: Data = onp.frombuffer(block.memory, UINT8)
         reference = weakref.ref(lease, self._ended.append)
         self._lent[id(reference)] = block, reference
         self._in_use += len(block.memory)
