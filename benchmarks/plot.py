@@ -19,7 +19,7 @@ GROUPS = (
 )
 
 
-def leads(page, section, column):
+def leads(page: str, section: str, column: str) -> dict[str, float]:
     """By the name of each row, without its sizes."""
     table = re.search(r"^\|.*?\n\n", page.partition(f"\n## {section}\n")[2], re.M | re.S)[0]
     header, _, *rows = (re.split(r" ?\| ?", line)[1:-1] for line in table.strip().splitlines())
@@ -27,7 +27,7 @@ def leads(page, section, column):
     return {row[0].replace("`", "").split(",")[0]: float(row[place].rstrip("×")) for row in rows}
 
 
-def main():
+def main() -> None:
     page = (DOCS / "performance.md").read_text(encoding="utf-8")
     groups = {title: leads(page, section, column) for section, column, title in GROUPS}
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})

@@ -22,7 +22,7 @@ from minigluon.backends.cpu.kernels.kernel import CACHE_LINE, OPEN, Axis
 from minigluon.backends.cpu.kernels.microkernel import Depth, Microkernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
 from minigluon.compiler.view import View
-from minigluon.core.types import FLOAT32, INT8, INT32, ceil_div
+from minigluon.core.types import FLOAT32, INT8, INT32, UINT32, ceil_div
 
 NIBBLES = 8  # in a word
 # Masking a number out of its word saves a shift. Only the last, which has the sign, is shifted.
@@ -151,7 +151,7 @@ def _nibble(words: Reg, k: int) -> Reg:
     """The k-th number of each word, times `PLACE_VALUES[k]`."""
     if k < NIBBLES - 1:
         return words & (15 << 4 * k)
-    return words.code.emit(words.type, f"lshr {words}, {words.like(4 * k).name}")
+    return (words.bits_as(UINT32) >> 4 * k).bits_as(INT32)
 
 
 def widening_microkernel(target: Target, a: View, b: View) -> tuple[Microkernel, int]:
