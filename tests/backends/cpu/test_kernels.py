@@ -28,6 +28,7 @@ from minigluon.graph.autodiff import differentiate
 from minigluon.graph.interpreter import interpret
 from minigluon.graph.tracer import next_key, trace
 from minigluon.ops import convolution as conv, quantized
+from minigluon.ops.creation import full
 from minigluon.ops.indexing import gather, scatter, take, unslice
 from minigluon.ops.pooling import pool_winners, pooling, unpool
 from minigluon.ops.precision import narrow
@@ -462,6 +463,9 @@ def test_attention_and_its_gradient_store_no_scores(target, rng, hides, monkeypa
     graph = trace(forward, [x.type for x in arrays[:-1]])
     backward = differentiate(graph, graph.inputs[:3], graph.outputs)
     backward = recomputation.recompute_scores(graph, backward)
+
+    constants = {node.output for node in graph.nodes if node.op is full}
+    assert constants.isdisjoint(backward.saved)  # or the backward pass could not see the zeros
 
     def gradients(*arrays):
         saved = interpret(graph.pruned(backward.saved), arrays[:-1])

@@ -1,10 +1,13 @@
 """Odd layouts, sizes and values through every kind of kernel, between guard pages."""
 
+import itertools
+
 import numpy as onp
 import pytest
 
 from minigluon import autograd, debug, np, npx
 from minigluon.backends.cpu import winograd
+from minigluon.compiler.passes.attention import recomputation
 from minigluon.core.array import wrap
 from minigluon.ops.quantized import convolution_sums, quantize, quantized_convolution
 
@@ -131,6 +134,43 @@ def test_data_that_is_not_finite(name, value, rng):
     values = floats(rng, *shapes)
     values[0].flat[values[0].size // 3] = value
     check(function, values)
+
+
+HIDING = {
+    "where": lambda scores, seen, gate: npx.softmax(np.where(seen, scores, -onp.inf)),
+    "masked_softmax": lambda scores, seen, gate: npx.masked_softmax(scores, seen),
+    "gated keys": lambda scores, seen, gate: npx.masked_softmax(scores, seen) * gate,
+    "gated queries": lambda scores, seen, gate: npx.masked_softmax(scores, seen) * gate[:, -1:],
+    "divided": lambda scores, seen, gate: npx.masked_softmax(scores, seen) / gate[:, -1:],
+}
+
+
+@pytest.mark.parametrize("weigh", HIDING.values(), ids=HIDING)
+def test_hidden_keys_that_are_not_finite_still_count(weigh, rng, monkeypatch):
+    """Zero times infinity is NaN. The mask hides the last keys from all, so they may be skipped."""
+    monkeypatch.setattr(recomputation, "FEWEST_SCORES", 1)
+    seen = np.arange(9) < np.arange(1, 7)[:, None]
+    net = block_of(lambda self, q, k, v, gate: weigh(q @ k.mT, seen, gate) @ v)
+
+    def results(q, k, v, gate, head):
+        q, k, v, gate, head = map(np.array, (q, k, v, gate, head))
+        inferred = net(q, k, v, gate)
+        for x in (q, k, v):
+            x.attach_grad()
+        with autograd.record():
+            y = net(q, k, v, gate)
+        y.backward(head)
+        return inferred, y, q.grad, k.grad, v.grad
+
+    net.hybridize()
+    for index, value in itertools.product(range(5), (onp.nan, onp.inf, 0)):
+        values = floats(rng, (6, 19), (9, 19), (9, 5), (6, 9), (6, 5))
+        values[index][-1, -1] = value
+        with debug.reference():
+            expected = results(*values)
+        with guard_pages():
+            for got, wanted in zip(results(*values), expected, strict=True):
+                assert_close(got, wanted, 1e-4)
 
 
 @pytest.mark.parametrize(("name", "index"), [("look_up", 0), ("pick", 1)])

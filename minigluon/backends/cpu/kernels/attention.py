@@ -26,14 +26,15 @@ from minigluon.backends.cpu.kernels.kernel import (
 )
 from minigluon.backends.cpu.kernels.microkernel import Depth, Microkernel
 from minigluon.backends.cpu.kernels.target import WORD, Target
-from minigluon.compiler.passes.attention.program import ScoreProgram, Stage
+from minigluon.compiler.passes.attention.program import BOUND_BITS, Mask, ScoreProgram, Stage
 from minigluon.compiler.primitives import COMBINERS
 from minigluon.compiler.view import View
 from minigluon.core.sizes import same
-from minigluon.core.types import BOOL, FLOAT32, DType, ceil_div, rounded_up
+from minigluon.core.types import BOOL, FLOAT32, INT32, ceil_div, rounded_up
 from minigluon.ops.elementwise import maximum
 
 _UNDERFLOW = -104  # the exponent below which a float32 is zero
+_BOUND = 2.0**BOUND_BITS
 _SCALAR = Type(FLOAT32)
 
 
@@ -105,20 +106,19 @@ class _Panel:
         self._per_key = self._program.per_key()
 
     def emit(self) -> None:
-        code, mask, (first, *others) = self._code, self._program.mask, self._program.stages()
+        mask, stages, seen = self._program.mask, self._program.stages(), self._keys
         if mask is None:
-            self._run(first, seen := self._keys)
+            for stage in stages:
+                self._run(stage, seen)
         else:
-            fill, limit = self._value(mask.fill, {}).to(FLOAT32), Variable(self._visible_keys())
-            with code.forever() as again:  # a second time with all keys, if the others do count
-                self._run(first, seen := limit.get())
-                assert first.reduction is not None
-                counts = ~(fill - self._per_query[first.reduction] < _UNDERFLOW)
+            limit = Variable(self._keys_to_run(mask))
+            with self._code.forever() as again:  # a second time with all keys, if the others count
+                seen = limit.get()
+                for stage in stages:
+                    self._run(stage, seen)
                 limit.set(self._keys)
-                again((seen < self._keys) & counts.any())
-        for stage in others:
-            self._run(stage, seen)
-        last = others[-1].loaded | others[-1].stored
+                again((seen < self._keys) & ~self._hides_all(mask, stages[0]))
+        last = stages[-1].loaded | stages[-1].stored
         for number, value in enumerate(self._program.body.outputs):
             mix = self._sum_queries if self._program.sums_queries[number] else self._sum_keys
             result = self._arrays[number - len(self._program.sums_queries)]
@@ -127,10 +127,24 @@ class _Panel:
     def _row(self, slot: int, key: Number) -> Reg:
         return self._slots.plus((self._keys * slot + key) * (self._width * WORD))
 
-    def _visible_keys(self) -> Reg:
-        mask, count = self._program.mask, Variable(self._keys)
-        assert mask is not None
-        needed = self._program.closure([mask.value])
+    # Skipping keys; `Mask` has the conditions
+
+    def _keys_to_run(self, mask: Mask) -> Reg:
+        program, visible = self._program, self._visible_keys(mask)
+        # For each matrix that must be bounded, whether its rows are the queries.
+        sides = dict(enumerate(program.sums_queries, 2 * program.products))
+        for product in set(range(program.products)).intersection(mask.factors):
+            sides |= {2 * product: True, 2 * product + 1: False}
+        queries, hidden = (self._first, self._first + self._count), (visible, self._keys)
+        count = Variable(visible)
+        with self._code.when(visible < self._keys):
+            for number, has_queries in sides.items():
+                is_bounded = self._are_bounded(number, *(queries if has_queries else hidden))
+                count.set(is_bounded.select(count.get(), self._keys))
+        return count.get()
+
+    def _visible_keys(self, mask: Mask) -> Reg:
+        needed, count = self._program.closure([mask.value]), Variable(self._keys)
         self._prepare(needed)
         with self._code.forever() as carry_on:
             carry_on(count.get() > 1)
@@ -139,11 +153,33 @@ class _Panel:
             count.set(count.get() - 1)
         return count.get()
 
-    # The program
+    def _are_bounded(self, number: int, first: Reg, stop: Reg) -> Reg:
+        """Check rows of a matrix. Magnitudes are compared as integers, where NaN is the largest."""
+        (count, _, step), code = self._kernel.matrices[number], self._code
+        width = self._kernel.target.lanes
+        largest = Variable(code.constant(Type(INT32, width), 0))
+        for row in code.loop(first, stop):
+            for start, lanes in strips(code, count, width):
+                strip = self._arrays[number].at(row, start).gather(Type(FLOAT32, lanes), step)
+                wide = strip.shuffle([n % lanes for n in range(width)])
+                largest.set(largest.get().at_least(abs(wide).bits_as(INT32)))
+        return (largest.get().bits_as(FLOAT32) < _BOUND).all()
 
-    def _dtype(self, value: int) -> DType:
-        body = self._program.body
-        return (*body.inputs, *(each.dtype for each in body.instructions))[value]
+    def _hides_all(self, mask: Mask, first: Stage) -> Reg:
+        """Check the values that are the same for all keys, once the stages have run."""
+
+        def value(number: int) -> Reg:
+            return self._value(number, {}).to(FLOAT32)
+
+        assert first.reduction is not None
+        holds = value(mask.fill) - value(first.reduction) < _UNDERFLOW
+        for factor in set(mask.factors) - self._per_key:
+            holds &= abs(value(factor)) < _BOUND
+        for divisor in mask.divisors:
+            holds &= abs(value(divisor)) > 1 / _BOUND
+        return holds.all()
+
+    # The program
 
     def _value(self, value: int, known: dict[int, Reg], key: Number = 0) -> Reg:
         """Return a value for one key. One that is the same for all is computed once."""
@@ -158,7 +194,7 @@ class _Panel:
         return known[value]
 
     def _load(self, value: int, key: Number) -> Reg:
-        number, dtype, code = value - self._program.products, self._dtype(value), self._code
+        number, dtype, code = value - self._program.products, self._program.dtype(value), self._code
         matrix, kind = self._arrays[len(self._kernel.matrices) + number], Type(dtype, self._width)
         if not self._kernel.follows_queries[number]:
             return matrix.at(0, key).gather(kind, 0)
@@ -192,7 +228,7 @@ class _Panel:
         for key in code.loop(0, keys) if stage.computed or stage.reduction else ():
             known = {}
             for value, slot in stage.loaded.items():
-                dtype = self._dtype(value)
+                dtype = self._program.dtype(value)
                 known[value] = self._row(slot, key).gather(Type(dtype, self._width), dtype.itemsize)
             self._compute(stage.computed, key, known)
             for value, slot in stage.stored.items():

@@ -143,6 +143,9 @@ class Reg:
         """Whether this condition holds in some lane."""
         return self.code.call(f"llvm.vector.reduce.or.{self.type.mangled}", Type(BOOL), self)
 
+    def all(self) -> Reg:
+        return ~(~self).any()
+
     def splat(self, lanes: int) -> Reg:
         """Repeat a scalar in each lane of a vector."""
         return self.reinterpreted(Type(self.dtype, 1)).shuffle([0] * lanes)

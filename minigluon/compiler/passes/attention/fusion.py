@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from minigluon.compiler.capabilities import Capabilities
-from minigluon.compiler.passes.attention.program import Mask, ScoreProgram, attention
+from minigluon.compiler.passes.attention.masks import find_mask
+from minigluon.compiler.passes.attention.program import ScoreProgram, attention
 from minigluon.compiler.pointwise import Instruction, PointwiseProgram
 from minigluon.core.array import ndarray
 from minigluon.core.op import AnyOp
@@ -188,34 +189,7 @@ def _program(region: _Region, links: _Links) -> tuple[ScoreProgram, list[Value]]
     sums_queries = tuple(sink.sums_queries for sink in region.sinks)
     program = ScoreProgram(body, len(products), tuple(follows_keys), sums_queries, None)
     zeros = {n for n, value in enumerate(inputs) if links.is_zero(value)}
-    return replace(program, mask=_find_mask(program, zeros)), inputs[len(products) :]
-
-
-def _find_mask(program: ScoreProgram, zeros: set[int]) -> Mask | None:
-    """Find a `where` before the softmax, and show that all is 0 after it for what that hides."""
-    steps = dict(enumerate(program.body.instructions, len(program.body.inputs)))
-    largest, *later = (n for n, each in steps.items() if each.op in (max_, sum_))
-    choice, per_key = steps.get(steps[largest].operands[0]), program.per_key()
-    if steps[largest].op is not max_ or choice is None or choice.op is not ops.where:
-        return None
-    test, *sides = choice.operands
-    shows = sides[0] in per_key
-    mask = Mask(test, shows, sides[shows])
-    is_early = all(program.products <= n < largest for n in program.closure([test]))
-    if mask.fill in per_key or test not in per_key or not is_early:
-        return None
-    zeros.add(largest + 2)  # the exponentials
-    for n, (op, operands, _) in steps.items():
-        are_zero = [each in zeros for each in operands]
-        if op is ops.where:
-            is_zero = are_zero[1 + shows] if operands[0] == test else all(are_zero[1:])
-        elif op in (ops.add, ops.subtract):
-            is_zero = all(are_zero)
-        else:
-            is_zero = any(are_zero) if op is ops.multiply else op is ops.true_divide and are_zero[0]
-        zeros |= {n} if is_zero else set()
-    sums = (steps[n].op is sum_ and steps[n].operands[0] in zeros for n in later)
-    return mask if all(sums) and zeros.issuperset(program.body.outputs) else None
+    return replace(program, mask=find_mask(program, zeros)), inputs[len(products) :]
 
 
 def _sinks_last(nodes: Sequence[Node], sinks: Sequence[_Sink]) -> list[Node]:

@@ -10,18 +10,24 @@ from minigluon.compiler.pointwise import PointwiseProgram
 from minigluon.compiler.primitives import COMBINERS, required
 from minigluon.core.array import ndarray, wrap
 from minigluon.core.op import Arrays, Op
-from minigluon.core.types import ArrayType, Data
+from minigluon.core.types import ArrayType, Data, DType
+
+BOUND_BITS = 20  # a number is called bounded if its magnitude is below 2 to this power
 
 
 class Mask(NamedTuple):
     """The first maximum is of `fill` wherever `value` is not `shows`. These are values' numbers.
 
-    If `fill` is far below that maximum, such scores add nothing to any result.
+    Such scores add nothing to any result if `fill` is far below that maximum, and these are
+    bounded: the outputs' matrices, the `factors`, and the reciprocals of the `divisors`. A factor
+    is the same for all keys, or it is a product and stands for its two matrices.
     """
 
     value: int
     shows: bool
     fill: int
+    factors: tuple[int, ...]
+    divisors: tuple[int, ...]
 
 
 class Stage(NamedTuple):
@@ -53,6 +59,9 @@ class ScoreProgram:
     def operands(self, value: int) -> tuple[int, ...]:
         first = len(self.body.inputs)
         return self.body.instructions[value - first].operands if value >= first else ()
+
+    def dtype(self, value: int) -> DType:
+        return (*self.body.inputs, *(each.dtype for each in self.body.instructions))[value]
 
     def per_key(self) -> set[int]:
         """Find the values that differ from key to key."""
@@ -101,8 +110,7 @@ class ScoreProgram:
         return stages
 
     def _fits_slot(self, value: int) -> bool:
-        first = len(self.body.inputs)
-        return value < first or self.body.instructions[value - first].dtype.itemsize <= 4
+        return value < len(self.body.inputs) or self.dtype(value).itemsize <= 4
 
     def slots(self) -> int:
         return 1 + max(n for x in self.stages() for n in (x.products | x.stored).values())

@@ -11,6 +11,7 @@ from minigluon.core.types import FLOAT32
 from minigluon.graph.autodiff import Backward
 from minigluon.graph.ir import Graph, Node, Value
 from minigluon.ops.activation import softmax
+from minigluon.ops.creation import full
 from minigluon.ops.linear import matmul
 from minigluon.ops.random import standard_uniform
 
@@ -29,9 +30,11 @@ def _score_nodes(start: Node, graph: Graph, producers: dict[Value, Node]) -> set
     pending = [value for node in found for value in node.inputs]
     while pending:
         node = producers.get(value := pending.pop())  # type: ignore[assignment]
-        if node is None or node in found or not same(value.type.shape[-2:], shape[-2:]):
+        if node is None or node in found:
             continue
-        if node.op in (matmul, standard_uniform) or Trait.POINTWISE in node.op.traits:
+        is_repeatable = node.op in (matmul, standard_uniform) or Trait.POINTWISE in node.op.traits
+        is_constant = node.op is full and not value.type.shape  # `masks.py` must see which are 0
+        if is_constant or (is_repeatable and same(value.type.shape[-2:], shape[-2:])):
             found.add(node)
             pending += () if node.op is matmul else node.inputs
     is_attention = {x.op for x in readers} == {matmul} and matmul in (x.op for x in found)
