@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from minigluon.core.errors import check_choice
+from minigluon.graph.source import warn
 from minigluon.nn import initializer
 from minigluon.train import metric, optimizer
 
@@ -37,7 +37,7 @@ def get_register_func(base_class: type, nickname: str) -> Callable[..., Any]:
             raise TypeError(f"a {nickname} is a subclass of {base_class.__name__}; got {klass!r}")
         name = (name or klass.__name__).lower()
         if known.get(name, klass) is not klass:
-            warnings.warn(f"{klass!r} replaces the {nickname} {name!r}", stacklevel=2)
+            warn(f"{klass!r} replaces the {nickname} {name!r}")
         known[name] = klass
         return klass
 

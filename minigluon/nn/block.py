@@ -7,7 +7,6 @@ import inspect
 import itertools
 import re
 import textwrap
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from minigluon.core.device import current_device
 from minigluon.core.errors import MXNetError
 from minigluon.core.files import PathLike
 from minigluon.core.state import state
+from minigluon.graph.source import warn
 from minigluon.nn import checkpoint
 from minigluon.nn.hybridize.guards import Registry, Watched
 from minigluon.nn.hybridize.op_hooks import OpHook
@@ -297,10 +297,9 @@ class Block(Watched):
         for name, value in self._user_attributes().items():
             is_container = isinstance(value, list | tuple | dict) and not name.startswith("__")
             if is_container and any(self._path_to(x) is None for x in _blocks_in(value)):
-                warnings.warn(
+                warn(
                     f"the blocks in {type(self).__name__}.{name} are not its children, so they "
-                    "are neither initialized nor trained; use Sequential or register_child",
-                    stacklevel=3,
+                    "are neither initialized nor trained; use Sequential or register_child"
                 )
 
     def _distinct_params(self) -> list[Parameter]:
@@ -329,9 +328,7 @@ class Block(Watched):
             if not isinstance(param, Parameter):
                 raise TypeError(f"'{path}' is {type(param).__name__}; expected a Parameter")
             if path not in paths:
-                warnings.warn(
-                    f"{type(self).__name__} has no parameter '{path}' to share", stacklevel=2
-                )
+                warn(f"{type(self).__name__} has no parameter '{path}' to share")
         for path in shared.keys() & paths.keys():
             block, name = paths[path]
             if name in vars(block):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,6 +29,7 @@ from minigluon.core.storage import placed
 from minigluon.core.types import Data, DType, Shape, as_dtype, as_tuple
 from minigluon.formats.mxnet.model import Label, Model
 from minigluon.graph.python_state.bytecode import Names
+from minigluon.graph.source import warn
 from minigluon.nn import initializer
 from minigluon.nn.hybridize.guards import Watched
 from minigluon.ops.elementwise import select
@@ -213,7 +213,7 @@ class Parameter(Watched):
             message = (
                 f"parameter '{self._name}' has values already; force_reinit=True replaces them"
             )
-            warnings.warn(message, stacklevel=2)
+            warn(message)
             return
         default = initializer.create(default_init or initializer.Uniform())
         chosen = initializer.create(init or self.init or default)

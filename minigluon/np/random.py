@@ -7,7 +7,6 @@ continuous samples pass gradients back to them. The result is float32 unless `dt
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,7 @@ from minigluon.core.array import as_array, as_attribute, call, deliver, ndarray
 from minigluon.core.device import Device, resolve_device
 from minigluon.core.errors import ArgumentError, DTypeError, ShapeError, check_choice
 from minigluon.core.types import FLOAT32, INT64, Shape, as_dtype
+from minigluon.graph.source import warn
 from minigluon.np import noise
 from minigluon.ops import distributions, random as ops
 from minigluon.random import seed
@@ -316,7 +316,7 @@ def multivariate_normal(
         if check_valid == "raise":
             cov = distributions.checked(cov, symmetric, message="cov is not symmetric")
         elif not symmetric.all():
-            warnings.warn("cov is not symmetric", RuntimeWarning, stacklevel=2)
+            warn("cov is not symmetric", RuntimeWarning)
     batch = noise.joint_shape(mean, cov, event_dims=(1, 2))
     return noise.correlated((*noise.as_shape(size), *batch), mean, call("cholesky", cov))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -28,6 +27,7 @@ from minigluon.formats.validation import reading
 from minigluon.graph.ir import Value
 from minigluon.graph.passes import plan
 from minigluon.graph.shape_inference import infer_dtypes
+from minigluon.graph.source import warn
 from minigluon.nd.ndarray import NDArray
 from minigluon.sym import partial_shapes, vertex
 from minigluon.sym.partial_shapes import UNKNOWN
@@ -221,7 +221,7 @@ class Symbol:
             name for name, item in pairs if item is None or (what == "shape" and UNKNOWN in item)
         ]
         if unknown:
-            warnings.warn(f"cannot infer the {what} of {', '.join(unknown)}", stacklevel=3)
+            warn(f"cannot infer the {what} of {', '.join(unknown)}")
         return (None, None, None) if unknown else found
 
     # Passes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from minigluon.core.array import ndarray, wrap
 from minigluon.core.state import state
 from minigluon.core.storage import count_writes
 from minigluon.core.types import FLOAT32, ArrayType, DType, Shape, memory_of, type_of
+from minigluon.graph.source import warn
 from minigluon.graph.tracer import trace
 
 _FEWEST_CALLS = 2  # on arrays of the same types, before it pays to compile
@@ -73,7 +73,7 @@ def clip_global_norm(
     else:
         norm = math.sqrt(sum(float(_sum_of_squares(array)[0]) for array in arrays))
     if check_isfinite and not math.isfinite(norm):
-        warnings.warn(f"the norm is {norm}, so clipping is undefined", stacklevel=2)
+        warn(f"the norm is {norm}, so clipping is undefined")
     if norm > max_norm and programs:
         try:
             programs.scale([*arrays, wrap(onp.array(max_norm / norm, FLOAT32))])

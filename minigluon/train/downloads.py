@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-import warnings
 from pathlib import Path
 
 from minigluon.core.errors import ArgumentError, FormatError, UnsupportedError
 from minigluon.core.files import PathLike, replacing
+from minigluon.graph.source import warn
 
 _CHUNK = 1 << 20
 _TIMEOUT = 60  # seconds of silence
@@ -75,7 +75,7 @@ def download(
     ):
         return target
     if not verify_ssl:
-        warnings.warn(f"verify_ssl=False lets anyone pose as {parts.hostname}", stacklevel=2)
+        warn(f"verify_ssl=False lets anyone pose as {parts.hostname}")
     Path(target).parent.mkdir(parents=True, exist_ok=True)
     while True:
         try:

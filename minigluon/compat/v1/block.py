@@ -10,7 +10,6 @@ import functools
 import importlib
 import inspect
 import re
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
@@ -25,6 +24,7 @@ from minigluon.core.errors import TraceError
 from minigluon.core.files import PathLike
 from minigluon.formats import params as files
 from minigluon.graph.passes import plan
+from minigluon.graph.source import warn
 from minigluon.nn import checkpoint
 from minigluon.nn.block import HookHandle, count_required
 from minigluon.nn.parameter import Devices
@@ -252,7 +252,7 @@ class HybridBlock(Block, nn.HybridBlock):
             return mode.like(given, super(Block, self)._dispatch_call(*mode.plainly(given)))
         except TraceError as error:
             # In MXNet it may have been hybridized all the same, by another branch for symbols.
-            warnings.warn(f"{type(self).__name__} runs eagerly from now on: {error}", stacklevel=2)
+            warn(f"{type(self).__name__} runs eagerly from now on: {error}")
             self._active = False
         return self._settle_and_forward(args, kwargs)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
@@ -19,6 +18,7 @@ from minigluon.formats import idx
 from minigluon.formats.image_lists import image_entries
 from minigluon.formats.recordio import unpack
 from minigluon.formats.validation import reading
+from minigluon.graph.source import warn
 from minigluon.image import imdecode, imread
 
 __all__ = [
@@ -195,10 +195,9 @@ class ImageFolderDataset(Dataset):
                 else:
                     skipped.append(path)
         if skipped:
-            warnings.warn(
+            warn(
                 f"left out {len(skipped)} files that are not {', '.join(_EXTENSIONS)}, such as "
-                f"'{skipped[0]}'",
-                stacklevel=2,
+                f"'{skipped[0]}'"
             )
         self._flag, self._transform = flag, transform
 

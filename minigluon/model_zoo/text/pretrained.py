@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from minigluon.core.files import PathLike
 from minigluon.formats.validation import reading
+from minigluon.graph.source import warn
 from minigluon.model_zoo import foreign, hub
 from minigluon.model_zoo.text.bert import BERTClassifier, BERTEncoder
 from minigluon.nn.parameter import Devices
@@ -143,10 +143,9 @@ def _build(
     for name in new:
         getattr(net, name).initialize(device=device)
     if new:
-        warnings.warn(
+        warn(
             f"{source} has no fitting weights for `{'` and `'.join(new)}`, which got random ones: "
-            "fine-tune the model, or use only its `encoder`",
-            stacklevel=3,
+            "fine-tune the model, or use only its `encoder`"
         )
     return net
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from typing import Any
 
 from minigluon import nn, np, npx
@@ -11,6 +10,7 @@ from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
 from minigluon.core.files import PathLike
 from minigluon.formats.validation import reading
+from minigluon.graph.source import warn
 from minigluon.model_zoo import foreign, hub
 from minigluon.model_zoo.vision.catalogue import listed
 from minigluon.model_zoo.vision.parts import Classifier
@@ -136,10 +136,9 @@ def _vit(
     weights.load_into(net, naming, device or ctx, skip=new, unused=["pooler", "classifier"])
     if new:
         net.output.initialize(device=device or ctx)
-        warnings.warn(
+        warn(
             f"{source} has no fitting weights for `output`, which got random ones: fine-tune the "
-            "model, or use only its `features`",
-            stacklevel=3,
+            "model, or use only its `features`"
         )
     return net
 

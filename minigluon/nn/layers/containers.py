@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from minigluon import np, npx
 from minigluon.core.array import ndarray
 from minigluon.core.errors import ArgumentError
+from minigluon.graph.source import warn
 from minigluon.nn.block import Block, count_required
 from minigluon.nn.hybrid_block import HybridBlock
 
@@ -72,7 +72,7 @@ class Sequential(_Chain):
         """Hybridize each child by itself, and warn if they could have been one graph."""
         if active and self._children and all(isinstance(x, HybridBlock) for x in self):
             message = "all blocks of this Sequential are HybridBlocks; HybridSequential is faster"
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         super().hybridize(active, **kwargs)
 
 

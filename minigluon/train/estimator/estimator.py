@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import logging
 import sys
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from minigluon.core.errors import ArgumentError
+from minigluon.graph.source import warn
 from minigluon.nn.block import Block
 from minigluon.nn.loss import SoftmaxCrossEntropyLoss
 from minigluon.nn.parameter import Devices, device_list
@@ -76,7 +76,7 @@ class Estimator:
                 each.name = f"{kind} {each.name.removeprefix('training ').removeprefix(kind + ' ')}"
         self._initialize(initializer, device or context)
         if trainer is None:
-            warnings.warn("no trainer given: using SGD with a learning rate of 0.001", stacklevel=2)
+            warn("no trainer given: using SGD with a learning rate of 0.001")
             trainer = Trainer(net.collect_params(), "sgd", {"learning_rate": 0.001})
         self.trainer, self.batch_processor = trainer, batch_processor or BatchProcessor()
         self.logger = logging.Logger("Estimator", logging.INFO)
@@ -95,10 +95,9 @@ class Estimator:
         self.device = list(device_list(device or placed))
         fresh = [param for param in params if not param._devices]
         if initializer is not None and not fresh:
-            warnings.warn(
+            warn(
                 "the net is initialized already, so the initializer is not used; "
-                "call net.initialize(init, force_reinit=True) to start afresh",
-                stacklevel=3,
+                "call net.initialize(init, force_reinit=True) to start afresh"
             )
         for param in fresh:
             param.initialize(None, self.device, initializer)

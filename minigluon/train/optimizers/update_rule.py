@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -12,6 +11,7 @@ from minigluon.core.arguments import listed
 from minigluon.core.array import ndarray
 from minigluon.core.row_sparse import put_rows, used_rows
 from minigluon.core.types import FLOAT32
+from minigluon.graph.source import warn
 from minigluon.train.optimizer import Optimizer
 from minigluon.train.optimizers.fused_update import FusedSteps, Update
 
@@ -135,10 +135,9 @@ class MomentumOptimizer(FormulaOptimizer):
         if self.momentum and [
             x for x in states if x is None or (type(x) is tuple and x[0] is None)
         ]:
-            warnings.warn(
+            warn(
                 "the momentum has no effect: it was 0 at the first step, so no velocity is kept. "
-                "Start with a tiny one, such as 1e-12",
-                stacklevel=2,
+                "Start with a tiny one, such as 1e-12"
             )
         super().step(indices, weights, grads, states)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import logging
 import time
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from minigluon.compat.v1 import metric
 from minigluon.core.arguments import listed
 from minigluon.core.errors import ArgumentError, MXNetError
 from minigluon.core.files import PathLike
+from minigluon.graph.source import warn
 from minigluon.io import DataBatch, DataDesc
 from minigluon.model import BatchEndParam
 from minigluon.nd import NDArray
@@ -36,7 +36,7 @@ def _check_input_names(symbol: Symbol, names: Sequence[str], typename: str, thro
         message = f"{typename}_names has {name!r}, but the symbol's inputs are {arguments}"
         if throw:
             raise ArgumentError(message)
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
 
 def _parse_data_desc(

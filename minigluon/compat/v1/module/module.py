@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from minigluon.core.errors import ArgumentError, MXNetError, UnsupportedError
 from minigluon.core.files import PathLike, replacing
 from minigluon.executor import Requests
 from minigluon.formats.mxnet.attributes import from_mxnet
+from minigluon.graph.source import warn
 from minigluon.io import DataDesc
 from minigluon.nd import NDArray
 from minigluon.nn import initializer as initializers
@@ -254,7 +254,7 @@ class Module(BaseModule):
                     initializers.create(initializer)(desc, handed_out(blank[name]))
                     given[name] = blank[name]
         elif missing and not self.params_initialized:
-            warnings.warn(f"there are no values for {', '.join(missing)}: they are 0", stacklevel=2)
+            warn(f"there are no values for {', '.join(missing)}: they are 0")
         self._exec_group.set_params(arguments, states)
         self.params_initialized = self._params_dirty = True
         if missing:

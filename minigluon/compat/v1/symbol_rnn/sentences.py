@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import itertools
 import random
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as onp
 
 from minigluon import nd
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.graph.source import warn
 from minigluon.io import DataBatch, DataDesc, DataIter
 
 __all__ = ["BucketSentenceIter", "encode_sentences"]
@@ -72,7 +72,7 @@ class BucketSentenceIter(DataIter):
                     [*words, *[invalid_label] * (lengths[place] - len(words))]
                 )
         if dropped := len(sentences) - sum(map(len, rows.values())):
-            warnings.warn(f"{dropped} sentences are longer than the largest bucket", stacklevel=2)
+            warn(f"{dropped} sentences are longer than the largest bucket")
         self.buckets = [length for length in rows if rows[length]]
         if not self.buckets:
             raise ArgumentError("no sentence falls into a bucket")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from typing import Any
 
 from minigluon.core.errors import ArgumentError, check_choice
+from minigluon.graph.source import warn
 from minigluon.train import metric
 from minigluon.train.estimator.event_handler.events import Counting, TrainEnd
 from minigluon.train.metric import CompositeEvalMetric, EvalMetric
@@ -50,7 +50,7 @@ class Best:
         """Whether the metric beats the best score by over `min_delta`; None if it has no score."""
         name, score = self._monitor.get()
         if math.isnan(score) and not getattr(self._monitor, "num_inst", 0):
-            warnings.warn(f"'{name}' has not been computed, so it is not monitored", stacklevel=2)
+            warn(f"'{name}' has not been computed, so it is not monitored")
             return None
         if self._sign * (score - self.score) > self._min_delta:
             self.score = float(score)
