@@ -7,10 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as onp
-
 from minigluon.core.array import ndarray, wrap
-from minigluon.core.device import HOST
 from minigluon.core.state import state
 from minigluon.graph.faces import twin
 from minigluon.graph.tracer import Trace
@@ -25,10 +22,10 @@ def _is_alone(array: ndarray) -> bool:
 
 def _make_row_major(array: NDArray) -> bool:
     """Lay out an array as views need it, if it can be. A convolution leaves its channels last."""
-    if state.trace is not None or array.device.memory != HOST or array.stype != "default":
+    if state.trace is not None or array.stype != "default":
         return False
     if not array._data.flags.c_contiguous and _is_alone(array):
-        array._data = onp.ascontiguousarray(array._data)
+        array._data = array._data.copy("C")
     return bool(array._data.flags.c_contiguous)
 
 
@@ -56,14 +53,15 @@ def _sharing(method: Callable[..., NDArray], by_default: bool) -> Callable[..., 
     return share
 
 
-def _slicing(method: Callable[..., NDArray]) -> Callable[..., NDArray]:
-    """Once a slice shares an array's memory, it is too late to lay it out for views."""
+def _aliasing(method: Callable[..., ndarray]) -> Callable[..., ndarray]:
+    """Once another array shares this one's memory, it is too late to lay it out for views."""
 
-    def index(self: NDArray, key: Any) -> NDArray:
+    @functools.wraps(method)
+    def alias(self: NDArray, *args: Any) -> ndarray:
         _make_row_major(self)
-        return method(self, key)
+        return method(self, *args)
 
-    return index
+    return alias
 
 
 def _writing(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,6 +79,7 @@ def install() -> None:
     """Make `reshape` give a view, and the other changes of shape too with `inplace=True`."""
     for name in ("reshape", "expand_dims", "flatten", "squeeze"):
         setattr(NDArray, name, _sharing(getattr(NDArray, name), name == "reshape"))
-    NDArray.__getitem__ = _slicing(NDArray.__getitem__)  # type: ignore[method-assign]
+    for name in ("__getitem__", "detach"):
+        setattr(NDArray, name, _aliasing(getattr(NDArray, name)))
     for name in (f"__i{operator}__" for operator in ARITHMETIC):
         setattr(NDArray, name, _writing(getattr(NDArray, name)))

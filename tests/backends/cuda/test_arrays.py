@@ -12,6 +12,7 @@ import pytest
 import minigluon as mx
 from minigluon import autograd, debug, gluon, nd, nn, np, npx
 from minigluon.backends.cuda import nvidia
+from minigluon.compat.v1 import views
 from minigluon.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 
 from support import arrays_in, assert_close, block_of, chain, run_python
@@ -258,6 +259,19 @@ def test_a_loader_gives_batches_of_a_dataset_there(gpu):
     x = np.array(VALUES.reshape(6, 4), device=gpu)
     ((data, labels),) = gluon.data.DataLoader(gluon.data.ArrayDataset(x, x[:, 0]), 6)
     assert (data.device, data.tolist(), labels.tolist()) == (gpu, x.tolist(), x[:, 0].tolist())
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_reshape_of_version_1_shares_memory(gpu, on_gpu, monkeypatch):
+    monkeypatch.setattr(views, "setattr", monkeypatch.setattr, raising=False)  # to be undone
+    views.install()
+    x = nd.ones((1, 8, 32, 32), ctx=gpu if on_gpu else mx.cpu())
+    weight = nd.ones((16, 8, 3, 3), ctx=x.device)
+    y = nd.Convolution(x, weight, kernel=(3, 3), num_filter=16, no_bias=True)
+    y.detach().reshape(16, -1)[1:] = 0
+    x.reshape(-1)[1024:] = 0
+    assert x.sum((0, 2, 3)).tolist() == [1024] + [0] * 7
+    assert y.mean((0, 2, 3)).tolist() == [72] + [0] * 15
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as onp
 
@@ -111,6 +111,10 @@ class GpuData:
         return self.dtype.itemsize
 
     @property
+    def flags(self) -> Any:
+        return unreadable(self).flags
+
+    @property
     def view(self) -> View:
         """Its layout, in a buffer that spans just its elements."""
         return _view(self.shape, self.strides, self.dtype)[0]
@@ -125,13 +129,19 @@ class GpuData:
                 self.context.card.download(self.address - view.offset, memory)
         return view.extent.on(memory.data)
 
-    def copy(self) -> GpuData:
-        """Copy to new memory, in the same layout if that has no gaps."""
-        is_dense = _view(self.shape, self.strides, self.dtype)[1]
+    def copy(self, order: Literal["C", "K"] = "K") -> GpuData:
+        """Copy to new memory: row-major for "C", else in the same layout if that has no gaps."""
+        keeps_layout = order == "K" and _view(self.shape, self.strides, self.dtype)[1]
         kind = ArrayType(self.shape, self.dtype)
-        result = GpuData.empty(self.context, kind, self.strides if is_dense else None)
+        result = GpuData.empty(self.context, kind, self.strides if keeps_layout else None)
         result._copy_from(self)
         return result
+
+    def reshape(self, shape: Shape) -> GpuData:
+        """Take a row-major view, of a copy if this array is not row-major."""
+        source = self if self.flags.c_contiguous else self.copy("C")
+        strides = _view(shape, None, self.dtype)[0].strides
+        return GpuData(self.context, source.owner, source.address, shape, strides, self.dtype)
 
     def __getitem__(self, key: tuple[Any, ...]) -> GpuData:
         """Take a view, by a subscript without index arrays."""
