@@ -128,10 +128,19 @@ def _dumps(value: object) -> bytes:
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
+def _start_method() -> str:
+    """Linux forks unless the program has chosen otherwise: MXNet's scripts count on that.
+
+    Python's default is no sign of a choice, since making a lock sets it, as tqdm does.
+    """
+    method = multiprocessing.get_start_method(allow_none=True)
+    if method is None or method == multiprocessing.get_all_start_methods()[0]:
+        return "fork" if sys.platform == "linux" else "spawn"
+    return method
+
+
 def _start_processes(work: Work, count: int, cleanup: ExitStack) -> list[Work]:
-    """Linux forks unless the program has chosen otherwise: MXNet's scripts count on that."""
-    usual = "fork" if sys.platform == "linux" else "spawn"
-    method = multiprocessing.get_start_method(allow_none=True) or usual
+    method = _start_method()
     context, sent = (
         multiprocessing.get_context(method),
         work if method == "fork" else _Pickled(work),

@@ -31,12 +31,6 @@ def loader_of(function, count=8, batch_size=2, **options):
 
 
 @pytest.fixture(autouse=True)
-def no_start_method_is_set():
-    """Any earlier spawn fixes it to Python's default, which from 3.14 on is not to fork."""
-    multiprocessing.set_start_method(None, force=True)
-
-
-@pytest.fixture(autouse=True)
 def nothing_is_left_running():
     before = set(threading.enumerate())
     yield
@@ -261,3 +255,15 @@ class Drawing(mx.gluon.data.Dataset):
 def test_a_datasets_own_generator_repeats_in_no_epoch_or_worker(make):
     loader = mx.gluon.data.DataLoader(Drawing(make), 1, num_workers=2)
     assert len({batch.item() for _ in range(2) for batch in loader}) == 8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_progress_bar_does_not_choose_the_start_method(tmp_path):
+    script = tmp_path / "unguarded.py"
+    script.write_text("""
+from tqdm import tqdm
+from minigluon import gluon
+print([int(x.sum()) for x in tqdm(gluon.data.DataLoader([1, 2, 3, 4], 2, num_workers=2))])
+""")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert done.stdout == "[3, 7]\n"
