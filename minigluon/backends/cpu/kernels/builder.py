@@ -144,7 +144,8 @@ class Reg:
         return self.code.call(f"llvm.vector.reduce.or.{self.type.mangled}", Type(BOOL), self)
 
     def all(self) -> Reg:
-        return ~(~self).any()
+        """Whether this condition holds in every lane."""
+        return self.code.call(f"llvm.vector.reduce.and.{self.type.mangled}", Type(BOOL), self)
 
     def splat(self, lanes: int) -> Reg:
         """Repeat a scalar in each lane of a vector."""

@@ -27,13 +27,9 @@ def sum_of_squares(vectors: Sequence[Reg]) -> Reg:
     return functools.reduce(lambda total, x: x.multiply_add(x, total), rest, first * first)
 
 
-def _reduced(operation: str, flags: Reg) -> Reg:
-    return flags.code.call(f"llvm.vector.reduce.{operation}.v{flags.lanes}i1", Type(BOOL), flags)
-
-
 def has_cancelled(given: Reg, made: Reg) -> Reg:
     """From sums of squares: whether a transform has left next to nothing, in all of its lanes."""
-    return _reduced("and", made * _WIDEST_RANGE**2 <= given) & _reduced("or", given > 0)
+    return (made * _WIDEST_RANGE**2 <= given).all() & (given > 0).any()
 
 
 class Rounding:
@@ -56,7 +52,7 @@ class Rounding:
     def flushed(self, outputs: Reg) -> Reg:
         squared, first = outputs * outputs, range(min(self._lanes, outputs.lanes))
         is_faint = squared.shuffle(first) <= self.squares.shuffle(first) * _FAINT**2
-        self.has_faint_pixel.set(self.has_faint_pixel.get() | _reduced("and", is_faint))
+        self.has_faint_pixel.set(self.has_faint_pixel.get() | is_faint.all())
         return (squared < self.squares * _NOISE**2).select(0, outputs)
 
     def is_blank(self, window: Reg, taps: Sequence[Axis], channels: int) -> Reg:
