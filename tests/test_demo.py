@@ -12,7 +12,9 @@ from minigluon.data.vision import SAMPLE_FOLDER
 
 def test_the_demo_learns_and_int8_keeps_up(capsys, tmp_path):
     assert main(["demo", "--epochs", "2", "--output", str(tmp_path)]) == 0
-    rows = re.findall(r"^(\w+) +([\d.]+)% +[\d,]+ +([\d,]+) kB$", capsys.readouterr().out, re.M)
+    report, log = capsys.readouterr()
+    assert re.fullmatch(r"(epoch [12]/2, loss [\d.]+\n){2}", log)  # a bar is for terminals only
+    rows = re.findall(r"^(\w+) +([\d.]+)% +[\d,]+ +([\d,]+) kB$", report, re.M)
     accuracy = {name: float(value) for name, value, _ in rows}
     size = {name: int(value.replace(",", "")) for name, _, value in rows}
     assert accuracy["eager"] > 75

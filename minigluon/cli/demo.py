@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -66,19 +67,15 @@ def train(net: nn.HybridBlock, batches: DataLoader, epochs: int, device: Device)
     loss_of = gluon.loss.SoftmaxCrossEntropyLoss()
     net.hybridize()
     loss_of.hybridize()
-    with tqdm(total=steps, unit="batch") as bar:
-        for epoch in range(epochs):
-            mean_loss = gluon.metric.Loss()
-            for images, labels in batches:
-                with autograd.record():
-                    loss = loss_of(net(images.to_device(device)), labels.to_device(device))
-                loss.backward()
-                trainer.step(len(images))
-                mean_loss.update(None, loss)
-                bar.set_description(
-                    f"epoch {epoch + 1}/{epochs}, loss {mean_loss.get()[1]:.3f}", refresh=False
-                )
-                bar.update()
+    for epoch in range(1, epochs + 1):
+        title, mean_loss = f"epoch {epoch}/{epochs}", gluon.metric.Loss()
+        for images, labels in tqdm(batches, title, leave=False, unit="batch", disable=None):
+            with autograd.record():
+                loss = loss_of(net(images.to_device(device)), labels.to_device(device))
+            loss.backward()
+            trainer.step(len(images))
+            mean_loss.update(None, loss)
+        print(f"{title}, loss {mean_loss.get()[1]:.3f}", file=sys.stderr)
 
 
 def evaluate(net: nn.Block, batches: DataLoader, device: Device) -> tuple[float, float]:
