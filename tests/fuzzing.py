@@ -118,7 +118,9 @@ def damaged_archive(draw, content):
 def open_symbol(path):
     mx.nn.SymbolBlock(symbol.load(path), [])
     loaded = mx.sym.load(path)
-    assert mx.sym.fromjson(loaded.tojson()).list_outputs() == loaded.list_outputs()
+    again = mx.sym.fromjson(loaded.tojson(remove_amp_cast=False))
+    assert again.list_outputs() == loaded.list_outputs()
+    assert len(mx.sym.fromjson(loaded.tojson()).list_outputs()) == len(loaded.list_outputs())
 
 
 def open_outline(path):

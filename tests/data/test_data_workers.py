@@ -175,6 +175,7 @@ import os
 from minigluon.data import DataLoader
 batches = iter(DataLoader(range(99), 2, num_workers=2))
 print(next(batches), flush=True)
+next(batches)  # both workers are up: on Windows, Python complains in one that is still starting
 {ending}
 """
     # This returns only once every process that shares the output has gone.
