@@ -1,4 +1,4 @@
-"""Winograd's method keeps zeros, and small values beside huge ones."""
+"""Winograd's method keeps zeros, makes none, and keeps small values beside huge ones."""
 
 import numpy as onp
 import pytest
@@ -34,6 +34,39 @@ def test_a_blank_region_stays_zero(kind):
     found, expected = both_ways(net, x)
     assert uses_winograd(net, x)
     onp.testing.assert_array_equal(found == 0, expected == 0)
+
+
+@pytest.mark.parametrize("filters", ["identity", "causal"])
+def test_zeros_of_the_filters_keep_outputs_zero(filters):
+    net, x = layer(), np.random.uniform(1, 2, (2, 32, 22, 23))
+    weight = net.weight.data()
+    if filters == "identity":
+        weight[...] = 0
+        weight[:, :, 1, 1] = np.eye(32)
+        x *= x > 1.5
+    else:  # the first pixel sees only padding
+        weight[:, :, 2] = weight[:, :, 1, 1:] = 0
+    found, expected = both_ways(net, x)
+    assert uses_winograd(net, x) and (expected == 0).any()
+    onp.testing.assert_array_equal(found == 0, expected == 0)
+
+
+@pytest.mark.parametrize("side", [24, 21])
+@pytest.mark.parametrize("kind", [nn.Conv2D, nn.Conv2DTranspose])
+def test_an_output_that_is_small_by_chance_is_not_made_zero(kind, side):
+    """As a zero it would make `log(abs(y))` infinite, and stop the gradient of a `relu`."""
+    net, x = layer(kind), np.random.normal(size=(8, 32, side, side))
+    net.weight.set_data(np.random.normal(size=net.weight.shape) / 17)
+    x[::2, :, 7:10, -3:] = 0  # true zeros nearby
+    first = np.zeros((1, 32, 3, 3))
+    first[0, 0, 1, 1] = 1
+    with debug.reference():
+        channel = abs(net(first)[0, :, 1, 1]).argmax()
+        gain = net(first)[0, channel, 1, 1]
+        x[:, 0, 10, -1] += (3e-6 - net(x)[:, channel, 10, -1]) / gain
+    found, expected = (y[:, int(channel), 10, -1] for y in both_ways(net, x))
+    assert uses_winograd(net, x) and (abs(expected) < 5e-6).all()
+    assert onp.count_nonzero(found) >= 6
 
 
 @pytest.mark.parametrize("size", [1e4, 1e9, 1e30])

@@ -226,7 +226,9 @@ class WinogradKernel:
         for line in code.loop(0, height):
             vectors = [slot(line, column).load(kind) for column in range(horizontal.size)]
             for column, total in enumerate(times(horizontal.result, vectors)):
-                slot(line, column).store((rounding.flushed if is_float else self._divide)(total))
+                if is_float:
+                    rounding.watch(total)
+                slot(line, column).store(total if is_float else self._divide(total))
 
         def pixels() -> Iterator[tuple[Reg, Reg]]:
             return ((y, x) for y in code.loop(0, height) for x in code.loop(0, width))
@@ -242,6 +244,7 @@ class WinogradKernel:
                         slot(y, x).store(code.constant(kind, 0))
                 if self.checks_range:
                     check.fail_if(rounding.is_too_wide)
+            rounding.flush(lambda: (slot(y, x) for y, x in pixels()))
         for y, x in pixels():
             here = across.advance(down.advance(corner, y), x)
             emit_epilogue(self.epilogue, [slot(y, x).load(kind)], [here], self.columns, columns, 2)
