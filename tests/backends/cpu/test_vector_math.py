@@ -86,12 +86,14 @@ def test_an_exact_function_of_two_floats(name, dtype, rng):
 
 @floats
 def test_results_that_are_floats_are_exact(dtype):
+    def power(x, y):  # in integers: NumPy 1.26's float64 power is not exact with AVX-512
+        return (onp.asarray(x, "int64") ** onp.asarray(y, "int64")).astype(dtype)
+
     base, exponent = onp.array([*itertools.product(range(1, 60), range(5))], dtype).T
-    whole = base**exponent
-    assert (compiled(np.power, base, exponent) == whole).all()
-    assert (compiled(np.cbrt, base**3) == base).all()
-    assert (compiled(np.log2, 2**base) == base).all()
-    assert (compiled(np.log10, 10 ** (base % 10)) == base % 10).all()
+    assert (compiled(np.power, base, exponent) == power(base, exponent)).all()
+    assert (compiled(np.cbrt, power(base, 3)) == base).all()
+    assert (compiled(np.log2, power(2, base)) == base).all()
+    assert (compiled(np.log10, power(10, base % 10)) == base % 10).all()
     assert (compiled(np.hypot, 5 * base, 12 * base) == 13 * base).all()
 
 
