@@ -139,13 +139,18 @@ class Reg:
     def multiply_add(self, factor: Reg | float, addend: Reg | float) -> Reg:
         return self.intrinsic("fmuladd", factor, addend)
 
+    def reduced(self, name: str) -> Reg:
+        """Combine the lanes into a scalar, by one of LLVM's reductions of integers."""
+        intrinsic = f"llvm.vector.reduce.{name}.{self.type.mangled}"
+        return self.code.call(intrinsic, Type(self.dtype), self)
+
     def any(self) -> Reg:
         """Whether this condition holds in some lane."""
-        return self.code.call(f"llvm.vector.reduce.or.{self.type.mangled}", Type(BOOL), self)
+        return self.reduced("or")
 
     def all(self) -> Reg:
         """Whether this condition holds in every lane."""
-        return self.code.call(f"llvm.vector.reduce.and.{self.type.mangled}", Type(BOOL), self)
+        return self.reduced("and")
 
     def splat(self, lanes: int) -> Reg:
         """Repeat a scalar in each lane of a vector."""

@@ -73,8 +73,7 @@ class Rounding:
                 outputs = slot.load(kind)
                 is_noise = (outputs * outputs < noise) & outputs.differs(0)
                 counts.set(counts.get() + is_noise.to(INT32))
-            count = code.call(f"llvm.vector.reduce.add.v{kind.lanes}i32", Type(INT32), counts.get())
-            with code.when(count >= _FEWEST_ZEROS):
+            with code.when(counts.get().reduced("add") >= _FEWEST_ZEROS):
                 for slot in slots():
                     outputs = slot.load(kind)
                     slot.store((outputs * outputs < noise).select(0, outputs))
@@ -90,7 +89,7 @@ class Rounding:
                     bits = pixel.plus(start * WORD).load(Type(INT32, count)) & 0x7FFFFFFF
                     bits = bits.shuffle([lane % count for lane in range(lanes)])
                     largest.set(largest.get().at_least(bits))
-        found = code.call(f"llvm.vector.reduce.smax.v{lanes}i32", Type(INT32), largest.get())
+        found = largest.get().reduced("smax")
         size, least = found.reinterpreted(Type(FLOAT32)), self._least.get()
         self._most.set(self._most.get().at_least(size))
         self._least.set((size > 0).select(least.at_most(size), least))
