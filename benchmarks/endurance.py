@@ -75,7 +75,10 @@ def steps() -> None:
 
 
 def changing(minutes: float = 60) -> None:
-    """Train a CNN, an LSTM and an eager dense layer in turns, on batches of random sizes."""
+    """Train a CNN, an LSTM and an eager dense layer in turns, on batches of random sizes.
+
+    Resident memory depends on the latest sizes, so each tenth of the time reports its range.
+    """
     cnn, loss = hybridized(vision.resnet18_v1(classes=10)), gluon.loss.SoftmaxCrossEntropyLoss()
     layers = nn.Embedding(100, 64), gluon.rnn.LSTM(64, layout="NTC"), nn.Dense(10, flatten=False)
     lstm, plain = (
@@ -84,8 +87,9 @@ def changing(minutes: float = 60) -> None:
     )
     plain.initialize()
     trainers = {net: gluon.Trainer(net.collect_params(), "adam") for net in (cnn, lstm, plain)}
-    size, readings, steps, start = random.Random(0).randint, [], 0, time.monotonic()
-    while len(readings) < 10:
+    size, start = random.Random(0).randint, time.monotonic()
+
+    def step_each() -> float:
         images, tokens = (size(2, 16), 3, size(33, 80), size(33, 80)), (size(1, 64), size(1, 200))
         for net, x, labels in (
             (cnn, np.random.uniform(size=images), images[:1]),
@@ -96,10 +100,18 @@ def changing(minutes: float = 60) -> None:
                 value = loss(net(x), np.random.randint(10, size=labels))
             value.backward()
             trainers[net].step(len(x))
-        steps += len(trainers)
-        if time.monotonic() - start > (len(readings) + 1) * 6 * minutes:
-            readings.append(f"{resident():.0f}")
-    print(f"{steps:,} training steps on changing shapes, MB: {' '.join(readings)}")
+        return resident()
+
+    for tenth in range(1, 11):
+        readings = [step_each()]
+        while time.monotonic() - start < tenth * 6 * minutes:
+            readings.append(step_each())
+        print(
+            f"{len(readings) * len(trainers):,} training steps on changing shapes:",
+            f"{min(readings):.0f} to {max(readings):.0f} MB,",
+            f"{sys.getallocatedblocks():,} blocks in Python's heap",
+            flush=True,
+        )
 
 
 def resnet_call() -> Callable[[], Any]:
