@@ -168,10 +168,19 @@ def references(python: str, jobs: list[tuple[str, list[int], bool]]) -> Iterator
                     break
 
 
+def left_to_right(arrays: list[Any]) -> list[Any]:
+    """Sort a detector's classes, scores and boxes by place, as rounding can swap close scores."""
+    if [x.shape[-1] for x in arrays] != [1, 1, 4]:
+        return arrays
+    order = np.argsort(arrays[2][..., :1], axis=1, kind="stable")
+    return [np.take_along_axis(x, order, axis=1) for x in arrays]
+
+
 def difference(actual: list[Any], expected: list[Any]) -> float:
     if [x.shape for x in actual] != [x.shape for x in expected]:
         raise ValueError(f"the shapes are {[x.shape for x in actual]}")
-    return float(np.max([abs(a - b).max() / abs(b).max() for a, b in zip(actual, expected)]))  # noqa: B905
+    pairs = zip(left_to_right(actual), left_to_right(expected))  # noqa: B905
+    return float(np.max([abs(a - b).max() / abs(b).max() for a, b in pairs]))
 
 
 def compare(name: str, is_classifier: bool, folder: str) -> dict[str, Any]:
